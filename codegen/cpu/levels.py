@@ -1,0 +1,24 @@
+"""The x86-64 instruction-set levels that kernels are compiled for."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Level(NamedTuple):
+    name: str
+    number: int
+    vector_bits: int
+    has_fma: bool
+    #: The narrowest element that masked loads and stores handle natively, or None.
+    masked_bits: int | None
+
+
+LEVELS = {
+    level.name: level
+    for level in (
+        Level("x86-64-v2", 2, 128, has_fma=False, masked_bits=None),
+        Level("x86-64-v3", 3, 256, has_fma=True, masked_bits=32),
+        Level("x86-64-v4", 4, 512, has_fma=True, masked_bits=8),
+    )
+}

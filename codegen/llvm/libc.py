@@ -1,0 +1,41 @@
+"""All that generated code may take from the C library. The linker refuses any other symbol."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .types import F32, F64, I32, I64, PTR, VOID, Type
+
+
+class Symbol(NamedTuple):
+    returns: Type
+    parameters: tuple[Type, ...]
+    library: str = "libc.so.6"
+    #: An unversioned reference would bind to glibc's oldest version, which may be another ABI.
+    version: str = "GLIBC_2.2.5"
+    variadic: bool = False
+
+
+_THREADS, _MATH = "libpthread.so.0", "libm.so.6"
+
+LIBC = {
+    "free": Symbol(VOID, (PTR,)),
+    "madvise": Symbol(I32, (PTR, I64, I32)),
+    "malloc": Symbol(PTR, (I64,)),
+    "memcpy": Symbol(PTR, (PTR, PTR, I64), version="GLIBC_2.14"),
+    "memset": Symbol(PTR, (PTR, I32, I64)),
+    "sched_yield": Symbol(I32, ()),
+    "sigfillset": Symbol(I32, (PTR,)),
+    "snprintf": Symbol(I32, (PTR, I64, PTR), variadic=True),
+    "clock_gettime": Symbol(I32, (I32, PTR), version="GLIBC_2.17"),
+    "__register_atfork": Symbol(I32, (PTR, PTR, PTR, PTR), version="GLIBC_2.3.2"),
+    "pthread_cond_broadcast": Symbol(I32, (PTR,), _THREADS, "GLIBC_2.3.2"),
+    "pthread_cond_wait": Symbol(I32, (PTR, PTR), _THREADS, "GLIBC_2.3.2"),
+    "pthread_create": Symbol(I32, (PTR, PTR, PTR, PTR), _THREADS),
+    "pthread_detach": Symbol(I32, (I64,), _THREADS),
+    "pthread_mutex_lock": Symbol(I32, (PTR,), _THREADS),
+    "pthread_mutex_unlock": Symbol(I32, (PTR,), _THREADS),
+    "pthread_sigmask": Symbol(I32, (I32, PTR, PTR), _THREADS),
+    "fmod": Symbol(F64, (F64, F64), _MATH),
+    "fmodf": Symbol(F32, (F32, F32), _MATH),
+}

@@ -1,0 +1,51 @@
+"""LLVM IR text to machine code. This is the only module that imports llvmlite.
+
+An LLVM error ends the process, so the product calls this from a subprocess.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from .module import BASELINE
+
+TRIPLE = "x86_64-unknown-linux-gnu"
+
+
+def object_code(text: str) -> bytes:
+    """A position-independent ELF object."""
+    return bytes(_machine().emit_object(_optimised(text)))
+
+
+def assembly(text: str) -> str:
+    return str(_machine().emit_assembly(_optimised(text)))
+
+
+@cache
+def _machine() -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    target = llvm.Target.from_triple(TRIPLE)
+    return target.create_target_machine(cpu=BASELINE, opt=2, reloc="pic", codemodel="small")
+
+
+def _optimised(text: str) -> llvm.ModuleRef:
+    """Kernels arrive vectorised and hoisted, so a short list of clean-ups does what -O3 would."""
+    machine = _machine()
+    header = f'target triple = "{TRIPLE}"\ntarget datalayout = "{machine.target_data}"\n'
+    module = llvm.parse_assembly(header + text, llvm.create_context())
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_simplify_cfg_pass()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    passes.run(module, llvm.create_pass_builder(machine, options))
+    return module

@@ -1,0 +1,71 @@
+"""A module under construction: functions, globals and declarations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .function import Function
+from .types import Type
+
+BASELINE = "x86-64"
+
+
+class Module:
+    def __init__(self) -> None:
+        self.functions: dict[str, Function] = {}
+        self._globals: dict[str, str] = {}
+        self._constants: dict[tuple[bytes, int], str] = {}
+
+    def __str__(self) -> str:
+        return "\n".join([*self._globals.values(), *map(str, self.functions.values()), ""])
+
+    def function(
+        self,
+        name: str,
+        returns: Type,
+        parameters: Sequence[Type],
+        *,
+        cpu: str = BASELINE,
+        exported: bool = False,
+        attributes: str = "",
+    ) -> Function:
+        """Start a function that may use the instructions of `cpu`, an LLVM processor name."""
+        if name in self.functions:
+            raise ValueError(f"{name} is already defined")
+        self.functions[name] = Function(
+            self, name, returns, parameters, cpu=cpu, exported=exported, attributes=attributes
+        )
+        return self.functions[name]
+
+    def declare(self, name: str, text: str) -> str:
+        """Add a top-level line of LLVM IR that declares or defines `name`, once."""
+        self._globals.setdefault(name, text)
+        return name
+
+    def constant(self, data: bytes, align: int = 64) -> str:
+        """The name of a read-only global that holds `data`."""
+        name = self._constants.setdefault((data, align), f"constant.{len(self._constants)}")
+        if name not in self._globals:
+            self.declare(name, f'@"{name}" = private constant {_bytes(data)}, align {align}')
+        return name
+
+    def section(self, section: str, data: bytes) -> None:
+        """Put `data` in a section of its own, exported under the section's name without its dot."""
+        name = section.lstrip(".")
+        self.declare(name, f'@"{name}" = constant {_bytes(data)}, section "{section}", align 8')
+
+    def storage(self, name: str, size: int) -> str:
+        """The name of a writable global of `size` zeroed bytes, on its own cache line."""
+        return self.declare(
+            name, f'@"{name}" = internal global [{size} x i8] zeroinitializer, align 64'
+        )
+
+    @staticmethod
+    def cpu_attributes(cpu: str) -> str:
+        # LLVM would otherwise split 512-bit vectors, and jump over guard pages in large frames.
+        return f'"target-cpu"="{cpu}" "prefer-vector-width"="512" "probe-stack"="inline-asm"'
+
+
+def _bytes(data: bytes) -> str:
+    escaped = "\\" + data.hex("\\") if data else ""
+    return f'[{len(data)} x i8] c"{escaped}"'
