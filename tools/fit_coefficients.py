@@ -30,6 +30,9 @@ TWO_OVER_PI_BITS = 1216
 mp = mpmath.MPContext()
 mp.prec = 200
 
+#: A little over pi/4, since the quadrant comes from a rounded product.
+OCTANT = mp.pi / 4 + 0.001
+
 
 class Fit(NamedTuple):
     """The polynomial P that minimises the largest `|weight * (P - target)|` on an interval.
@@ -86,6 +89,12 @@ def log_fit(name: str, exact_terms: int, terms: dict[int, int]) -> Fit:
     )
 
 
+def cos_fit(name: str, terms: dict[int, int]) -> Fit:
+    formula = f"cos(x) = 1 + x**2 * P(x**2) for |x| <= {float(OCTANT):.4g}"
+    interval = 0, OCTANT**2
+    return Fit(name, formula, lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, lambda z: z, interval, terms)
+
+
 def erfc_fit(limit: int, terms: dict[int, int]) -> Fit:
     # The floor keeps P near its target where erf is so close to 1 that any P would do.
     floor = 100 * mp.erfc(limit)
@@ -99,9 +108,6 @@ def erfc_fit(limit: int, terms: dict[int, int]) -> Fit:
     )
 
 
-# A little over pi/4, since the quadrant comes from a rounded product.
-OCTANT = mp.pi / 4 + 0.001
-
 FITS = [
     exp_fit("EXP", {32: 5, 64: 10}),
     log_fit("LOG", 1, {32: 3, 64: 7}),
@@ -109,14 +115,8 @@ FITS = [
     log_fit("POW_F32_LOG", 1, {64: 4}),
     log_fit("POW_F64_LOG", 2, {64: 8}),
     odd_fit("SIN", "sin", OCTANT, {32: 3, 64: 6}),
-    Fit(
-        "COS",
-        f"cos(x) = 1 + x**2 * P(x**2) for |x| <= {float(OCTANT):.4g}",
-        lambda z: (mp.cos(mp.sqrt(z)) - 1) / z,
-        lambda z: z,
-        (0, OCTANT**2),
-        {32: 3, 64: 6},
-    ),
+    cos_fit("COS", {32: 4, 64: 7}),
+    cos_fit("COS_SHORT", {32: 3, 64: 6}),
     odd_fit("ASIN", "asin", 0.5, {32: 5, 64: 12}),
     odd_fit("ATAN", "atan", 1, {32: 8, 64: 20}),
     odd_fit("SINH", "sinh", 1, {32: 3, 64: 7}),

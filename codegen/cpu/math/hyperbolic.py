@@ -28,9 +28,9 @@ def tanh(b: Function, x: Value) -> Value:
     """One polynomial and one division for the whole range, by the addition formula.
 
     With |x| = n * log(2) + r, t = tanh(r) and h = 4**n / 2, the result is u / (u + 1 - t), where
-    u = (h - 1/2) + (h + 1/2) * t. For n = 0 that is t itself, with no further rounding. The range of
-    r is off centre, from -0.14 to 0.55, so that n = 0 covers all results below 1/2: above that, the
-    division's errors count half as much.
+    u = (h - 1/2) + (h + 1/2) * t. For n = 0 that is t itself, with no further rounding. The range
+    of r is off centre, from -0.14 to 0.55, so that n = 0 covers all results below 1/2: above that,
+    the errors in u count at most half.
     """
     a = at_most(b, abs(x), by_width(x, f32=10.0, f64=20.0))
     n, half_field = nearest_integer(b, a - 0.205, 1 / math.log(2), format_of(x).bias // 2)

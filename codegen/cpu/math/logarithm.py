@@ -71,7 +71,7 @@ def decompose(b: Function, x: Value) -> tuple[Value, Value]:
 
 
 def _is_positive_normal(x: Value) -> Value:
-    """One integer comparison: after adding 1 to the exponent field, all else is small or negative."""
+    """One integer comparison: adding 1 to the exponent field makes inf and NaN negative."""
     one = 1 << format_of(x).fraction_bits
     return (x.bitcast(x.type.signed) + one) >= 2 * one
 

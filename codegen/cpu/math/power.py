@@ -70,13 +70,14 @@ def _power_f64(b: Function, x: Value, y: Value) -> Value:
     e, f = decompose(b, x)
     log_x = _precise_log(b, e, f)
     high, error = exact_product(b, y, log_x.high)
+    # Double words turn infinities into NaN, so 0 and inf go by e. A saturated z has no low word.
     z = saturate(b, b.select(abs(e) < math.inf, high, y * e))
     low = b.select(z.eq(high), b.muladd(y, log_x.low, error), 0.0)
     return _precise_exp(b, DoubleWord(z, low))
 
 
 def _precise_log(b: Function, e: Value, f: Value) -> DoubleWord:
-    """e * log(2) + 2 * atanh(s), with s = f / (2 + f) and two terms of the series in double words."""
+    """e * log(2) + 2 * atanh(s), with s = f / (2 + f). Two terms of the series are precise."""
     s = divide(b, f, exact_sum(f.like(2.0), f))
     square = multiply(b, s, s)
     two_thirds = DoubleWord(*map(f.like, TWO_THIRDS[64]))
@@ -94,6 +95,7 @@ def _precise_exp(b: Function, z: DoubleWord) -> Value:
     """exp(z), with 1 + r kept exact so that only the last addition rounds by much."""
     n, first, second = split_log2(b, z.high)
     ln2_high, ln2_low = LN2[64]
+    # The terms are in the wrong order only where both are too small for the error to matter.
     r, r_low = exact_sum(b.muladd(n, -ln2_high, z.high), b.muladd(n, -ln2_low, z.low))
     head, error = exact_sum(r.like(1.0), r)
     tail = b.muladd(r * r, polynomial(b, r, EXP), b.muladd(r_low, head, error))

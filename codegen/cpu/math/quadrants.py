@@ -1,17 +1,17 @@
 """Argument reduction for the trigonometric functions: x = n * pi/2 + r, with |r| <= pi/4.
 
-A float can lie within 2**-61 of a multiple of pi/2, so r needs far more bits of pi than a float has.
+A float can lie within 2**-61 of a multiple of pi/2, so r needs pi to several times the precision.
 """
 
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from ...llvm import BOOL, F32, F64, I64, U8, U64, VOID, Function, Type, Value
 from .coefficients import HALF_PI, HALF_PI_FIXED, HALF_PI_SHORT, TWO_OVER_PI
 from .floats import (
     by_width,
-    flip_sign,
     format_of,
     has_fma,
     nearest_integer,
@@ -28,9 +28,10 @@ def reduce_to_quadrant(b: Function, x: Value, offset: int) -> tuple[Value, Value
     r, quadrant = b.variable(_subtract_quadrants(b, x, n)), b.variable(low_bits)
     with b.if_(_is_huge(x).any(), rare=True):
         lanes = x.type.lanes
-        arrays = [_spill(b, value) for value in (x, r.value, low_bits - offset)]
-        b.helper(f"reduce_huge.f{x.type.bits}", VOID, _reduce_huge, *arrays, b.const(I64, lanes))
-        r.value, quadrant.value = arrays[1].load(lanes), arrays[2].load(lanes) + offset
+        xs, rs, ns = (_spill(b, value) for value in (x, r.value, low_bits - offset))
+        body = partial(_reduce_huge_f32 if x.type.bits == 32 else _reduce_huge_f64, lanes)
+        b.helper(f"reduce_huge.{x.type.mangled}", VOID, body, xs, rs, ns)
+        r.value, quadrant.value = rs.load(lanes), ns.load(lanes) + offset
     return r.value, quadrant.value
 
 
@@ -44,6 +45,7 @@ def _subtract_quadrants(b: Function, x: Value, n: Value) -> Value:
         for part in HALF_PI[x.type.bits]:
             x = b.muladd(n, -part, x)
         return x
+    # Without FMA, only short parts have exact products. f32 borrows the precision of f64.
     first, second, third, fourth = HALF_PI_SHORT[64]
     if x.type.bits == 32:
         x, n = x.to(F64), n.to(F64)
@@ -60,14 +62,21 @@ def _spill(b: Function, x: Value) -> Value:
     return array
 
 
-def _reduce_huge(b: Function, xs: Value, rs: Value, quadrants: Value, lanes: Value) -> None:
-    """Replace r and n in the lanes whose x is huge and finite."""
+def _reduce_huge_f32(lanes: int, b: Function, xs: Value, rs: Value, ns: Value) -> None:
+    """Replace r and n in the huge lanes by those of f64, whose vector path reaches further."""
+    x = xs.load(lanes)
+    huge = _is_huge(x)
+    for array, wide in zip((rs, ns), reduce_to_quadrant(b, x.to(F64), 0), strict=True):
+        array.store(b.select(huge, wide.to(array.pointee), array.load(lanes)))
+
+
+def _reduce_huge_f64(lanes: int, b: Function, xs: Value, rs: Value, ns: Value) -> None:
+    """Replace r and n in the huge, finite lanes, one at a time."""
     with b.loop(lanes) as i:
         x = xs[i]
         with b.if_(_is_huge(x) & (abs(x) < math.inf)):
-            r, n = _payne_hanek(b, abs(x).to(F64))
-            rs[i] = flip_sign(r.to(x.type), x)
-            quadrants[i] = b.select(x < 0.0, -n, n).to(quadrants.pointee)
+            r, n = _payne_hanek(b, abs(x))
+            rs[i], ns[i] = b.select(x < 0.0, -r, r), b.select(x < 0.0, -n, n)
 
 
 def _payne_hanek(b: Function, x: Value) -> tuple[Value, Value]:
