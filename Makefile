@@ -1,0 +1,39 @@
+# Each target sets up what it needs in .venv. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+comma := ,
+LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold || command -v mold),,$(comma)linker)
+
+.PHONY: demo test lint bench build
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.with-dev build
+	$(BIN)/python -m pytest -n auto --dist worksteal
+
+lint: $(VENV)/.with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p $(VENV)/typed/opkiln
+	for package in ir codegen aot pytensor; do ln -sfn "$(CURDIR)/$$package" $(VENV)/typed/opkiln/$$package; done
+	cd $(VENV)/typed && ../bin/mypy --strict --config-file "$(CURDIR)/pyproject.toml" -p opkiln
+	$(BIN)/lint-imports
+
+bench: build
+	$(BIN)/python benchmarks/compare.py --engines numpy,opkiln
+	$(BIN)/python benchmarks/startup.py
+
+# Rebuilds whatever part of the native runtime and the eager library is stale.
+build: $(VENV)/.with-compile
+	$(BIN)/python -m opkiln.pytensor.prebuild
+
+$(VENV)/.with-%: pyproject.toml setup.py | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*$(LINKER)]"
+	touch $@ $(VENV)/.with-compile
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "opkiln needs Python 3.11 or later; set PYTHON")'
+	$(PYTHON) -m venv $(VENV)

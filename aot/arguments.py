@@ -1,0 +1,129 @@
+"""A call's arguments against an op's signatures: binding, converting, and explaining a mismatch."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..ir import dtypes
+
+
+class Parameter(NamedTuple):
+    name: str
+    dtype: str
+    #: Numbers and names, or None for a scalar.
+    shape: Sequence[int | str] | None
+
+    def __str__(self) -> str:
+        return self.dtype + ("" if self.shape is None else f"[{', '.join(map(str, self.shape))}]")
+
+
+def bind(
+    op: str, names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Any]:
+    """The arguments in order."""
+    expected = f"{op} takes {len(names)} argument{'s' * (len(names) != 1)} ({', '.join(names)})"
+    if len(args) > len(names):
+        raise TypeError(f"{expected}, got {len(args)}")
+    for name in kwargs:
+        if name not in names[len(args) :]:
+            raise TypeError(
+                f"{expected}, got {'two values for' if name in names else 'unknown'} {name}"
+            )
+    if missing := [name for name in names[len(args) :] if name not in kwargs]:
+        raise TypeError(f"{expected}, but {', '.join(missing)} is missing")
+    return [*args, *(kwargs[name] for name in names[len(args) :])]
+
+
+def host_array(x: Any) -> Any:
+    """`x` as a plain ndarray in native byte order, sharing its memory where that is possible."""
+    if type(x) is not np.ndarray:
+        masked = sys.modules.get("numpy.ma")
+        if masked and isinstance(x, masked.MaskedArray):
+            raise TypeError("a masked array would lose its mask; pass `x.filled(...)` or `x.data`")
+        only_dlpack = hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
+        x = np.from_dlpack(x) if only_dlpack else np.asarray(x)
+    return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+
+def number_types(dtype: dtypes.DType) -> tuple[type, ...]:
+    """The Python types that a scalar parameter accepts. Inside the op it acts as the last."""
+    return (bool, int, float)[: {"b": 1, "f": 3}.get(dtype.kind, 2)]
+
+
+def python_number(x: Any) -> Any:
+    """NumPy's scalars and subclasses of numbers as plain numbers, and anything else as it is."""
+    if isinstance(x, np.generic):
+        return x.item()
+    return (
+        x
+        if isinstance(x, bool)
+        else int(x)
+        if isinstance(x, int)
+        else float(x)
+        if isinstance(x, float)
+        else x
+    )
+
+
+class _Problem(NamedTuple):
+    #: How far the match got: the problem of the overload that got furthest is the one to report.
+    progress: tuple[int, int]
+    error: type[Exception]
+    parameter: Parameter
+    got: str
+    note: str = ""
+
+
+def mismatch(op: str, calls: Sequence[tuple[Sequence[Parameter], Sequence[Any]]]) -> Exception:
+    """The error for a call that fits no overload. Each has its parameters and their arguments."""
+    problems = [_first_problem(parameters, values) for parameters, values in calls]
+    best = max(problems, key=lambda problem: problem.progress)
+    wanted = dict.fromkeys(str(p.parameter) for p in problems if p.progress == best.progress)
+    return best.error(
+        f"{op}: {best.parameter.name} must be {' or '.join(wanted)}, got {best.got}{best.note}"
+    )
+
+
+def _first_problem(parameters: Sequence[Parameter], values: Sequence[Any]) -> _Problem:
+    sizes: dict[str, tuple[int, str]] = {}
+    for n, (parameter, x) in enumerate(zip(parameters, values, strict=True)):
+        dtype, got = dtypes.parse(parameter.dtype), described(x)
+        if parameter.shape is None:
+            if type(x) not in number_types(dtype):
+                return _Problem(
+                    (n, 0), TypeError, parameter, got, "; it takes a Python number of that kind"
+                )
+            most = sys.float_info.max
+            lo, hi = (-most, most) if dtype.kind == "f" else dtypes.integer_range(dtype)
+            if type(x) is int and not lo <= x <= hi:
+                return _Problem(
+                    (n, 1), OverflowError, parameter, got, ", which is out of its range"
+                )
+        elif x.dtype != dtype:
+            return _Problem((n, 0), TypeError, parameter, got)
+        elif len(x.shape) != len(parameter.shape):
+            return _Problem((n, 1), ValueError, parameter, got)
+        for size, actual in zip(parameter.shape or (), getattr(x, "shape", ()), strict=True):
+            known, source = (
+                (size, "")
+                if isinstance(size, int)
+                else sizes.setdefault(size, (actual, parameter.name))
+            )
+            if actual != known or actual > 2**60:
+                note = (
+                    f"; {size} is {known} in {source}" if actual != known else "; that is too long"
+                )
+                return _Problem((n, 2), ValueError, parameter, got, note if source else "")
+    raise AssertionError("the arguments match, but the compiled op refused them")
+
+
+def described(x: Any) -> str:
+    if isinstance(x, np.ndarray) and x.dtype.kind != "O":
+        return f"{dtypes.name(x.dtype)}[{', '.join(map(str, x.shape))}]"
+    x = x.item() if isinstance(x, np.ndarray) and not x.ndim else x
+    small = type(x) in (bool, float) or (type(x) is int and x.bit_length() < 256)
+    return repr(x) if small else f"a value of type {type(x).__name__}"

@@ -1,0 +1,101 @@
+"""The artifact format: a shared object with a header and a JSON manifest in its `.opkiln` section.
+
+`dlopen` of a damaged file kills the process or runs wrong code, so we verify it first. A file that
+still has its size must match the checksum of all its bytes. `strip` and `patchelf` change the size,
+and after them the code, data and relocations must match a checksum of their own.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+import zlib
+from typing import Any, NamedTuple
+
+from ..ir.errors import ArtifactError
+from . import elf
+
+SECTION = ".opkiln"
+SUFFIX = ".opkiln.so"
+#: Raised when artifacts change in a way that an older runtime would misread. Each artifact records
+#: the oldest runtime that can load it, and a runtime loads every older artifact.
+RUNTIME_VERSION = 1
+
+_MAGIC = b"OPKILN\r\n"
+_HEADER = struct.Struct("<8sIIIQ")
+
+
+class _Header(NamedTuple):
+    magic: bytes
+    oldest_runtime: int
+    content_checksum: int = 0
+    file_checksum: int = 0
+    file_size: int = 0
+
+
+class Verified(NamedTuple):
+    manifest: dict[str, Any]
+    #: The header's bytes, which identify this very build.
+    header: bytes
+
+
+def section(manifest: dict[str, Any]) -> bytes:
+    """The section's content before `seal` fills in the checksums."""
+    text = json.dumps(manifest, separators=(",", ":"))
+    return _HEADER.pack(*_Header(_MAGIC, RUNTIME_VERSION)) + text.encode()
+
+
+def seal(linked: bytes) -> bytes:
+    file = elf.Elf(bytearray(linked))
+    header = _Header(_MAGIC, RUNTIME_VERSION, _content_checksum(file), file_size=len(linked))
+    header = header._replace(file_checksum=_file_checksum(file, header))
+    _HEADER.pack_into(file.content(SECTION), 0, *header)
+    return bytes(file.data)
+
+
+def verify(data: bytes, path: str) -> Verified:
+    try:
+        file = elf.Elf(data)
+        content = bytes(file.content(SECTION)) if SECTION in file.sections else b""
+        if len(content) < _HEADER.size or not content.startswith(_MAGIC):
+            raise ValueError("it has no opkiln manifest, so `opkiln build` did not write it")
+        header = _Header(*_HEADER.unpack_from(content))
+        if header.oldest_runtime > RUNTIME_VERSION:
+            raise ValueError(
+                f"it needs runtime version {header.oldest_runtime}, and this opkiln has "
+                f"{RUNTIME_VERSION}; upgrade opkiln"
+            )
+        if len(data) == header.file_size:
+            intact = header.file_checksum == _file_checksum(file, header)
+        else:
+            intact = header.content_checksum == _content_checksum(file)
+        if not intact:
+            raise ValueError("it is damaged: its checksum does not match")
+        if file.machine != elf.X86_64:
+            raise ValueError("it was built for another kind of processor")
+        return Verified(json.loads(content[_HEADER.size :]), content[: _HEADER.size])
+    except ValueError as error:
+        raise ArtifactError(f"cannot load {path}: {error}") from None
+
+
+def _file_checksum(file: elf.Elf, header: _Header) -> int:
+    data, start = memoryview(file.data), file.sections[SECTION].offset
+    parts = (
+        data[:start],
+        _HEADER.pack(*header._replace(file_checksum=0)),
+        data[start + _HEADER.size :],
+    )
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return checksum
+
+
+def _content_checksum(file: elf.Elf) -> int:
+    checksum = 0
+    for name, found in sorted(file.sections.items()):
+        loaded = found.flags & elf.ALLOCATED and found.type in (elf.PROGBITS, elf.RELA)
+        if loaded and not name.startswith(".got"):
+            skipped = _HEADER.size if name == SECTION else 0
+            checksum = zlib.crc32(file.content(name)[skipped:], checksum)
+    return checksum

@@ -1,0 +1,65 @@
+"""Just enough of 64-bit little-endian ELF to check a file before the loader maps it."""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+X86_64 = 62
+PROGBITS, RELA, NOBITS = 1, 4, 8
+ALLOCATED = 2
+
+_HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
+_SEGMENT = struct.Struct("<IIQQQQQQ")
+_SECTION = struct.Struct("<IIQQQQIIQQ")
+_SYMBOL = struct.Struct("<IBBHQQ")
+
+
+class Section(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    size: int
+
+
+class Elf:
+    """Raises a ValueError that gives the cause if `data` is not a whole ELF file."""
+
+    def __init__(self, data: bytes | bytearray) -> None:
+        self.data = data
+        if data[:6] != b"\x7fELF\x02\x01":
+            raise ValueError("it is not a 64-bit ELF shared object")
+        try:
+            header = _HEADER.unpack_from(data)
+            self.machine: int = header[2]
+            segments = self._table(_SEGMENT, header[5], header[10])
+            rows = self._table(_SECTION, header[6], header[12])
+            names = rows[header[13]][4]
+            self.sections = {
+                self._string(names + row[0]): Section(row[1], row[2], row[4], row[5])
+                for row in rows
+            }
+            ends = [segment[2] + segment[5] for segment in segments]
+            ends += [s.offset + s.size for s in self.sections.values() if s.type != NOBITS]
+            whole = max(ends) <= len(data)
+        except (struct.error, IndexError, OverflowError, ValueError):
+            whole = False
+        if not whole:
+            raise ValueError("it is truncated or damaged")
+
+    def content(self, name: str) -> memoryview:
+        section = self.sections[name]
+        return memoryview(self.data)[section.offset : section.offset + section.size]
+
+    def undefined_symbols(self) -> set[str]:
+        names = self.sections[".strtab"].offset
+        symbols = _SYMBOL.iter_unpack(self.content(".symtab"))
+        return {
+            self._string(names + name) for name, _, _, where, _, _ in symbols if name and not where
+        }
+
+    def _table(self, row: struct.Struct, offset: int, count: int) -> list[tuple[int, ...]]:
+        return [row.unpack_from(self.data, offset + n * row.size) for n in range(count)]
+
+    def _string(self, offset: int) -> str:
+        return self.data[offset : self.data.index(0, offset)].decode("latin-1")

@@ -1,0 +1,63 @@
+"""The environment variables, and their defaults. An empty value counts as unset."""
+
+from __future__ import annotations
+
+import math
+import os
+
+LEVELS = {"x86-64-v2": 2, "x86-64-v3": 3, "x86-64-v4": 4}
+_MAX_THREADS = 1024
+
+
+def cache_directory() -> str:
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.abspath(os.environ.get("OPKILN_CACHE_DIR") or os.path.join(base, "opkiln"))
+
+
+def may_compile() -> bool:
+    text = _get("OPKILN_JIT") or "1"
+    if text not in ("0", "1"):
+        raise ValueError(f"OPKILN_JIT must be 0 or 1, got {text!r}")
+    return text == "1"
+
+
+def highest_level() -> int:
+    text = _get("OPKILN_CPU")
+    if text and text not in LEVELS:
+        raise ValueError(f"OPKILN_CPU must be one of {', '.join(LEVELS)}, got {text!r}")
+    return LEVELS.get(text, max(LEVELS.values()))
+
+
+def threads() -> int:
+    text = _get("OPKILN_NUM_THREADS")
+    if not text:
+        return usable_cores()
+    if not text.isascii() or not text.isdigit() or not 1 <= int(text) <= _MAX_THREADS:
+        raise ValueError(f"OPKILN_NUM_THREADS must be from 1 to {_MAX_THREADS}, got {text!r}")
+    return int(text)
+
+
+def usable_cores() -> int:
+    """The cores that we may run on, or fewer if a cgroup rations our time."""
+    return max(1, min([len(os.sched_getaffinity(0)), *map(math.ceil, _cgroup_quotas())]))
+
+
+def _cgroup_quotas() -> list[float]:
+    root = "/sys/fs/cgroup"
+    limits = [_words(f"{root}/cpu/cpu.cfs_quota_us") + _words(f"{root}/cpu/cpu.cfs_period_us")]
+    own = next((w[3:] for w in _words("/proc/self/cgroup") if w.startswith("0::")), "/").split("/")
+    limits += [_words(f"{root}{'/'.join(own[:n])}/cpu.max") for n in range(1, len(own) + 1)]
+    pairs = [limit for limit in limits if len(limit) == 2 and all(map(str.isdigit, limit))]
+    return [int(quota) / int(period) for quota, period in pairs]
+
+
+def _words(path: str) -> list[str]:
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read()).split()
+    except OSError:
+        return []
+
+
+def _get(name: str) -> str:
+    return os.environ.get(name, "").strip()

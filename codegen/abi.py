@@ -1,0 +1,91 @@
+"""The C ABI between an artifact and its caller. `docs/artifacts.md` gives it as C declarations.
+
+Each overload of an op is a function `int32 op(Context *context, const Tensor *arguments)`. Fields
+may be added at the end of `CONTEXT`, under a higher version; nothing else here may change.
+"""
+
+from __future__ import annotations
+
+from ..ir.dtypes import DType
+from .llvm import BOOL, I32, I64, PTR, U8, VOID, Function, Record, Struct, Type, Value, pointer
+
+VERSION = 1
+
+#: Strides are in bytes, and `dtype` is `dtypes.code`. A scalar argument has rank 0.
+TENSOR = Struct(data=PTR, shape=pointer(I64), strides=pointer(I64), rank=I32, dtype=I32)
+
+MESSAGE_SIZE = 512
+CONTEXT_FIELDS: dict[str, Type | tuple[Type, int]] = {
+    "version": I32,
+    # The highest x86-64 level to use, or 0 for the highest that the CPU has.
+    "cpu_level": I32,
+    # void *(Context *, int64 bytes): scratch memory, or NULL.
+    "allocate": PTR,
+    # void (Context *, void *)
+    "release": PTR,
+    # void *(Context *, int32 index, int32 dtype, int32 rank, const int64 *shape): C-contiguous
+    # memory for a result, which overlaps no argument and stays the caller's; or NULL.
+    "allocate_result": PTR,
+    # void (Context *, Task *task, void *data, int64 count): runs task(data, i, count) for each i
+    # below count, on any threads and in any order, and returns when all have.
+    "parallel_for": PTR,
+    # Set when the status is not OK. It points into the artifact or at `text`.
+    "message": PTR,
+    "text": (U8, MESSAGE_SIZE),
+}
+CONTEXT = Struct(**CONTEXT_FIELDS)
+TASK_PARAMETERS = (PTR, I64, I64)
+
+OK = 0
+#: The arguments do not fit this overload's signature, and nothing has been done.
+MISMATCH = -1
+#: Every other status, by the Python exception that it becomes.
+ERRORS = {
+    "TypeError": 1,
+    "ValueError": 2,
+    "IndexError": 3,
+    "OverflowError": 4,
+    "MemoryError": 5,
+    "ZeroDivisionError": 6,
+    "RuntimeError": 7,
+}
+
+
+def register_type(dtype: DType) -> Type:
+    if dtype.kind == "b":
+        return BOOL
+    return Type(
+        "float" if dtype.kind == "f" else "int" if dtype.kind == "i" else "uint", dtype.itemsize * 8
+    )
+
+
+def memory_type(dtype: DType) -> Type:
+    """A bool takes a byte. Any byte but 0 reads as true."""
+    return U8 if dtype.kind == "b" else register_type(dtype)
+
+
+def allocate(context: Record, size: Value) -> Value:
+    return size.b.call_pointer(context["allocate"], PTR, context.address, size)
+
+
+def release(context: Record, memory: Value) -> None:
+    memory.b.call_pointer(context["release"], VOID, context.address, memory)
+
+
+def run_tasks(b: Function, context: Record, task: Value, data: Value, count: Value) -> None:
+    """One task is a plain call, so small work never touches the pool."""
+    with b.if_(count > 1):
+        b.call_pointer(context["parallel_for"], VOID, context.address, task, data, count)
+    with b.else_():
+        b.call_pointer(task, VOID, data, b.const(I64, 0), b.const(I64, 1))
+
+
+def share(count: Value, task: Value, tasks: Value) -> tuple[Value, Value]:
+    """The part of `range(count)` that falls to one of `tasks`."""
+    b = count.b
+    begin, end = b.variable(0), b.variable(count)
+    with b.if_(tasks > 1):
+        each, extra = count // tasks, count % tasks
+        begin.value = each * task + b.min(task, extra)
+        end.value = begin.value + each + (task < extra).to(I64)
+    return begin.value, end.value

@@ -1,0 +1,149 @@
+"""The host side of an op on the CPU. It is compiled once, and picks each kernel's level."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...ir.expr import Symbol, product
+from .. import abi
+from ..host import Host
+from ..kernel import Buffer, Kernel, limit
+from ..llvm import F64, I64, PTR, U8, Function, Module, Record, Value, Variable
+from ..plan import Plan
+from . import cost, strided
+from .cpuid import cpu_level
+from .levels import Level
+from .loops import data_words, emit_task
+from .schedule import schedule
+from .strided import MAX_TASKS
+
+#: The work in one task, in additions: about ten microseconds, which dwarfs handing it over.
+_GRAIN = 1 << 17
+_STACK_BYTES = 256
+
+
+class CpuHost(Host):
+    def __init__(self, module: Module, plan: Plan, symbol: str, levels: Sequence[Level]) -> None:
+        super().__init__(module, plan, symbol)
+        self._levels = sorted(levels, key=lambda level: level.number)
+        self._kernels = 0
+        #: For each selection, its number of tasks and where each of them starts to fill.
+        self._counts: dict[Symbol, tuple[Variable, Value]] = {}
+
+    def begin(self) -> None:
+        b, cap, lowest = self.b, self.context["cpu_level"], self._levels[0]
+        self._level = b.min(cpu_level(b), b.select(cap > 0, cap, self._levels[-1].number))
+        message = f"this code needs {lowest.name}, which the CPU lacks or OPKILN_CPU rules out"
+        self.fail_if(self._level < lowest.number, abi.ERRORS["RuntimeError"], message)
+
+    def argument(self, buffer: Buffer, tensor: Record) -> Value:
+        b, itemsize = self.b, self.b.const(I64, buffer.dtype.itemsize)
+        strides = b.array(I64, max(len(buffer.shape), 1))
+        data = b.helper(
+            "dense_rows", PTR, _dense_rows, self.context.address, tensor.address, itemsize, strides
+        )
+        with b.if_(data.ne(tensor["data"]), rare=True):
+            message = f"cannot allocate a contiguous copy of {buffer.name}"
+            self.fail_if(data.eq(0), abi.ERRORS["MemoryError"], message)
+            self.owner(buffer).value = data
+        for axis, stride in enumerate(buffer.strides):
+            if isinstance(stride, Symbol):
+                self.symbols[stride] = strides[axis]
+        return data
+
+    def constant(self, buffer: Buffer) -> Value:
+        assert buffer.data is not None
+        return self.b.address(self.b.module.constant(buffer.data.tobytes()))
+
+    def allocate(self, buffer: Buffer) -> Value:
+        size = product(buffer.shape) * buffer.dtype.itemsize
+        if buffer.kind == "temporary" and isinstance(size, int) and size <= _STACK_BYTES:
+            return self.b.array(U8, max(size, 1))
+        return super().allocate(buffer)
+
+    def read(self, buffer: Buffer) -> Value:
+        return self.pointer(buffer)
+
+    def launch(self, kernel: Kernel) -> None:
+        if kernel.selection is None:
+            with self.unless_empty(map(limit, kernel.axes)):
+                self._run_tasks(kernel, self._tasks(kernel))
+            return
+        position = kernel.selection.position
+        if position not in self._counts:
+            self._counts[position] = self.b.variable(0), self.b.array(I64, MAX_TASKS + 1)
+        tasks, starts = self._counts[position]
+        if kernel.stores:
+            with self.unless_empty([limit(position)]):
+                self._run_tasks(kernel, tasks.value, starts)
+        else:
+            tasks.value = 0
+            with self.unless_empty(map(limit, kernel.axes)):
+                tasks.value = self._tasks(kernel)
+                self._run_tasks(kernel, tasks.value, starts)
+
+    def count(self, position: Symbol) -> Value:
+        tasks, starts = self._counts[position]
+        starts[0] = 0
+        with self.b.loop(tasks.value) as task:
+            starts[task + 1] += starts[task]
+        return starts[tasks.value]
+
+    def _tasks(self, kernel: Kernel) -> Value:
+        """A number that depends on sizes alone, never on how many threads there are."""
+        b, total = self.b, self.b.const(F64, 0)
+        for sizes, weight in cost.work(kernel).items():
+            term = b.const(F64, weight / _GRAIN)
+            for size in sizes:
+                term *= self.size(size).to(F64)
+            total += term
+        return b.min(b.max(total, 1), MAX_TASKS).to(I64)
+
+    def _run_tasks(self, kernel: Kernel, tasks: Value, *counts: Value) -> None:
+        b, scheduled = self.b, schedule(kernel)
+        kernel, self._kernels = scheduled.kernel, self._kernels + 1
+        task = None
+        for level in self._levels:
+            name = f"{b.name}.kernel{self._kernels}.v{level.number}"
+            code = b.address(emit_task(b.module, name, scheduled, level))
+            task = code if task is None else b.select(self._level >= level.number, code, task)
+        assert task is not None
+        words = [*map(self.pointer, kernel.buffers()), *map(self.size, kernel.symbols()), *counts]
+        data = b.array(I64, max(data_words(kernel), 1))
+        for n, word in enumerate(words):
+            data[n] = word.to(I64)
+        abi.run_tasks(b, self.context, task, data, tasks)
+
+
+def _dense_rows(
+    b: Function, context: Value, source: Value, itemsize: Value, strides: Value
+) -> Value:
+    """A tensor's data, or a copy if it is misaligned or its last axis is not dense; null if there
+    is no memory for that. Writes the strides in elements: the dense ones where they cannot matter.
+    """
+    tensor, rank = abi.TENSOR.at(source), abi.TENSOR.at(source)["rank"].to(I64)
+    shift, strides = b.intrinsic("ctpop", itemsize - 1), strides.pointing_to(I64)
+
+    def set_strides(keep: bool) -> tuple[Value, Value]:
+        count, bits = b.variable(1), b.variable(tensor["data"].to(I64))
+        with b.loop(rank) as back:
+            size, own = tensor["shape"][rank - 1 - back], tensor["strides"][rank - 1 - back]
+            matters = (size > 1) & keep
+            strides[rank - 1 - back] = b.select(matters, own >> shift, count.value)
+            bits.value |= b.select(matters, own, 0)
+            count.value *= size
+        return count.value, (bits.value & (itemsize - 1)).eq(0)
+
+    count, aligned = set_strides(keep=True)
+    last = b.variable(1)
+    with b.if_(rank > 0):
+        last.value = strides[rank - 1]
+    with b.if_(count.eq(0) | (aligned & last.value.eq(1))):
+        b.return_(tensor["data"])
+    set_strides(keep=False)
+    copy = abi.allocate(abi.CONTEXT.at(context), count * itemsize)
+    with b.if_(copy.ne(0)):
+        layout = strided.LAYOUT.local(b)
+        strided.describe(layout, tensor, itemsize, tensor)
+        strided.copy_to_dense(abi.CONTEXT.at(context), layout, copy)
+    return copy

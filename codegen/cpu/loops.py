@@ -1,0 +1,100 @@
+"""A kernel as a task: `void task(int64 *data, int64 number, int64 count)` does its share of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+
+from .. import abi
+from ..kernel import Kernel, limit
+from ..llvm import BOOL, I64, U64, VOID, Function, Module, Value, pointer
+from .emitter import Emitter
+from .levels import Level
+from .schedule import Schedule, Widths, widths
+from .selection import FILL_WIDTHS, SELECTION_UNIT, Counter, Filler
+
+
+def emit_task(module: Module, name: str, schedule: Schedule, level: Level) -> Function:
+    """`data` holds the kernel's buffers, then its symbols, then a selection's table of counts."""
+    b = module.function(name, VOID, abi.TASK_PARAMETERS, cpu=level.name)
+    kernel, (data, task, tasks) = schedule.kernel, b.arguments
+    words = (data.pointing_to(I64)[n] for n in range(data_words(kernel)))
+    pointers = {x: next(words).to(pointer(abi.memory_type(x.dtype))) for x in kernel.buffers()}
+    e = Emitter(b, schedule, pointers, {symbol: next(words) for symbol in kernel.symbols()})
+    axis = schedule.vector_axis
+    lanes = widths(kernel.roots, axis, level) if axis else Widths(1, 1)
+
+    def store_all() -> None:
+        e.evaluate(kernel.roots)
+        for store in kernel.stores:
+            e.store(store)
+
+    if kernel.selection is None:
+        _Nest(e, lanes, lanes.main, store_all).run(task, tasks)
+        return b
+    counts = next(words).to(pointer(I64)) + task
+    if kernel.stores:
+        _Nest(e, FILL_WIDTHS, SELECTION_UNIT, Filler(e, counts[0], counts[1]).step).run(task, tasks)
+    else:
+        counter = Counter(e)
+        _Nest(e, lanes, SELECTION_UNIT, counter.step).run(task, tasks)
+        counts[1] = counter.total.value
+    return b
+
+
+def data_words(kernel: Kernel) -> int:
+    return len(kernel.buffers()) + len(kernel.symbols()) + bool(kernel.selection)
+
+
+class _Nest:
+    """The parallel loops. A task takes a row-major range of the points of the shared axes.
+
+    Along the vector axis, that range counts in `unit`s of elements. So an element is in the main
+    loop or in the tail whatever the number of tasks.
+    """
+
+    def __init__(self, e: Emitter, widths: Widths, unit: int, body: Callable[[], None]) -> None:
+        self.e, self.b, self.widths, self.unit, self.body = e, e.b, widths, unit, body
+        self.kernel, self.vector_axis, shared, _ = e.schedule
+        self.extents = [
+            (e.size(limit(axis)) + unit - 1) // unit
+            if axis is self.vector_axis
+            else e.size(limit(axis))
+            for axis in self.kernel.axes[:shared]
+        ]
+        self.first: list[Value] = []
+        self.last: list[Value] = []
+
+    def run(self, task: Value, tasks: Value) -> None:
+        b = self.b
+        begin, end = abi.share(reduce(Value.__mul__, self.extents, b.const(I64, 1)), task, tasks)
+        with b.if_(begin < end):
+            self.first, self.last = self._unravel(begin), self._unravel(end - 1)
+            self._loop(0, b.const(BOOL, True), b.const(BOOL, True))
+
+    def _unravel(self, point: Value) -> list[Value]:
+        indices, rest = [], point.to(U64)
+        for extent in reversed(self.extents[1:]):
+            indices.append(rest % extent.to(U64))
+            rest //= extent.to(U64)
+        return [index.to(I64) for index in (rest, *reversed(indices))]
+
+    def _loop(self, depth: int, at_first: Value, at_last: Value) -> None:
+        """`at_first` and `at_last` say whether the outer loops are at the ends of our range."""
+        e, b, axes = self.e, self.b, self.kernel.axes
+        if depth == len(axes):
+            self.body()
+            return
+        e.hoist(self.kernel.roots, axes[depth:])
+        axis, size = axes[depth], e.size(limit(axes[depth]))
+        begin, end = b.const(I64, 0), size
+        if depth < len(self.extents):
+            unit = self.unit if axis is self.vector_axis else 1
+            begin = b.select(at_first, self.first[depth] * unit, 0)
+            end = b.select(at_last, b.min((self.last[depth] + 1) * unit, size), size)
+        if axis is self.vector_axis:
+            for _ in e.sweep(axis, begin, end, self.widths):
+                self._loop(depth + 1, at_first, at_last)
+        else:
+            with b.loop(end, start=begin) as i, e.at(axis, i):
+                self._loop(depth + 1, at_first & i.eq(begin), at_last & (i + 1).eq(end))

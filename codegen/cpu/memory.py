@@ -1,0 +1,116 @@
+"""Vector loads and stores. None touches memory outside the span of its live lanes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...ir.expr import Size, Symbol
+from ..llvm import BOOL, I32, I64, VOID, Function, Value
+from .levels import LEVELS
+
+#: Up to this stride, loading whole vectors and shuffling beats loading lane by lane.
+MAX_SHUFFLED_STRIDE = 4
+
+
+class Lanes(NamedTuple):
+    """One step of a vector loop covers `width` neighbours along `axis`."""
+
+    axis: Symbol
+    width: int
+    #: In the step that passes the end of the axis, how many lanes are within it.
+    live: Value | int | None = None
+
+    def numbers(self, b: Function) -> Value:
+        """0, 1, 2, ...; dead lanes repeat the last live one, so they index nothing new."""
+        numbers = b.vector(I64, range(self.width))
+        return numbers if self.live is None else b.min(numbers, self.live - 1)
+
+    def mask(self, b: Function) -> Value:
+        if isinstance(self.live, Value):
+            return b.vector(I32, range(self.width)) < self.live.to(I32)
+        return b.vector(BOOL, [lane < (self.live or self.width) for lane in range(self.width)])
+
+
+def load_dense(first: Value, lanes: Lanes) -> Value:
+    b, type = first.b, first.pointee.vector(lanes.width)
+    if lanes.live is None:
+        return first.load(lanes.width)
+    if isinstance(lanes.live, int):
+        picks = [min(lane, lanes.live - 1) for lane in range(lanes.width)]
+        return (
+            first.load(lanes.live).shuffle(picks)
+            if lanes.live > 1
+            else first.load().splat(lanes.width)
+        )
+    if _has_masks(first):
+        arguments = (first, lanes.mask(b), b.const(type, 0))
+        name = f"llvm.masked.load.{type.mangled}.p0"
+        return b.extern(name, type, [x.type for x in arguments], *arguments)
+
+    def load_tail(b: Function, first: Value, live: Value) -> Value:
+        staging = b.array(type.scalar, type.lanes)
+        staging.store(b.const(type, 0))
+        with b.loop(live) as lane:
+            staging[lane] = first[lane]
+        return staging.load(type.lanes)
+
+    return b.helper(f"load_tail.{type.kind}", type, load_tail, first, lanes.live)
+
+
+def store_dense(first: Value, value: Value, lanes: Lanes) -> None:
+    b = first.b
+    if not isinstance(lanes.live, Value):
+        first.store(value.shuffle(range(lanes.live)) if lanes.live else value)
+    elif _has_masks(first):
+        arguments = (value, first, lanes.mask(b))
+        name = f"llvm.masked.store.{value.type.mangled}.p0"
+        b.extern(name, VOID, [x.type for x in arguments], *arguments)
+    else:
+        b.helper(f"store_tail.{value.type.kind}", VOID, _store_tail, first, value, lanes.live)
+
+
+def _store_tail(b: Function, first: Value, value: Value, live: Value) -> None:
+    staging = b.array(first.pointee, value.type.lanes)
+    staging.store(value)
+    with b.loop(live) as lane:
+        first[lane] = staging[lane]
+
+
+def _has_masks(pointer: Value) -> bool:
+    """Elsewhere LLVM would spell out a branch for each lane, so tails call a small loop instead."""
+    narrowest = LEVELS[pointer.b.cpu].masked_bits
+    return narrowest is not None and pointer.pointee.bits >= narrowest
+
+
+def can_shuffle(stride: Size | None) -> bool:
+    return isinstance(stride, int) and 0 < abs(stride) <= MAX_SHUFFLED_STRIDE
+
+
+def load_shuffled(first: Value, stride: int, count: int) -> Value:
+    """Lanes a few elements apart, picked from the whole vectors that cover them."""
+    lowest, last_start = min(0, stride * (count - 1)), (abs(stride) - 1) * (count - 1)
+    starts = [min(n * count, last_start) for n in range(abs(stride))]
+    parts = [(first + (lowest + start)).load(count) for start in starts]
+    parts += [first.b.poison(parts[0].type)] * (len(parts) == 3)
+    while len(parts) > 1:
+        both = range(2 * parts[0].type.lanes)
+        parts = [x.shuffle(both, y) for x, y in zip(parts[::2], parts[1::2], strict=True)]
+    wanted = [lane * stride - lowest for lane in range(count)]
+    holders = [min(element // count, len(starts) - 1) for element in wanted]
+    return parts[0].shuffle(
+        [n * count + e - starts[n] for e, n in zip(wanted, holders, strict=True)]
+    )
+
+
+def gather(base: Value, offsets: list[Value]) -> Value:
+    """Lane by lane, which on current CPUs is no slower than a gather instruction."""
+    vector = base.b.poison(base.pointee.vector(len(offsets)))
+    for lane, offset in enumerate(offsets):
+        vector = vector.with_lane(lane, base[offset])
+    return vector
+
+
+def scatter(base: Value, offsets: list[Value], value: Value) -> None:
+    """From the last lane down, so a live lane overwrites the dead ones that repeat its offset."""
+    for lane, offset in reversed(list(enumerate(offsets))):
+        base[offset] = value.lane(lane)

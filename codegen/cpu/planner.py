@@ -1,0 +1,81 @@
+"""Fits a host plan to the CPU: specialises, unrolls, collapses and splits its kernels."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...ir.expr import Size, Symbol, product
+from ...ir.sizes import all_of, ceildiv, lt, maximum
+from .. import kernel as k
+from .. import transforms
+from ..kernel import Kernel, Load, limit
+from ..plan import Allocate, Launch, Plan, Release, Step, branch
+from . import cost
+from .strided import MAX_TASKS
+
+_LONGEST_UNROLLED = 8
+#: The fewest elements that are worth a chunk of their own.
+_CHUNK_ELEMENTS = 16384
+#: The rows in a chunk of a column reduction: few enough for the prefetcher to follow them all.
+_CHUNK_ROWS = 32
+#: With fewer results than this, threads must share each reduction.
+_FEW_RESULTS = 32
+
+
+def plan_for_cpu(plan: Plan) -> Plan:
+    return replace(plan, steps=[new for step in plan.steps for new in _refined(step)])
+
+
+def _refined(step: Step) -> list[Step]:
+    if not isinstance(step, Launch):
+        return [step]
+    contiguous, dense = transforms.assume_dense(step.kernel)
+    general, dense = _simplified(step.kernel), _simplified(dense)
+    # A second copy of the kernel must earn its code: by fewer loops, or by cheaper loads.
+    fewer_loops = transforms.loop_count(dense) < transforms.loop_count(general)
+    if fewer_loops or cost.best_axis(dense)[0] < 0.8 * cost.best_axis(general)[0]:
+        return branch(contiguous, _split(dense), _split(general))
+    return _split(general)
+
+
+def _simplified(kernel: Kernel) -> Kernel:
+    return transforms.collapse(transforms.unroll_short_reductions(kernel, _LONGEST_UNROLLED))
+
+
+def _split(kernel: Kernel) -> list[Step]:
+    """Cut long reductions into chunks where that feeds the threads, or streams memory in order."""
+    whole = transforms.splittable(kernel)
+    if not whole or not whole[0].axes:
+        return [Launch(kernel)]
+    axis = max(whole[0].axes, key=lambda axis: cost.typical(limit(axis)))
+    results = product(map(limit, kernel.axes))
+    across = cost.best_axis(kernel)[1]
+    beside = product(limit(other) for other in whole[0].axes if other is not axis)
+    chunk: Size
+    if across and _reads_columns(kernel, whole, across):
+        chunk = maximum(_CHUNK_ROWS, ceildiv(_CHUNK_ELEMENTS, maximum(results * beside, 1)))
+        condition = lt(2 * chunk, limit(axis))
+    elif whole[0].dot and kernel.axes:
+        return [Launch(kernel)]
+    else:
+        least = ceildiv(_CHUNK_ELEMENTS, maximum(beside, 1))
+        chunk = maximum(least, ceildiv(limit(axis), 64 * MAX_TASKS) * 64)
+        few = lt(results, _FEW_RESULTS * (8 if across else 1))
+        condition = all_of(few, lt(chunk, limit(axis)))
+    if condition == 0:
+        return [Launch(kernel)]
+    partials, first, second = transforms.split(kernel, axis, chunk)
+    chunked: list[Step] = [*map(Allocate, partials), Launch(first), Launch(second)]
+    return branch(condition, [*chunked, *map(Release, partials)], [Launch(kernel)])
+
+
+def _reads_columns(kernel: Kernel, whole: list[k.Reduce], across: Symbol) -> bool:
+    """Whether the reduction walks down the columns of a tensor that it reads just once."""
+    everything = {*kernel.axes, *whole[0].axes}
+    return any(
+        isinstance(node, Load)
+        and not node.lookups
+        and node.variables == everything
+        and cost.lane_stride(node, across) == 1
+        for node in k.outside_reductions(r.body for r in whole)
+    )

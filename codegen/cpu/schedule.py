@@ -1,0 +1,127 @@
+"""How one kernel's loops are run: which goes across lanes, and which are shared among threads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ...ir.expr import Symbol, bounds
+from ...ir.sizes import stride_of
+from .. import kernel as k
+from .. import transforms
+from ..kernel import Kernel, Load, Node, Reduce, Store, limit
+from . import cost
+from .levels import Level
+from .memory import can_shuffle
+
+#: Rows of a matmul's register tile. With two vectors a row, 12 of AVX2's 16 registers accumulate.
+_DOT_ROWS = 6
+#: Rows done together where a load is transposed, so that each cache line it brings is used.
+_TRANSPOSE_ROWS = 8
+#: A row this short is not worth sharing among threads.
+_SHORT_ROW = 4096
+#: Saving a value in the output row pays if it costs more than this to compute again.
+_WORTH_SAVING = 8
+
+
+class RowBuffer(NamedTuple):
+    """`node` is needed by several passes over a row. The first leaves it in `store`'s place."""
+
+    node: Node
+    store: Store
+
+
+class Schedule(NamedTuple):
+    kernel: Kernel
+    vector_axis: Symbol | None
+    #: Threads share the points of this many leading axes.
+    shared_axes: int
+    row_buffer: RowBuffer | None = None
+
+
+class Widths(NamedTuple):
+    """The lanes of a vector loop. `main` spans several registers, which hides their latency."""
+
+    main: int
+    tail: int
+
+
+def schedule(kernel: Kernel) -> Schedule:
+    if kernel.selection:
+        return Schedule(kernel, kernel.axes[-1] if kernel.axes else None, len(kernel.axes))
+    _, axis = cost.best_axis(kernel)
+    if axis and (tile := _tile(kernel, axis)):
+        kernel = transforms.jam(kernel, *tile)
+    rows = _row_depth(kernel)
+    shared = min(rows, kernel.axes.index(axis) + 1) if axis else rows
+    if shared > 1 and not k.reductions(k.walk(kernel.roots)):
+        shared -= bounds(limit(kernel.axes[shared - 1]))[1] <= _SHORT_ROW
+    row = kernel.axes[rows:]
+    return Schedule(
+        kernel, axis, shared, _row_buffer(kernel, row) if axis in (None, *row) else None
+    )
+
+
+def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
+    nodes = [node for node in k.walk(roots) if axis in node.variables]
+    tail = level.vector_bits // (8 * max((node.dtype.itemsize for node in nodes), default=4))
+    loads = [node for node in nodes if isinstance(node, Load)]
+    weight = sum(map(cost.node_cost, nodes))
+    if not all(can_shuffle(cost.lane_stride(node, axis)) for node in loads) or weight > 200:
+        registers = 1
+    elif len(k.reductions(nodes)) > 2:
+        registers = level.vector_bits // 128 if level.has_fma else 2
+    else:
+        registers = 4 if weight <= 12 else 2
+    return Widths(min(tail * registers, 64), tail)
+
+
+def _tile(kernel: Kernel, axis: Symbol) -> tuple[Symbol, int] | None:
+    """Another axis along which to do several points at once, and how many."""
+    nodes = list(k.walk(kernel.roots))
+    others = [a for a in reversed(kernel.axes) if a is not axis and cost.typical(limit(a)) >= 4]
+    reductions = k.reductions(nodes)
+    if any(k.loop_variables(*map(limit, r.axes)) for r in reductions) or len(nodes) > 64:
+        return None
+    for other in others:
+        loads = [node for node in nodes if isinstance(node, Load) and axis in node.variables]
+        if any(r.dot for r in reductions):
+            operands = (x for r in reductions if r.dot for x in r.body.operands)
+            if any(axis in x.variables and other not in x.variables for x in operands):
+                return other, min(_DOT_ROWS, cost.typical(limit(other)))
+        elif not reductions and any(
+            not can_shuffle(cost.lane_stride(x, axis)) and cost.lane_stride(x, other) == 1
+            for x in loads
+        ):
+            return other, min(_TRANSPOSE_ROWS, cost.typical(limit(other)))
+    return None
+
+
+def _row_depth(kernel: Kernel) -> int:
+    """Threads must not split a loop that a reduction was hoisted out of: each would repeat it."""
+    depths = (
+        max((kernel.axes.index(v) + 1 for v in r.variables), default=0)
+        for r in k.reductions(k.outside_reductions(kernel.roots))
+    )
+    return min(depths, default=len(kernel.axes))
+
+
+def _row_buffer(kernel: Kernel, row: tuple[Symbol, ...]) -> RowBuffer | None:
+    passes = k.reductions(k.walk(kernel.roots))
+    if not row or any(r.axes != row for r in passes):
+        return None
+    in_passes = set(k.outside_reductions(r.body for r in passes))
+
+    def saving(node: Node) -> int:
+        behind = k.outside_reductions([node])
+        return sum(cost.node_cost(x) for x in behind if not x.variables.isdisjoint(row))
+
+    candidates = [
+        RowBuffer(node, store)
+        for node in k.outside_reductions(kernel.roots)
+        if node in in_passes and node.variables >= set(row) and not isinstance(node, Reduce)
+        for store in kernel.stores
+        if store.buffer.dtype == node.dtype and stride_of(store.offset, row[-1]) == 1
+    ]
+    best = max(candidates, key=lambda candidate: saving(candidate.node), default=None)
+    return best if best and saving(best.node) > _WORTH_SAVING else None

@@ -1,0 +1,181 @@
+"""Compiles a host plan into one C function, so that a call crosses from Python only once."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from ..ir import dtypes, shapes
+from ..ir.expr import MAX_SIZE, Size, Symbol, product
+from . import abi
+from .integers import CheckedIntegers, Integers
+from .kernel import Buffer, Kernel
+from .llvm import I32, I64, PTR, U64, Module, Record, Value, Variable
+from .plan import Allocate, Branch, Check, Count, Launch, Plan, Read, Release, Step
+
+
+class Host(ABC):
+    """All that does not depend on where the kernels run."""
+
+    def __init__(self, module: Module, plan: Plan, symbol: str) -> None:
+        self.plan = plan
+        self.b = b = module.function(symbol, I32, [PTR, PTR], exported=True)
+        self.context = abi.CONTEXT.at(b.arguments[0])
+        self.symbols: dict[Symbol, Value] = {}
+        self.pointers: dict[Buffer, Value] = {}
+        self._status = b.variable(abi.OK, I32)
+        self._exit = b.label()
+        #: Memory to release on the way out, null while there is none.
+        self._owned: dict[Buffer, Variable] = {}
+
+    # What a target supplies
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Get ready to launch kernels."""
+
+    @abstractmethod
+    def argument(self, buffer: Buffer, tensor: Record) -> Value:
+        """The argument's data with a dense last axis. Gives its stride symbols their values."""
+
+    @abstractmethod
+    def constant(self, buffer: Buffer) -> Value: ...
+
+    @abstractmethod
+    def read(self, buffer: Buffer) -> Value:
+        """A host pointer to the element of a 0-d buffer."""
+
+    @abstractmethod
+    def launch(self, kernel: Kernel) -> None: ...
+
+    @abstractmethod
+    def count(self, position: Symbol) -> Value: ...
+
+    # The plan
+
+    def emit(self) -> None:
+        b, start, body = self.b, self.b.label(), self.b.label()
+        b.goto(start)
+        b.place(body)
+        tensors = [abi.TENSOR.at(b.arguments[1], x.position) for x in self.plan.arguments]
+        for buffer, tensor in zip(self.plan.arguments, tensors, strict=True):
+            self._match(buffer, tensor)
+        self.begin()
+        for buffer, tensor in zip(self.plan.arguments, tensors, strict=True):
+            scalar = buffer.kind == "scalar"
+            self.pointers[buffer] = tensor["data"] if scalar else self.argument(buffer, tensor)
+        self._run(self.plan.steps)
+        b.place(self._exit)
+        for buffer in self._owned:
+            self._release(buffer)
+        b.return_(self._status.value)
+        b.place(start)  # Only now do we know which variables must start out null.
+        for variable in self._owned.values():
+            variable.value = 0
+        b.goto(body)
+
+    def _match(self, buffer: Buffer, tensor: Record) -> None:
+        """Check one argument against the signature, and learn the sizes that it names."""
+        wanted = self.plan.func.arguments[buffer.name].type
+        message = f"{buffer.name} must be {wanted}"
+        kind = tensor["dtype"].ne(dtypes.code(buffer.dtype)) | tensor["rank"].ne(wanted.rank)
+        self.fail_if(kind, abi.MISMATCH, message)
+        for axis, size in enumerate(buffer.shape):
+            actual = tensor["shape"][axis]
+            if isinstance(size, Symbol) and size not in self.symbols:
+                self.symbols[size] = actual
+                self.fail_if(actual.to(U64) > MAX_SIZE, abi.MISMATCH, message)
+            else:
+                self.fail_if(actual.ne(self.size(size)), abi.MISMATCH, message)
+
+    def _run(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            match step:
+                case Check(condition, error, message, sizes):
+                    checked = CheckedIntegers(self.b, self.symbols)
+                    failed = checked(condition).eq(0) | checked.overflowed
+                    self.fail_if(failed, abi.ERRORS[error], message, *sizes)
+                case Allocate(buffer):
+                    self.pointers[buffer] = self.allocate(buffer)
+                case Release(buffer):
+                    self._release(buffer)
+                case Read(symbol, buffer):
+                    element = self.read(buffer).pointing_to(abi.memory_type(buffer.dtype))
+                    self.symbols[symbol] = (
+                        element.load().to(abi.register_type(buffer.dtype)).to(I64)
+                    )
+                case Count(symbol, position):
+                    self.symbols[symbol] = self.count(position)
+                case Launch(kernel):
+                    self.launch(kernel)
+                case Branch(condition, then, otherwise):
+                    with self.b.if_(self.size(condition).ne(0)):
+                        self._run(then)
+                    with self.b.else_():
+                        self._run(otherwise)
+
+    # Services for the steps, and for targets
+
+    def size(self, x: Size) -> Value:
+        return Integers(self.b, self.symbols)(x)
+
+    def pointer(self, buffer: Buffer) -> Value:
+        return self.constant(buffer) if buffer.kind == "constant" else self.pointers[buffer]
+
+    @contextmanager
+    def unless_empty(self, sizes: Iterable[Size]) -> Iterator[None]:
+        smallest = self.b.const(I64, 1)
+        for size in sizes:
+            smallest = self.b.min(smallest, self.size(size))
+        with self.b.if_(smallest > 0):
+            yield
+
+    def fail_if(self, failed: Value, status: int, message: str, *sizes: Size | Value) -> None:
+        """Leave with `status`, and with `sizes` in the `{}` holes of `message`."""
+        b, name = self.b, self.plan.func.name
+        with b.if_(failed, rare=True):
+            if sizes:
+                values = [x if isinstance(x, Value) else self.size(x) for x in sizes]
+                holes = [part.replace("%", "%%") for part in message.split("{}")]
+                template = b.string(f"{name.replace('%', '%%')}: {'%lld'.join(holes)}")
+                b.libc("snprintf", self.context.field("text"), abi.MESSAGE_SIZE, template, *values)
+            self.context["message"] = (
+                self.context.field("text") if sizes else b.string(f"{name}: {message}")
+            )
+            self.leave(status)
+
+    def leave(self, status: Value | int) -> None:
+        self._status.value = status
+        self.b.goto(self._exit)
+
+    def allocate(self, buffer: Buffer) -> Value:
+        b, shape, holes = self.b, buffer.shape, shapes.holes(buffer.shape)
+        checked = CheckedIntegers(b, self.symbols)
+        size = checked(product(shape) * buffer.dtype.itemsize)
+        too_big = f"a tensor of shape {holes} is too big"
+        self.fail_if(checked.overflowed, abi.ERRORS["ValueError"], too_big, *shape)
+        if buffer.kind == "result":
+            sizes = b.array(I64, max(len(shape), 1))
+            for axis, length in enumerate(shape):
+                sizes[axis] = self.size(length)
+            numbers = (buffer.position, dtypes.code(buffer.dtype), len(shape))
+            call = (self.context.address, *(b.const(I32, n) for n in numbers), sizes)
+            memory = b.call_pointer(self.context["allocate_result"], PTR, *call)
+        else:
+            memory = self.owner(buffer).value = abi.allocate(self.context, size)
+        no_memory = f"cannot allocate {{}} bytes for a tensor of shape {holes}"
+        self.fail_if(memory.eq(0), abi.ERRORS["MemoryError"], no_memory, size, *shape)
+        return memory
+
+    def owner(self, buffer: Buffer) -> Variable:
+        """Where to put scratch memory for `buffer`, so that every way out releases it."""
+        if buffer not in self._owned:
+            self._owned[buffer] = self.b.variable(0, PTR)
+        return self._owned[buffer]
+
+    def _release(self, buffer: Buffer) -> None:
+        if owner := self._owned.get(buffer):
+            with self.b.if_(owner.value.ne(0)):
+                abi.release(self.context, owner.value)
+                owner.value = 0

@@ -1,0 +1,140 @@
+"""From a canonical function to its kernels and its host plan."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..ir import shapes
+from ..ir.expr import MAX_SIZE, Size, index, product
+from ..ir.graph import Func, Operation, Value
+from ..ir.ops import OPS
+from ..ir.sizes import all_of, le
+from . import kernel as k
+from .fusion import Fusion, Inlined
+from .groups import Group
+from .indexing import Indices, offset
+from .kernel import Buffer, Kernel, Node, Selection, Store
+from .plan import Allocate, Check, Count, Launch, Plan, Read, Release, Step
+from .selection import fuse_selections
+
+
+def lower(func: Func) -> Plan:
+    fusion = Fusion(func)
+    steps = fuse_selections(list(_Lowering(fusion).steps()))
+    arguments = [fusion.buffers[x] for x in func.arguments.values()]
+    return Plan(func, arguments, list(_with_memory(steps, fusion.results)))
+
+
+class _Lowering:
+    """Builds, from first to last, the nodes that fusion asked for from last to first."""
+
+    def __init__(self, fusion: Fusion) -> None:
+        self.fusion = fusion
+        self.nodes: dict[tuple[Group, Value, Indices], Node] = {}
+        for inlined in reversed(fusion.inlined):
+            self.nodes[inlined.group, inlined.op.result, inlined.at] = self._compute(inlined)
+
+    def steps(self) -> Iterator[Step]:
+        groups = defaultdict(list)
+        for group in reversed(self.fusion.groups):
+            groups[group.position].append(group)
+        checked: set[Size] = {1}
+        for position, op in enumerate([*self.fusion.func.operations, None]):
+            for check in _checks(op) if op else ():
+                if check.condition not in checked:
+                    checked.add(check.condition)
+                    yield check
+            for group in groups[position]:
+                if group.selects:
+                    yield from self._selection(group, group.selects)
+                elif op and group.host:
+                    yield Read(op["symbol"], self.fusion.buffers[op.operands[0]])
+                else:
+                    stores = (
+                        Store(b, i, self._node(group, x, group.at)) for b, i, x in group.stores
+                    )
+                    yield Launch(Kernel(group.axes, tuple(stores)))
+
+    def _selection(self, group: Group, op: Operation) -> Iterator[Step]:
+        """Count, then fill: the buffers are allocated between the two."""
+        position = index(f"position.{group.rank}", op["symbol"])
+        selection = Selection(self._node(group, op.operands[0], group.at), position)
+        yield Launch(Kernel(group.axes, (), selection))
+        yield Count(op["symbol"], position)
+        stores = (
+            Store(self.fusion.buffers[x], position, k.index_value(i, {}))
+            for x, i in zip(op.results, group.at, strict=True)
+        )
+        yield Launch(Kernel(group.axes, tuple(stores), selection))
+
+    def _node(self, group: Group, x: Value, at: Indices) -> Node:
+        if (group, x, at) in self.nodes:
+            return self.nodes[group, x, at]
+        buffer = self.fusion.buffers[x]
+        if buffer.data is not None and buffer.data.size == 1:
+            return k.const(buffer.dtype, buffer.data.item())
+        return k.load(buffer, offset(at, buffer.strides), self._lookups(group, at))
+
+    def _lookups(self, group: Group, at: Indices) -> k.Bindings:
+        looked_up = self.fusion.maps.looked_up
+        return {
+            s: self._node(group, *looked_up[s]) for s in k.loop_variables(*at) if s in looked_up
+        }
+
+    def _compute(self, inlined: Inlined) -> Node:
+        op, group, at, access = inlined
+        if op.name in ("iota", "size"):
+            return k.index_value(at[0] if at else op["value"], self._lookups(group, at))
+        pairs = zip(op.operands, access.operands, strict=True)
+        if op.name == "gather" or OPS[op.name].view:
+            return self._node(group, *next(pairs))
+        operands = [self._node(group, x, indices) for x, indices in pairs]
+        if op.name == "cast":
+            return k.cast(operands[0], op["dtype"])
+        if op.name == "map":
+            return k.apply(op["fn"], *operands)
+        if op.name == "matmul":
+            return k.reduce("sum", access.axes, k.apply("multiply", *operands), dot=True)
+        return k.reduce(op["fn"], access.axes, operands[0])
+
+
+def _checks(op: Operation) -> list[Check]:
+    """The checks that the IR states, and those that it leaves to the host."""
+    if op.name == "check":
+        return [Check(op["condition"], op["error"], op["message"], op["sizes"])]
+    checks = []
+
+    def require(condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
+        checks.append(Check(condition, error.__name__, text, sizes))
+
+    if op.name == "slice":
+        shapes.slice(require, op.operands[0].type.shape, **op.attributes)
+    elif op.name == "size":
+        fits = all_of(le(-(2**63), op["value"]), le(op["value"], 2**63 - 1))
+        require(fits, OverflowError, f"{op['value']} does not fit in 64 bits")
+    elif op.name in ("iota", "expand", "reshape", "concat", "gather", "matmul"):
+        shape = op.result.type.shape
+        fits = all_of(*(le(size, MAX_SIZE) for size in (*shape, product(shape))))
+        require(fits, ValueError, f"a tensor of shape {shapes.holes(shape)} is too big", *shape)
+    return checks
+
+
+def _with_memory(steps: list[Step], results: list[Buffer]) -> Iterator[Step]:
+    """Allocate each buffer just before its first use, and release a temporary after its last."""
+    touched = [_buffers(step) for step in steps]
+    last = {buffer: n for n, buffers in enumerate(touched) for buffer in buffers}
+    allocated: set[Buffer] = set()
+    for n, (step, buffers) in enumerate(zip(steps, touched, strict=True)):
+        ours = [b for b in buffers if b.kind in ("result", "temporary")]
+        yield from (Allocate(b) for b in ours if b not in allocated)
+        allocated.update(ours)
+        yield step
+        yield from (Release(b) for b in ours if b.kind == "temporary" and last[b] == n)
+    yield from (Allocate(b) for b in results if b not in allocated)
+
+
+def _buffers(step: Step) -> list[Buffer]:
+    if isinstance(step, Launch):
+        return step.kernel.buffers()
+    return [step.buffer] if isinstance(step, Read) else []

@@ -1,0 +1,82 @@
+"""The host plan: the steps of one call, which are compiled into the artifact beside its kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from ..ir.expr import Size, Symbol
+from ..ir.graph import Func
+from ..ir.shapes import Shape
+from .kernel import Buffer, Kernel
+
+
+class Check(NamedTuple):
+    """Fail unless `condition` holds. A condition whose arithmetic overflows does not hold."""
+
+    condition: Size
+    error: str
+    message: str
+    sizes: Shape = ()
+
+
+class Allocate(NamedTuple):
+    buffer: Buffer
+
+
+class Release(NamedTuple):
+    buffer: Buffer
+
+
+class Read(NamedTuple):
+    """Give `symbol` the value of a 0-d buffer."""
+
+    symbol: Symbol
+    buffer: Buffer
+
+
+class Count(NamedTuple):
+    """Give `symbol` the number of points in the selection whose points `position` numbers.
+
+    A kernel with that selection and no stores has counted them. Those that store them follow.
+    """
+
+    symbol: Symbol
+    position: Symbol
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+
+
+class Branch(NamedTuple):
+    """A back end's choice between two ways of doing the same thing."""
+
+    condition: Size
+    then: list[Step]
+    otherwise: list[Step]
+
+
+Step: TypeAlias = Check | Allocate | Release | Read | Count | Launch | Branch
+
+
+@dataclass
+class Plan:
+    func: Func
+    arguments: list[Buffer]
+    steps: list[Step]
+
+
+def flattened(steps: Iterable[Step]) -> Iterator[Step]:
+    """Every step, on both sides of every branch."""
+    for step in steps:
+        yield step
+        if isinstance(step, Branch):
+            yield from flattened([*step.then, *step.otherwise])
+
+
+def branch(condition: Size, then: list[Step], otherwise: list[Step]) -> list[Step]:
+    if isinstance(condition, int):
+        return then if condition else otherwise
+    return [Branch(condition, then, otherwise)]

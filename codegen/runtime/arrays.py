@@ -1,0 +1,176 @@
+"""NumPy arrays and `Tensor`s as native code sees them, through NumPy's C API."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...ir import dtypes
+from ..llvm import I32, I64, PTR, U8, U16, VOID, Function, Record, Struct, Value, pointer
+from . import allocator
+from .cpython import Python
+
+ARRAY = Struct(
+    head=(I64, 2),
+    data=PTR,
+    rank=I32,
+    shape=pointer(I64),
+    strides=pointer(I64),
+    base=PTR,
+    dtype=PTR,
+    flags=I32,
+)
+_DTYPE = Struct(head=(I64, 3), kind=U8, char=U8, byte_order=U8, flags=U8, number=I32)
+#: A `Tensor` is a Python object that holds its storage, which on the CPU is an ndarray.
+TENSOR_OBJECT = Struct(head=(I64, 2), storage=PTR)
+CONTIGUOUS_AND_ALIGNED = 0x101
+
+STATE = Struct(
+    numpy=pointer(PTR),
+    array_type=PTR,
+    tensor_type=PTR,
+    memory_handler=PTR,
+    cpu_level=I32,
+)
+_HANDLER = Struct(
+    name=(U8, 127), version=U8, context=PTR, malloc=PTR, calloc=PTR, realloc=PTR, free=PTR
+)
+# Places in NumPy's table of functions.
+_ARRAY_TYPE, _DESCR_FROM_TYPE, _NEW_FROM_DESCR, _SET_HANDLER = 2, 45, 94, 304
+
+#: NumPy's built-in dtypes have numbers below this.
+TYPE_NUMBERS = 24
+_NUMERIC = [np.dtype(char) for char in "qQ?bBhHiIlLefdFD"]
+
+
+def state(b: Function) -> Record:
+    return STATE.static(b, "state")
+
+
+def import_numpy(py: Python, capsule: Value) -> None:
+    b, table = py.b, py.return_if_null(py("PyCapsule_GetPointer", capsule, 0)).pointing_to(PTR)
+    handler = py.return_if_null(py("PyCapsule_New", _memory_handler(b), b.string("mem_handler"), 0))
+    state(b).set(numpy=table, array_type=table[_ARRAY_TYPE], memory_handler=handler)
+
+
+def storage(object: Value) -> Value:
+    """The ndarray that `object` is or holds, or null. Subclasses of ndarray do not count."""
+    b, py = object.b, Python(object.b)
+    array = b.variable(object)
+    with b.if_(py.is_a(object, state(b)["tensor_type"])):
+        held = TENSOR_OBJECT.at(object)["storage"]
+        array.value = b.select(held.eq(0), object, held)
+    return b.select(py.is_a(array.value, state(b)["array_type"]), array.value, 0)
+
+
+def type_number(array: Value) -> Value:
+    return _DTYPE.at(ARRAY.at(array)["dtype"])["number"]
+
+
+def dtype_code(array: Value) -> Value:
+    """The C ABI's code, or 0 for a dtype that has none or is byte-swapped."""
+    b, number = array.b, type_number(array)
+    codes = np.zeros(TYPE_NUMBERS + 1, np.uint16)
+    codes[[dtype.num for dtype in _NUMERIC]] = list(map(dtypes.code, _NUMERIC))
+    swapped = _DTYPE.at(ARRAY.at(array)["dtype"])["byte_order"].eq(ord(">"))
+    usable = ~swapped & (number >= 0) & (number < TYPE_NUMBERS)
+    return b.address(b.module.constant(codes.tobytes()), U16)[
+        b.select(usable, number, TYPE_NUMBERS)
+    ].to(I32)
+
+
+def itemsize(code: Value) -> Value:
+    return (code >> 11).to(I64)
+
+
+def dense_stride(code: Value) -> Value:
+    """A pointer to the strides of a dense 1-D tensor of the dtype `code`."""
+    sizes = code.b.module.constant(np.arange(17, dtype=np.int64).tobytes())
+    return code.b.address(sizes, I64) + itemsize(code)
+
+
+def describe(array: Value, tensor: Record) -> Record:
+    """Fill a tensor descriptor of the C ABI."""
+    fields = ARRAY.at(array)
+    tensor.set(**{name: fields[name] for name in ("data", "shape", "strides", "rank")})
+    return tensor.set(dtype=dtype_code(array))
+
+
+def has_shape(array: Value, rank: Value, shape: Value) -> Value:
+    b, fields = array.b, ARRAY.at(array)
+    equal = b.variable(fields["rank"].eq(rank))
+    with b.loop(b.select(equal.value, rank.to(I64), 0)) as axis:
+        equal.value &= fields["shape"][axis].eq(shape[axis])
+    return equal.value
+
+
+def element_count(rank: Value, shape: Value) -> Value:
+    count = rank.b.variable(1)
+    with rank.b.loop(rank.to(I64)) as axis:
+        count.value *= shape[axis]
+    return count.value
+
+
+def new_array(code: Value, rank: Value, shape: Value) -> Value:
+    """An uninitialised ndarray that owns its memory, or null with an exception set."""
+    return code.b.helper("new_array", PTR, _new_array, code, rank, shape)
+
+
+def _new_array(b: Function, code: Value, rank: Value, shape: Value) -> Value:
+    py, numpy, numbers = Python(b), state(b)["numpy"], bytearray(256)
+    for dtype in _NUMERIC:  # By type code and item size. Later entries win: int64 is `long`.
+        numbers[dtypes.code(dtype) % 8 + 8 * dtype.itemsize] = dtype.num
+    number = b.address(b.module.constant(bytes(numbers)), U8)[(code & 7) + (code >> 8)].to(I32)
+
+    def create() -> Value:
+        dtype, null = b.call_pointer(numpy[_DESCR_FROM_TYPE], PTR, number), b.const(PTR, 0)
+        arguments = (state(b)["array_type"], dtype, rank, shape, null, null, b.const(I32, 0), null)
+        return b.call_pointer(numpy[_NEW_FROM_DESCR], PTR, *arguments)
+
+    with b.if_(element_count(rank, shape) * itemsize(code) < allocator.BIG):
+        b.return_(create())
+    before = py.return_if_null(b.call_pointer(numpy[_SET_HANDLER], PTR, state(b)["memory_handler"]))
+    array, error = create(), b.array(PTR, 3)
+    py("PyErr_Fetch", error, error + 1, error + 2)
+    py("Py_DecRef", b.call_pointer(numpy[_SET_HANDLER], PTR, before))
+    py("Py_DecRef", before)
+    py("PyErr_Restore", error[0], error[1], error[2])
+    return array
+
+
+def wrap(array: Value) -> Value:
+    """A `Tensor` that takes over our reference to `array`, or null."""
+    b, py = array.b, Python(array.b)
+    tensor = py("PyType_GenericAlloc", state(b)["tensor_type"], 0)
+    with b.if_(tensor.eq(0), rare=True):
+        py("Py_DecRef", array)
+    with b.else_():
+        TENSOR_OBJECT.at(tensor)["storage"] = array
+    return tensor
+
+
+def _memory_handler(b: Function) -> Value:
+    """Our allocator in NumPy's form, so that a big result's memory comes back to be reused."""
+    malloc = b.module.function("array_malloc", PTR, [PTR, I64])
+    malloc.return_(allocator.acquire(malloc.arguments[1]))
+
+    calloc = b.module.function("array_calloc", PTR, [PTR, I64, I64])
+    size = calloc.arguments[1] * calloc.arguments[2]
+    block = Python(calloc).return_if_null(allocator.acquire(size))
+    calloc.return_(calloc.libc("memset", block, 0, size))
+
+    realloc = b.module.function("array_realloc", PTR, [PTR, PTR, I64])
+    _, old, size = realloc.arguments
+    block = Python(realloc).return_if_null(allocator.acquire(size))
+    with realloc.if_(old.ne(0)):
+        realloc.libc("memcpy", block, old, realloc.min(size, allocator.capacity(old)))
+        allocator.give_back(old)
+    realloc.return_(block)
+
+    free = b.module.function("array_free", VOID, [PTR, PTR, I64])
+    allocator.give_back(free.arguments[1])
+
+    functions = {"malloc": malloc, "calloc": calloc, "realloc": realloc, "free": free}
+    handler = _HANDLER.static(b, "memory_handler")
+    handler.set(version=1, **{name: b.address(function) for name, function in functions.items()})
+    b.libc("memcpy", handler.field("name"), b.string("opkiln"), len("opkiln"))
+    return handler.address

@@ -1,0 +1,99 @@
+"""The context that Python callers give to an op: our allocator, our pool, and NumPy's arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from .. import abi
+from ..llvm import I32, I64, PTR, VOID, Function, Record, Struct, Type, Value, pointer
+from . import allocator, arrays, pool
+from .cpython import Python
+
+CONTEXT = Struct(
+    **abi.CONTEXT_FIELDS,
+    # Set while the GIL is released.
+    thread=PTR,
+    # The result arrays, and a tuple of arrays (or Nones) to use for them where they fit, or null.
+    results=pointer(PTR),
+    outs=PTR,
+    # Where the one result goes, for a caller that has the memory already.
+    target=PTR,
+)
+_RESULT_PARAMETERS = (PTR, I32, I32, I32, pointer(I64))
+
+
+def new_context(b: Function, *, into_target: bool = False, threaded: bool = True) -> Record:
+    def callback(body: Callable[..., None], returns: Type, parameters: Sequence[Type]) -> Value:
+        name = f"context.{body.__name__.strip('_')}"
+        if name not in b.module.functions:
+            function = b.module.function(name, returns, parameters)
+            body(function, CONTEXT.at(function.arguments[0]), *function.arguments[1:])
+        return b.address(name)
+
+    return CONTEXT.local(b).set(
+        version=abi.VERSION,
+        cpu_level=arrays.state(b)["cpu_level"],
+        allocate=callback(_allocate, PTR, [PTR, I64]),
+        release=callback(_release, VOID, [PTR, PTR]),
+        allocate_result=callback(_target if into_target else _result, PTR, _RESULT_PARAMETERS),
+        parallel_for=callback(_threaded if threaded else _serial, VOID, [PTR, PTR, PTR, I64]),
+        thread=0,
+    )
+
+
+def hold_gil(context: Record) -> None:
+    b = context.address.b
+    with b.if_(context["thread"].ne(0)):
+        Python(b)("PyEval_RestoreThread", context["thread"])
+        context["thread"] = 0
+
+
+def raise_for(status: Value, message: Value) -> None:
+    b, py = status.b, Python(status.b)
+    exception = py.exception("RuntimeError")
+    for name, code in abi.ERRORS.items():
+        exception = b.select(status.eq(code), py.exception(name), exception)
+    py.raise_(exception, message)
+
+
+def _allocate(b: Function, context: Record, size: Value) -> None:
+    b.return_(allocator.acquire(size))
+
+
+def _release(b: Function, context: Record, block: Value) -> None:
+    allocator.give_back(block)
+
+
+def _threaded(b: Function, context: Record, task: Value, data: Value, count: Value) -> None:
+    """Work worth sharing is worth releasing the GIL for. We take it back only when we must."""
+    with b.if_(context["thread"].eq(0)):
+        context["thread"] = Python(b)("PyEval_SaveThread")
+    pool.parallel_for(task, data, count)
+
+
+def _serial(b: Function, context: Record, task: Value, data: Value, count: Value) -> None:
+    pool.run_serially(task, data, count)
+
+
+def _target(b: Function, context: Record, *_: Value) -> None:
+    b.return_(context["target"])
+
+
+def _result(
+    b: Function, context: Record, index: Value, code: Value, rank: Value, shape: Value
+) -> None:
+    py = Python(b)
+    hold_gil(context)
+    with b.if_(context["outs"].ne(0)):
+        out = arrays.storage(py("PyTuple_GetItem", context["outs"], index.to(I64)))
+        with (
+            b.if_(out.ne(0)),
+            b.if_(arrays.dtype_code(out).eq(code) & arrays.has_shape(out, rank, shape)),
+        ):
+            context["results"][index] = py.owned(out)
+            b.return_(arrays.ARRAY.at(out)["data"])
+    array = context["results"][index] = arrays.new_array(code, rank, shape)
+    with b.if_(array.eq(0), rare=True):
+        py("PyErr_Clear")  # The op's own message names the op and the shape.
+        b.return_(0)
+    b.return_(arrays.ARRAY.at(array)["data"])

@@ -1,0 +1,157 @@
+"""Calling an op from Python: pick the overload, describe the arguments, call, wrap the results.
+
+Only the common case is native. Whatever needs converting or explaining goes to `aot.calls`.
+"""
+
+from __future__ import annotations
+
+from ...ir import dtypes
+from ...ir.signature import MAX_OPERANDS
+from .. import abi
+from ..llvm import BOOL, F32, F64, I32, I64, PTR, U64, Function, Module, Struct, Value
+from . import arrays, context
+from .cpython import FASTCALL, KEYWORDS, METHOD, Python, define_method, fastcall
+
+#: An op's table holds one of these for each overload, each followed by a word for each argument:
+#: 0 for a tensor, and the dtype's code for a scalar. An address of 0 ends the table.
+_OVERLOAD = Struct(address=PTR, arguments=I64, results=I64, returns_tuple=I64)
+_INT, _UINT, _FLOAT = (dtypes.code(dtype) & 255 for dtype in (dtypes.I64, dtypes.U64, dtypes.F64))
+
+
+def define_bind(module: Module) -> Function:
+    """`bind((table, fallback))`: a builtin function that calls the op."""
+    py, arguments, _ = fastcall(module, "bind")
+    method = METHOD.static(py.b, "op_method")
+    define_method(method, "op", _define_entry(module), FASTCALL | KEYWORDS)
+    py.b.return_(py("PyCFunction_NewEx", method.address, arguments[0], 0))
+    return py.b
+
+
+def define_run(module: Module) -> Function:
+    """`run(table, outs, *arguments)`: the results, or NotImplemented if no overload matches."""
+    py, arguments, count = fastcall(module, "run")
+    b, table = py.b, py.return_if_null(py("PyBytes_AsString", arguments[0]))
+    outs = b.select(arguments[1].eq(py.object("_Py_NoneStruct")), b.const(PTR, 0), arguments[1])
+    result = b.helper("dispatch", PTR, _dispatch, table, arguments + 2, count - 2, outs)
+    with b.if_(result.eq(_no_match(py))):
+        py.owned(result)
+    b.return_(result)
+    return b
+
+
+def _no_match(py: Python) -> Value:
+    return py.object("_Py_NotImplementedStruct")
+
+
+def _define_entry(module: Module) -> Function:
+    b = module.function("op_entry", PTR, [PTR, PTR, I64, PTR])
+    py, (bound, raw, count, names) = Python(b), b.arguments
+    arguments = raw.pointing_to(PTR)
+    with b.if_(names.eq(0)):
+        table = py("PyBytes_AsString", py("PyTuple_GetItem", bound, 0))
+        result = b.helper("dispatch", PTR, _dispatch, table, arguments, count, b.const(PTR, 0))
+        with b.if_(result.ne(_no_match(py))):
+            b.return_(result)
+    positional, named = py("PyTuple_New", count), py("PyDict_New")
+    result_slot, done = b.variable(0, PTR), b.label()
+    with b.if_(positional.eq(0) | named.eq(0), rare=True):
+        b.goto(done)
+    with b.loop(count) as n:
+        py("PyTuple_SetItem", positional, n, py.owned(arguments[n]))
+    with b.if_(names.ne(0)), b.loop(py("PyTuple_Size", names)) as n:
+        name = py("PyTuple_GetItem", names, n)
+        with b.if_(py("PyDict_SetItem", named, name, arguments[count + n]) < 0, rare=True):
+            b.goto(done)
+    result_slot.value = py("PyObject_Call", py("PyTuple_GetItem", bound, 1), positional, named)
+    b.place(done)
+    py("Py_DecRef", positional)
+    py("Py_DecRef", named)
+    b.return_(result_slot.value)
+    return b
+
+
+def _dispatch(b: Function, table: Value, arguments: Value, count: Value, outs: Value) -> Value:
+    """A new reference, or null with an exception, or a borrowed NotImplemented."""
+    py, tensors, scalars = Python(b), abi.TENSOR.local(b, MAX_OPERANDS), b.array(I64, MAX_OPERANDS)
+    ours = context.new_context(b).set(outs=outs, results=b.array(PTR, MAX_OPERANDS))
+    cursor = b.variable(table)
+    with b.while_(lambda: _OVERLOAD.at(cursor.value)["address"].ne(0)):
+        overload, skip = _OVERLOAD.at(cursor.value), b.label()
+        codes = overload.sibling(1).address.pointing_to(I64)
+        cursor.value = codes + overload["arguments"]
+        with b.if_(overload["arguments"].ne(count)):
+            b.goto(skip)
+        gives_tensors = b.variable(False, BOOL)
+        with b.loop(count) as n:
+            with b.if_(codes[n].eq(0)):
+                array = arrays.storage(arguments[n])
+                with b.if_(array.eq(0)):
+                    b.goto(skip)
+                arrays.describe(array, tensors.sibling(n))
+                gives_tensors.value |= array.ne(arguments[n])
+            with b.else_():
+                with b.if_(~b.helper("scalar", BOOL, _scalar, arguments[n], codes[n], scalars + n)):
+                    b.goto(skip)
+                tensors.sibling(n).set(data=scalars + n, rank=0, dtype=codes[n].to(I32))
+        results = ours["results"]
+        with b.loop(overload["results"]) as n:
+            results[n] = 0
+        status = b.call_pointer(overload["address"], I32, ours.address, tensors.address)
+        context.hold_gil(ours)
+        with b.if_(status.eq(abi.OK)):
+            returns_tuple = overload["returns_tuple"].ne(0)
+            b.return_(
+                _package(py, results, overload["results"], gives_tensors.value, returns_tuple)
+            )
+        with b.if_(status.ne(abi.MISMATCH)):
+            _drop(py, results, overload["results"])
+            context.raise_for(status, ours["message"])
+            b.return_(0)
+        b.place(skip)
+    return _no_match(py)
+
+
+def _scalar(b: Function, number: Value, code: Value, slot: Value) -> Value:
+    """Convert a Python number to the dtype `code`. False if it is of another kind or range."""
+    py, kind, bits = Python(b), code & 255, code >> 8
+    is_bool = py.is_a(number, py.object("PyBool_Type"))
+    is_int = is_bool | py.is_a(number, py.object("PyLong_Type"))
+    fits = b.variable(False, BOOL)
+    with b.if_(kind.eq(_FLOAT) & (is_int | py.is_a(number, py.object("PyFloat_Type")))):
+        real, fits.value = py("PyFloat_AsDouble", number), True
+        slot.pointing_to(F64).store(real)
+        with b.if_(bits.eq(32)):
+            slot.pointing_to(F32).store(real.to(F32))
+    with b.if_(kind.eq(_INT) & is_int):
+        signed = slot[0] = py("PyLong_AsLongLong", number)
+        fits.value = ((signed << (64 - bits)) >> (64 - bits)).eq(signed)
+    with b.if_((kind.eq(_UINT) & is_int) | (code.eq(dtypes.code(dtypes.BOOL)) & is_bool)):
+        unsigned = slot[0] = py("PyLong_AsUnsignedLongLong", number)
+        fits.value = (unsigned.to(U64) >> (bits - 1).to(U64)) <= 1
+    with b.if_(py("PyErr_Occurred").ne(0), rare=True):
+        py("PyErr_Clear")
+        fits.value = False
+    return fits.value
+
+
+def _package(py: Python, results: Value, count: Value, as_tensors: Value, as_tuple: Value) -> Value:
+    b = py.b
+    with b.if_(as_tensors), b.loop(count) as n:
+        results[n] = arrays.wrap(results[n])
+        with b.if_(results[n].eq(0), rare=True):
+            _drop(py, results, count)
+            b.return_(0)
+    with b.if_(~as_tuple):
+        b.return_(results[0])
+    package = py("PyTuple_New", count)
+    with b.if_(package.eq(0), rare=True):
+        _drop(py, results, count)
+        b.return_(0)
+    with b.loop(count) as n:
+        py("PyTuple_SetItem", package, n, results[n])
+    return package
+
+
+def _drop(py: Python, results: Value, count: Value) -> None:
+    with py.b.loop(count) as n:
+        py("Py_DecRef", results[n])

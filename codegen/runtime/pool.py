@@ -1,0 +1,159 @@
+"""The thread pool, one for each process.
+
+A job is a range of tickets. The caller takes them from the front and workers from the back, so the
+caller never waits for a sleeping worker, and a repeated call finds its data in the same caches.
+"""
+
+from __future__ import annotations
+
+from ..llvm import I32, I64, PTR, VOID, Function, Module, Record, Struct, Value
+
+_POOL = Struct(
+    # The next ticket in the low half, and one past the last in the high half.
+    tickets=(I64, 8),
+    # How many tickets the workers have finished.
+    finished=(I64, 8),
+    task=PTR,
+    data=PTR,
+    count=I64,
+    float_mode=I32,
+    busy=I64,
+    workers=I64,
+    sleepers=I64,
+    # All zeros is a ready mutex and a ready condition variable.
+    mutex=(I64, 8),
+    wake=(I64, 8),
+)
+_HIGH = 1 << 32
+#: Waking a worker costs tens of microseconds, but a longer spin slows other libraries' threads.
+_SPIN_NANOSECONDS = 100_000
+_CLOCK_MONOTONIC, _SIG_SETMASK = 1, 2
+
+
+def thread_limit(b: Function) -> Value:
+    """Where the number of threads is kept, the caller included."""
+    return b.address(b.module.storage("thread_limit", 8), I64)
+
+
+def parallel_for(task: Value, data: Value, count: Value) -> None:
+    task.b.helper("parallel_for", VOID, _parallel_for, task, data, count)
+
+
+def run_serially(task: Value, data: Value, count: Value) -> None:
+    with task.b.loop(count) as number:
+        task.b.call_pointer(task, VOID, data, number, count)
+
+
+def survive_forks(b: Function) -> None:
+    """A child has none of its parent's workers, so it starts with a pool that has never run."""
+    reset = b.module.function("reset_pool", VOID, [])
+    reset.libc("memset", _pool(reset).address, 0, _POOL.size)
+    b.libc("__register_atfork", 0, 0, b.address(reset), 0)
+
+
+def _pool(b: Function) -> Record:
+    return _POOL.static(b, "pool")
+
+
+def _parallel_for(b: Function, task: Value, data: Value, count: Value) -> None:
+    pool, alone = _pool(b), b.label()
+    with b.if_(thread_limit(b).load() <= 1):
+        b.goto(alone)
+    with b.if_(~b.compare_and_swap(pool.field("busy"), 0, 1)):
+        b.goto(alone)  # Another thread has the pool, and so the other cores.
+    _start_workers(b, pool, b.min(thread_limit(b).load(), count) - 1)
+    pool.set(task=task, data=data, count=count, finished=0)
+    b.extern("llvm.x86.sse.stmxcsr", VOID, [PTR], pool.field("float_mode"))
+    b.atomic("xchg", pool.field("tickets"), count * _HIGH)
+    with b.if_(b.atomic_load(pool.field("sleepers")) > 0):
+        b.libc("pthread_mutex_lock", pool.field("mutex"))
+        b.libc("pthread_mutex_unlock", pool.field("mutex"))
+        b.libc("pthread_cond_broadcast", pool.field("wake"))
+    theirs = b.variable(count)
+    with b.forever() as none_left:
+        number = _claim(b, pool, front=True, none_left=none_left)
+        b.call_pointer(task, VOID, data, number, count)
+        theirs.value -= 1
+    spins = b.variable(0)
+    with b.while_(lambda: b.atomic_load(pool.field("finished")) < theirs.value):
+        spins.value += 1
+        _relax(b, give_way=spins.value > 256)
+    b.atomic("xchg", pool.field("busy"), 0)
+    b.return_()
+    b.place(alone)
+    run_serially(task, data, count)
+
+
+def _claim(b: Function, pool: Record, front: bool, none_left: str) -> Value:
+    """Take a ticket. The job cannot end, and so cannot change, until that ticket is finished."""
+    with b.forever() as claimed:
+        tickets = b.atomic_load(pool.field("tickets"))
+        first, end = tickets & (_HIGH - 1), tickets >> 32
+        with b.if_(first >= end):
+            b.goto(none_left)
+        with b.if_(
+            b.compare_and_swap(pool.field("tickets"), tickets, tickets + (1 if front else -_HIGH))
+        ):
+            number = b.variable(first if front else end - 1)
+            b.goto(claimed)
+    return number.value
+
+
+def _has_tickets(b: Function, pool: Record) -> Value:
+    tickets = b.atomic_load(pool.field("tickets"))
+    return (tickets & (_HIGH - 1)) < (tickets >> 32)
+
+
+def _start_workers(b: Function, pool: Record, wanted: Value) -> None:
+    """Workers block every signal, which leaves those to the application's own threads."""
+    with b.if_(pool["workers"] < wanted, rare=True):
+        everything, before, thread = b.array(I64, 16), b.array(I64, 16), b.array(I64, 1)
+        b.libc("sigfillset", everything)
+        b.libc("pthread_sigmask", _SIG_SETMASK, everything, before)
+        with b.loop(wanted, start=pool["workers"]):
+            with b.if_(b.libc("pthread_create", thread, 0, b.address(_worker(b.module)), 0).eq(0)):
+                b.libc("pthread_detach", thread.load())
+                pool["workers"] += 1
+        b.libc("pthread_sigmask", _SIG_SETMASK, before, 0)
+
+
+def _worker(module: Module) -> Function:
+    b = module.function("worker", PTR, [PTR])
+    pool = _pool(b)
+    with b.forever():
+        with b.forever() as idle:
+            number = _claim(b, pool, front=False, none_left=idle)
+            b.extern("llvm.x86.sse.ldmxcsr", VOID, [PTR], pool.field("float_mode"))
+            b.call_pointer(pool["task"], VOID, pool["data"], number, pool["count"])
+            b.atomic("add", pool.field("finished"), 1)
+        deadline, spins = b.variable(_now(b) + _SPIN_NANOSECONDS), b.variable(0)
+        with b.while_(lambda: ~_has_tickets(b, pool)):
+            spins.value += 1
+            _relax(b, give_way=(spins.value & 255).eq(0))
+            with b.if_((spins.value & 31).eq(0)), b.if_(_now(b) > deadline.value):
+                _sleep(b, pool)
+                deadline.value = _now(b) + _SPIN_NANOSECONDS
+    return b
+
+
+def _sleep(b: Function, pool: Record) -> None:
+    """Either the caller sees this sleeper, or this sleeper sees the caller's tickets."""
+    b.libc("pthread_mutex_lock", pool.field("mutex"))
+    b.atomic("add", pool.field("sleepers"), 1)
+    with b.if_(~_has_tickets(b, pool)):
+        b.libc("pthread_cond_wait", pool.field("wake"), pool.field("mutex"))
+    b.atomic("sub", pool.field("sleepers"), 1)
+    b.libc("pthread_mutex_unlock", pool.field("mutex"))
+
+
+def _relax(b: Function, give_way: Value) -> None:
+    """The thread that we wait for may be waiting for this core."""
+    b.extern("llvm.x86.sse2.pause", VOID, [])
+    with b.if_(give_way):
+        b.libc("sched_yield")
+
+
+def _now(b: Function) -> Value:
+    time = b.array(I64, 2)
+    b.libc("clock_gettime", _CLOCK_MONOTONIC, time)
+    return time[0] * 1_000_000_000 + time[1]

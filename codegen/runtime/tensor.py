@@ -1,0 +1,114 @@
+"""`Tensor`'s base type. Its operators run a known kernel at once when the operands are alike."""
+
+from __future__ import annotations
+
+from .. import abi
+from ..llvm import I32, I64, PTR, VOID, Function, Module, Record, Struct, Value
+from . import arrays, context
+from .arrays import ARRAY, TENSOR_OBJECT
+from .cpython import OBJECT, Python, fastcall
+
+#: CPython's slot numbers for `+`, `-`, `*` and `/`. Python names an operator by its place here.
+_OPERATORS = (7, 36, 29, 37)
+_DEALLOC, _MEMBERS, _FREE = 52, 72, 74
+_BASETYPE, _OBJECT_MEMBER = 1 << 10, 16
+
+_SPEC = Struct(name=PTR, size=I32, item_size=I32, flags=I32, slots=PTR)
+_SLOT = Struct(number=I32, function=PTR)
+_MEMBER = Struct(name=PTR, type=I32, offset=I64, flags=I32, doc=PTR)
+#: The general form of an operator, in Python, and the kernel for each NumPy type number once known.
+_OPERATOR = Struct(general=PTR, kernels=(PTR, arrays.TYPE_NUMBERS))
+
+
+def create_type(py: Python) -> Value:
+    b = py.b
+    member = _MEMBER.static(b, "tensor_members", 2)
+    member.set(
+        name=b.string("_storage"), type=_OBJECT_MEMBER, offset=TENSOR_OBJECT.fields["storage"][1]
+    )
+    functions = {_MEMBERS: member.address, _DEALLOC: b.address(_define_dealloc(b.module))}
+    for place, number in enumerate(_OPERATORS):
+        slot = b.module.function(f"tensor_operator{place}", PTR, [PTR, PTR])
+        slot.return_(
+            slot.helper("operate", PTR, _operate, _operator(slot, place).address, *slot.arguments)
+        )
+        functions[number] = b.address(slot)
+    slots = _SLOT.static(b, "tensor_slots", len(functions) + 1)
+    for n, (number, function) in enumerate(functions.items()):
+        slots.sibling(n).set(number=number, function=function)
+    spec = _SPEC.static(b, "tensor_spec").set(name=b.string("opkiln.aot.libopkiln.TensorBase"))
+    return py(
+        "PyType_FromSpec",
+        spec.set(size=TENSOR_OBJECT.size, flags=_BASETYPE, slots=slots.address).address,
+    )
+
+
+def define_adopt(module: Module) -> Function:
+    """`adopt(cls, add, subtract, multiply, divide)`: the subclass that results have."""
+    py, arguments, _ = fastcall(module, "adopt")
+    arrays.state(py.b)["tensor_type"] = py.owned(arguments[0])
+    for place in range(len(_OPERATORS)):
+        _operator(py.b, place)["general"] = py.owned(arguments[1 + place])
+    py.b.return_(py.none())
+    return py.b
+
+
+def define_learn(module: Module) -> Function:
+    """`learn(operator, type_number, kernel)`."""
+    py, arguments, _ = fastcall(module, "learn")
+    place, number, kernel = (py("PyLong_AsLongLong", arguments[n]) for n in range(3))
+    _operator(py.b, place).field("kernels")[number] = kernel.to(PTR)
+    py.b.return_(py.none())
+    return py.b
+
+
+def define_wrap(module: Module) -> Function:
+    """`wrap(storage)`: a new Tensor."""
+    py, arguments, _ = fastcall(module, "wrap")
+    py.b.return_(arrays.wrap(py.owned(arguments[0])))
+    return py.b
+
+
+def _operator(b: Function, place: Value | int) -> Record:
+    return _OPERATOR.static(b, "operators", len(_OPERATORS)).sibling(place)
+
+
+def _define_dealloc(module: Module) -> Function:
+    b = module.function("tensor_dealloc", VOID, [PTR])
+    py, (tensor,) = Python(b), b.arguments
+    type = OBJECT.at(tensor)["type"]
+    py("Py_DecRef", TENSOR_OBJECT.at(tensor)["storage"])
+    b.call_pointer(py("PyType_GetSlot", type, _FREE), VOID, tensor)
+    py("Py_DecRef", type)
+    return b
+
+
+def _operate(b: Function, address: Value, left: Value, right: Value) -> Value:
+    py, operator = Python(b), _OPERATOR.at(address)
+
+    def only_if(condition: Value) -> None:
+        with b.if_(~condition):
+            b.return_(py.call(operator["general"], left, right))
+
+    x, y = arrays.storage(left), arrays.storage(right)
+    only_if(x.ne(0) & y.ne(0))
+    first, code, dense = ARRAY.at(x), arrays.dtype_code(x), arrays.CONTIGUOUS_AND_ALIGNED
+    rank, shape = first["rank"], first["shape"]
+    only_if(code.ne(0) & code.eq(arrays.dtype_code(y)) & arrays.has_shape(y, rank, shape))
+    kernel = operator.field("kernels")[arrays.type_number(x)]
+    only_if(kernel.ne(0) & (first["flags"] & ARRAY.at(y)["flags"] & dense).eq(dense))
+
+    length, tensors = b.array(I64, 1), abi.TENSOR.local(b, 2)
+    length.store(arrays.element_count(rank, shape))
+    for n, array in enumerate((x, y)):
+        flat = tensors.sibling(n).set(shape=length, strides=arrays.dense_stride(code))
+        flat.set(data=ARRAY.at(array)["data"], rank=1, dtype=code)
+    result = py.return_if_null(arrays.new_array(code, rank, shape))
+    ours = context.new_context(b, into_target=True).set(target=ARRAY.at(result)["data"])
+    status = b.call_pointer(kernel, I32, ours.address, tensors.address)
+    context.hold_gil(ours)
+    with b.if_(status.ne(abi.OK), rare=True):
+        py("Py_DecRef", result)
+        context.raise_for(status, ours["message"])
+        b.return_(0)
+    return arrays.wrap(result)

@@ -1,0 +1,52 @@
+"""Fuses what follows a `nonzero` into its fill, so that `x[x > 0] * 2` stores no positions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..ir.expr import Size
+from . import kernel as k
+from .kernel import Kernel, Load, Node
+from .plan import Launch, Step
+
+
+def fuse_selections(steps: list[Step]) -> list[Step]:
+    fills = {
+        step.kernel.selection.position.limit: step.kernel
+        for step in steps
+        if isinstance(step, Launch) and step.kernel.selection and step.kernel.stores
+    }
+    fused = [_fused(step, fills) if isinstance(step, Launch) else step for step in steps]
+    kernels = [step.kernel for step in fused if isinstance(step, Launch)]
+    loaded = {n.buffer for kernel in kernels for n in k.walk(kernel.roots) if isinstance(n, Load)}
+    kept: list[Step] = []
+    for step in fused:
+        if isinstance(step, Launch) and step.kernel in fills.values():
+            stores = [
+                s for s in step.kernel.stores if s.buffer.kind == "result" or s.buffer in loaded
+            ]
+            kept += [Launch(replace(step.kernel, stores=tuple(stores)))] if stores else []
+        else:
+            kept.append(step)
+    return kept
+
+
+def _fused(launch: Launch, fills: dict[Size | None, Kernel]) -> Launch:
+    """A loop over the selected points becomes a fill, if it uses its counter only to find them."""
+    kernel = launch.kernel
+    if kernel.selection or len(kernel.axes) != 1 or k.reductions(k.walk(kernel.roots)):
+        return launch
+    (counter,) = kernel.axes
+    if (fill := fills.get(counter.limit)) is None or fill.selection is None:
+        return launch
+    positions = {store.buffer: store.value for store in fill.stores}
+
+    def position(node: Node) -> Node:
+        is_position = isinstance(node, Load) and node.index is counter
+        return positions.get(node.buffer, node) if isinstance(node, Load) and is_position else node
+
+    kernel = kernel.rewritten(k.rewriting(position), lambda index: index)
+    if any(counter in root.variables for root in kernel.roots):
+        return launch
+    stores = kernel.substituted({counter: fill.selection.position}).stores
+    return Launch(replace(fill, stores=stores))

@@ -1,0 +1,181 @@
+"""Rewrites a verified function into its canonical form, in one pass forward and one back.
+
+No rewrite changes a value, a type or an error: there is no algebra on floats, and checks stay.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from .builder import Builder
+from .expr import Size, Symbol, symbols_of
+from .graph import Func, Operation, Value
+from .scalar import SCALAR_OPS
+from .sizes import substitute
+from .slices import Span, span
+
+#: Folding keeps to ops that every target rounds alike, and to constants of this many elements.
+_FOLDED_OPS = {name for name, op in SCALAR_OPS.items() if op.cost <= 5}
+_FOLDED_SIZE = 64
+
+
+def canonicalise(func: Func) -> Func:
+    return _without_dead_code(_Rewriter(func).run())
+
+
+class _Rewriter:
+    """Rebuilds a function. An operation meets the rewrites after its operands have."""
+
+    def __init__(self, source: Func) -> None:
+        self.source = source
+        types = {name: x.type for name, x in source.arguments.items()}
+        self.builder = Builder(source.name, types, source.location)
+        self.seen: dict[Hashable, Operation] = {}
+        self.renamed: dict[Symbol, Size] = {}
+
+    def run(self) -> Func:
+        source, builder = self.source, self.builder
+        new = dict(zip(source.arguments.values(), builder.func.arguments.values(), strict=True))
+        for op in source.operations:
+            builder.locate = lambda at=op.location: at  # type: ignore[misc]
+            attributes = {key: self._rename(value) for key, value in op.attributes.items()}
+            results = self.create(op.name, *(new[x] for x in op.operands), **attributes)
+            new.update(zip(op.results, results, strict=True))
+        return builder.finish([new[x] for x in source.results], source.returns_tuple)
+
+    def create(self, name: str, /, *operands: Value, **attributes: Any) -> tuple[Value, ...]:
+        op = Operation(name, operands, attributes)
+        for rewrite in _REWRITES.get(name, ()):
+            if (replacement := rewrite(self, op)) is not None:
+                return (replacement,)
+        if name == "check":
+            return self.builder.create(name, **attributes)
+        key = (name, operands, *(_key(v) for k, v in sorted(attributes.items()) if k != "symbol"))
+        if key not in self.seen:
+            self.builder.create(name, *operands, **attributes)
+            self.seen[key] = self.builder.func.operations[-1]
+        elif "symbol" in attributes:
+            self.renamed[op["symbol"]] = self.seen[key]["symbol"]
+        return self.seen[key].results
+
+    def value(self, name: str, /, *operands: Value, **attributes: Any) -> Value:
+        return self.create(name, *operands, **attributes)[0]
+
+    def _rename(self, attribute: Any) -> Any:
+        if isinstance(attribute, tuple):
+            return tuple(map(self._rename, attribute))
+        return substitute(attribute, self.renamed) if symbols_of(attribute) else attribute
+
+
+def _key(attribute: Any) -> Hashable:
+    """Constants compare by their bits, so 0.0 is not -0.0."""
+    if isinstance(attribute, np.ndarray):
+        return attribute.dtype.str, attribute.shape, attribute.tobytes()
+    return attribute.str if isinstance(attribute, np.dtype) else attribute
+
+
+def _source(op: Operation, name: str) -> Operation | None:
+    """The operation that gives `op`'s first operand, if it is a `name`."""
+    producer = op.operands[0].producer
+    return producer if producer is not None and producer.name == name else None
+
+
+def _span(op: Operation) -> Span:
+    return span(op["start"], op["step"], op["size"])
+
+
+# Each rewrite gives the value that replaces an operation, or None.
+
+
+def _whole_axis_slice(_: _Rewriter, op: Operation) -> Value | None:
+    (x,) = op.operands
+    return x if _span(op).covers(x.type.shape[op["axis"]]) else None
+
+
+def _slice_of_slice(r: _Rewriter, op: Operation) -> Value | None:
+    """Slices of one axis compose, and slices of different axes sort by axis so that they meet."""
+    if (inner := _source(op, "slice")) is None or inner["axis"] < op["axis"]:
+        return None
+    if inner["axis"] == op["axis"]:
+        both = _span(inner).then(_span(op))
+        return r.value("slice", *inner.operands, axis=op["axis"], **both._asdict())
+    return r.value("slice", r.value("slice", *inner.operands, **op.attributes), **inner.attributes)
+
+
+def _respell_slice(r: _Rewriter, op: Operation) -> Value | None:
+    if _span(op) == (op["start"], op["step"], op["size"]):
+        return None
+    return r.value("slice", *op.operands, axis=op["axis"], **_span(op)._asdict())
+
+
+def _identity_permute(_: _Rewriter, op: Operation) -> Value | None:
+    return op.operands[0] if list(op["axes"]) == sorted(op["axes"]) else None
+
+
+def _permute_of_permute(r: _Rewriter, op: Operation) -> Value | None:
+    if (inner := _source(op, "permute")) is None:
+        return None
+    return r.value("permute", *inner.operands, axes=tuple(inner["axes"][a] for a in op["axes"]))
+
+
+def _same_shape(_: _Rewriter, op: Operation) -> Value | None:
+    return op.operands[0] if op.operands[0].type.shape == op["shape"] else None
+
+
+def _reshape_of_reshape(r: _Rewriter, op: Operation) -> Value | None:
+    inner = _source(op, "reshape")
+    return None if inner is None else r.value("reshape", *inner.operands, shape=op["shape"])
+
+
+def _identity_cast(_: _Rewriter, op: Operation) -> Value | None:
+    return op.operands[0] if op.operands[0].type.dtype == op["dtype"] else None
+
+
+def _lone_piece(_: _Rewriter, op: Operation) -> Value | None:
+    return op.operands[0] if len(op.operands) == 1 else None
+
+
+def _known_size(r: _Rewriter, op: Operation) -> Value | None:
+    known = isinstance(op["value"], int) and -(2**63) <= op["value"] < 2**63
+    return r.value("constant", value=np.array(op["value"], np.int64)) if known else None
+
+
+def _fold_constants(r: _Rewriter, op: Operation) -> Value | None:
+    arrays = [
+        x.producer["value"] for x in op.operands if x.producer and x.producer.name == "constant"
+    ]
+    if len(arrays) < len(op.operands) or any(array.size > _FOLDED_SIZE for array in arrays):
+        return None
+    with np.errstate(all="ignore"):
+        if op.name == "cast":
+            return r.value("constant", value=arrays[0].astype(op["dtype"]))
+        if op["fn"] in _FOLDED_OPS:
+            return r.value("constant", value=np.asarray(SCALAR_OPS[op["fn"]].reference(*arrays)))
+    return None
+
+
+_REWRITES: dict[str, list[Callable[[_Rewriter, Operation], Value | None]]] = {
+    "slice": [_whole_axis_slice, _slice_of_slice, _respell_slice],
+    "permute": [_identity_permute, _permute_of_permute],
+    "expand": [_same_shape],
+    "reshape": [_same_shape, _reshape_of_reshape],
+    "cast": [_identity_cast, _fold_constants],
+    "map": [_fold_constants],
+    "concat": [_lone_piece],
+    "size": [_known_size],
+}
+
+
+def _without_dead_code(func: Func) -> Func:
+    """Keep the checks, and whatever they or the results need, be it a value or a symbol."""
+    live: set[object] = set(func.results)
+    kept = []
+    for op in reversed(func.operations):
+        if op.name == "check" or not live.isdisjoint([*op.results, op.attributes.get("symbol")]):
+            live.update(op.operands, symbols_of(*op.sizes()))
+            kept.append(op)
+    func.operations = kept[::-1]
+    return func

@@ -1,0 +1,52 @@
+"""opkiln's own exception types. Mistakes in a user's data raise the builtin that NumPy would."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeVar
+
+_E = TypeVar("_E", bound=Exception)
+
+
+class InternalError(RuntimeError):
+    """A bug in opkiln, not in the program that uses it."""
+
+    __module__ = "opkiln.pytensor"
+
+
+class BuildError(RuntimeError):
+    """Machine code is needed and cannot be built here, for want of a compiler or a linker."""
+
+    __module__ = "opkiln.pytensor"
+
+
+class ArtifactError(OSError):
+    """A file is not an intact artifact that this version of opkiln can load."""
+
+    __module__ = "opkiln.pytensor"
+
+
+#: What a failed run-time check may raise.
+CHECK_ERRORS: tuple[type[Exception], ...] = (
+    TypeError,
+    ValueError,
+    IndexError,
+    OverflowError,
+    MemoryError,
+    ZeroDivisionError,
+)
+
+
+class Location(NamedTuple):
+    """A place in a source file, counting from 1."""
+
+    file: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+def located(error: _E, where: object) -> _E:
+    """The same kind of error, with `where` in front of its message."""
+    return type(error)(f"{where}: {error}")

@@ -1,0 +1,187 @@
+"""The structural ops: their operands, attributes and type rules.
+
+Everything else that a user can write is a plain function over these.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from . import dtypes, shapes
+from .dtypes import BOOL, I64, DType
+from .errors import CHECK_ERRORS
+from .expr import Size, Symbol
+from .scalar import REDUCTIONS, SCALAR_OPS
+from .shapes import Require, Shape
+from .types import TensorType
+
+_T = TypeVar("_T")
+Rule = Callable[..., "TensorType | list[TensorType]"]
+
+
+class OpDefinition(NamedTuple):
+    name: str
+    #: `rule(require, *operand_types, **attributes)` gives the result types, or raises.
+    rule: Rule
+    #: The least and the greatest number of operands.
+    operands: tuple[int, int | None]
+    #: The kind of each attribute: int, ints, size, sizes, symbol, str, dtype or tensor.
+    attributes: Mapping[str, str]
+    #: A view only renumbers its operand's elements, so fusion makes it free.
+    view: bool
+
+
+OPS: dict[str, OpDefinition] = {}
+
+
+def _op(
+    operands: int, *, more: bool = False, view: bool = False, **attributes: str
+) -> Callable[[Rule], Rule]:
+    def define(rule: Rule) -> Rule:
+        name, count = rule.__name__.strip("_"), (operands, None if more else operands)
+        OPS[name] = OpDefinition(name, rule, count, attributes, view)
+        return rule
+
+    return define
+
+
+def _choice(table: Mapping[str, _T], name: str, what: str) -> _T:
+    if name not in table:
+        raise ValueError(f"unknown {what} {name!r}; the choices are {', '.join(table)}")
+    return table[name]
+
+
+def _one_dtype(what: str, *types: TensorType) -> DType:
+    if any(type.dtype != types[0].dtype for type in types):
+        raise TypeError(f"{what} must share a dtype, got {', '.join(map(str, types))}")
+    return types[0].dtype
+
+
+# Sources
+
+
+@_op(0, value="tensor")
+def _constant(require: Require, *, value: Any) -> TensorType:
+    return TensorType(dtypes.supported(value.dtype), value.shape)
+
+
+@_op(0, size="size")
+def _iota(require: Require, *, size: Size) -> TensorType:
+    """0, 1, ..., `size - 1`."""
+    return TensorType(I64, shapes.valid(require, (size,)))
+
+
+@_op(0, value="size")
+def _size(require: Require, *, value: Size) -> TensorType:
+    """A size as a 0-d tensor."""
+    return TensorType(I64)
+
+
+# Arithmetic
+
+
+@_op(1, more=True, fn="str")
+def _map(require: Require, *operands: TensorType, fn: str) -> TensorType:
+    """A scalar op, element by element. The operands share a shape, except that any may be 0-d."""
+    dtype = _choice(SCALAR_OPS, fn, "scalar op").result([x.dtype for x in operands])
+    ranked = [x.shape for x in operands if x.shape] or [()]
+    return TensorType(dtype, shapes.same(require, f"the shapes of {fn}'s operands", ranked))
+
+
+@_op(1, dtype="dtype")
+def _cast(require: Require, x: TensorType, *, dtype: DType) -> TensorType:
+    return TensorType(dtype, x.shape)
+
+
+@_op(1, fn="str", axes="ints")
+def _reduce(require: Require, x: TensorType, *, fn: str, axes: tuple[int, ...]) -> TensorType:
+    """Drops `axes`. With no elements, the result is the reduction's identity."""
+    reduction = _choice(REDUCTIONS, fn, "reduction")
+    if reduction.gives_index and len(axes) != 1:
+        raise ValueError(f"{fn} reduces exactly one axis, got {list(axes)}")
+    shape = shapes.reduce(require, x.shape, axes, fn, empty=not reduction.gives_index)
+    return TensorType(reduction.result(x.dtype), shape)
+
+
+@_op(2)
+def _matmul(require: Require, left: TensorType, right: TensorType) -> TensorType:
+    dtype = _one_dtype("the operands of matmul", left, right)
+    return TensorType(dtype, shapes.matmul(require, left.shape, right.shape))
+
+
+# Views
+
+
+@_op(1, view=True, axis="int", start="size", step="int", size="size")
+def _slice(
+    require: Require, x: TensorType, *, axis: int, start: Size, step: int, size: Size
+) -> TensorType:
+    return TensorType(x.dtype, shapes.slice(require, x.shape, axis, start, step, size))
+
+
+@_op(1, view=True, axes="ints")
+def _permute(require: Require, x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
+    return TensorType(x.dtype, shapes.permute(x.shape, axes))
+
+
+@_op(1, view=True, shape="sizes")
+def _expand(require: Require, x: TensorType, *, shape: Shape) -> TensorType:
+    return TensorType(x.dtype, shapes.expand(require, x.shape, shape))
+
+
+@_op(1, view=True, shape="sizes")
+def _reshape(require: Require, x: TensorType, *, shape: Shape) -> TensorType:
+    return TensorType(x.dtype, shapes.reshape(require, x.shape, shape))
+
+
+# Data movement
+
+
+@_op(1, more=True, axis="int")
+def _concat(require: Require, *pieces: TensorType, axis: int) -> TensorType:
+    dtype = _one_dtype("the operands of concat", *pieces)
+    return TensorType(dtype, shapes.concat(require, [x.shape for x in pieces], axis))
+
+
+@_op(2, more=True, axis="int")
+def _gather(require: Require, x: TensorType, *indices: TensorType, axis: int) -> TensorType:
+    """A negative index counts from the end, and one still outside the axis is clamped to it.
+
+    So a gather is pure and always safe. The IndexError that users see is a `check` beside it.
+    """
+    if (dtype := _one_dtype("the indices of gather", *indices)) != I64:
+        raise TypeError(f"the indices of gather must be i64, got {dtypes.name(dtype)}")
+    return TensorType(x.dtype, shapes.gather(require, x.shape, [i.shape for i in indices], axis))
+
+
+# From data to sizes, and from sizes to errors
+
+
+@_op(1, symbol="symbol")
+def _nonzero(require: Require, mask: TensorType, *, symbol: Symbol) -> list[TensorType]:
+    """The positions of the true elements, one result for each axis. `symbol` is their number."""
+    if mask.dtype != BOOL or not mask.shape:
+        raise TypeError(f"nonzero needs a bool tensor with at least one axis, got {mask}")
+    return [TensorType(I64, (symbol,))] * mask.rank
+
+
+@_op(1, symbol="symbol")
+def _read(require: Require, x: TensorType, *, symbol: Symbol) -> list[TensorType]:
+    """Names the value of a 0-d integer `symbol`, for use in sizes."""
+    if x.shape or x.dtype.kind not in "biu" or x.dtype == dtypes.U64:
+        raise TypeError(f"read needs a 0-d integer that fits i64, got {x}")
+    return []
+
+
+@_op(0, condition="size", error="str", message="str", sizes="sizes")
+def _check(
+    require: Require, *, condition: Size, error: str, message: str, sizes: Shape
+) -> list[TensorType]:
+    """Raises unless `condition` holds. This is the only op with an effect."""
+    if message.count("{}") != len(sizes):
+        raise ValueError(f"the message of a check needs one {{}} for each of {len(sizes)} sizes")
+    require(
+        condition, _choice({e.__name__: e for e in CHECK_ERRORS}, error, "error"), message, *sizes
+    )
+    return []

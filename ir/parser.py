@@ -1,0 +1,304 @@
+"""Reads IR text: what the printer writes, what people write, and what `mlir-opt` writes back."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from . import dense, dtypes, shapes
+from .builder import defined_symbol
+from .errors import Location
+from .expr import MAX_SIZE, Size, Symbol, bounds, symbol
+from .graph import Func, Operation, Value
+from .lexer import Lexer, blaming
+from .printer import VERSION
+from .sizes import FUNCTIONS
+from .types import TensorType
+from .verifier import verify
+
+
+def parse_ir(text: str, file: str = "<string>") -> list[Func]:
+    """The verified functions in `text`. An error starts with its file, line and column there."""
+    return _Parser(Lexer(text, file)).module()
+
+
+class _Parser:
+    def __init__(self, lexer: Lexer) -> None:
+        self.lexer = lexer
+        self.values: dict[str, Value] = {}
+        self.symbols: dict[str, Symbol] = {}
+        #: Operations first carry their place in the text, which errors name, and then their `loc`.
+        self.sources: dict[Location | None, Location] = {}
+
+    def module(self) -> list[Func]:
+        lexer = self.lexer
+        self._skip_aliases()
+        if wrapped := lexer.accept("module"):
+            lexer.expect("{")
+        funcs = [self._func()]
+        while lexer.token == '"opkiln.func"':
+            funcs.append(self._func())
+        if wrapped:
+            lexer.expect("}")
+            self._location()
+        self._skip_aliases()
+        lexer.take("end", '"opkiln.func"')
+        return funcs
+
+    def _func(self) -> Func:
+        lexer, start = self.lexer, self.lexer.location
+        self.values, self.symbols = {}, {}
+        lexer.expect('"opkiln.func"', "(", ")", "(", "{")
+        if lexer.token.startswith("^"):
+            lexer.next()
+            if lexer.token == "(":
+                lexer.listed("(", self._argument, ")")
+            lexer.expect(":")
+        arguments = dict(self.values)
+        operations = [self._operation()]
+        while operations[-1].name != "return":
+            operations.append(self._operation())
+        lexer.expect("}", ")")
+        attributes = self._attributes()
+        lexer.expect(":", "(", ")", "->", "(", ")")
+        with blaming(start):
+            func = _func_from(attributes, arguments, operations)
+        func.location = self._location() or start
+        func = verify(func)
+        for op in func.operations:
+            op.location = self.sources.get(op.location, op.location)
+        return func
+
+    def _argument(self) -> None:
+        at, name = self.lexer.location, self.lexer.take("value", "an argument such as %x")
+        self.lexer.expect(":")
+        type = self._type(defining=True)
+        if any(not isinstance(size, int | Symbol) for size in type.shape):
+            raise ValueError(f"{at}: the sizes of an argument must be names or numbers, got {type}")
+        self._define(name, Value(type), at)
+        self._location()
+
+    def _operation(self) -> Operation:
+        lexer, at = self.lexer, self.lexer.location
+        names = self._result_names()
+        if not lexer.token.startswith('"opkiln.'):
+            raise lexer.unexpected('an op such as "opkiln.map", or "opkiln.return"')
+        name = lexer.next().strip('"').removeprefix("opkiln.")
+        operands = tuple(lexer.listed("(", self._operand, ")"))
+        op = Operation(name, operands, self._attributes(name, operands), at)
+        lexer.expect(":")
+        takes = lexer.listed("(", self._type, ")")
+        lexer.expect("->")
+        op.give(lexer.listed("(", self._type, ")") if lexer.token == "(" else [self._type()])
+        if takes != [x.type for x in operands]:
+            actual, said = (", ".join(map(str, ts)) for ts in ((x.type for x in operands), takes))
+            raise TypeError(f"{at}: the operands are ({actual}), but the op's type says ({said})")
+        if len(names) != len(op.results):
+            raise ValueError(f"{at}: {len(names)} names for {len(op.results)} results")
+        for result_name, result in zip(names, op.results, strict=True):
+            self._define(result_name, result, at)
+        self.sources[at] = self._location() or at
+        return op
+
+    def _result_names(self) -> list[str]:
+        """`%a, %b =`, or `%a:2 =`, which defines `%a#0` and `%a#1`."""
+        lexer, names = self.lexer, list[str]()
+        while lexer.kind == "value":
+            name = lexer.next()
+            number = min(self._integer(), shapes.MAX_RANK + 1) if lexer.accept(":") else None
+            names += [name] if number is None else [f"{name}#{i}" for i in range(number)]
+            if not lexer.accept(","):
+                lexer.expect("=")
+                break
+        return names
+
+    def _define(self, name: str, value: Value, at: Location) -> None:
+        if self.values.setdefault(name, value) is not value:
+            raise ValueError(f"{at}: {name} is already defined")
+
+    def _operand(self) -> Value:
+        at, name = self.lexer.location, self.lexer.take("value", "a value such as %0")
+        if name not in self.values:
+            raise ValueError(f"{at}: {name} is not defined")
+        return self.values[name]
+
+    # Types and sizes
+
+    def _type(self, defining: bool = False) -> TensorType:
+        lexer, at = self.lexer, self.lexer.location
+        scalar = lexer.accept("!opkiln.scalar")
+        if not scalar and not lexer.accept("!opkiln.tensor"):
+            raise lexer.unexpected("a type such as !opkiln.tensor<f32[n, 3]>")
+        lexer.expect("<")
+        dtype = self._dtype()
+        shape = () if scalar else tuple(lexer.listed("[", lambda: self._size(defining), "]"))
+        lexer.expect(">")
+        with blaming(at):
+            if any(bounds(size)[0] > MAX_SIZE for size in shape):
+                raise ValueError(f"a size is at most 2**60, got {shapes.show(shape)}")
+            return TensorType(dtype, shapes.valid(shapes.require_now, shape), scalar)
+
+    def _dtype(self) -> dtypes.DType:
+        at, name = self.lexer.location, self.lexer.take("name", "a dtype")
+        with blaming(at):
+            return dtypes.parse(name)
+
+    def _size(self, defining: bool = False) -> Size:
+        size = self._product(defining)
+        while self.lexer.token in ("+", "-"):
+            size += (1 if self.lexer.next() == "+" else -1) * self._product(defining)
+        return size
+
+    def _product(self, defining: bool) -> Size:
+        size = self._factor(defining)
+        while self.lexer.accept("*"):
+            size *= self._factor(defining)
+        return size
+
+    def _factor(self, defining: bool) -> Size:
+        lexer, sign = self.lexer, -1 if self.lexer.accept("-") else 1
+        if lexer.kind == "number":
+            return sign * self._integer()
+        if lexer.accept("("):
+            size = self._size(defining)
+            lexer.expect(")")
+            return sign * size
+        at, name = lexer.location, lexer.take("name", "a size")
+        if lexer.token == "(":
+            return sign * _apply(name, lexer.listed("(", self._size, ")"), at)
+        if name not in self.symbols and not (defining and name.isidentifier()):
+            raise ValueError(f"{at}: the size {name} is not defined")
+        return sign * self.symbols.setdefault(name, symbol(name))
+
+    def _integer(self) -> int:
+        sign = -1 if self.lexer.accept("-") else 1
+        if not self.lexer.token.isdigit() or len(self.lexer.token) > 100:
+            raise self.lexer.unexpected("an integer")
+        return sign * int(self.lexer.next())
+
+    # Attributes
+
+    def _attributes(self, op: str = "", operands: tuple[Value, ...] = ()) -> dict[str, Any]:
+        lexer, attributes = self.lexer, dict[str, Any]()
+
+        def entry() -> None:
+            at, key = lexer.location, lexer.take("name", "the name of an attribute")
+            if key in attributes:
+                raise ValueError(f"{at}: the attribute {key!r} is given twice")
+            lexer.expect("=")
+            defines = key == "symbol" and operands
+            attributes[key] = self._new_symbol(op, operands[0]) if defines else self._attribute()
+
+        if lexer.token == "{":
+            lexer.listed("{", entry, "}")
+        return attributes
+
+    def _new_symbol(self, op: str, operand: Value) -> Symbol:
+        self.lexer.expect("#opkiln.size", "<")
+        at, name = self.lexer.location, self.lexer.take("name", "the name of a new size")
+        self.lexer.expect(">")
+        if name in self.symbols:
+            raise ValueError(f"{at}: the size {name} is already defined")
+        return self.symbols.setdefault(name, defined_symbol(op, operand.type, name))
+
+    def _attribute(self) -> Any:
+        lexer = self.lexer
+        if lexer.token in ("true", "false"):
+            return lexer.next() == "true"
+        if lexer.kind == "string":
+            return self._string()
+        if lexer.token == "[":
+            return tuple(lexer.listed("[", self._attribute, "]"))
+        if lexer.token == "dense":
+            return self._dense()
+        if lexer.token in ("#opkiln.size", "#opkiln.dtype"):
+            read = self._size if lexer.next() == "#opkiln.size" else self._dtype
+            lexer.expect("<")
+            value = read()
+            lexer.expect(">")
+            return value
+        if lexer.kind != "number" and lexer.token != "-":
+            raise lexer.unexpected("an attribute")
+        number = self._integer()
+        if lexer.accept(":"):
+            lexer.take("name", "an integer type")
+        return number
+
+    def _dense(self) -> Any:
+        lexer, at, elements = self.lexer, self.lexer.location, []
+        lexer.expect("dense", "<")
+        while not lexer.accept(">"):
+            if lexer.kind == "end":
+                raise lexer.unexpected("'>'")
+            if (token := lexer.next()) not in ("[", "]", ","):
+                elements.append(token + lexer.next() if token == "-" else token)
+        lexer.expect(":")
+        type = lexer.take("type", "a type such as tensor<2x3xf32>")
+        with blaming(at):
+            return dense.parse(elements, type.removeprefix("tensor<").removesuffix(">"))
+
+    def _string(self) -> str:
+        def unescape(match: re.Match[bytes]) -> bytes:
+            if len(match[1]) == 2:
+                return bytes([int(match[1], 16)])
+            return {b"n": b"\n", b"t": b"\t"}.get(match[1], match[1])
+
+        data = self.lexer.take("string", "a string")[1:-1].encode(errors="surrogateescape")
+        return re.sub(rb"\\([0-9A-Fa-f]{2}|.)", unescape, data).decode(errors="surrogateescape")
+
+    def _location(self) -> Location | None:
+        """`loc("file":line:column)`. MLIR's other kinds of location are read and dropped."""
+        lexer, location = self.lexer, None
+        if not lexer.accept("loc"):
+            return None
+        lexer.expect("(")
+        if lexer.kind == "string":
+            file = self._string()
+            if lexer.accept(":"):
+                line = self._integer()
+                lexer.expect(":")
+                location = Location(file, line, self._integer())
+        else:
+            lexer.take("name", "a location")
+        lexer.expect(")")
+        return location
+
+    def _skip_aliases(self) -> None:
+        while self.lexer.token.startswith("#loc"):
+            self.lexer.next()
+            self.lexer.expect("=")
+            self._location()
+
+
+def _apply(name: str, arguments: list[Size], at: Location) -> Size:
+    if name not in FUNCTIONS:
+        raise ValueError(f"{at}: unknown function {name}; sizes have {', '.join(FUNCTIONS)}")
+    function, arity = FUNCTIONS[name]
+    if len(arguments) != (arity or max(len(arguments), 2)):
+        raise ValueError(f"{at}: {name} takes {arity or '2 or more'} sizes, got {len(arguments)}")
+    return function(*arguments)
+
+
+def _func_from(
+    attributes: dict[str, Any], arguments: dict[str, Value], operations: list[Operation]
+) -> Func:
+    name, version = attributes.pop("sym_name", None), attributes.pop("version", None)
+    names = attributes.pop("arg_names", tuple(map(_argument_name, arguments)))
+    returns_tuple = attributes.pop("returns_tuple", False) is True
+    if not isinstance(version, int) or not 1 <= version <= VERSION:
+        raise ValueError(f"this opkiln reads IR up to `version = {VERSION}`, got {version}")
+    if not isinstance(name, str) or not name:
+        raise ValueError("a function needs a `sym_name`")
+    if attributes:
+        raise ValueError(f"a function has no attribute {next(iter(attributes))!r}")
+    valid = isinstance(names, tuple) and all(isinstance(n, str) and n for n in names)
+    if not valid or not len(set(names)) == len(names) == len(arguments):
+        raise ValueError(f"`arg_names` must list {len(arguments)} different names, got {names!r}")
+    *body, end = operations
+    named = dict(zip(names, arguments.values(), strict=True))
+    return Func(name, named, body, end.operands, returns_tuple)
+
+
+def _argument_name(value_name: str) -> str:
+    name = value_name.removeprefix("%")
+    return name if name.isidentifier() else f"arg{name}"

@@ -1,0 +1,90 @@
+"""Tensor IR as text, in MLIR's generic syntax."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from . import dense, dtypes
+from .errors import Location
+from .expr import Expr
+from .graph import Func, Operation, Value
+from .types import TensorType
+
+#: The version of the text form. Every later release reads all earlier ones.
+VERSION = 1
+
+
+def print_ir(funcs: Iterable[Func], *, locations: bool = True) -> str:
+    return "".join(_Printer(func, locations).text() for func in funcs)
+
+
+class _Printer:
+    def __init__(self, func: Func, locations: bool) -> None:
+        self.func, self.locations = func, locations
+        self.numbers = count()
+        self.names: dict[Value, str] = {
+            x: f"%{name if name.isascii() else next(self.numbers)}"
+            for name, x in func.arguments.items()
+        }
+
+    def text(self) -> str:
+        func = self.func
+        arguments = ", ".join(f"{name}: {_type(x.type)}" for x, name in self.names.items())
+        body = [*func.operations, Operation("return", func.results, {}, func.location)]
+        attributes = {"arg_names": tuple(func.arguments), "sym_name": func.name, "version": VERSION}
+        if func.returns_tuple and len(func.results) == 1:
+            attributes["returns_tuple"] = True
+        return (
+            f'"opkiln.func"() ({{\n^bb0({arguments}):\n'
+            + "".join(f"  {self._operation(op)}\n" for op in body)
+            + f"}}){_attributes(attributes)} : () -> (){self._location(func.location)}\n"
+        )
+
+    def _operation(self, op: Operation) -> str:
+        self.names.update((x, f"%{next(self.numbers)}") for x in op.results)
+        results, operands = (
+            ", ".join(self.names[x] for x in xs) for xs in (op.results, op.operands)
+        )
+        takes, gives = (", ".join(_type(x.type) for x in xs) for xs in (op.operands, op.results))
+        return (
+            (f"{results} = " if results else "")
+            + f'"opkiln.{op.name}"({operands}){_attributes(op.attributes)} : ({takes}) -> '
+            + (gives if len(op.results) == 1 else f"({gives})")
+            + self._location(op.location)
+        )
+
+    def _location(self, at: Location | None) -> str:
+        return f" loc({_string(at.file)}:{at.line}:{at.column})" if at and self.locations else ""
+
+
+def _type(type: TensorType) -> str:
+    return f"!opkiln.{'scalar' if type.scalar else 'tensor'}<{type}>"
+
+
+def _attributes(attributes: Any) -> str:
+    pairs = ", ".join(f"{key} = {_attribute(value)}" for key, value in sorted(attributes.items()))
+    return f" {{{pairs}}}" if pairs else ""
+
+
+def _attribute(value: Any, in_list: bool = False) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int) and -(2**63) <= value < 2**63:
+        return str(value) if in_list else f"{value} : i64"
+    if isinstance(value, int | Expr):
+        return f"#opkiln.size<{value}>"
+    if isinstance(value, tuple):
+        return f"[{', '.join(_attribute(item, in_list=True) for item in value)}]"
+    if isinstance(value, np.dtype):
+        return f"#opkiln.dtype<{dtypes.name(value)}>"
+    return _string(value) if isinstance(value, str) else dense.text(value)
+
+
+def _string(text: str) -> str:
+    data = text.encode(errors="surrogateescape")
+    escaped = (chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:02X}" for c in data)
+    return f'"{"".join(escaped)}"'

@@ -1,0 +1,150 @@
+"""The scalar ops that `map` applies, and the reductions. Each is one record.
+
+A scalar op's meaning is that of its NumPy reference, which also decides how the front end promotes
+operands. Back ends look up their lowerings by name.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import dtypes
+from .dtypes import BOOL, I64, U64, DType
+
+
+class ScalarOp(NamedTuple):
+    """All operands share one dtype, whose NumPy kind is among `kinds`."""
+
+    name: str
+    arity: int
+    kinds: str
+    reference: Callable[..., Any]
+    #: Roughly how many additions it costs, which decides whether fusion may repeat it.
+    cost: int = 1
+    gives_bool: bool = False
+
+    def result(self, operands: Sequence[DType]) -> DType:
+        if len(operands) != self.arity:
+            raise TypeError(f"{self.name} takes {self.arity} operands, got {len(operands)}")
+        if self.name == "where" and operands[0] != BOOL:
+            raise TypeError(f"where needs a bool condition, got {dtypes.name(operands[0])}")
+        first, *others = operands[1:] if self.name == "where" else operands
+        if first.kind not in self.kinds or any(other != first for other in others):
+            raise TypeError(
+                f"{self.name} is not defined for {', '.join(map(dtypes.name, operands))}"
+            )
+        return BOOL if self.gives_bool else first
+
+
+def _integer_safe_power(x: Any, y: Any) -> Any:
+    """The front end refuses a negative integer exponent, as NumPy does. Here it acts as 0."""
+    return np.power(x, np.maximum(y, 0) if y.dtype.kind == "i" else y)
+
+
+def _erf(x: Any) -> Any:
+    return np.vectorize(math.erf, [x.dtype])(x)
+
+
+_ANY, _NUMBER, _INTEGER, _BITS, _FLOAT = "biuf", "iuf", "iu", "biu", "f"
+
+_TABLE = [
+    ScalarOp("where", 3, _ANY, np.where),
+    ScalarOp("add", 2, _ANY, np.add),
+    ScalarOp("subtract", 2, _NUMBER, np.subtract),
+    ScalarOp("multiply", 2, _ANY, np.multiply),
+    ScalarOp("divide", 2, _FLOAT, np.divide, cost=4),
+    ScalarOp("floor_divide", 2, _NUMBER, np.floor_divide, cost=40),
+    ScalarOp("remainder", 2, _NUMBER, np.remainder, cost=40),
+    ScalarOp("pow", 2, _NUMBER, _integer_safe_power, cost=60),
+    ScalarOp("negative", 1, _NUMBER, np.negative),
+    ScalarOp("abs", 1, _ANY, np.absolute),
+    ScalarOp("sign", 1, _NUMBER, np.sign, cost=3),
+    ScalarOp("maximum", 2, _ANY, np.maximum, cost=2),
+    ScalarOp("minimum", 2, _ANY, np.minimum, cost=2),
+    ScalarOp("copysign", 2, _FLOAT, np.copysign),
+    ScalarOp("floor", 1, _FLOAT, np.floor),
+    ScalarOp("ceil", 1, _FLOAT, np.ceil),
+    ScalarOp("trunc", 1, _FLOAT, np.trunc),
+    ScalarOp("round", 1, _FLOAT, np.rint),
+    ScalarOp("sqrt", 1, _FLOAT, np.sqrt, cost=5),
+    ScalarOp("bitwise_and", 2, _BITS, np.bitwise_and),
+    ScalarOp("bitwise_or", 2, _BITS, np.bitwise_or),
+    ScalarOp("bitwise_xor", 2, _BITS, np.bitwise_xor),
+    ScalarOp("bitwise_invert", 1, _BITS, np.invert),
+    ScalarOp("bitwise_left_shift", 2, _INTEGER, np.left_shift, cost=2),
+    ScalarOp("bitwise_right_shift", 2, _INTEGER, np.right_shift, cost=2),
+    ScalarOp("equal", 2, _ANY, np.equal, gives_bool=True),
+    ScalarOp("not_equal", 2, _ANY, np.not_equal, gives_bool=True),
+    ScalarOp("less", 2, _ANY, np.less, gives_bool=True),
+    ScalarOp("less_equal", 2, _ANY, np.less_equal, gives_bool=True),
+    ScalarOp("isnan", 1, _FLOAT, np.isnan, gives_bool=True),
+    ScalarOp("isinf", 1, _FLOAT, np.isinf, gives_bool=True),
+    ScalarOp("isfinite", 1, _FLOAT, np.isfinite, gives_bool=True),
+    ScalarOp("signbit", 1, _FLOAT, np.signbit, gives_bool=True),
+    ScalarOp("exp", 1, _FLOAT, np.exp, cost=15),
+    ScalarOp("expm1", 1, _FLOAT, np.expm1, cost=20),
+    ScalarOp("log", 1, _FLOAT, np.log, cost=20),
+    ScalarOp("log1p", 1, _FLOAT, np.log1p, cost=25),
+    ScalarOp("log2", 1, _FLOAT, np.log2, cost=20),
+    ScalarOp("log10", 1, _FLOAT, np.log10, cost=20),
+    ScalarOp("logaddexp", 2, _FLOAT, np.logaddexp, cost=45),
+    ScalarOp("sin", 1, _FLOAT, np.sin, cost=25),
+    ScalarOp("cos", 1, _FLOAT, np.cos, cost=25),
+    ScalarOp("tan", 1, _FLOAT, np.tan, cost=35),
+    ScalarOp("asin", 1, _FLOAT, np.arcsin, cost=25),
+    ScalarOp("acos", 1, _FLOAT, np.arccos, cost=25),
+    ScalarOp("atan", 1, _FLOAT, np.arctan, cost=25),
+    ScalarOp("atan2", 2, _FLOAT, np.arctan2, cost=35),
+    ScalarOp("sinh", 1, _FLOAT, np.sinh, cost=30),
+    ScalarOp("cosh", 1, _FLOAT, np.cosh, cost=25),
+    ScalarOp("tanh", 1, _FLOAT, np.tanh, cost=25),
+    ScalarOp("asinh", 1, _FLOAT, np.arcsinh, cost=40),
+    ScalarOp("acosh", 1, _FLOAT, np.arccosh, cost=40),
+    ScalarOp("atanh", 1, _FLOAT, np.arctanh, cost=35),
+    ScalarOp("hypot", 2, _FLOAT, np.hypot, cost=15),
+    ScalarOp("erf", 1, _FLOAT, _erf, cost=30),
+]
+SCALAR_OPS = {op.name: op for op in _TABLE}
+
+
+class Reduction(NamedTuple):
+    name: str
+    #: The scalar op that joins two partial values.
+    combine: str
+    reference: Callable[..., Any]
+    #: Gives the position of the first extreme along one axis, not the extreme itself.
+    gives_index: bool = False
+
+    def result(self, operand: DType) -> DType:
+        return I64 if self.gives_index else operand
+
+    def identity(self, dtype: DType) -> float:
+        """The value that `combine` ignores, and so the result for no elements."""
+        if self.combine in ("add", "multiply"):
+            return int(self.combine == "multiply")
+        least, greatest = (
+            (-math.inf, math.inf) if dtype.kind == "f" else dtypes.integer_range(dtype)
+        )
+        return least if self.combine == "maximum" else greatest
+
+
+REDUCTIONS = {
+    reduction.name: reduction
+    for reduction in (
+        Reduction("sum", "add", np.add.reduce),
+        Reduction("prod", "multiply", np.multiply.reduce),
+        Reduction("max", "maximum", np.maximum.reduce),
+        Reduction("min", "minimum", np.minimum.reduce),
+        Reduction("argmax", "maximum", np.argmax, gives_index=True),
+        Reduction("argmin", "minimum", np.argmin, gives_index=True),
+    )
+}
+
+
+def sum_dtype(dtype: DType) -> DType:
+    """What NumPy sums or multiplies in: integers widen to 64 bits."""
+    return dtype if dtype.kind == "f" else U64 if dtype.kind == "u" else I64

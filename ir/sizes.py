@@ -1,0 +1,272 @@
+"""Functions of sizes that simplify as they build, and the small prover behind them.
+
+Each takes plain ints too and then gives a plain int, so a shape rule written with them serves
+eager tensors and symbolic ones alike. A condition is a size that is 1 or 0. Division rounds down,
+as in Python; a zero divisor gives an unspecified value, and never traps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+
+from .expr import Call, Expr, Size, Symbol, Terms, bounds, call, polynomial, product, terms, total
+
+_PROOF_DEPTH = 4
+
+
+# Proofs
+
+
+def provably_le(x: Size, y: Size) -> bool:
+    """True only if `x <= y` always holds. False means that it is untrue or that we cannot tell."""
+    return bounds(x)[1] <= bounds(y)[0] or _nonnegative(y - x, _PROOF_DEPTH)
+
+
+def within(x: Size, limit: Size) -> bool:
+    """True only if `0 <= x < limit` always holds."""
+    return provably_le(0, x) and provably_le(x + 1, limit)
+
+
+@lru_cache(maxsize=4096)
+def _nonnegative(x: Size, depth: int) -> bool:
+    """Replace one atom with a bound on it that can only lower `x`, and try again."""
+    lo, hi = bounds(x)
+    if lo >= 0 or hi < 0 or not depth:
+        return lo >= 0
+    atoms = dict.fromkeys(atom for monomial in terms(x) for atom in monomial)
+    for atom in atoms:
+        slope, rest = _linear_in(x, atom)
+        if slope is None or bounds(slope)[0] < 0 < bounds(slope)[1]:
+            continue
+        rising = bounds(slope)[0] >= 0
+        if isinstance(atom, Symbol):
+            if not rising and atom.limit is not None:
+                return _nonnegative(rest + slope * (atom.limit - 1), depth)
+        elif isinstance(atom, Call) and _call_nonnegative(atom, slope, rest, rising, depth - 1):
+            return True
+    return False
+
+
+def _call_nonnegative(atom: Call, slope: Size, rest: Size, rising: bool, depth: int) -> bool:
+    """Whether `slope * atom + rest` is provably not negative."""
+    if atom.function in ("min", "max", "select"):
+        cases = atom.arguments[1:] if atom.function == "select" else atom.arguments
+        one_is_enough = atom.function == ("max" if rising else "min")
+        proofs = (_nonnegative(rest + slope * case, depth) for case in cases)
+        return any(proofs) if one_is_enough else all(proofs)
+    a, b = atom.arguments
+    if atom.function == "mod" and not rising and bounds(b)[0] > 0:
+        return _nonnegative(rest + slope * (b - 1), depth)
+    if atom.function == "floordiv" and isinstance(b, int):
+        # b * atom lies in [a - b + 1, a], and the sum is an integer, so above -1 is enough.
+        return _nonnegative(b * rest + slope * (a - b + 1 if rising else a) + b - 1, depth)
+    return False
+
+
+def _linear_in(x: Size, atom: Expr) -> tuple[Size | None, Size]:
+    slope: Terms = {}
+    rest: Terms = {}
+    for monomial, factor in terms(x).items():
+        others = tuple(a for a in monomial if a is not atom)
+        if len(monomial) - len(others) > 1:
+            return None, x
+        (rest if others == monomial else slope)[others] = factor
+    return polynomial(slope), polynomial(rest)
+
+
+def stride_of(x: Size, variable: Symbol) -> Size | None:
+    """How much `x` grows when `variable` grows by 1, or None if that depends on `variable`."""
+    if isinstance(x, int) or variable not in x.symbols:
+        return 0
+    slope, rest = _linear_in(x, variable)
+    hidden = any(isinstance(part, Expr) and variable in part.symbols for part in (slope, rest))
+    return None if hidden else slope
+
+
+# Conditions
+
+
+def le(x: Size, y: Size) -> Size:
+    if isinstance(x, int) and isinstance(y, int):
+        return int(x <= y)
+    return 1 if provably_le(x, y) else 0 if provably_le(y + 1, x) else call("le", (x, y), 0, 1)
+
+
+def lt(x: Size, y: Size) -> Size:
+    if isinstance(x, int) and isinstance(y, int):
+        return int(x < y)
+    return 1 if provably_le(x + 1, y) else 0 if provably_le(y, x) else call("lt", (x, y), 0, 1)
+
+
+def eq(x: Size, y: Size) -> Size:
+    if x == y or (isinstance(x, int) and isinstance(y, int)):
+        return int(x == y)
+    if provably_le(x + 1, y) or provably_le(y + 1, x):
+        return 0
+    if provably_le(x, y) and provably_le(y, x):
+        return 1
+    return call("eq", sorted((x, y), key=_order), 0, 1)
+
+
+def all_of(*conditions: Size) -> Size:
+    return minimum(1, *conditions)
+
+
+def any_of(*conditions: Size) -> Size:
+    return maximum(0, *conditions)
+
+
+def select(condition: Size, x: Size, y: Size) -> Size:
+    if isinstance(condition, int) or x == y:
+        return x if x == y or condition else y
+    (x_lo, x_hi), (y_lo, y_hi) = bounds(x), bounds(y)
+    return call("select", (condition, x, y), min(x_lo, y_lo), max(x_hi, y_hi))
+
+
+# Extremes
+
+
+def minimum(*sizes: Size) -> Size:
+    return _extreme("min", min, provably_le, sizes)
+
+
+def maximum(*sizes: Size) -> Size:
+    return _extreme("max", max, lambda x, y: provably_le(y, x), sizes)
+
+
+def _extreme(
+    function: str,
+    pick: Callable[[list[int]], int],
+    beats: Callable[[Size, Size], bool],
+    sizes: tuple[Size, ...],
+) -> Size:
+    if len(numbers := [x for x in sizes if isinstance(x, int)]) == len(sizes):
+        return pick(numbers)
+    kept: list[Size] = []
+    for x in sorted({case for size in sizes for case in _cases(function, size)}, key=_order):
+        if not any(beats(other, x) for other in kept):
+            kept = [other for other in kept if not beats(x, other)] + [x]
+    if len(kept) == 1:
+        return kept[0]
+    lo, hi = (pick([bounds(x)[end] for x in kept]) for end in (0, 1))
+    return call(function, kept, lo, hi)
+
+
+def _cases(function: str, x: Size) -> tuple[Size, ...]:
+    """`max(a, b) + c` is the greater of `a + c` and `b + c`."""
+    offset = terms(x).get((), 0)
+    inner = x - offset
+    if isinstance(inner, Call) and inner.function == function:
+        return tuple(argument + offset for argument in inner.arguments)
+    return (x,)
+
+
+def _order(x: Size) -> tuple[bool, str]:
+    return isinstance(x, int), str(x)
+
+
+# Division
+
+
+def floordiv(x: Size, divisor: Size) -> Size:
+    if isinstance(x, int) and isinstance(divisor, int):
+        return x // divisor if divisor else 0
+    if isinstance(divisor, int) and divisor <= 0:
+        return floordiv(-x, -divisor) if divisor else 0
+    whole, rest = _divide(x, divisor)
+    if rest == 0 or within(rest, divisor):
+        return whole
+    (lo, hi), least = bounds(rest), bounds(divisor)[0]
+    if isinstance(divisor, int):
+        lo, hi = lo // divisor, hi // divisor
+    elif lo >= 0 and least >= 0:
+        if isinstance(rest, Call) and rest.function == "floordiv":
+            dividend, first = rest.arguments
+            if bounds(first)[0] >= 0:
+                return whole + floordiv(dividend, first * divisor)
+        lo = 0
+    else:
+        lo, hi = -max(-lo, hi), max(-lo, hi)
+    return whole + call("floordiv", (rest, divisor), lo, hi)
+
+
+def mod(x: Size, divisor: Size) -> Size:
+    if isinstance(x, int) and isinstance(divisor, int):
+        return x % divisor if divisor else 0
+    if divisor == 0:
+        return 0
+    _, rest = _divide(x, divisor)
+    if rest == 0 or within(rest, divisor):
+        return rest
+    lo, hi = bounds(divisor)
+    return call("mod", (rest, divisor), min(lo + 1, 0), max(hi - 1, 0))
+
+
+def ceildiv(x: Size, divisor: Size) -> Size:
+    return floordiv(x + divisor - 1, divisor)
+
+
+def _divide(x: Size, divisor: Size) -> tuple[Size, Size]:
+    """`whole` and `rest` such that `x == whole * divisor + rest`, by dividing leading terms."""
+    (leading, scale), *others = terms(divisor).items()
+    whole: Terms = {}
+    for monomial, factor in terms(x).items():
+        remaining = list(monomial)
+        for atom in leading:
+            if atom not in remaining:
+                break
+            remaining.remove(atom)
+        else:
+            if factor % scale == 0:
+                whole[tuple(remaining)] = factor // scale
+    rest = x - polynomial(whole) * divisor
+    if others and len(terms(rest)) >= len(terms(x)):
+        return 0, x
+    return polynomial(whole), rest
+
+
+# Rewriting
+
+FUNCTIONS: dict[str, tuple[Callable[..., Size], int | None]] = {
+    # name: the function, and how many arguments it takes (None for two or more)
+    "min": (minimum, None),
+    "max": (maximum, None),
+    "floordiv": (floordiv, 2),
+    "mod": (mod, 2),
+    "lt": (lt, 2),
+    "le": (le, 2),
+    "eq": (eq, 2),
+    "select": (select, 3),
+}
+
+
+def substitute(x: Size, values: Mapping[Symbol, Size]) -> Size:
+    """Replace symbols and simplify. With an int for every symbol, this evaluates `x`."""
+    if isinstance(x, int) or x.symbols.isdisjoint(values):
+        return x
+    if isinstance(x, Symbol):
+        return values[x]
+    if isinstance(x, Call):
+        return FUNCTIONS[x.function][0](*(substitute(a, values) for a in x.arguments))
+    return total(
+        factor * product(substitute(atom, values) for atom in monomial)
+        for monomial, factor in terms(x).items()
+    )
+
+
+def recombine(x: Size) -> Size:
+    """Turn `d * floordiv(a, d) + mod(a, d)` back into `a`, which undoes a reshape's index map."""
+    for atom in dict.fromkeys(atom for monomial in terms(x) for atom in monomial):
+        if isinstance(atom, Call) and atom.function == "mod":
+            a, d = atom.arguments
+            slope, rest = _linear_in(x, atom)
+            if slope is not None:
+                joined = rest + slope * (a - d * floordiv(a, d))
+                if _calls(joined) < _calls(x):
+                    return recombine(joined)
+    return x
+
+
+def _calls(x: Size) -> int:
+    return str(x).count("(")

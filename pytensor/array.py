@@ -1,0 +1,174 @@
+"""What eager and traced tensors have in common: operators and methods, which call the functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from ..ir.dtypes import DType
+from ..ir.expr import product
+from ..ir.shapes import Shape
+
+if TYPE_CHECKING:
+    from .backend import Backend
+
+_Axes = int | tuple[int, ...] | None
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Array, Any], Array]:
+    def method(self: Array, other: Any) -> Any:
+        if not operands.is_operand(other):
+            return NotImplemented
+        function = getattr(linalg if name == "matmul" else elementwise, name)
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[[Array, Any], Array], Callable[[Array, Any], Array]]:
+    return _operator(name), _operator(name, reflected=True)
+
+
+class Array:
+    __slots__ = ()
+    #: Makes `ndarray + tensor` come to us.
+    __array_priority__ = 100
+
+    if TYPE_CHECKING:
+
+        @property
+        def _backend(self) -> Backend: ...
+
+        @property
+        def _shape(self) -> Shape:
+            """The shape in the IR's terms. `shape` shows a symbolic size as a `Number`."""
+
+        @property
+        def dtype(self) -> DType: ...
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(operands.shown, self._shape))
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> Any:
+        """The number of elements."""
+        return operands.shown(product(self._shape))
+
+    @property
+    def T(self) -> Array:
+        """With the axes in reverse order."""
+        return manipulation.permute_dims(self, range(self.ndim)[::-1])
+
+    @property
+    def mT(self) -> Array:
+        """With the last two axes swapped."""
+        return linalg.matrix_transpose(self)
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("remainder")
+    __pow__, __rpow__ = _operators("pow")
+    __matmul__, __rmatmul__ = _operators("matmul")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__ = _operators("bitwise_right_shift")
+    __lt__, __gt__ = _operators("less")
+    __le__, __ge__ = _operators("less_equal")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __hash__ = None  # type: ignore[assignment]
+
+    def __neg__(self) -> Array:
+        return elementwise.negative(self)
+
+    def __pos__(self) -> Array:
+        return elementwise.positive(self)
+
+    def __abs__(self) -> Array:
+        return elementwise.abs(self)
+
+    def __invert__(self) -> Array:
+        return elementwise.bitwise_invert(self)
+
+    def __getitem__(self, key: Any) -> Array:
+        return indexing.getitem(self, key)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a 0-d tensor has no length")
+        return operands.static(self._shape[0], "len() or iteration", "x.shape[0], and slices")
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[i] for i in range(len(self)))
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Array:
+        return creation.astype(self, dtype, copy=copy)
+
+    def copy(self) -> Array:
+        return creation.astype(self, self.dtype)
+
+    def reshape(self, *shape: Any) -> Array:
+        return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def ravel(self) -> Array:
+        return manipulation.reshape(self, -1)
+
+    def transpose(self, *axes: Any) -> Array:
+        order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None
+        return self.T if order is None else manipulation.permute_dims(self, order)
+
+    def squeeze(self, axis: _Axes = None) -> Array:
+        return manipulation.squeeze(self, axis)
+
+    def clip(self, min: Any = None, max: Any = None) -> Array:
+        return elementwise.clip(self, min, max)
+
+    def nonzero(self) -> Any:
+        return indexing.nonzero(self)
+
+    def sum(self, axis: _Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+        return reductions.sum(self, axis, dtype=dtype, keepdims=keepdims)
+
+    def prod(self, axis: _Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+        return reductions.prod(self, axis, dtype=dtype, keepdims=keepdims)
+
+    def mean(self, axis: _Axes = None, *, keepdims: bool = False) -> Array:
+        return reductions.mean(self, axis, keepdims=keepdims)
+
+    def var(self, axis: _Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+        return reductions.var(self, axis, correction=ddof, keepdims=keepdims)
+
+    def std(self, axis: _Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+        return reductions.std(self, axis, correction=ddof, keepdims=keepdims)
+
+    def max(self, axis: _Axes = None, *, keepdims: bool = False) -> Array:
+        return reductions.max(self, axis, keepdims=keepdims)
+
+    def min(self, axis: _Axes = None, *, keepdims: bool = False) -> Array:
+        return reductions.min(self, axis, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        return reductions.argmax(self, axis, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        return reductions.argmin(self, axis, keepdims=keepdims)
+
+    def all(self, axis: _Axes = None, *, keepdims: bool = False) -> Array:
+        return reductions.all(self, axis, keepdims=keepdims)
+
+    def any(self, axis: _Axes = None, *, keepdims: bool = False) -> Array:
+        return reductions.any(self, axis, keepdims=keepdims)
+
+
+# The functions need `Array`, and its methods need them.
+from . import creation, elementwise, indexing, linalg, manipulation, operands, reductions  # noqa: E402

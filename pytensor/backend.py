@@ -1,0 +1,109 @@
+"""The primitives that every function is written over. Eager use runs them; a trace records them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextvars import ContextVar
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from ..ir.dtypes import DType
+from ..ir.expr import Expr, Size
+from ..ir.shapes import Shape
+from ..ir.slices import Span
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from .array import Array
+
+
+class Backend(ABC):
+    """Each method is the op of that name in `ir.ops`, unless it says otherwise."""
+
+    #: Where operands have different back ends, the one that ranks highest serves.
+    rank = 0
+
+    @abstractmethod
+    def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None: ...
+
+    @abstractmethod
+    def constant(self, value: NDArray[Any]) -> Array: ...
+
+    @abstractmethod
+    def iota(self, size: Size) -> Array: ...
+
+    @abstractmethod
+    def size(self, value: Size) -> Array: ...
+
+    @abstractmethod
+    def read(self, x: Array) -> Size: ...
+
+    @abstractmethod
+    def map(self, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]) -> Array:
+        """Also casts the operands to `dtypes`, and broadcasts them."""
+
+    @abstractmethod
+    def cast(self, x: Array, dtype: DType) -> Array:
+        """Copies, even if `x` has that dtype."""
+
+    @abstractmethod
+    def reduce(self, fn: str, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
+        """Also casts `x` to `dtype`."""
+
+    @abstractmethod
+    def matmul(self, left: Array, right: Array) -> Array: ...
+
+    @abstractmethod
+    def slice(self, x: Array, axis: int, span: Span) -> Array: ...
+
+    @abstractmethod
+    def permute(self, x: Array, axes: tuple[int, ...]) -> Array: ...
+
+    @abstractmethod
+    def expand(self, x: Array, shape: Shape) -> Array: ...
+
+    @abstractmethod
+    def reshape(self, x: Array, shape: Shape, copy: bool | None = None) -> Array: ...
+
+    @abstractmethod
+    def concat(self, pieces: Sequence[Array], axis: int) -> Array: ...
+
+    @abstractmethod
+    def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array: ...
+
+    @abstractmethod
+    def nonzero(self, mask: Array) -> tuple[Array, ...]: ...
+
+    def select(self, x: Array, mask: Array, axis: int) -> Array:
+        """The elements where `mask`, which covers the axes from `axis` on, is true."""
+        return self.gather(x, self.nonzero(mask), axis)
+
+
+#: The trace of the op that is being defined, if any.
+tracing: ContextVar[Backend | None] = ContextVar("tracing", default=None)
+
+
+@cache
+def eager() -> Backend:
+    from .eager import Eager
+
+    return Eager()
+
+
+def current() -> Backend:
+    """Where a tensor made from nothing belongs."""
+    return tracing.get() or eager()
+
+
+def backend_of(*operands: object) -> Backend:
+    """The back end for tensors, numbers and sizes that are used together."""
+    best: Backend | None = None
+    for x in operands:
+        own: Backend | None = getattr(x, "_backend", None)
+        if own and (best is None or own.rank > best.rank):
+            best = own
+        elif isinstance(x, Expr):
+            best = current()
+    return best or current()

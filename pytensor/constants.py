@@ -1,0 +1,18 @@
+"""Dtypes, which are NumPy's own objects, and constants."""
+
+from __future__ import annotations
+
+import math
+
+from ..ir import dtypes
+
+bool = dtypes.BOOL
+uint8 = dtypes.U8
+int32 = dtypes.I32
+int64 = dtypes.I64
+uint64 = dtypes.U64
+float32 = dtypes.F32
+float64 = dtypes.F64
+
+e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
+newaxis = None

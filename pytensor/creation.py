@@ -1,0 +1,113 @@
+"""Making tensors, and changing their dtype."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..aot.arguments import host_array
+from ..ir import dtypes, shapes
+from ..ir.dtypes import F64, I64
+from ..ir.sizes import ceildiv, maximum
+from . import operands
+from .array import Array
+from .backend import Backend, backend_of, current
+from .number import Number
+
+
+def asarray(obj: Any, /, dtype: Any = None, *, copy: bool | None = None) -> Array:
+    """`obj` as a tensor. An ndarray's memory is shared, unless `dtype` or `copy` rules that out."""
+    dtype = None if dtype is None else dtypes.supported(dtype)
+    if isinstance(obj, Number) and dtype is not None:
+        return obj.to(dtype)
+    if isinstance(obj, Array | Number) or operands.holds_traced(obj):
+        x, shared = operands.tensor(obj), True
+    else:
+        literal = isinstance(obj, bool | int | float | list | tuple | range)
+        array = np.asarray(obj, dtype) if literal else host_array(obj)
+        if dtype is not None and array.dtype not in dtypes.SUPPORTED:
+            raise TypeError(f"cannot read {array.dtype} data; convert it with NumPy first")
+        swapped = isinstance(obj, np.ndarray) and not obj.dtype.isnative
+        x, shared = operands.tensor(array), not literal and not swapped
+    converts = dtype is not None and dtype != x.dtype
+    if copy is False and (converts or not shared):
+        raise ValueError("asarray: copy=False, but this conversion needs a copy")
+    return astype(x, x.dtype if dtype is None else dtype, copy=bool(copy) and shared)
+
+
+def from_dlpack(x: Any, /, *, copy: bool | None = None) -> Array:
+    """A tensor that shares the memory of another library's array."""
+    return asarray(np.from_dlpack(x), copy=copy)
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Array:
+    """Cast to `dtype`. A float truncates to an integer; NaN, or one out of range, gives any."""
+    x, dtype = operands.tensor(x), dtypes.supported(dtype)
+    return backend_of(x).cast(x, dtype) if copy else operands.converted(x, dtype)
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+    """A new tensor with `fill_value` everywhere."""
+    return _filled(current(), operands.as_sizes(shape), fill_value, dtype)
+
+
+def zeros(shape: Any, dtype: Any = None) -> Array:
+    """A new tensor of zeros, float64 by default."""
+    return full(shape, 0, F64 if dtype is None else dtype)
+
+
+def ones(shape: Any, dtype: Any = None) -> Array:
+    """A new tensor of ones, float64 by default."""
+    return full(shape, 1, F64 if dtype is None else dtype)
+
+
+def full_like(x: Any, /, fill_value: Any, dtype: Any = None) -> Array:
+    """A new tensor of `x`'s shape and dtype, with `fill_value` everywhere."""
+    x = operands.tensor(x)
+    return _filled(
+        backend_of(x, fill_value), x._shape, fill_value, x.dtype if dtype is None else dtype
+    )
+
+
+def zeros_like(x: Any, /, dtype: Any = None) -> Array:
+    """Zeros of `x`'s shape and dtype."""
+    return full_like(x, 0, dtype)
+
+
+def ones_like(x: Any, /, dtype: Any = None) -> Array:
+    """Ones of `x`'s shape and dtype."""
+    return full_like(x, 1, dtype)
+
+
+def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+    """From `start` up to `stop`, in steps of `step`. Integer bounds may be symbolic."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    backend = current()
+    if step == 0:
+        raise ZeroDivisionError("arange: the step cannot be zero")
+    if any(isinstance(x, float | np.floating) for x in (start, stop, step)):
+        start, step = float(start), float(step)
+        if not math.isfinite(steps := (float(stop) - start) / step):
+            raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}")
+        # NumPy's step is the difference between its first two elements.
+        values, default = (
+            backend.iota(max(math.ceil(steps), 0)) * (start + step - start) + start,
+            F64,
+        )
+    else:
+        first, end, stride = operands.as_size(start), operands.as_size(stop), int(step)
+        count = ceildiv((end - first) * (1 if stride > 0 else -1), abs(stride))
+        values, default = backend.iota(maximum(count, 0)), I64
+        values = values if stride == 1 else values * stride
+        values = values if first == 0 else values + operands.shown(first)
+    return astype(values, default if dtype is None else dtype, copy=False)
+
+
+def _filled(backend: Backend, shape: shapes.Shape, value: Any, dtype: Any) -> Array:
+    value = operands.operand(value)
+    dtype = operands.common_dtype([value]) if dtype is None else dtypes.supported(dtype)
+    element = operands.as_dtype(value, dtype, backend)
+    shapes.valid(backend.require, shape)
+    return backend.cast(backend.expand(element, shape) if shape else element, dtype)

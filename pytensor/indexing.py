@@ -1,0 +1,186 @@
+"""NumPy's indexing, as slices, reshapes, `nonzero` and one gather."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, overload
+
+import numpy as np
+
+from ..aot.arguments import host_array
+from ..ir import shapes
+from ..ir.dtypes import BOOL, I64
+from ..ir.expr import Expr, Size
+from ..ir.sizes import all_of, any_of, eq, le, lt, select
+from ..ir.slices import span
+from .array import Array
+from .backend import Backend, backend_of
+from .manipulation import broadcast_to, expand_dims, moveaxis, reshape, slice_axis, stack
+from .number import Number
+from .operands import as_axis, converted, holds_traced, tensor
+
+
+@overload
+def nonzero(x: Any, /, as_tuple: Literal[True] = True) -> tuple[Array, ...]: ...
+@overload
+def nonzero(x: Any, /, as_tuple: Literal[False]) -> Array: ...
+def nonzero(x: Any, /, as_tuple: bool = True) -> tuple[Array, ...] | Array:
+    """Where `x` is not zero, in row-major order.
+
+    The result is one 1-D int64 tensor for each axis, or with `as_tuple=False` one of shape
+    (count, ndim).
+    """
+    x = tensor(x)
+    if not x.ndim:
+        raise ValueError("nonzero is not defined for a 0-d tensor; reshape it to (1,) first")
+    positions = backend_of(x).nonzero(converted(x, BOOL))
+    return positions if as_tuple else stack(positions, axis=1)
+
+
+def take(x: Any, indices: Any, /, axis: int | None = None) -> Array:
+    """The elements at `indices` along `axis`, or along the flattened tensor."""
+    x, picks = reshape(x, -1) if axis is None else tensor(x), _index_tensor(indices)
+    return getitem(x, (*[slice(None)] * as_axis(axis or 0, x.ndim), converted(picks, I64)))
+
+
+def getitem(x: Array, key: Any) -> Array:
+    items = _items(key, x.ndim)
+    if items and all(item is _BREAK or _is_whole(item) for item in items) and 0 not in x._shape:
+        return x
+    #: Each tensor among the items, with the axis of `x` that it starts at, now and at first.
+    tensors: list[tuple[Array, int, int]] = []
+    axis = original = 0
+    for item in items:
+        if item is None:
+            x, axis = expand_dims(x, axis), axis + 1
+        elif isinstance(item, slice):
+            x, axis = slice_axis(x, axis, item.start, item.stop, item.step), axis + 1
+        elif isinstance(item, Array):
+            if item.dtype == BOOL and not item.ndim:
+                x, item = expand_dims(x, axis), reshape(item, 1)
+                original -= 1
+            tensors.append((item, axis, original))
+            axis += _axes_taken(item)
+        elif item is not _BREAK:
+            x = _pick(x, axis, item, original)
+        original += _axes_taken(item)
+    if not tensors:
+        return x
+    # The tensors' shape replaces their axes if they are side by side, and otherwise comes first.
+    # Plain integers count as tensors for this.
+    places = [n for n, item in enumerate(items) if isinstance(item, Array | int | Expr)]
+    return _gather(x, tensors, in_place=places[-1] - places[0] == len(places) - 1)
+
+
+#: Where an ellipsis was. Even one that stands for no axes separates the items around it.
+_BREAK = object()
+
+
+def _is_whole(item: Any) -> bool:
+    return isinstance(item, slice) and item.start is item.stop is item.step is None
+
+
+def _items(key: Any, rank: int) -> list[Any]:
+    """Slices, Nones, sizes and tensors that between them cover every axis."""
+    is_tuple = isinstance(key, tuple) or (
+        isinstance(key, list) and any(i is None or i is ... or isinstance(i, slice) for i in key)
+    )
+    items = [_item(item) for item in (key if is_tuple else [key])]
+    taken = sum(map(_axes_taken, items))
+    if taken > rank:
+        raise IndexError(f"too many indices: the tensor has {rank} axes, and {taken} were indexed")
+    ellipses = [n for n, item in enumerate(items) if item is _BREAK]
+    if len(ellipses) > 1:
+        raise IndexError("an index can have only one ellipsis")
+    place = ellipses[0] if ellipses else len(items)
+    return [*items[:place], *[slice(None)] * (rank - taken), *items[place:]]
+
+
+def _item(item: Any) -> Any:
+    if item is None or type(item) is int or isinstance(item, slice):
+        return item
+    if item is ...:
+        return _BREAK
+    if isinstance(item, Number) and item.kind is int:
+        return item.as_size()
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return int(item)
+    return _index_tensor(item)
+
+
+def _index_tensor(item: Any) -> Array:
+    if not isinstance(item, Array | Number) and not holds_traced(item):
+        array = host_array(item)
+        if array.dtype.kind in "iu" or (not array.size and not isinstance(item, np.ndarray)):
+            array = array.astype(I64, copy=False)
+        item = array
+    if isinstance(item, Number | list | tuple) or item.dtype.kind in "biu":
+        item = tensor(item)
+    if item.dtype.kind not in "biu":
+        raise IndexError(
+            "an index is an integer, a slice, None, an ellipsis, or a tensor of integers or "
+            f"booleans; got {item.dtype} data"
+        )
+    return tensor(item)
+
+
+def _axes_taken(item: Any) -> int:
+    if isinstance(item, Array) and item.dtype == BOOL:
+        return item.ndim
+    return 0 if item is None or item is _BREAK else 1
+
+
+def _pick(x: Array, axis: int, position: Size, original: int) -> Array:
+    backend, size = backend_of(x, position), x._shape[axis]
+    _require_inside(
+        backend, all_of(le(-size, position), lt(position, size)), position, size, original
+    )
+    one = backend.slice(x, axis, span(position + select(lt(position, 0), size, 0), 1, 1))
+    return reshape(one, x._shape[:axis] + x._shape[axis + 1 :])
+
+
+def _require_inside(backend: Backend, inside: Size, position: Size, size: Size, axis: int) -> None:
+    text = f"index {{}} is out of bounds for axis {axis} with size {{}}"
+    backend.require(inside, IndexError, text, position, size)
+
+
+def _gather(x: Array, tensors: list[tuple[Array, int, int]], in_place: bool) -> Array:
+    backend = backend_of(x, *(item for item, _, _ in tensors))
+    for item, axis, original in tensors:
+        if item.dtype == BOOL:
+            x = _fitted_to_mask(backend, x, item, axis, original)
+    axes = [axis + n for item, axis, _ in tensors for n in range(_axes_taken(item))]
+    sizes, first = x._shape, axes[0] if in_place else 0
+    x = x if in_place else moveaxis(x, axes, range(len(axes)))
+    if len(tensors) == 1 and tensors[0][0].dtype == BOOL:
+        return backend.select(x, tensors[0][0], first)
+    groups = [nonzero(i) if i.dtype == BOOL else [converted(i, I64)] for i, _, _ in tensors]
+    indices = [index for group in groups for index in group]
+
+    def require(condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
+        backend.require(condition, IndexError, f"index {text}", *sizes)
+
+    shape = shapes.broadcast(require, (index._shape for index in indices))
+    for (item, axis, original), (index, *_) in zip(tensors, groups, strict=True):
+        if item.dtype != BOOL:
+            _check_bounds(backend, index, sizes[axis], original, shape)
+    return backend.gather(x, [broadcast_to(index, shape) for index in indices], first)
+
+
+def _fitted_to_mask(backend: Backend, x: Array, mask: Array, axis: int, original: int) -> Array:
+    """`x` with the mask's own sizes, which proves to the compiler that its positions are inside."""
+    for n, size in enumerate(mask._shape):
+        text = f"a mask of size {{}} does not match axis {original + n}, whose size is {{}}"
+        backend.require(eq(size, x._shape[axis + n]), IndexError, text, size, x._shape[axis + n])
+    return broadcast_to(x, x._shape[:axis] + mask._shape + x._shape[axis + mask.ndim :])
+
+
+def _check_bounds(
+    backend: Backend, index: Array, size: Size, axis: int, used: shapes.Shape
+) -> None:
+    """As in NumPy, indices that broadcast to nothing are not checked."""
+    own, everything = backend_of(index), tuple(range(index.ndim))
+    extremes = [own.reduce(fn, index, everything, I64) for fn in ("min", "max")]
+    least, greatest = map(own.read, extremes)
+    unused = any_of(*(eq(length, 0) for length in used)) if index.ndim else 0
+    _require_inside(backend, any_of(unused, le(-size, least)), least, size, axis)
+    _require_inside(backend, any_of(unused, lt(greatest, size)), greatest, size, axis)

@@ -1,0 +1,163 @@
+"""Python numbers whose values are not known until run time: symbolic sizes and scalar arguments."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ..ir import dtypes, sizes
+from ..ir.dtypes import BOOL, F64, I64, U64, DType
+from ..ir.expr import Expr, Size, product
+
+if TYPE_CHECKING:
+    from .array import Array
+    from .backend import Backend
+
+
+def unknown_value(what: str, use: str, instead: str) -> TypeError:
+    return TypeError(
+        f"{use} needs the value of {what}, which is not known until run time; use {instead}"
+    )
+
+
+class Unknowable:
+    """Refuses what Python can do only with a value at hand, and says what to do instead."""
+
+    __slots__ = ()
+
+    def _refuse(self, use: str, instead: str) -> NoReturn:
+        raise unknown_value(repr(self), use, instead)
+
+    def __bool__(self) -> NoReturn:
+        self._refuse(
+            "if, while, and, or, min() or max()", "pt.where, &, |, pt.minimum or pt.maximum"
+        )
+
+    def __index__(self) -> NoReturn:
+        self._refuse(
+            "int() or range()", "it as it is in slices, shapes and arithmetic, or pt.arange"
+        )
+
+    def __float__(self) -> NoReturn:
+        self._refuse("float() or the math module", "it as it is in arithmetic, or pt's functions")
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        self._refuse("NumPy", "the function of the same name in pt")
+
+
+_SIZE_ARITHMETIC: dict[str, Callable[[Size, Size], Size]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": sizes.floordiv,
+    "remainder": sizes.mod,
+}
+_SIZE_COMPARISONS: dict[str, Callable[[Size, Size], Size]] = {
+    "less": sizes.lt,
+    "less_equal": sizes.le,
+    "equal": sizes.eq,
+    "not_equal": lambda x, y: 1 - sizes.eq(x, y),
+}
+
+
+def _operators(name: str) -> tuple[Callable[[Number, Any], Any], Callable[[Number, Any], Any]]:
+    return (lambda x, y: _apply(name, x, y)), (lambda x, y: _apply(name, y, x))
+
+
+class Number(Unknowable):
+    """Acts as a Python number of type `kind` does. Its `value` is a size, or a 0-d tensor."""
+
+    __slots__ = ("_backend", "kind", "value")
+    __array_ufunc__ = None
+
+    def __init__(self, backend: Backend, kind: type, value: Size | Array) -> None:
+        self._backend, self.kind, self.value = backend, kind, value
+
+    def __repr__(self) -> str:
+        return (
+            str(self.value)
+            if isinstance(self.value, int | Expr)
+            else f"<traced {self.kind.__name__}>"
+        )
+
+    @property
+    def own_dtype(self) -> DType:
+        """The dtype that it has when no tensor gives it one."""
+        if self.kind is int:
+            return U64 if getattr(self.value, "dtype", I64) == U64 else I64
+        return BOOL if self.kind is bool else F64
+
+    def as_size(self) -> Size:
+        if self.kind is float:
+            raise TypeError("a float cannot be a size or an index")
+        return self.value if isinstance(self.value, int | Expr) else self._backend.read(self.value)
+
+    def to(self, dtype: DType) -> Array:
+        """As a 0-d tensor. An integer that does not fit raises OverflowError, as in NumPy."""
+        backend, value = self._backend, self.value
+        if self.kind is int and dtype.kind in "iu" and getattr(value, "dtype", None) is not dtype:
+            size, (lo, hi) = self.as_size(), dtypes.integer_range(dtype)
+            fits = sizes.all_of(sizes.le(lo, size), sizes.le(size, hi) if hi < 2**63 - 1 else 1)
+            backend.require(
+                fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", size
+            )
+        return backend.cast(backend.size(value) if isinstance(value, int | Expr) else value, dtype)
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("remainder")
+    __pow__, __rpow__ = _operators("pow")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__ = _operators("bitwise_right_shift")
+    __lt__, __gt__ = _operators("less")
+    __le__, __ge__ = _operators("less_equal")
+    __eq__ = _operators("equal")[0]
+    __ne__ = _operators("not_equal")[0]
+    __hash__ = None  # type: ignore[assignment]
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __pos__(self) -> Any:
+        return self * 1
+
+    def __abs__(self) -> Any:
+        if self.kind is float:
+            return Number(self._backend, float, abs(self.to(F64)))
+        return Number(self._backend, int, sizes.maximum(self.as_size(), -self.as_size()))
+
+
+def _apply(name: str, x: Any, y: Any) -> Any:
+    from . import elementwise, operands
+
+    if not operands.is_operand(x) or not operands.is_operand(y):
+        return NotImplemented
+    function, backend = getattr(elementwise, name), (x if isinstance(x, Number) else y)._backend
+    kinds = {z.kind if isinstance(z, Number) else type(z) for z in (x, y)}
+    if not kinds <= {bool, int, float}:
+        return function(x, y)
+    if float not in kinds:
+        if name in _SIZE_ARITHMETIC or name in _SIZE_COMPARISONS or name == "pow":
+            result = _on_sizes(backend, name, operands.as_size(x), operands.as_size(y))
+            if result is not None:
+                kind = bool if name in _SIZE_COMPARISONS else int
+                return kind(result) if isinstance(result, int) else Number(backend, kind, result)
+        if name == "pow" and isinstance(y, int) and y < 0:
+            y = float(y)
+    tensor = function(x, y)
+    return Number(backend, {"b": bool, "f": float}.get(tensor.dtype.kind, int), tensor)
+
+
+def _on_sizes(backend: Backend, name: str, x: Size, y: Size) -> Size | None:
+    if name == "pow":
+        return product([x] * y) if isinstance(y, int) and 0 <= y <= 8 else None
+    if name in ("floor_divide", "remainder"):
+        backend.require(1 - sizes.eq(y, 0), ZeroDivisionError, "integer division or modulo by zero")
+    return (_SIZE_ARITHMETIC | _SIZE_COMPARISONS)[name](x, y)

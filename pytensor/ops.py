@@ -1,0 +1,133 @@
+"""`@pt.op` and `pt.load`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..ir.errors import Location
+from ..ir.signature import parse_signature
+from ..ir.types import TensorType
+from .operands import holds_traced
+
+if TYPE_CHECKING:
+    from ..aot.calls import CompiledOp
+    from ..aot.loader import Kernels
+    from ..ir.graph import Func
+
+
+def op(*signatures: str) -> Callable[[Callable[..., Any]], Op]:
+    """Compile a function for each of `signatures`, such as `"f32[n, 768], f32[768], f32"`.
+
+    `f32[n, 768]` is a tensor, in which a name is a symbolic size. `f32[]` is a 0-d tensor, and
+    `f32` a Python number. The function is traced at its first call, and compiled unless the cache
+    has it.
+    """
+    if not signatures or callable(signatures[0]):
+        raise TypeError('pt.op needs at least one signature, as in @pt.op("f32[n], f32[n]")')
+    return lambda function: Op(function, signatures)
+
+
+def load(path: str | os.PathLike[str]) -> Kernels:
+    """The ops in a file that `opkiln build` wrote, or in the only such file of a folder."""
+    from ..aot import loader
+
+    return loader.load(path)
+
+
+class Op:
+    """A function that runs as machine code. Call it as the function, or with `out=` as well."""
+
+    # `__call__` is a slot, and comes to hold a native function, so no Python frame lies between.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], signatures: Sequence[str]) -> None:
+        if not callable(function):
+            raise TypeError(f"pt.op decorates a callable, got {type(function).__name__}")
+        inner = function
+        while isinstance(inner, functools.partial):
+            inner = inner.func
+        self.__name__: str = getattr(inner, "__name__", type(inner).__name__)
+        self.__doc__ = getattr(inner, "__doc__", None)
+        functools.update_wrapper(self, function, ("__module__", "__qualname__"), ())
+        code = getattr(inner, "__code__", None)
+        self._location = Location(code.co_filename, code.co_firstlineno, 1) if code else None
+        self._function, self._slots = function, _slots(function)
+        self._overloads = [self._parameters(text) for text in signatures]
+        self._funcs: list[Func] | None = None
+        self._compiled: CompiledOp | None = None
+        self.__call__ = self._call
+
+    def ir(self) -> str:
+        """The canonical IR of every signature, as MLIR text."""
+        from ..ir.printer import print_ir
+
+        return print_ir(self._traced())
+
+    def __repr__(self) -> str:
+        signatures = (", ".join(map(str, types.values())) for types in self._overloads)
+        return f"<opkiln op {self.__name__}({' | '.join(signatures)})>"
+
+    def __opkiln_ir__(self, name: str) -> list[Func]:
+        """How `opkiln build` gets the overloads, under the name that the op is bound to."""
+        from dataclasses import replace
+
+        return [replace(func, name=name) for func in self._traced()]
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The first call, and any later one that the native entry cannot take as it stands."""
+        if holds_traced([*args, *kwargs.values()]):
+            from .inlining import inline
+
+            return inline(self.__name__, self._run, self._overloads, args, kwargs)
+        if self._compiled is None:
+            from ..aot.build import load_for_this_cpu
+
+            self._compiled = load_for_this_cpu(self.__name__, self._traced()).op(self.__name__)
+            self.__call__ = self._compiled._entry(self._call)
+        return self._compiled._call(*args, **kwargs)
+
+    def _traced(self) -> list[Func]:
+        from .tracer import trace
+
+        if self._funcs is None:
+            name, at = self.__name__, self._location
+            self._funcs = [trace(name, self._run, types, at) for types in self._overloads]
+        return self._funcs
+
+    def _run(self, *arguments: Any) -> Any:
+        slots = list(zip(self._slots, arguments, strict=False))
+        named = {slot.name: x for slot, x in slots if slot.kind is slot.KEYWORD_ONLY}
+        return self._function(*arguments[: len(arguments) - len(named)], **named)
+
+    def _parameters(self, signature: str) -> dict[str, TensorType]:
+        """Name each entry of a signature after the function's parameter in that place."""
+        types, slots = parse_signature(signature), self._slots
+        names = [slot.name for slot in slots if slot.kind is not slot.VAR_POSITIONAL]
+        if len(names) < len(slots):
+            names += [f"{slots[-1].name}_{n}" for n in range(len(types) - len(names))]
+        lacking = [
+            slot
+            for slot in slots[len(types) :]
+            if slot.name in names and slot.default is slot.empty
+        ]
+        if len(types) > len(names) or lacking:
+            raise TypeError(
+                f"{self.__name__} has the parameters ({', '.join(names)}), but the signature "
+                f"{signature!r} has {len(types)} entries"
+            )
+        return dict(zip(names, types, strict=False))
+
+
+def _slots(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """The parameters that a signature's entries go to, in order. None follows `*args`."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:
+        return [inspect.Parameter("arg", inspect.Parameter.VAR_POSITIONAL)]
+    ends = [n + 1 for n, p in enumerate(parameters) if p.kind is p.VAR_POSITIONAL]
+    return [p for p in parameters[: ends[0] if ends else None] if p.kind is not p.VAR_KEYWORD]

@@ -1,0 +1,123 @@
+"""Reductions over any axes, and what is built from them. `axis=None` means all axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..ir import dtypes, shapes
+from ..ir.dtypes import BOOL, F64, DType
+from ..ir.expr import product
+from ..ir.scalar import sum_dtype
+from .array import Array
+from .backend import backend_of
+from .elementwise import divide, exp, maximum, sqrt
+from .manipulation import reshape
+from .operands import as_axes, as_axis, converted, shown, tensor
+
+
+def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Array:
+    """The sum. Integers widen to 64 bits, and floats are at least as accurate as in NumPy."""
+    x = tensor(x)
+    return _reduce("sum", x, axis, keepdims, sum_dtype(x.dtype) if dtype is None else dtype)
+
+
+def prod(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Array:
+    """The product. Integers widen to 64 bits."""
+    x = tensor(x)
+    return _reduce("prod", x, axis, keepdims, sum_dtype(x.dtype) if dtype is None else dtype)
+
+
+def max(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """The greatest element, or NaN if there is one."""
+    return _reduce("max", _not_empty("max", x, axis), axis, keepdims)
+
+
+def min(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """The least element, or NaN if there is one."""
+    return _reduce("min", _not_empty("min", x, axis), axis, keepdims)
+
+
+def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    """The position of the first greatest element, or of the first NaN."""
+    return _position("argmax", tensor(x), axis, keepdims)
+
+
+def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    """The position of the first least element, or of the first NaN."""
+    return _position("argmin", tensor(x), axis, keepdims)
+
+
+def all(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """Whether no element is zero."""
+    return _reduce("min", tensor(x), axis, keepdims, BOOL)
+
+
+def any(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """Whether some element is not zero."""
+    return _reduce("max", tensor(x), axis, keepdims, BOOL)
+
+
+def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """How many elements are not zero."""
+    return sum(converted(tensor(x), BOOL), axis, keepdims=keepdims)
+
+
+def mean(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """The mean, in float64 for integers, and NaN for no elements."""
+    x = tensor(x)
+    return divide(sum(x, axis, dtype=_float_dtype(x), keepdims=keepdims), _count(x, axis))
+
+
+def var(x: Any, /, axis: Any = None, *, correction: float = 0, keepdims: bool = False) -> Array:
+    """The variance, with the number of elements less `correction` as its divisor."""
+    x = tensor(x)
+    deviation = x - mean(x, axis, keepdims=True)
+    squares, divisor = sum(deviation * deviation, axis, keepdims=keepdims), _count(x, axis)
+    if correction:
+        divisor = converted(maximum(divisor - correction, 0), squares.dtype)
+    return divide(squares, divisor)
+
+
+def std(x: Any, /, axis: Any = None, *, correction: float = 0, keepdims: bool = False) -> Array:
+    """The square root of `var`."""
+    return sqrt(var(x, axis, correction=correction, keepdims=keepdims))
+
+
+def softmax(x: Any, /, axis: Any = -1) -> Array:
+    """`exp(x)`, scaled to sum to 1 along `axis`, without overflow on the way."""
+    x = tensor(x)
+    x = converted(x, _float_dtype(x))
+    weights = exp(x - _reduce("max", x, axis, keepdims=True))
+    return weights / sum(weights, axis, keepdims=True)
+
+
+def _reduce(fn: str, x: Array, axis: Any, keepdims: bool, dtype: Any = None) -> Array:
+    axes = tuple(sorted(as_axes(axis, x.ndim)))
+    result = backend_of(x).reduce(
+        fn, x, axes, x.dtype if dtype is None else dtypes.supported(dtype)
+    )
+    if keepdims:
+        return reshape(result, [1 if n in axes else size for n, size in enumerate(x._shape)])
+    return result
+
+
+def _position(fn: str, x: Array, axis: int | None, keepdims: bool) -> Array:
+    if axis is not None:
+        return _reduce(fn, x, as_axis(axis, x.ndim), keepdims)
+    position = _reduce(fn, reshape(x, -1), 0, keepdims=False)
+    return reshape(position, [1] * x.ndim) if keepdims else position
+
+
+def _not_empty(name: str, x: Any, axis: Any) -> Array:
+    checked = tensor(x)
+    axes = sorted(as_axes(axis, checked.ndim))
+    shapes.reduce(backend_of(checked).require, checked._shape, axes, name, empty=False)
+    return checked
+
+
+def _count(x: Array, axis: Any) -> Any:
+    return shown(product(x._shape[n] for n in as_axes(axis, x.ndim)))
+
+
+def _float_dtype(x: Array) -> DType:
+    return x.dtype if x.dtype.kind == "f" else F64

@@ -1,0 +1,222 @@
+"""Runs a Python function on stand-ins for its arguments, and records the IR of what it does."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from itertools import islice
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..ir import dtypes, shapes
+from ..ir.builder import Builder
+from ..ir.canonicalise import canonicalise
+from ..ir.dtypes import I64, U64, DType
+from ..ir.errors import CHECK_ERRORS, Location, located
+from ..ir.expr import Size
+from ..ir.graph import Func, Value
+from ..ir.shapes import Shape
+from ..ir.sizes import le
+from ..ir.slices import Span
+from ..ir.types import TensorType
+from . import operands
+from .array import Array
+from .backend import Backend, tracing
+from .number import Number, Unknowable
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Traced(Unknowable, Array):
+    """A tensor inside an op. It has a dtype and a shape, but no elements yet."""
+
+    __slots__ = ("_trace", "_value")
+    __array_ufunc__ = None
+
+    def __init__(self, trace: Trace, value: Value) -> None:
+        self._trace, self._value = trace, value
+
+    def __repr__(self) -> str:
+        return f"<traced {self._value.type}>"
+
+    @property
+    def _backend(self) -> Trace:
+        return self._trace
+
+    @property
+    def _shape(self) -> Shape:
+        return self._value.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.type.dtype
+
+
+class Trace(Backend):
+    rank = 100
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+
+    def value(self, x: Array) -> Value:
+        """An eager tensor is copied into a constant."""
+        if tracing.get() is not self or (isinstance(x, Traced) and x._trace is not self):
+            raise TypeError("a traced value has escaped from the op that it belongs to")
+        return x._value if isinstance(x, Traced) else self.value(self.constant(np.asarray(x)))
+
+    def _op(self, name: str, /, *operands: Array, **attributes: Any) -> Array:
+        return Traced(self, self.builder.value(name, *map(self.value, operands), **attributes))
+
+    def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
+        self.builder.require(condition, error, text, *sizes)
+
+    def constant(self, value: NDArray[Any]) -> Array:
+        """A broadcast axis stays one, and takes no room in the artifact."""
+        once = tuple(np.s_[:1] if stride == 0 else np.s_[:] for stride in value.strides)
+        copy = np.array(value[once], dtypes.supported(value.dtype), order="C")
+        x = self._op("constant", value=copy)
+        return x if copy.shape == value.shape else self.expand(x, value.shape)
+
+    def iota(self, size: Size) -> Array:
+        return self._op("iota", size=size)
+
+    def size(self, value: Size) -> Array:
+        return self._op("size", value=value)
+
+    def read(self, x: Array, name: str = "") -> Size:
+        value = self.value(x)
+        if value.producer and value.producer.name == "constant":
+            return int(value.producer["value"])
+        if x.dtype == U64:
+            size = self.read(self.cast(x, I64))
+            self.require(le(0, size), OverflowError, "an integer of 2**63 or more cannot be a size")
+            return size
+        symbol = self.builder.new_symbol("read", value.type, name)
+        self.builder.create("read", value, symbol=symbol)
+        return symbol
+
+    def map(self, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]) -> Array:
+        shape = shapes.broadcast(self.require, (x._shape for x in operands))
+        cast = [self.cast(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
+        return self._op(
+            "map", *(x if x._shape in ((), shape) else self.expand(x, shape) for x in cast), fn=fn
+        )
+
+    def cast(self, x: Array, dtype: DType) -> Array:
+        return Traced(self, self.value(x)) if x.dtype == dtype else self._op("cast", x, dtype=dtype)
+
+    def reduce(self, fn: str, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
+        return self._op("reduce", self.cast(x, dtype), fn=fn, axes=axes)
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        return self._op("matmul", left, right)
+
+    def slice(self, x: Array, axis: int, span: Span) -> Array:
+        return self._op("slice", x, axis=axis, **span._asdict())
+
+    def permute(self, x: Array, axes: tuple[int, ...]) -> Array:
+        return self._op("permute", x, axes=axes)
+
+    def expand(self, x: Array, shape: Shape) -> Array:
+        return self._op("expand", x, shape=shape)
+
+    def reshape(self, x: Array, shape: Shape, copy: bool | None = None) -> Array:
+        return self._op("reshape", x, shape=shape)
+
+    def concat(self, pieces: Sequence[Array], axis: int) -> Array:
+        return self._op("concat", *pieces, axis=axis)
+
+    def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
+        return self._op("gather", x, *indices, axis=axis)
+
+    def nonzero(self, mask: Array) -> tuple[Array, ...]:
+        value = self.value(mask)
+        count = self.builder.new_symbol("nonzero", value.type)
+        return tuple(Traced(self, x) for x in self.builder.create("nonzero", value, symbol=count))
+
+    def argument(self, name: str) -> Array | Number:
+        value = self.builder.func.arguments[name]
+        x, kind = Traced(self, value), value.type.dtype.kind
+        if not value.type.scalar:
+            return x
+        is_size = kind != "f" and x.dtype != U64
+        return Number(
+            self, {"b": bool, "f": float}.get(kind, int), self.read(x, name) if is_size else x
+        )
+
+
+def trace(
+    name: str,
+    function: Callable[..., Any],
+    parameters: Mapping[str, TensorType],
+    definition: Location | None,
+) -> Func:
+    """The canonical IR of `function(*arguments)`. Our errors point at the user's line."""
+    builder = Builder(name, parameters, definition)
+    builder.locate = lambda: _user_location(sys._getframe()) or definition
+    backend = Trace(builder)
+    token = tracing.set(backend)
+    try:
+        returned = function(*map(backend.argument, parameters))
+        several = isinstance(returned, tuple | list)
+        results = [backend.value(_result(x)) for x in (returned if several else [returned])]
+    except CHECK_ERRORS as error:
+        frames = _frames(error)
+        if not _is_ours(frames[-1][0]) or type(error) not in (
+            *CHECK_ERRORS,
+            np.exceptions.AxisError,
+        ):
+            raise
+        at = next(
+            (
+                _location(f.f_code, i, f.f_code.co_filename)
+                for f, i in reversed(frames)
+                if not _is_ours(f)
+            ),
+            definition,
+        )
+        raise located(error, f"{at}: {name}" if at else name).with_traceback(
+            error.__traceback__
+        ) from None
+    finally:
+        tracing.reset(token)
+    return canonicalise(builder.finish(results, several))
+
+
+def _result(x: Any) -> Array:
+    if not operands.is_operand(x) or isinstance(x, list | tuple):
+        raise TypeError(
+            f"an op returns a tensor or a flat tuple of tensors, got {type(x).__name__}"
+        )
+    return operands.tensor(x)
+
+
+def _frames(error: BaseException) -> list[tuple[FrameType, int]]:
+    frames, entry = [], error.__traceback__
+    while entry:
+        frames.append((entry.tb_frame, entry.tb_lasti))
+        entry = entry.tb_next
+    return frames
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("opkiln.")
+
+
+def _user_location(frame: FrameType | None) -> Location | None:
+    while frame and frame.f_code is not trace.__code__:
+        if not _is_ours(frame):
+            return _location(frame.f_code, frame.f_lasti, frame.f_code.co_filename)
+        frame = frame.f_back
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _location(code: CodeType, instruction: int, file: str) -> Location:
+    """`file` is part of the cache's key, as code objects from different files can be equal."""
+    line, _, column, _ = next(islice(code.co_positions(), instruction // 2, None))
+    return Location(file, line or code.co_firstlineno, (column or 0) + 1)

@@ -1,0 +1,45 @@
+"""Prebuilds the native runtime and the eager library into the wheel, with opkiln itself."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from setuptools import Distribution, setup
+from setuptools.command.build_py import build_py
+
+PACKAGES = ("ir", "codegen", "aot", "pytensor")
+LINKERS = ("ld", "ld.lld", "ld.gold", "mold")  # as in aot/linker.py
+
+
+class Prebuild(build_py):
+    def run(self) -> None:
+        here = (sys.platform, platform.machine(), platform.libc_ver()[0])
+        if here != ("linux", "x86_64", "glibc"):
+            raise SystemExit(f"opkiln supports x86-64 Linux with glibc; this is {' '.join(here)}")
+        super().run()
+        destination = [] if self.editable_mode else [os.path.abspath(f"{self.build_lib}/opkiln")]
+        with tempfile.TemporaryDirectory() as folder:
+            # The source imports only in its installed shape, under `opkiln`.
+            Path(folder, "opkiln").mkdir()
+            for package in PACKAGES:
+                Path(folder, "opkiln", package).symlink_to(Path(package).resolve())
+            path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+            command = [sys.executable, "-m", "opkiln.pytensor.prebuild", *destination]
+            subprocess.run(command, check=True, cwd=folder, env=os.environ | {"PYTHONPATH": path})
+
+
+class Binary(Distribution):
+    def has_ext_modules(self) -> bool:
+        return True
+
+
+setup(
+    cmdclass={"build_py": Prebuild},
+    distclass=Binary,
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    setup_requires=[] if any(map(shutil.which, LINKERS)) else ["ziglang>=0.14"],
+)
