@@ -44,7 +44,12 @@ def run(what: str, job: str, *arguments: Any) -> bytes:
 class _Worker:
     def __init__(self) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (`stop` closes it)
-        paths = [os.path.abspath(path) for path in sys.path if path and isinstance(path, str)]
+        # Not every entry is a file's name: an editable install adds a token for its path hook.
+        paths = [
+            os.path.abspath(path) if os.path.exists(path) else path
+            for path in sys.path
+            if path and isinstance(path, str)
+        ]
         start = (
             f"import sys; sys.path[:] = {paths!a}; from {__package__}.worker import serve; serve()"
         )
