@@ -1,0 +1,230 @@
+"""Runs expressions eagerly or compiled, and compares them with NumPy.
+
+    def test_sums(mode):
+        mode.check(["x.sum(0)", "xp.sum(x * y)"], x=values("f32", 3, 5), y=2)
+
+In an expression, `xp` is `pt` on our side and NumPy on the other.
+"""
+
+import math
+import random
+import warnings
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+
+import opkiln.pytensor as pt
+from opkiln.ir import dtypes
+
+DTYPES = [dtypes.name(dtype) for dtype in dtypes.SUPPORTED]
+ERRORS = (IndexError, ValueError, TypeError, OverflowError, ZeroDivisionError)
+#: Expressions in one op.
+_BATCH = 64
+
+
+class Mode(NamedTuple):
+    name: str
+    compiled: bool
+    symbolic: bool = False
+    device: str = "cpu"
+    #: The most cases that `sample` keeps, or None for all.
+    budget: int | None = None
+
+    def __str__(self):
+        return self.name
+
+    # All data moves through these two.
+
+    def put(self, x):
+        """An argument as this mode takes it. Python numbers stay as they are."""
+        if not isinstance(x, np.ndarray) or (self.compiled and self.device == "cpu"):
+            return x
+        return pt.asarray(x) if self.device == "cpu" else pt.asarray(x).to(self.device)
+
+    def get(self, result):
+        """A result as an ndarray, or a tuple of them."""
+        if isinstance(result, tuple | list):
+            return tuple(map(self.get, result))
+        return np.asarray(result if getattr(result, "device", "cpu") == "cpu" else result.to("cpu"))
+
+    def prepare(self, function, *examples, signature=None):
+        """`function` as a callable over ndarrays. `signature` replaces the symbolic default."""
+        if self.compiled:
+            if not (signature and self.symbolic):
+                signature = signature_of(examples, self.symbolic)
+            function = pt.op(signature)(function)
+        return lambda *arguments: self.get(function(*map(self.put, arguments)))
+
+    def run(self, function, *arguments, signature=None):
+        return self.prepare(function, *arguments, signature=signature)(*arguments)
+
+    def sample(self, cases, count=None, seed=0):
+        """At most `count` of `cases`, and at most the mode's budget; always the same ones."""
+        cases = list(cases)
+        count = min(n for n in (len(cases), count, self.budget) if n is not None)
+        return [cases[n] for n in sorted(random.Random(seed).sample(range(len(cases)), count))]
+
+    def check(self, expressions, /, *, ulps=0, zero_signs=True, signature=None, **inputs):
+        """Each expression gives NumPy's dtype, shape and values, or raises NumPy's exception.
+
+        One that needs a dtype that we lack must raise TypeError. Those that give results are
+        compiled together.
+        """
+        expressions = [expressions] if isinstance(expressions, str) else expressions
+        expected = {e: reference(function_of([e], inputs, NUMPY), inputs) for e in expressions}
+        failing = [e for e in expected if isinstance(expected[e], Exception)]
+        passing = [e for e in expected if e not in failing]
+        batches = [passing[n : n + _BATCH] for n in range(0, len(passing), _BATCH)]
+
+        def run(batch):
+            function = function_of(batch, inputs, pt)
+            return outcome(self.run, function, *inputs.values(), signature=signature)
+
+        for e in self.sample(failing):
+            assert_same(run([e]), expected[e], e)
+        for batch in batches:
+            if isinstance(got := run(batch), Exception):
+                culprit = next((e for e in batch if isinstance(run([e]), Exception)), batch)
+                raise AssertionError(f"{culprit} raised") from got
+            for e in batch:
+                own, got = got[: len(expected[e])], got[len(expected[e]) :]
+                assert_same(own, expected[e], e, ulps=ulps, zero_signs=zero_signs)
+
+
+EAGER = Mode("eager", compiled=False)
+STATIC = Mode("static", compiled=True)
+SYMBOLIC = Mode("symbolic", compiled=True, symbolic=True)
+MODES = [EAGER, STATIC, SYMBOLIC]
+
+
+def signature_of(arguments, symbolic):
+    """Equal sizes share a symbol. A size of 1 stays, so that it broadcasts."""
+
+    def entry(x):
+        if not isinstance(x, np.ndarray):
+            return dtypes.name(np.dtype(type(x)))
+        sizes = (f"n{size}" if symbolic and size != 1 else str(size) for size in x.shape)
+        return f"{dtypes.name(x.dtype)}[{', '.join(sizes)}]"
+
+    return ", ".join(map(entry, arguments))
+
+
+def function_of(expressions, names, xp):
+    """A function of `names` that returns the results of all `expressions` in one flat tuple."""
+
+    def flat(*results):
+        return tuple(x for r in results for x in (r if isinstance(r, tuple | list) else [r]))
+
+    body = "".join(f"({e}), " for e in expressions)
+    return eval(f"lambda {', '.join(names)}: flat({body})", {"xp": xp, "np": np, "flat": flat})
+
+
+# The other side
+
+
+def _expand(x, shape):
+    kept = zip(x.shape, shape[len(shape) - x.ndim :], strict=True)
+    sizes = [old if new == -1 else new for old, new in kept]
+    return np.broadcast_to(x, (*shape[: len(shape) - x.ndim], *sizes))
+
+
+def _slice(x, axes, starts, ends, steps=None):
+    key = [slice(None)] * x.ndim
+    for axis, *bounds in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
+        key[axis] = slice(*bounds)
+    return x[tuple(key)]
+
+
+def _softmax(x, axis=-1):
+    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+#: NumPy, with what `pt` adds to it.
+NUMPY = SimpleNamespace(
+    **{name: getattr(np, name) for name in pt.__all__ if hasattr(np, name)}
+    | {
+        "erf": lambda x: np.vectorize(math.erf, [np.exp(x).dtype])(x),
+        "expand": _expand,
+        "nonzero": lambda x, as_tuple=True: np.nonzero(x) if as_tuple else np.argwhere(x),
+        "slice": _slice,
+        "softmax": _softmax,
+    }
+)
+
+
+def outcome(function, *arguments, **options):
+    """What a call returns, or the exception that it raises."""
+    try:
+        return function(*arguments, **options)
+    except ERRORS as error:
+        return error
+
+
+def reference(function, inputs):
+    """The outcome of a function over NumPy that returns a tuple."""
+    with warnings.catch_warnings(action="ignore"):
+        results = outcome(function, *inputs.values())
+    if isinstance(results, Exception):
+        return results
+    arrays = tuple(map(np.asarray, results))
+    return outcome(lambda: tuple(x.astype(dtypes.supported(x.dtype)) for x in arrays))
+
+
+def assert_same(got, wanted, what="", *, ulps=0, zero_signs=True):
+    """Compare two outcomes. Floats may differ by `ulps`, but NaN and infinities never."""
+    if isinstance(wanted, Exception):
+        kinds = tuple(kind for kind in ERRORS if isinstance(wanted, kind))
+        assert isinstance(got, kinds), f"{what}: NumPy raises {wanted!r}, and we gave {got!r}"
+    elif isinstance(got, Exception):
+        raise AssertionError(f"{what} raised {got!r}") from got
+    elif isinstance(wanted, tuple):
+        assert len(got) == len(wanted), what
+        for n, pair in enumerate(zip(got, wanted, strict=True)):
+            label = f"{what}, result {n}" if len(wanted) > 1 else what
+            assert_same(*pair, label, ulps=ulps, zero_signs=zero_signs)
+    else:
+        got, wanted = np.asarray(got), np.asarray(wanted)
+        types = [f"{x.dtype}{x.shape}" for x in (got, wanted)]
+        assert types[0] == types[1], f"{what}: got {types[0]}, wanted {types[1]}"
+        wrong = ~_agree(got, wanted, ulps, zero_signs)
+        assert not wrong.any(), (
+            f"{what}: at {np.argwhere(wrong)[:4].tolist()} ({wrong.sum()} of {wrong.size}), "
+            f"got {got[wrong][:4]}, wanted {wanted[wrong][:4]}"
+        )
+
+
+def _agree(got, wanted, ulps, zero_signs):
+    if wanted.dtype.kind == "b":
+        return got.view(np.uint8) == wanted
+    if wanted.dtype.kind != "f":
+        return got == wanted
+    with np.errstate(all="ignore"):
+        close = (got == wanted) | (abs(got - wanted) <= ulps * np.spacing(abs(wanted) / 2) * 2)
+    if zero_signs:
+        close &= (got != 0) | (wanted != 0) | (np.signbit(got) == np.signbit(wanted))
+    return close | (np.isnan(got) & np.isnan(wanted))
+
+
+# Inputs
+
+
+def values(dtype, *shape, seed=0):
+    """Small whole numbers, whose sums and products are exact in any order."""
+    dtype = dtypes.parse(dtype)
+    low, high = {"b": (0, 2), "u": (0, 10)}.get(dtype.kind, (-9, 10))
+    return np.asarray(np.random.default_rng([seed, *shape]).integers(low, high, shape), dtype)
+
+
+def extremes(dtype):
+    """The values of a dtype at which ops go wrong."""
+    dtype = dtypes.parse(dtype)
+    if dtype.kind == "f":
+        info = np.finfo(dtype)
+        sizes = [0, info.smallest_subnormal, 0.3, 0.5, 1, 1.5, 2, 2.5, 7, 1e10, info.max, np.inf]
+        return np.array([*sizes, *(-float(x) for x in sizes), np.nan], dtype)
+    lo, hi = dtypes.integer_range(dtype)
+    numbers = [lo, lo + 1, -64, -7, -1, 0, 1, 2, 3, 7, 8, 31, 32, 63, 64, hi // 2 + 1, hi - 1, hi]
+    return np.array(sorted({n for n in numbers if lo <= n <= hi}), dtype)
