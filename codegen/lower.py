@@ -32,8 +32,9 @@ class _Lowering:
     def __init__(self, fusion: Fusion) -> None:
         self.fusion = fusion
         self.nodes: dict[tuple[Group, Value, Indices], Node] = {}
-        for inlined in reversed(fusion.inlined):
-            self.nodes[inlined.group, inlined.op.result, inlined.at] = self._compute(inlined)
+        self.inlined = {(x.group, x.op.result, x.at): x for x in reversed(fusion.inlined)}
+        for key in self.inlined:
+            self._node(*key)
 
     def steps(self) -> Iterator[Step]:
         groups = defaultdict(list)
@@ -69,8 +70,11 @@ class _Lowering:
         yield Launch(Kernel(group.axes, tuple(stores), selection))
 
     def _node(self, group: Group, x: Value, at: Indices) -> Node:
-        if (group, x, at) in self.nodes:
-            return self.nodes[group, x, at]
+        """A gather's source may come before its indices, which are then built out of turn."""
+        if (key := (group, x, at)) in self.inlined:
+            if key not in self.nodes:
+                self.nodes[key] = self._compute(self.inlined[key])
+            return self.nodes[key]
         buffer = self.fusion.buffers[x]
         if buffer.data is not None and buffer.data.size == 1:
             return k.const(buffer.dtype, buffer.data.item())
