@@ -77,6 +77,12 @@ class CheckedIntegers(Integers):
             self.overflowed = self.b.const(BOOL, True)
         return super()._constant(number)
 
+    def _call(self, call: Call) -> Value:
+        if call.function == "floordiv":
+            x, y = map(self, call.arguments)
+            self.overflowed |= x.eq(-(2**63)) & y.eq(-1)
+        return super()._call(call)
+
     def _arithmetic(self, operation: str, x: Value, y: Value) -> Value:
         b, name = self.b, f"llvm.s{operation}.with.overflow.i64"
         b.module.declare(name, f"declare {{i64, i1}} @{name}(i64, i64)")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..ir import shapes
-from ..ir.expr import MAX_SIZE, Size, index, product
+from ..ir.expr import MAX_SIZE, Call, Size, bounds, call, index, product, terms
 from ..ir.graph import Func, Operation, Value
 from ..ir.ops import OPS
 from ..ir.sizes import all_of, le
@@ -114,14 +114,27 @@ def _checks(op: Operation) -> list[Check]:
 
     if op.name == "slice":
         shapes.slice(require, op.operands[0].type.shape, **op.attributes)
-    elif op.name == "size":
-        fits = all_of(le(-(2**63), op["value"]), le(op["value"], 2**63 - 1))
-        require(fits, OverflowError, f"{op['value']} does not fit in 64 bits")
     elif op.name in ("iota", "expand", "reshape", "concat", "gather", "matmul"):
         shape = op.result.type.shape
         fits = all_of(*(le(size, MAX_SIZE) for size in (*shape, product(shape))))
         require(fits, ValueError, f"a tensor of shape {shapes.holes(shape)} is too big", *shape)
-    return checks
+    sizes = [op["value"]] if op.name == "size" else op.sizes()
+    overflows = [_fits_64_bits(size) for size in sizes if _may_overflow(size)]
+    return overflows + checks if op.name == "slice" else checks + overflows
+
+
+def _may_overflow(size: Size) -> bool:
+    """Proofs assume exact arithmetic, so they say nothing of a size with a part that wraps."""
+    atoms = (atom for monomial in terms(size) for atom in monomial)
+    parts = (part for atom in atoms if isinstance(atom, Call) for part in atom.arguments)
+    lo, hi = bounds(size)
+    return lo < -(2**63) or hi >= 2**63 or any(map(_may_overflow, parts))
+
+
+def _fits_64_bits(size: Size) -> Check:
+    """The condition is kept from the prover, so that the host evaluates all of it."""
+    condition = call("le", (size, 2**63 - 1), 0, 1)
+    return Check(condition, "OverflowError", f"computing {size} overflows 64 bits")
 
 
 def _with_memory(steps: list[Step], results: list[Buffer]) -> Iterator[Step]:
