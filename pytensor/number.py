@@ -128,6 +128,15 @@ class Number(Unknowable):
     def __pos__(self) -> Any:
         return self * 1
 
+    def __invert__(self) -> Any:
+        return self ^ -1 if self.kind is float else -1 - self
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
     def __abs__(self) -> Any:
         if self.kind is float:
             return Number(self._backend, float, abs(self.to(F64)))
@@ -143,21 +152,44 @@ def _apply(name: str, x: Any, y: Any) -> Any:
     kinds = {z.kind if isinstance(z, Number) else type(z) for z in (x, y)}
     if not kinds <= {bool, int, float}:
         return function(x, y)
-    if float not in kinds:
-        if name in _SIZE_ARITHMETIC or name in _SIZE_COMPARISONS or name == "pow":
-            result = _on_sizes(backend, name, operands.as_size(x), operands.as_size(y))
-            if result is not None:
-                kind = bool if name in _SIZE_COMPARISONS else int
-                return kind(result) if isinstance(result, int) else Number(backend, kind, result)
-        if name == "pow" and isinstance(y, int) and y < 0:
-            y = float(y)
+    _check_divisor(backend, name, x, y)
+    if float not in kinds and (result := _on_sizes(backend, name, x, y)) is not None:
+        kind = bool if name in _SIZE_COMPARISONS else int
+        return kind(result) if isinstance(result, int) else Number(backend, kind, result)
+    if name == "pow" and isinstance(y, int) and y < 0:
+        y = float(y)
     tensor = function(x, y)
     return Number(backend, {"b": bool, "f": float}.get(tensor.dtype.kind, int), tensor)
 
 
-def _on_sizes(backend: Backend, name: str, x: Size, y: Size) -> Size | None:
+def _check_divisor(backend: Backend, name: str, x: Any, y: Any) -> None:
+    """A float that is not known until run time divides by IEEE's rules, as the host lacks it."""
+    if name in ("divide", "floor_divide", "remainder"):
+        divisor = y
+    elif name == "pow" and not isinstance(y, Number) and y < 0:
+        divisor = x
+    else:
+        return
+    if not isinstance(divisor, Number):
+        backend.require(int(divisor != 0), ZeroDivisionError, "division by zero")
+    elif divisor.kind is not float:
+        backend.require(_size(divisor != 0), ZeroDivisionError, "division by zero")
+
+
+def _on_sizes(backend: Backend, name: str, x: Any, y: Any) -> Size | None:
+    """The result for two integers, if the language of sizes can express it."""
     if name == "pow":
-        return product([x] * y) if isinstance(y, int) and 0 <= y <= 8 else None
-    if name in ("floor_divide", "remainder"):
-        backend.require(1 - sizes.eq(y, 0), ZeroDivisionError, "integer division or modulo by zero")
-    return (_SIZE_ARITHMETIC | _SIZE_COMPARISONS)[name](x, y)
+        return product([_size(x)] * y) if isinstance(y, int) and 0 <= y <= 8 else None
+    if name in ("bitwise_left_shift", "bitwise_right_shift"):
+        backend.require(sizes.le(0, _size(y)), ValueError, "negative shift count")
+        if not isinstance(y, int) or y > 62:
+            return None
+        name, y = "multiply" if name == "bitwise_left_shift" else "floor_divide", 1 << y
+    if name in _SIZE_COMPARISONS and any(getattr(z, "own_dtype", I64) == U64 for z in (x, y)):
+        return None
+    function = (_SIZE_ARITHMETIC | _SIZE_COMPARISONS).get(name)
+    return function(_size(x), _size(y)) if function else None
+
+
+def _size(x: Any) -> Size:
+    return x.as_size() if isinstance(x, Number) else int(x)
