@@ -110,4 +110,6 @@ def _filled(backend: Backend, shape: shapes.Shape, value: Any, dtype: Any) -> Ar
     dtype = operands.common_dtype([value]) if dtype is None else dtypes.supported(dtype)
     element = operands.as_dtype(value, dtype, backend)
     shapes.valid(backend.require, shape)
+    if element.ndim and not shape:
+        raise ValueError(f"cannot broadcast shape {shapes.show(element._shape)} to ()")
     return backend.cast(backend.expand(element, shape) if shape else element, dtype)
