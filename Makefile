@@ -6,13 +6,19 @@ BIN := $(VENV)/bin
 comma := ,
 LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold || command -v mold),,$(comma)linker)
 
-.PHONY: demo test lint bench build
+.PHONY: demo test fuzz lint bench build
 
 demo: build
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.with-dev build
 	$(BIN)/python -m pytest -n auto --dist worksteal
+
+# Compares COUNT random programs, from seed FIRST on, with NumPy.
+COUNT ?= 1000
+FIRST ?= 0
+fuzz: build
+	$(BIN)/python tests/fuzz.py --count $(COUNT) --first $(FIRST)
 
 lint: $(VENV)/.with-dev
 	$(BIN)/ruff check .
