@@ -211,6 +211,10 @@ def _agree(got, wanted, ulps, zero_signs):
 # Inputs
 
 
+def words(text):
+    return text.split()
+
+
 def values(dtype, *shape, seed=0):
     """Small whole numbers, whose sums and products are exact in any order."""
     dtype = dtypes.parse(dtype)

@@ -1,0 +1,74 @@
+"""What shares a kernel, and why the rest does not."""
+
+import pytest
+
+import opkiln.pytensor as pt
+from opkiln.codegen.cpu.planner import plan_for_cpu
+from opkiln.codegen.fusion import Fusion
+from opkiln.codegen.lower import lower
+from opkiln.codegen.plan import Allocate, Branch, Launch, flattened
+
+
+def traced(signature, function):
+    (func,) = pt.op(signature)(function).__opkiln_ir__("f")
+    return func
+
+
+def launches(steps):
+    """The most kernels that one call runs."""
+    return sum(
+        max(launches(s.then), launches(s.otherwise)) if isinstance(s, Branch) else type(s) is Launch
+        for s in steps
+    )
+
+
+def temporaries(plan):
+    allocated = (step.buffer for step in flattened(plan.steps) if isinstance(step, Allocate))
+    return [buffer for buffer in allocated if buffer.kind == "temporary"]
+
+
+def layer_norm(x):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / pt.sqrt(x.var(-1, keepdims=True) + 1e-5) * x[0] + x[-1]
+
+
+@pytest.mark.parametrize("signature", ["f32[n, 768]", "f32[n, m]", "f64[8, 16, 100]"])
+@pytest.mark.parametrize(
+    "function",
+    [pt.softmax, layer_norm, lambda x: pt.tanh(x[1:, ::2].T * 2), lambda x: (x + 1, x * x)],
+    ids=["softmax", "layer norm", "views", "two results"],
+)
+def test_one_kernel(function, signature):
+    plan = lower(traced(signature, function))
+    for stage in (plan, plan_for_cpu(plan)):
+        assert launches(stage.steps) == 1
+        assert not temporaries(stage)
+
+
+def test_a_matmul_takes_its_epilogue():
+    func = traced("f32[n, k], f32[k, m], f32[m]", lambda x, w, b: pt.maximum(x @ w + b, 0))
+    assert launches(plan_for_cpu(lower(func)).steps) == 1
+
+
+@pytest.mark.parametrize("signature", ["f32[n]", "f32[n, m]"])
+def test_mask_selection_stores_no_positions(signature):
+    plan = plan_for_cpu(lower(traced(signature, lambda x: x[x > 0] * 2)))
+    assert launches(plan.steps) == 2
+    assert not temporaries(plan)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: x[x.argmax() % 2], "a size or a check depends on it"),
+        (lambda x: pt.concat([x, x]) + 1, "each piece of a concat"),
+        (lambda x: x + pt.exp(x[0]), "computed again all along a broadcast"),
+        (lambda x: (y := pt.exp(x))[1:] + y[:-1], "computing it 2 times"),
+        (lambda x: x - x.sum(0), "reduction would be done again"),
+        (lambda x: x / x.sum(), "a reduction to one value"),
+        (lambda x: pt.nonzero(x.sum(1)), "a mask is computed twice"),
+        (lambda x: (x @ x.T).sum(1), "a matmul fuses only"),
+    ],
+)
+def test_a_refusal_has_a_reason(function, reason):
+    assert reason in "; ".join(Fusion(traced("f32[n, m]", function)).reasons.values())
