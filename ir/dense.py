@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import dtypes
 from .dtypes import BOOL, DType
+
+#: An element's token, a string of hex digits, or a list in brackets.
+Literal: TypeAlias = "str | list[Literal]"
 
 _LISTED = 32
 
@@ -37,29 +40,57 @@ def _nested(array: Any) -> str:
     return spelling if "." in spelling else spelling.replace("e", ".0e")
 
 
-def parse(elements: list[str], type: str) -> NDArray[Any]:
-    """The array whose element tokens are `elements`, and whose type is such as `2x3xf32`."""
+def parse(literal: Literal | None, type: str) -> NDArray[Any]:
+    """The array for what `dense<...>` holds, if anything, and a type such as `2x3xf32`."""
     *sizes, element = type.split("x")
+    if not all(map(str.isdigit, sizes)) or not element.isidentifier():
+        raise ValueError(f"expected a type such as tensor<2x3xf32>, got tensor<{type}>")
     dtype = BOOL if element == "i1" else dtypes.parse(element.replace("ui", "u"))
     shape = tuple(map(int, sizes))
     count = math.prod(shape)
-    if elements and elements[0].startswith('"0x'):
-        flat = np.frombuffer(bytes.fromhex(elements[0][3:-1]), np.uint8)
-        if dtype == BOOL and flat.size != count:
-            flat = np.unpackbits(flat, bitorder="little")[:count]
-        flat = flat != 0 if dtype == BOOL else flat.view(dtype)
+    elements, nesting = ([], ()) if literal is None else _flattened(literal)
+    if isinstance(literal, str) and literal.startswith('"0x'):
+        flat = _from_hex(literal[3:-1], dtype, count)
     else:
         flat = np.array([_number(token, dtype) for token in elements], dtype)
-    if flat.size not in (1, count):
+    if flat.size != count and not (flat.size == 1 and not nesting):
         raise ValueError(f"tensor<{type}> needs {count} elements, got {flat.size}")
-    return np.resize(flat, shape)
+    if nesting and count and nesting != shape:
+        raise ValueError(f"the elements of tensor<{type}> are nested in the shape {nesting}")
+    try:
+        return flat.reshape(shape).copy() if flat.size == count else np.full(shape, flat[0])
+    except MemoryError:
+        raise MemoryError(f"tensor<{type}> does not fit in memory") from None
+
+
+def _flattened(literal: Literal) -> tuple[list[str], tuple[int, ...]]:
+    """The tokens in order, and the shape that their brackets give."""
+    if isinstance(literal, str):
+        return [literal], ()
+    parts = list(map(_flattened, literal))
+    if len({shape for _, shape in parts}) > 1:
+        raise ValueError("the rows of a dense tensor must have one length")
+    return [x for tokens, _ in parts for x in tokens], (len(parts), *(parts[0][1] if parts else ()))
+
+
+def _from_hex(digits: str, dtype: DType, count: int) -> NDArray[Any]:
+    """MLIR packs eight bools into a byte, or gives each its own."""
+    data = np.frombuffer(bytes.fromhex(digits), np.uint8)
+    if dtype != BOOL:
+        return data.view(dtype)
+    packed = data.size == (count + 7) // 8 < count
+    return (np.unpackbits(data, bitorder="little")[:count] if packed else data).astype(BOOL)
 
 
 def _number(token: str, dtype: DType) -> Any:
-    if dtype == BOOL:
-        return token == "true" or (token != "false" and int(token) != 0)
-    if dtype.kind != "f":
-        return int(token, 0)
-    if token.startswith("0x"):
-        return np.array(int(token, 16), f"u{dtype.itemsize}").view(dtype)
-    return float(token)
+    try:
+        if dtype == BOOL:
+            return {"true": True, "false": False, "1": True, "0": False}[token]
+        if dtype.kind != "f":
+            return dtype.type(int(token, 16 if "0x" in token else 10))
+        if token.startswith("0x"):
+            return np.array(int(token, 16), f"u{dtype.itemsize}").view(dtype)
+        with np.errstate(over="ignore"):
+            return dtype.type(float(token))
+    except (KeyError, OverflowError, ValueError):
+        raise ValueError(f"{token[:40]} is not a value of {dtypes.name(dtype)}") from None

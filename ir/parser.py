@@ -93,6 +93,8 @@ class _Parser:
         if takes != [x.type for x in operands]:
             actual, said = (", ".join(map(str, ts)) for ts in ((x.type for x in operands), takes))
             raise TypeError(f"{at}: the operands are ({actual}), but the op's type says ({said})")
+        if name == "return" and (op.attributes or op.results):
+            raise TypeError(f"{at}: return has no attributes and no results")
         if len(names) != len(op.results):
             raise ValueError(f"{at}: {len(names)} names for {len(op.results)} results")
         for result_name, result in zip(names, op.results, strict=True):
@@ -197,6 +199,8 @@ class _Parser:
         self.lexer.expect("#opkiln.size", "<")
         at, name = self.lexer.location, self.lexer.take("name", "the name of a new size")
         self.lexer.expect(">")
+        if not name.isidentifier():
+            raise ValueError(f"{at}: {name} cannot be the name of a size")
         if name in self.symbols:
             raise ValueError(f"{at}: the size {name} is already defined")
         return self.symbols.setdefault(name, defined_symbol(op, operand.type, name))
@@ -225,17 +229,22 @@ class _Parser:
         return number
 
     def _dense(self) -> Any:
-        lexer, at, elements = self.lexer, self.lexer.location, []
+        lexer, at = self.lexer, self.lexer.location
         lexer.expect("dense", "<")
-        while not lexer.accept(">"):
-            if lexer.kind == "end":
-                raise lexer.unexpected("'>'")
-            if (token := lexer.next()) not in ("[", "]", ","):
-                elements.append(token + lexer.next() if token == "-" else token)
-        lexer.expect(":")
+        literal = None if lexer.token == ">" else self._literal()
+        lexer.expect(">", ":")
         type = lexer.take("type", "a type such as tensor<2x3xf32>")
         with blaming(at):
-            return dense.parse(elements, type.removeprefix("tensor<").removesuffix(">"))
+            return dense.parse(literal, type.removeprefix("tensor<").removesuffix(">"))
+
+    def _literal(self) -> dense.Literal:
+        lexer = self.lexer
+        if lexer.token == "[":
+            return lexer.listed("[", self._literal, "]")
+        if lexer.kind == "string" or lexer.token in ("true", "false"):
+            return lexer.next()
+        sign = "-" if lexer.accept("-") else ""
+        return sign + lexer.take("number", "an element")
 
     def _string(self) -> str:
         def unescape(match: re.Match[bytes]) -> bytes:
@@ -284,11 +293,13 @@ def _func_from(
 ) -> Func:
     name, version = attributes.pop("sym_name", None), attributes.pop("version", None)
     names = attributes.pop("arg_names", tuple(map(_argument_name, arguments)))
-    returns_tuple = attributes.pop("returns_tuple", False) is True
-    if not isinstance(version, int) or not 1 <= version <= VERSION:
+    returns_tuple = attributes.pop("returns_tuple", False)
+    if type(version) is not int or not 1 <= version <= VERSION:
         raise ValueError(f"this opkiln reads IR up to `version = {VERSION}`, got {version}")
     if not isinstance(name, str) or not name:
         raise ValueError("a function needs a `sym_name`")
+    if not isinstance(returns_tuple, bool):
+        raise ValueError(f"`returns_tuple` must be true or false, got {returns_tuple!r}")
     if attributes:
         raise ValueError(f"a function has no attribute {next(iter(attributes))!r}")
     valid = isinstance(names, tuple) and all(isinstance(n, str) and n for n in names)

@@ -27,7 +27,7 @@ class _Printer:
         self.func, self.locations = func, locations
         self.numbers = count()
         self.names: dict[Value, str] = {
-            x: f"%{name if name.isascii() else next(self.numbers)}"
+            x: f"%{name if name.isascii() and name.isidentifier() else next(self.numbers)}"
             for name, x in func.arguments.items()
         }
 

@@ -13,7 +13,7 @@ from .types import TensorType
 #: The most arguments that an op may take, and the most results that it may give.
 MAX_OPERANDS = 256
 
-_ENTRY = r"\s*(?:(?:np|numpy)\.)?(\w+)\s*(?:\[([^\[\]]*)\])?\s*(?:,|$)"
+_ENTRY = r"\s*(?:(?:np|numpy)\.)?([A-Za-z]\w*)\s*(?:\[([^\[\]]*)\])?\s*(?:,|$)"
 
 
 def parse_signature(text: str) -> tuple[TensorType, ...]:
@@ -41,6 +41,6 @@ def _shape(text: str) -> tuple[Size, ...]:
 def _size(text: str) -> Size:
     if text.isascii() and text.isidentifier():
         return symbol(text)
-    if text.isascii() and text.isdigit() and int(text) <= MAX_SIZE:
+    if text.isascii() and text.isdigit() and len(text) < 100 and int(text) <= MAX_SIZE:
         return int(text)
     raise ValueError(f"a size is an ASCII name or a whole number up to 2**60, got {text!r}")

@@ -92,7 +92,8 @@ def _check_attributes(name: str, attributes: Mapping[str, Any], kinds: Mapping[s
         value, listed = attributes[key], kind.endswith("s")
         noun, types = _KINDS[kind.removesuffix("s")]
         items = value if isinstance(value, tuple) else [value]
-        if listed != isinstance(value, tuple) or not all(isinstance(x, types) for x in items):
+        fits = all(isinstance(x, types) and not isinstance(x, bool) for x in items)
+        if listed != isinstance(value, tuple) or not fits:
             noun = f"a list, each item {noun}" if listed else noun
             raise TypeError(f"the attribute {key!r} of {name} must be {noun}, got {value!r}")
         if key == "condition" and not 0 <= bounds(value)[0] <= bounds(value)[1] <= 1:
