@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -26,10 +26,10 @@ def read_source(source: str) -> Source:
     path = Path(source)
     if path.suffix == ".mlir":
         return Source(path.stem, read_ir(path), {})
-    module = (
-        _import_file(path) if path.suffix == ".py" or path.is_file() else _import_module(source)
-    )
-    found = ops_in(module.__name__, vars(module))
+    is_file = path.suffix == ".py" or path.is_file()
+    with _importing_from(path.resolve().parent if is_file else Path.cwd()):
+        with _imported_file(path) if is_file else nullcontext(_import_module(source)) as module:
+            found = ops_in(module.__name__, vars(module))
     if not found.funcs:
         raise ValueError(f"{source} defines no ops; decorate a top-level function with @pt.op")
     return found
@@ -56,28 +56,40 @@ def ops_in(name: str, namespace: Mapping[str, object]) -> Source:
     return source
 
 
-def _import_file(path: Path) -> ModuleType:
-    """Run the file as `python FILE` would find its imports, but not as `__main__`."""
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Only for a while, or a user's `signal.py` would stand in for Python's in the compiler."""
+    before = list(sys.path)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path[:] = before
+
+
+@contextmanager
+def _imported_file(path: Path) -> Iterator[ModuleType]:
+    """Run the text as `python FILE` does, never cached bytecode, but not as `__main__`."""
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such file")
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    if spec is None or spec.loader is None:
+    if path.suffix != ".py":
         raise ValueError(f"{path}: a source is a .py file, a .mlir file or the name of a module")
-    sys.path.insert(0, str(path.resolve().parent))
-    module = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(spec.name, module)
-    spec.loader.exec_module(module)
-    return module
+    module = ModuleType(path.stem)
+    module.__file__ = os.path.abspath(path)
+    added = sys.modules.setdefault(path.stem, module) is module
+    try:
+        exec(compile(path.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
+        yield module
+    finally:
+        if added:
+            sys.modules.pop(path.stem, None)
 
 
 def _import_module(name: str) -> ModuleType:
-    sys.path.insert(0, os.getcwd())
-    try:
-        found = all(part.isidentifier() for part in name.split(".")) and importlib.util.find_spec(
-            name
-        )
-    except ModuleNotFoundError:
-        found = None
-    if not found:
-        raise FileNotFoundError(f"{name}: no such file or module")
-    return importlib.import_module(name)
+    if all(part.isidentifier() for part in name.split(".")):
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise  # The module is there, and what it imports is not.
+    raise FileNotFoundError(f"{name}: no such file or module")
