@@ -14,6 +14,9 @@ from typing import Any
 
 from ..ir.errors import BuildError, InternalError
 
+#: A worker's replies follow this line. What precedes it was printed by Python's start-up hooks.
+_READY = "opkiln is ready"
+
 _idle: list[_Worker] = []
 
 
@@ -51,7 +54,8 @@ class _Worker:
             if path and isinstance(path, str)
         ]
         start = (
-            f"import sys; sys.path[:] = {paths!a}; from {__package__}.worker import serve; serve()"
+            f"import sys; sys.path[:] = {paths!a}; from {__package__}.worker import serve; "
+            f"print(); print({_READY!r}, flush=True); serve()"
         )
         self.process = subprocess.Popen(
             [sys.executable, "-c", start],
@@ -61,10 +65,14 @@ class _Worker:
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
             start_new_session=True,  # Ctrl-C reaches us, and we stop the worker.
         )
+        self._ready = False
 
     def ask(self, request: object) -> Any:
         assert self.process.stdin
         assert self.process.stdout
+        if not self._ready and f"{_READY}\n".encode() not in self.process.stdout:
+            raise EOFError
+        self._ready = True
         pickle.dump(request, self.process.stdin)
         self.process.stdin.flush()
         return pickle.load(self.process.stdout)

@@ -10,7 +10,9 @@ _MAX_THREADS = 1024
 
 
 def cache_directory() -> str:
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    if not os.path.isabs(base):  # The XDG specification has a relative path ignored.
+        base = os.path.expanduser("~/.cache")
     return os.path.abspath(os.environ.get("OPKILN_CACHE_DIR") or os.path.join(base, "opkiln"))
 
 
@@ -32,7 +34,7 @@ def threads() -> int:
     text = _get("OPKILN_NUM_THREADS")
     if not text:
         return usable_cores()
-    if not text.isascii() or not text.isdigit() or not 1 <= int(text) <= _MAX_THREADS:
+    if text not in map(str, range(1, _MAX_THREADS + 1)):
         raise ValueError(f"OPKILN_NUM_THREADS must be from 1 to {_MAX_THREADS}, got {text!r}")
     return int(text)
 
