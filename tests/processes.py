@@ -1,0 +1,56 @@
+"""Runs Python and the `opkiln` command in processes of their own, with known settings."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+PRELUDE = "import os, sys\nimport numpy as np\nimport opkiln.pytensor as pt\n"
+
+
+def environment(**settings):
+    """Ours without opkiln's settings, apart from the cache, and then `settings`."""
+    kept = {k: v for k, v in os.environ.items() if "OPKILN" not in k or k == "OPKILN_CACHE_DIR"}
+    return kept | {"OPENBLAS_NUM_THREADS": "1"} | {k: str(v) for k, v in settings.items()}
+
+
+def run(*command, cwd=None, **settings):
+    return subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env=environment(**settings),
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+
+
+def output(*command, **options):
+    """What a command that must succeed prints."""
+    done = run(*command, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+def python(code, *arguments, interpreter=(sys.executable,), **options):
+    """What `code` prints. It starts with `os`, `sys`, `np` and `pt` imported."""
+    return output(*interpreter, "-c", PRELUDE + textwrap.dedent(code), *arguments, **options)
+
+
+def python_error(code, *arguments, interpreter=(sys.executable,), **options):
+    """The last line of the traceback that `code` ends with."""
+    done = run(*interpreter, "-c", PRELUDE + textwrap.dedent(code), *arguments, **options)
+    assert done.returncode == 1, done.stdout + done.stderr
+    return done.stderr.strip().splitlines()[-1]
+
+
+def write_module(path, code):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(PRELUDE + textwrap.dedent(code))
+    return path
+
+
+def build(source):
+    """The artifact that `opkiln build` makes of a file, in the folder `built` beside it."""
+    command = os.path.join(os.path.dirname(sys.executable), "opkiln")
+    return source.parent / output(command, "build", source, "-o", "built", cwd=source.parent)
