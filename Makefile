@@ -11,8 +11,9 @@ LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold 
 demo: build
 	$(BIN)/python examples/demo.py
 
+# Tests get an empty cache, but the one that builds a wheel reuses what `build` compiled.
 test: $(VENV)/.with-dev build
-	$(BIN)/python -m pytest -n auto --dist worksteal
+	BUILD_CACHE_DIR="$$OPKILN_CACHE_DIR" $(BIN)/python -m pytest -n auto --dist worksteal
 
 # Compares COUNT random programs, from seed FIRST on, with NumPy.
 COUNT ?= 1000

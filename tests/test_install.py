@@ -1,0 +1,113 @@
+"""The wheel, and what it can do in an environment that has NumPy and nothing else."""
+
+import os
+import runpy
+import shutil
+import sys
+import venv
+import zipfile
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import setuptools
+from processes import build, output, python, python_error, run, write_module
+
+from opkiln.aot import cache, linker
+
+ROOT = Path(__file__).parent.parent
+PACKAGES = ("ir", "codegen", "aot", "pytensor")
+PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
+
+
+class Built(NamedTuple):
+    wheel: Path
+    links: int
+
+
+def build_wheel(folder):
+    """From a copy of the source, with the cache of `make build`, and a linker that counts."""
+    source, generated = folder / "source", shutil.ignore_patterns("*.so", "prebuilt", "__pycache__")
+    for package in PACKAGES:
+        shutil.copytree(ROOT / package, source / package, ignore=generated)
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    (folder / "ld").write_text(
+        f'#!/bin/sh\necho >> "{folder}/links"\nexec {" ".join(linker.find_linker())} "$@"\n'
+    )
+    (folder / "ld").chmod(0o755)
+    settings = {"OPKILN_CACHE_DIR": os.environ.get("BUILD_CACHE_DIR", "")}
+    output(sys.executable, "-m", "opkiln.pytensor.prebuild", folder / "warm", **settings)
+    flags = ("--no-build-isolation", "--no-deps", "--no-index", "--wheel-dir", folder)
+    output(*PIP, "wheel", *flags, source, PATH=f"{folder}:{os.environ['PATH']}", **settings)
+    (wheel,) = folder.glob("*.whl")
+    return Built(wheel, len((folder / "links").read_text()))
+
+
+def install(wheel, folder):
+    """NumPy is linked in and pip has no index, so any other requirement would fail."""
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    numpy = metadata.distribution("numpy")
+    for name in {file.parts[0] for file in numpy.files} - {".."}:
+        (site / name).symlink_to(numpy.locate_file(name))
+    before = set(site.iterdir())
+    output(*PIP, "--python", folder / "bin/python", "install", "--no-index", wheel)
+    return sorted(path.name for path in set(site.iterdir()) - before)
+
+
+# One test, so that the wheel is built once however the tests are shared among processes.
+def test_the_wheel_needs_only_numpy(tmp_path):
+    wheel, links = build_wheel(tmp_path)
+    assert wheel.name.endswith("-cp311-abi3-linux_x86_64.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        shards = [name for name in archive.namelist() if name.endswith(".opkiln.so")]
+    assert links < 10 < len(shards), "the library should have come from the cache"
+
+    env = tmp_path / "env"
+    assert install(wheel, env) == ["opkiln", f"opkiln-{metadata.version('opkiln')}.dist-info"]
+    nowhere = tmp_path / "no cache"
+    bare = {"cwd": env, "PATH": "", "PYTHONPATH": "", "OPKILN_CACHE_DIR": nowhere}
+    there = {"interpreter": [env / "bin/python"], **bare}
+    listing = """
+    from importlib import metadata, util
+    print([r for r in metadata.requires("opkiln") if "extra" not in r])
+    print([name for name in sys.argv[1:] if util.find_spec(name)])
+    """
+    assert python(listing, *PACKAGES, "llvmlite", **there) == "['numpy>=2.1']\n[]"
+
+    eager = "t = pt.arange(6.0).reshape(2, 3); print((t @ t.T)[t[:, 0] > 0].sum(), pt.exp(t)[0, 0])"
+    assert python(eager, **there) == "64.0 1.0"
+    ops = write_module(tmp_path / "ops.py", "square = pt.op('i64[n]')(lambda x: x * x)")
+    loaded = "print(pt.load(sys.argv[1]).square(np.arange(4)))"
+    assert python(loaded, build(ops), **there) == "[0 1 4 9]"
+    assert not nowhere.exists()
+
+    error = python_error("pt.op('i64[n]')(lambda x: x + 1)(np.arange(4))", **there)
+    assert "BuildError" in error
+    assert "`compile` extra" in error
+    done = run(env / "bin/opkiln", "build", ops, "-o", "out", **bare)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "`compile` extra" in done.stderr
+
+    fingerprint = "from opkiln.aot import cache; print(cache.compiler_fingerprint())"
+    assert python(fingerprint, **there) == cache.compiler_fingerprint()
+
+
+@pytest.mark.parametrize("name", [*linker.SYSTEM_LINKERS, "not-a-linker"])
+def test_the_build_asks_for_ziglang_only_where_there_is_no_linker(name, tmp_path, monkeypatch):
+    (tmp_path / name).touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    options = {}
+    monkeypatch.setattr(setuptools, "setup", options.update)
+    runpy.run_path(str(ROOT / "setup.py"))
+    asks = any(needed.startswith("ziglang") for needed in options["setup_requires"])
+    assert asks == (name == "not-a-linker")
+
+
+def test_with_no_linker_at_all_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    with pytest.raises(linker.BuildError, match="`linker` extra"):
+        linker.find_linker()
