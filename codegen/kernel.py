@@ -7,6 +7,7 @@ and a node belongs in the outermost loop that binds all its `variables`. So soft
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
@@ -274,17 +275,17 @@ def rewriting(rule: Callable[[Node], Node]) -> Callable[[Node], Node]:
 
 def substitution(values: Mapping[Symbol, Size]) -> Callable[[Node], Node]:
     """A function that replaces free symbols. One that a reduction binds is left alone inside it."""
-    done: dict[Node, Node] = {}
+    scopes: defaultdict[frozenset[Symbol], dict[Node, Node]] = defaultdict(dict)
 
-    def change(root: Node) -> Node:
+    def change(root: Node, symbols: frozenset[Symbol] = frozenset(values)) -> Node:
+        done, free = scopes[symbols], {s: values[s] for s in symbols}
         for node in walk([root], lambda node: node not in done and not isinstance(node, Reduce)):
             if node in done:
                 continue
             if isinstance(node, Reduce):
-                free = {s: x for s, x in values.items() if s not in node.axes}
-                done[node] = rebuilt(node, [substitution(free)(node.body)])
+                done[node] = rebuilt(node, [change(node.body, symbols - set(node.axes))])
             else:
-                index = _substituted(node.index, values) if isinstance(node, Indexed) else None
+                index = _substituted(node.index, free) if isinstance(node, Indexed) else None
                 done[node] = rebuilt(node, [done[x] for x in node.operands], index)
         return done[root]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from ..ir.expr import Size, Symbol, bounds, product
+from ..ir.expr import Call, Size, Symbol, bounds, product, terms
 from ..ir.graph import Func, Operation, Value
 from ..ir.ops import OPS
 from ..ir.scalar import SCALAR_OPS
@@ -19,6 +19,8 @@ _ROUND_TRIP = 12
 _BROADCAST = 3
 #: Ops in one kernel. LLVM's time grows faster than a function's length.
 _KERNEL_SIZE = 256
+#: Divisions within divisions in one index. Each reshape can double an index's length.
+_INDEX_DEPTH = 3
 #: Elements up to which one thread does as well as many.
 _SERIAL = 16384
 
@@ -63,6 +65,8 @@ class Policy:
             return "a size or a check depends on it"
         if op.name == "concat":
             return "each piece of a concat is written by its own loop"
+        if op.name == "reshape" and any(_depth(i) > _INDEX_DEPTH for u in uses for i in u.at):
+            return "its index has been through so many reshapes that storing it is cheaper"
         if OPS[op.name].view or op.name in ("iota", "size"):
             return None
         if any(use.group.size >= _KERNEL_SIZE for use in uses):
@@ -133,6 +137,13 @@ class Policy:
     def _is_epilogue(self, use: Use) -> bool:
         variables = [i for i in use.at if isinstance(i, Symbol)]
         return use.loops == use.group.root_use().loops and set(variables) == set(use.group.axes)
+
+
+def _depth(index: Size) -> int:
+    """How deeply the calls that a loop changes are nested."""
+    atoms = {atom for monomial in terms(index) for atom in monomial}
+    calls = (atom for atom in atoms if isinstance(atom, Call) and loop_variables(atom))
+    return max((1 + _depth(x) for call in calls for x in call.arguments), default=0)
 
 
 def _has_room(group: Group, x: Value) -> bool:

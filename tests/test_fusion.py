@@ -1,6 +1,7 @@
 """What shares a kernel, and why the rest does not."""
 
 import pytest
+from modes import assert_same, values
 
 import opkiln.pytensor as pt
 from opkiln.codegen.cpu.planner import plan_for_cpu
@@ -72,3 +73,23 @@ def test_mask_selection_stores_no_positions(signature):
 )
 def test_a_refusal_has_a_reason(function, reason):
     assert reason in "; ".join(Fusion(traced("f32[n, m]", function)).reasons.values())
+
+
+@pytest.mark.parametrize(
+    ("step", "count"),
+    [
+        (lambda x: x - x.max(-1, keepdims=True) + 1, 30),
+        (lambda x: x.T.reshape(x.shape), 30),
+        (lambda x: x[1:] + x[:-1], 12),
+        (lambda x: x + 1, 600),
+    ],
+    ids=["reductions", "reshapes", "stencils", "more ops than a kernel holds"],
+)
+def test_compile_time_does_not_explode_along_a_chain(compiled_mode, step, count):
+    def chain(x):
+        for _ in range(count):
+            x = step(x)
+        return x
+
+    x = values("f32", 20, 11)
+    assert_same(compiled_mode.run(chain, x), chain(x))

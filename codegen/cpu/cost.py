@@ -79,6 +79,7 @@ def _estimate(roots: Iterable[Node], axis: Symbol | None) -> float:
     return total
 
 
+@lru_cache(maxsize=1024)
 def _reduction_estimate(node: Reduce, axis: Symbol | None) -> float:
     return _estimate([node.body], axis) + _steps({*node.variables, *node.axes}, axis)
 

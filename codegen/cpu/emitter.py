@@ -93,9 +93,11 @@ class Emitter:
 
     def hoist(self, roots: Iterable[Node], loops: Iterable[Symbol]) -> None:
         """Evaluate, here, whatever in `roots` the coming `loops` do not change."""
-        self.evaluate(list(self._invariants(roots, frozenset(loops))))
+        self.evaluate(list(self._invariants(roots, frozenset(loops), set())))
 
-    def _invariants(self, roots: Iterable[Node], loops: frozenset[Symbol]) -> Iterator[Node]:
+    def _invariants(
+        self, roots: Iterable[Node], loops: frozenset[Symbol], entered: set[object]
+    ) -> Iterator[Node]:
         def varies(node: Node) -> bool:
             return not loops.isdisjoint(node.variables)
 
@@ -103,7 +105,9 @@ class Emitter:
             if not varies(node):
                 yield node
             elif isinstance(node, Reduce) and not self.may_be_empty(node):
-                yield from self._invariants([node.body], loops | set(node.axes))
+                if (inside := (node.body, loops | set(node.axes))) not in entered:
+                    entered.add(inside)
+                    yield from self._invariants([node.body], inside[1], entered)
 
     def may_be_empty(self, node: Reduce) -> bool:
         return k.may_be_empty(node.axes, self.schedule.kernel.axes)
