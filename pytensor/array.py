@@ -100,6 +100,15 @@ class Array:
     def __invert__(self) -> Array:
         return elementwise.bitwise_invert(self)
 
+    def __divmod__(self, other: Any) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
+        return other // self, other % self
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(reductions.any(self == value))
+
     def __getitem__(self, key: Any) -> Array:
         return indexing.getitem(self, key)
 

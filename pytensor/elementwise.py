@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..ir import dtypes
+from ..ir import dtypes, sizes
 from ..ir.dtypes import BOOL
+from ..ir.expr import Expr, Size
 from ..ir.sizes import any_of, eq, le
 from .array import Array
 from .backend import backend_of
-from .operands import as_dtype, common_dtype, operand, promotes_as, tensor
+from .number import Number
+from .operands import as_dtype, common_dtype, operand, promotes_as, shown, tensor
 from .promotion import apply, apply_as, compare, operand_dtype
 
 _F = TypeVar("_F", bound=Callable[..., Array])
@@ -185,8 +187,15 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
         lo, hi = dtypes.integer_range(x.dtype)
         min = None if type(min) is int and min <= lo else min
         max = None if type(max) is int and max >= hi else max
+        min, max = _limited(min, sizes.maximum, lo), _limited(max, sizes.minimum, hi)
     bounds = {fn: operand(b) for fn, b in (("maximum", min), ("minimum", max)) if b is not None}
     dtype = common_dtype([x, *bounds.values()])
     for fn, bound in bounds.items():
         result = apply_as(fn, [bound, result], [dtype] * 2)
     return result if bounds else x.copy()
+
+
+def _limited(bound: Any, pick: Callable[[Size, Size], Size], end: int) -> Any:
+    """An integer that is not known until run time, kept from passing one `end` of a dtype."""
+    is_size = isinstance(bound, Number) and bound.kind is int and isinstance(bound.value, Expr)
+    return shown(pick(bound.value, end)) if is_size else bound

@@ -12,6 +12,7 @@ from .array import Array
 from .backend import backend_of
 from .elementwise import divide, exp, maximum, sqrt
 from .manipulation import reshape
+from .number import Number
 from .operands import as_axes, as_axis, converted, shown, tensor
 
 
@@ -73,7 +74,7 @@ def var(x: Any, /, axis: Any = None, *, correction: float = 0, keepdims: bool = 
     x = tensor(x)
     deviation = x - mean(x, axis, keepdims=True)
     squares, divisor = sum(deviation * deviation, axis, keepdims=keepdims), _count(x, axis)
-    if correction:
+    if isinstance(correction, Number) or correction:
         divisor = converted(maximum(divisor - correction, 0), squares.dtype)
     return divide(squares, divisor)
 

@@ -138,6 +138,11 @@ def test_functions_take_python_numbers_alone():
     EAGER.check(table)
 
 
+def test_divmod_and_membership(mode):
+    mode.check(["divmod(x, 3)", "divmod(7, x)"], x=values("i32", 9))
+    assert [n in pt.asarray([[1, 2], [3, 4]]) for n in (3, 5)] == [True, False]
+
+
 def test_constants():
     assert (pt.e, pt.pi, pt.inf, pt.newaxis) == (np.e, np.pi, np.inf, None)
     assert np.isnan(pt.nan)

@@ -56,6 +56,7 @@ def test_an_integer_must_fit_the_tensor_that_it_meets():
     x = [extremes("u8")]
     agree_everywhere(["x + s"], "u8[n], i64", x=x, s=[-1, 0, 255, 256])
     agree_everywhere(["x < s", "x == s"], "u8[n], i64", x=x, s=[I64_MIN, -1, 7, 256])
+    agree_everywhere(["xp.clip(x, s - 9, s * 99)"], "u8[n], i64", x=x, s=[0, 2, 10, 300])
     agree_everywhere(["x + x.shape[0]"], "u8[n]", x=[values("u8", n) for n in (255, 256)])
 
 
@@ -75,6 +76,10 @@ def test_scalars_as_sizes_and_indices():
     x, s = [values("f32", n) for n in (0, 1, 6)], [-7, -1, 0, 2, 6]
     for table in ["x[s]"], ["x.reshape(abs(s), -1)"], ["xp.zeros(s)", "xp.arange(1, s)"]:
         agree_everywhere(table, "f32[n], i64", x=x, s=s)
+
+
+def test_a_scalar_as_the_correction_of_a_variance(mode):
+    mode.check("xp.var(x, correction=s)", ulps=4, x=values("f32", 9), s=1)
 
 
 def test_slice_bounds_computed_from_extreme_scalars():
