@@ -186,7 +186,7 @@ def _normalise(p, x):
 
 def _passes(p, x):
     """Like softmax: a costly value that several passes over a row need."""
-    costly = f"xp.floor(xp.tanh({_normalise(p, x)}) * 2.5)"
+    costly = f"xp.floor(xp.tanh(xp.astype({_normalise(p, x)}, xp.float32)) * 2.5)"
     return _combined(p, costly, _reduction(p, x, keepdims=True).replace(f"({x},", f"({costly},"))
 
 
@@ -251,7 +251,7 @@ def _gather(p, x):
         f"{x}[{index(0)}, ..., {index(last)}]",
         f"{x}[{index(0)}, {index(min(1, last))}]",
         f"{x}[..., [0, -1, 1]]",
-        f"{x}[xp.argmax({x}.reshape({x}.shape[0], -1), axis=0)]",
+        f"{x}[xp.argmax({x}.reshape({x}.shape[0], -1)[:, :3], axis=0)]",
     ]
     return p.rng.choice(forms)
 
