@@ -105,9 +105,10 @@ class Emitter:
             if not varies(node):
                 yield node
             elif isinstance(node, Reduce) and not self.may_be_empty(node):
-                if (inside := (node.body, loops | set(node.axes))) not in entered:
-                    entered.add(inside)
-                    yield from self._invariants([node.body], inside[1], entered)
+                inner = loops | set(node.axes)
+                if (node, inner) not in entered:
+                    entered.add((node, inner))
+                    yield from self._invariants([node.body], inner, entered)
 
     def may_be_empty(self, node: Reduce) -> bool:
         return k.may_be_empty(node.axes, self.schedule.kernel.axes)
