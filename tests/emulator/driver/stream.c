@@ -1,0 +1,75 @@
+/* Streams and events. All work is done by the time that its call returns, so these calls only
+ * check their arguments and leave a record. */
+#include "driver.h"
+
+CUresult check_stream(CUstream handle) {
+    if (!handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD)
+        return CUDA_SUCCESS;
+    const Object *stream = find_object(handle, STREAM);
+    REQUIRE(stream, INVALID_HANDLE, "%p is not a live stream", (void *)handle);
+    REQUIRE(stream->device == current_device(), INVALID_HANDLE,
+            "the stream is device %d's, but device %d is current", stream->device,
+            current_device());
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *handle, unsigned flags) {
+    ENTER_CONTEXT();
+    REQUIRE(handle, INVALID_VALUE, "the result pointer is null");
+    REQUIRE(flags <= CU_STREAM_NON_BLOCKING, INVALID_VALUE, "unknown flags %#x", flags);
+    *handle = new_handle(STREAM, current_device(), NULL);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy_v2(CUstream handle) {
+    ENTER_CONTEXT();
+    Object *stream = find_object(handle, STREAM);
+    REQUIRE(stream, INVALID_HANDLE, "%p is not a live stream", (void *)handle);
+    stream->kind = DESTROYED;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+    ENTER_CONTEXT();
+    TRY(check_stream(stream));
+    counters.synchronisations++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+    ENTER_CONTEXT();
+    TRY(check_stream(stream));
+    REQUIRE(find_object(event, EVENT), INVALID_HANDLE, "%p is not a live event", (void *)event);
+    REQUIRE(flags == CU_EVENT_WAIT_DEFAULT, INVALID_VALUE, "unknown flags %#x", flags);
+    log_call("wait %lu %lu", (u64)stream, (u64)event);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *handle, unsigned flags) {
+    ENTER_CONTEXT();
+    REQUIRE(handle, INVALID_VALUE, "the result pointer is null");
+    REQUIRE(!(flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)), INVALID_VALUE,
+            "unknown flags %#x", flags);
+    *handle = new_handle(EVENT, current_device(), NULL);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent handle, CUstream stream) {
+    ENTER_CONTEXT();
+    TRY(check_stream(stream));
+    const Object *event = find_object(handle, EVENT);
+    REQUIRE(event, INVALID_HANDLE, "%p is not a live event", (void *)handle);
+    REQUIRE(event->device == current_device(), INVALID_HANDLE,
+            "the event is device %d's, but the stream is device %d's", event->device,
+            current_device());
+    log_call("record %lu %lu", (u64)stream, (u64)handle);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy_v2(CUevent handle) {
+    ENTER_CONTEXT();
+    Object *event = find_object(handle, EVENT);
+    REQUIRE(event, INVALID_HANDLE, "%p is not a live event", (void *)handle);
+    event->kind = DESTROYED;
+    return CUDA_SUCCESS;
+}

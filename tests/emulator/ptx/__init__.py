@@ -1,0 +1,11 @@
+"""PTX to C, with the standard library alone.
+
+`parser` reads the text. `module` and `function` lay out the C, and look each instruction up in
+`table`, which `integers`, `floats`, `moves`, `memory` and `control` fill.
+"""
+
+from . import control, floats, integers, memory, moves  # noqa: F401
+from .module import to_c
+from .syntax import PTXError
+
+__all__ = ["PTXError", "to_c"]

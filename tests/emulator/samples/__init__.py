@@ -1,0 +1,1 @@
+"""The kernels that test the emulator itself."""
