@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 comma := ,
 LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold || command -v mold),,$(comma)linker)
 
-.PHONY: demo test fuzz lint bench build
+.PHONY: demo test test-cuda gpu fuzz lint bench build
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,14 @@ demo: build
 # Tests get an empty cache, but the one that builds a wheel reuses what `build` compiled.
 test: $(VENV)/.with-dev build
 	BUILD_CACHE_DIR="$$OPKILN_CACHE_DIR" $(BIN)/python -m pytest -n auto --dist worksteal
+
+# Every CUDA case under the emulator, where `test` takes a sample.
+test-cuda: $(VENV)/.with-dev build
+	$(BIN)/python -m pytest -n auto --dist worksteal -m cuda --all-cuda
+
+# All that needs a real GPU. It installs nothing, and uses the packages that PYTHON has.
+gpu:
+	$(PYTHON) tools/gpu.py
 
 # Compares COUNT random programs, from seed FIRST on, with NumPy.
 COUNT ?= 1000

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 from setuptools import Distribution, setup
@@ -37,9 +38,19 @@ class Binary(Distribution):
         return True
 
 
+def build_requirements() -> list[str]:
+    """The extras that this machine, and OPKILN_TARGETS, make the build need."""
+    project = tomllib.loads(Path(__file__).with_name("pyproject.toml").read_text())["project"]
+    needs = {
+        "linker": not any(map(shutil.which, LINKERS)),
+        "cuda": "cuda" in os.environ.get("OPKILN_TARGETS", ""),
+    }
+    return [r for name in needs if needs[name] for r in project["optional-dependencies"][name]]
+
+
 setup(
     cmdclass={"build_py": Prebuild},
     distclass=Binary,
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
-    setup_requires=[] if any(map(shutil.which, LINKERS)) else ["ziglang>=0.14"],
+    setup_requires=build_requirements(),
 )

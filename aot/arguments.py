@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..ir import dtypes
+
+#: DLPack's device types for CUDA's own and managed memory.
+_DLPACK_GPU_MEMORY = (2, 13)
 
 
 class Parameter(NamedTuple):
@@ -19,6 +22,22 @@ class Parameter(NamedTuple):
 
     def __str__(self) -> str:
         return self.dtype + ("" if self.shape is None else f"[{', '.join(map(str, self.shape))}]")
+
+
+class Overload:
+    """One signature of a loaded op. An address is 0 where it has no code for that target."""
+
+    def __init__(self, entry: Mapping[str, Any], address: Callable[[str], int]) -> None:
+        symbols = entry["symbol"], entry["cuda_symbol"]
+        self.address, self.cuda_address = (address(name) if name else 0 for name in symbols)
+        self.parameters = [Parameter(p["name"], p["dtype"], p["shape"]) for p in entry["arguments"]]
+        #: The dtype and the rank of each result.
+        self.results = [(dtypes.parse(r["dtype"]), len(r["shape"] or ())) for r in entry["results"]]
+        self.returns_tuple: bool = entry["returns_tuple"]
+        self.sized_by_data: bool = entry["sized_by_data"]
+        self.scalar_codes = [
+            dtypes.code(dtypes.parse(p.dtype)) if p.shape is None else 0 for p in self.parameters
+        ]
 
 
 def bind(
@@ -36,6 +55,21 @@ def bind(
     if missing := [name for name in names[len(args) :] if name not in kwargs]:
         raise TypeError(f"{expected}, but {', '.join(missing)} is missing")
     return [*args, *(kwargs[name] for name in names[len(args) :])]
+
+
+def is_on_gpu(x: Any) -> bool:
+    if hasattr(type(x), "__dlpack_device__"):
+        return x.__dlpack_device__()[0] in _DLPACK_GPU_MEMORY
+    return hasattr(x, "__cuda_array_interface__")
+
+
+def any_array(x: Any) -> Any:
+    """Another library's array as storage of our own, wherever it is."""
+    if type(x) is np.ndarray or not is_on_gpu(x):
+        return host_array(x)
+    from .cuda.exchange import import_array
+
+    return import_array(x)
 
 
 def host_array(x: Any) -> Any:
@@ -58,14 +92,19 @@ def python_number(x: Any) -> Any:
     """NumPy's scalars and subclasses of numbers as plain numbers, and anything else as it is."""
     if isinstance(x, np.generic):
         return x.item()
+    return next((kind(x) for kind in (bool, int, float) if isinstance(x, kind)), x)
+
+
+def number_problem(dtype: dtypes.DType, x: Any) -> tuple[type[Exception], str] | None:
+    """Why a scalar parameter cannot take `x`, if it cannot."""
+    if type(x) not in number_types(dtype):
+        return TypeError, "; it takes a Python number of that kind"
+    most = sys.float_info.max
+    lo, hi = (-most, most) if dtype.kind == "f" else dtypes.integer_range(dtype)
     return (
-        x
-        if isinstance(x, bool)
-        else int(x)
-        if isinstance(x, int)
-        else float(x)
-        if isinstance(x, float)
-        else x
+        (OverflowError, ", which is out of its range")
+        if type(x) is int and not lo <= x <= hi
+        else None
     )
 
 
@@ -93,16 +132,9 @@ def _first_problem(parameters: Sequence[Parameter], values: Sequence[Any]) -> _P
     for n, (parameter, x) in enumerate(zip(parameters, values, strict=True)):
         dtype, got = dtypes.parse(parameter.dtype), described(x)
         if parameter.shape is None:
-            if type(x) not in number_types(dtype):
-                return _Problem(
-                    (n, 0), TypeError, parameter, got, "; it takes a Python number of that kind"
-                )
-            most = sys.float_info.max
-            lo, hi = (-most, most) if dtype.kind == "f" else dtypes.integer_range(dtype)
-            if type(x) is int and not lo <= x <= hi:
-                return _Problem(
-                    (n, 1), OverflowError, parameter, got, ", which is out of its range"
-                )
+            if problem := number_problem(dtype, x):
+                error, note = problem
+                return _Problem((n, error is OverflowError), error, parameter, got, note)
         elif x.dtype != dtype:
             return _Problem((n, 0), TypeError, parameter, got)
         elif len(x.shape) != len(parameter.shape):
@@ -122,7 +154,12 @@ def _first_problem(parameters: Sequence[Parameter], values: Sequence[Any]) -> _P
 
 
 def described(x: Any) -> str:
-    if isinstance(x, np.ndarray) and x.dtype.kind != "O":
+    if (
+        hasattr(x, "strides")
+        and hasattr(x, "dtype")
+        and not isinstance(x, np.generic)
+        and x.dtype.kind != "O"
+    ):
         return f"{dtypes.name(x.dtype)}[{', '.join(map(str, x.shape))}]"
     x = x.item() if isinstance(x, np.ndarray) and not x.ndim else x
     small = type(x) in (bool, float) or (type(x) is int and x.bit_length() < 256)

@@ -6,6 +6,7 @@ import contextlib
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,9 +14,14 @@ from ..ir.errors import BuildError
 from ..ir.graph import Func
 from ..ir.printer import print_ir
 from . import artifact, cache, manifest, settings
+from .targets import DEFAULT_ARCHITECTURES, Targets
 
 if TYPE_CHECKING:
     from .loader import Library
+
+_EVERY_CPU = Targets()
+#: The newest GPU that the pinned toolkit knows. A later one runs the PTX.
+_NEWEST_CAPABILITY = (12, 1)
 
 
 class Job:
@@ -25,14 +31,16 @@ class Job:
         self,
         name: str,
         funcs: Sequence[Func],
-        levels: Sequence[str] = tuple(settings.LEVELS),
+        targets: Targets = _EVERY_CPU,
         docs: Mapping[str, str] | None = None,
+        in_place: bool = False,
     ) -> None:
-        self.name = name
+        """`in_place` is for the eager library: a CUDA op writes to its first argument."""
+        self.name, self._in_place = name, in_place
         self._symbols = manifest.symbols(name, funcs)
-        self._manifest = manifest.describe(name, funcs, levels, docs or {})
+        self._manifest = manifest.describe(name, funcs, targets, docs or {})
         self._text = print_ir(funcs, locations=False)
-        self.key = cache.key(self._text, json.dumps(self._manifest))
+        self.key = cache.key(self._text, json.dumps(self._manifest), str(in_place))
 
     def build(self) -> bytes:
         """The artifact, from the cache if it is intact there."""
@@ -65,14 +73,31 @@ class Job:
     def _compile(self) -> bytes:
         from . import compiler
 
-        data = compiler.run(self.name, "artifact", self._text, self._symbols, self._manifest)
+        if self._manifest["architectures"] and find_spec("numba_cuda") is None:
+            raise BuildError(
+                f"{self.name} is not prebuilt or cached for CUDA, and compiling it needs opkiln's "
+                "`cuda` extra (opkiln[cuda]), which brings Numba CUDA"
+            )
+        data = compiler.run(
+            self.name, "artifact", self._text, self._symbols, self._manifest, self._in_place
+        )
         if path := cache.entry(self.key):
             with contextlib.suppress(OSError):
                 cache.write_atomically(path, data)
         return data
 
 
-def load_for_this_cpu(name: str, funcs: Sequence[Func]) -> Library:
+def this_cpu() -> Targets:
     from .runtime import CPU_LEVEL
 
-    return Job(name, funcs, [f"x86-64-v{CPU_LEVEL}"]).load()
+    return Targets((f"x86-64-v{CPU_LEVEL}",))
+
+
+def these_gpus() -> Targets:
+    from .cuda import driver
+
+    capabilities = {driver.describe(n)[1] for n in range(driver.device_count())}
+    usable = sorted(c for c in capabilities if driver.OLDEST_CAPABILITY <= c <= _NEWEST_CAPABILITY)
+    return Targets(
+        (), tuple(f"sm_{major}{minor}" for major, minor in usable) or DEFAULT_ARCHITECTURES
+    )

@@ -4,29 +4,22 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from ..ir import dtypes
-from ..ir.errors import located
+from ..ir.errors import BuildError, located
 from . import arguments
-from .arguments import Parameter
+from .arguments import Overload, Parameter
 from .runtime import native
 
 
-class Overload:
-    def __init__(self, entry: Mapping[str, Any], address: int) -> None:
-        self.address = address
-        self.parameters = [Parameter(p["name"], p["dtype"], p["shape"]) for p in entry["arguments"]]
-        self.results: int = len(entry["results"])
-        self.returns_tuple: bool = entry["returns_tuple"]
-        self.sized_by_data: bool = entry["sized_by_data"]
-        codes = [
-            dtypes.code(dtypes.parse(p.dtype)) if p.shape is None else 0 for p in self.parameters
-        ]
-        #: Its row in the table that `codegen.runtime.entry` reads.
-        self.row = _words(address, len(codes), self.results, self.returns_tuple, *codes)
+class Tensors(Protocol):
+    """What a call on a GPU needs from the layer above."""
+
+    def wrap(self, storage: Any) -> Any: ...
+
+    def assign(self, target: Any, source: Any) -> None: ...
 
 
 class CompiledOp:
@@ -35,9 +28,11 @@ class CompiledOp:
     __slots__ = ("__call__", "__dict__")
     __call__: Callable[..., Any]
 
-    def __init__(self, name: str, entry: Mapping[str, Any], address: Callable[[str], int]) -> None:
-        self.__name__, self.__doc__ = name, entry["doc"]
-        self._overloads = [Overload(o, address(o["symbol"])) for o in entry["overloads"]]
+    def __init__(
+        self, name: str, entry: Mapping[str, Any], address: Callable[[str], int], tensors: Tensors
+    ) -> None:
+        self.__name__, self.__doc__, self._tensors = name, entry["doc"], tensors
+        self._overloads = [Overload(overload, address) for overload in entry["overloads"]]
         self.__call__ = self._entry(self._call)
 
     def __repr__(self) -> str:
@@ -46,7 +41,7 @@ class CompiledOp:
 
     def _entry(self, fallback: Callable[..., Any]) -> Callable[..., Any]:
         """A native function that gives `fallback` every call which it cannot run as it stands."""
-        return native.bind((b"".join(o.row for o in self._overloads) + _words(0), fallback))
+        return native.bind((_table(self._overloads), fallback))
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         name, tried, unbound = self.__name__, [], []
@@ -58,11 +53,8 @@ class CompiledOp:
             except TypeError as error:
                 unbound.append(error)
                 continue
-            values = [
-                self._converted(*pair) for pair in zip(overload.parameters, given, strict=True)
-            ]
-            result = _run(name, overload, values, out)
-            if result is not NotImplemented:
+            values = list(map(self._converted, overload.parameters, given))
+            if (result := self._run(overload, values, out)) is not NotImplemented:
                 return result
             tried.append((overload.parameters, list(map(_storage, values))))
         raise arguments.mismatch(name, tried) if tried else unbound[0]
@@ -71,62 +63,106 @@ class CompiledOp:
         if parameter.shape is None:
             return arguments.python_number(x)
         try:
-            return x if isinstance(x, native.TensorBase) else arguments.host_array(x)
+            return x if isinstance(x, native.TensorBase) else arguments.any_array(x)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise located(kind(error), f"{self.__name__}: {parameter.name}") from None
 
+    def _run(self, overload: Overload, values: list[Any], out: Any) -> Any:
+        name, outs = self.__name__, () if out is None else out if isinstance(out, tuple) else (out,)
+        targets = [_writable(name, x) for x in outs]
+        pairs = zip(overload.parameters, map(_storage, values), strict=True)
+        inputs = {p.name: x for p, x in pairs if p.shape is not None}
+        device = _one_device(name, [*inputs.items(), *(("out", x) for x in targets)])
+        if not (overload.address if device == "cpu" else overload.cuda_address):
+            target = str(device).partition(":")[0]
+            raise BuildError(f"{name} has no code for {target}; build it with `--target {target}`")
+        usable = len(outs) == len(overload.results) and not overload.sized_by_data
+        direct = [
+            x if _is_direct(x, [*inputs.values(), *targets[:n], *targets[n + 1 :]]) else None
+            for n, x in enumerate(targets if usable else ())
+        ]
+        if device == "cpu":
+            returned = native.run(_table([overload]), tuple(direct) or None, *values)
+        else:
+            returned = self._run_on_gpu(overload, device, values, direct)
+        if out is None or returned is NotImplemented:
+            return returned
+        if overload.sized_by_data:
+            raise ValueError(
+                f"{name}: out= cannot be used, as the result's size depends on the data"
+            )
+        if not usable:
+            raise ValueError(f"{name}: out= needs {len(overload.results)} arrays, got {len(outs)}")
+        for result, target in zip(
+            returned if overload.returns_tuple else [returned], targets, strict=True
+        ):
+            self._deliver(_storage(result), target)
+        return outs if overload.returns_tuple else outs[0]
 
-def _run(name: str, overload: Overload, values: list[Any], out: Any) -> Any:
-    table = overload.row + _words(0)
-    if out is None:
-        return native.run(table, None, *values)
-    outs = out if isinstance(out, tuple) else (out,)
-    targets = [_writable(name, x) for x in outs]
-    inputs = [array for array in map(_storage, values) if isinstance(array, np.ndarray)]
-    usable = len(outs) == overload.results and not overload.sized_by_data
-    direct = [
-        x if _is_direct(x, [*inputs, *targets[:n], *targets[n + 1 :]]) else None
-        for n, x in enumerate(targets)
-    ]
-    returned = native.run(table, tuple(direct) if usable else None, *values)
-    if returned is NotImplemented:
-        return returned
-    if overload.sized_by_data:
-        raise ValueError(f"{name}: out= cannot be used, as the result's size depends on the data")
-    if not usable:
-        raise ValueError(f"{name}: out= needs {overload.results} arrays, got {len(outs)}")
-    results = list(map(_storage, returned if overload.returns_tuple else [returned]))
-    for result, target in zip(results, targets, strict=True):
+    def _run_on_gpu(
+        self, overload: Overload, device: Any, values: list[Any], direct: list[Any]
+    ) -> Any:
+        from .cuda.calls import run
+
+        if (results := run(overload, device, list(map(_storage, values)), direct)) is None:
+            return NotImplemented
+        tensors = tuple(map(self._tensors.wrap, results))
+        return tensors if overload.returns_tuple else tensors[0]
+
+    def _deliver(self, result: Any, target: Any) -> None:
         if (result.dtype, result.shape) != (target.dtype.newbyteorder("="), target.shape):
             error = TypeError if result.shape == target.shape else ValueError
             wanted, got = arguments.described(result), arguments.described(target)
-            raise error(f"{name}: out must be {wanted}, got {got}")
-        if result is not target:
+            raise error(f"{self.__name__}: out must be {wanted}, got {got}")
+        if result is target:
+            return
+        if isinstance(target, np.ndarray):
             target[...] = result
-    return outs if overload.returns_tuple else outs[0]
+        else:
+            self._tensors.assign(target, result)
 
 
-def _writable(name: str, out: Any) -> Any:
-    if not isinstance(out, np.ndarray | native.TensorBase):
-        raise TypeError(
-            f"{name}: out must be an ndarray or a Tensor, got {arguments.described(out)}"
-        )
-    array = np.asarray(_storage(out))
-    if not array.flags.writeable:
-        raise ValueError(f"{name}: out is read-only")
+def _table(overloads: Sequence[Overload]) -> bytes:
+    """As `codegen.runtime.entry` reads it."""
+    words: list[int] = []
+    for o in overloads:
+        if o.address:
+            words += o.address, len(o.parameters), len(o.results), o.returns_tuple, *o.scalar_codes
+    return struct.pack(f"{len(words) + 1}q", *words, 0)
+
+
+def _one_device(op: str, arrays: Sequence[tuple[str, Any]]) -> Any:
+    for name, x in arrays:
+        if x.device != arrays[0][1].device:
+            places = f"{arrays[0][0]} is on {arrays[0][1].device}, and {name} is on {x.device}"
+            raise ValueError(f"{op}: {places}; move one with .to(...)")
+    return arrays[0][1].device if arrays else "cpu"
+
+
+def _writable(op: str, out: Any) -> Any:
+    array = _storage(out)
+    if isinstance(array, np.ndarray):
+        array = np.asarray(array)
+    elif array is out:
+        if not arguments.is_on_gpu(out):
+            raise TypeError(
+                f"{op}: out must be an ndarray or a Tensor, got {arguments.described(out)}"
+            )
+        array = arguments.any_array(out)
+    if not (array.flags if isinstance(array, np.ndarray) else array).writeable:
+        raise ValueError(f"{op}: out is read-only")
     return array
 
 
 def _is_direct(target: Any, others: Sequence[Any]) -> bool:
     """Whether kernels can write straight to `target`. Otherwise the result is copied there."""
+    if not isinstance(target, np.ndarray):
+        plain = target.is_dense and not target.address % target.itemsize
+        return plain and not any(map(target.may_overlap, others))
     plain = target.flags.c_contiguous and target.flags.aligned
-    return bool(plain) and not any(np.may_share_memory(target, other) for other in others)
+    return plain and not any(np.may_share_memory(target, other) for other in others)
 
 
 def _storage(x: Any) -> Any:
     return x._storage if isinstance(x, native.TensorBase) else x
-
-
-def _words(*numbers: int) -> bytes:
-    return struct.pack(f"{len(numbers)}q", *numbers)

@@ -13,7 +13,9 @@ from ..ir.errors import CHECK_ERRORS, BuildError
 from ..ir.printer import print_ir
 from . import VERSION, artifact, cache
 from .build import Job
+from .doctor import report
 from .sources import read_ir, read_source
+from .targets import DEFAULT_ARCHITECTURES, NAMES, parse_targets
 
 _EXPECTED: tuple[type[Exception], ...] = (*CHECK_ERRORS, BuildError, OSError)
 
@@ -43,19 +45,34 @@ def _parser() -> argparse.ArgumentParser:
         "-o", "--output", metavar="DIR", type=Path, required=True, help="the folder to write to"
     )
     build.add_argument(
-        "--target", action="append", choices=["cpu"], help="what to compile for (default: cpu)"
+        "--target",
+        action="append",
+        choices=NAMES,
+        help="what to compile for; may be repeated (default: cpu)",
+    )
+    build.add_argument(
+        "--cuda-arch",
+        action="append",
+        default=[],
+        metavar="ARCH",
+        help="a GPU architecture to embed a cubin for; may be repeated "
+        f"(default: {', '.join(DEFAULT_ARCHITECTURES)})",
     )
     build.set_defaults(run=_build)
 
     opt = commands.add_parser("opt", help="verify an IR file and print its canonical form")
     opt.add_argument("file", metavar="FILE", type=Path)
     opt.set_defaults(run=_opt)
+
+    doctor = commands.add_parser("doctor", help="report what this machine can run and build")
+    doctor.set_defaults(run=_doctor)
     return parser
 
 
 def _build(arguments: argparse.Namespace) -> None:
+    targets = parse_targets(arguments.target or ["cpu"], arguments.cuda_arch)
     source = read_source(arguments.source)
-    data = Job(source.name, source.funcs, docs=source.docs).build()
+    data = Job(source.name, source.funcs, targets, source.docs).build()
     path = arguments.output / (source.name + artifact.SUFFIX)
     arguments.output.mkdir(parents=True, exist_ok=True)
     cache.write_atomically(path, data)
@@ -64,6 +81,10 @@ def _build(arguments: argparse.Namespace) -> None:
 
 def _opt(arguments: argparse.Namespace) -> None:
     print(print_ir(map(canonicalise, read_ir(arguments.file))), end="")
+
+
+def _doctor(_: argparse.Namespace) -> None:
+    print(*report(), sep="\n")
 
 
 def _raised_by_user_code(error: BaseException) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..ir.errors import ArtifactError
 from . import artifact
-from .calls import CompiledOp
+from .calls import CompiledOp, Tensors
 
 #: The builds loaded from each path, oldest first. None is ever unloaded.
 _builds: dict[str, list[bytes]] = {}
@@ -38,22 +38,22 @@ class Library:
     def address(self, symbol: str) -> int:
         return ctypes.addressof(ctypes.c_char.in_dll(self._handle, symbol))
 
-    def op(self, name: str) -> CompiledOp:
-        return CompiledOp(name, self.manifest["ops"][name], self.address)
+    def op(self, name: str, tensors: Tensors) -> CompiledOp:
+        return CompiledOp(name, self.manifest["ops"][name], self.address, tensors)
 
 
 class Kernels:
     """The ops of one artifact, as attributes."""
 
-    def __init__(self, library: Library) -> None:
-        self.__library = library
+    def __init__(self, library: Library, tensors: Tensors) -> None:
+        self.__library, self.__tensors = library, tensors
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_Kernels_"):  # `copy` makes an instance without calling `__init__`.
             raise AttributeError(name)
         if name not in self.__library.manifest["ops"]:
             raise AttributeError(f"{self!r} has no op {name!r}")
-        return vars(self).setdefault(name, self.__library.op(name))
+        return vars(self).setdefault(name, self.__library.op(name, self.__tensors))
 
     def __dir__(self) -> list[str]:
         return list(self.__library.manifest["ops"])
@@ -62,8 +62,8 @@ class Kernels:
         return f"<opkiln kernels {', '.join(dir(self))} from {self.__library.path}>"
 
 
-def load(path: str | os.PathLike[str]) -> Kernels:
-    path = os.fspath(path)
+def load(path: str | os.PathLike[str], tensors: Tensors) -> Kernels:
+    path = os.fsdecode(path)
     if os.path.isdir(path):
         found = sorted(name for name in os.listdir(path) if name.endswith(artifact.SUFFIX))
         if not found:
@@ -71,4 +71,4 @@ def load(path: str | os.PathLike[str]) -> Kernels:
         if len(found) > 1:
             raise ValueError(f"{path} holds several artifacts; name one of {', '.join(found)}")
         path = os.path.join(path, found[0])
-    return Kernels(Library(path))
+    return Kernels(Library(path), tensors)

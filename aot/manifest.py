@@ -12,10 +12,13 @@ from ..ir.graph import Func
 from ..ir.signature import MAX_OPERANDS
 from ..ir.types import TensorType
 from . import VERSION
+from .targets import Targets
+
+CUDA_SUFFIX = "_cuda"
 
 
 def describe(
-    name: str, funcs: Sequence[Func], levels: Sequence[str], docs: Mapping[str, str]
+    name: str, funcs: Sequence[Func], targets: Targets, docs: Mapping[str, str]
 ) -> dict[str, Any]:
     """Functions of one name are the overloads of one op."""
     ops: dict[str, Any] = {}
@@ -23,7 +26,8 @@ def describe(
         if max(len(func.arguments), len(func.results)) > MAX_OPERANDS:
             raise ValueError(f"{func.name}: an op has at most {MAX_OPERANDS} arguments and results")
         overload = {
-            "symbol": symbol,
+            "symbol": symbol if targets.levels else None,
+            "cuda_symbol": symbol + CUDA_SUFFIX if targets.architectures else None,
             "arguments": [{"name": n, **_type(x.type)} for n, x in func.arguments.items()],
             "results": [_type(x.type) for x in func.results],
             "returns_tuple": func.returns_tuple,
@@ -31,7 +35,13 @@ def describe(
         }
         op = ops.setdefault(func.name, {"doc": docs.get(func.name), "overloads": []})
         op["overloads"].append(overload)
-    return {"name": name, "opkiln": VERSION, "levels": list(levels), "ops": ops}
+    return {
+        "name": name,
+        "opkiln": VERSION,
+        "levels": list(targets.levels),
+        "architectures": list(targets.architectures),
+        "ops": ops,
+    }
 
 
 def symbols(name: str, funcs: Sequence[Func]) -> list[str]:

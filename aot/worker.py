@@ -11,17 +11,26 @@ from typing import Any
 
 from ..codegen.cpu.levels import LEVELS
 from ..codegen.llvm.machine import object_code
-from ..codegen.pipeline import generate
+from ..codegen.pipeline import add_cuda, generate
 from ..codegen.runtime.extension import generate_runtime
 from ..ir.errors import BuildError
 from ..ir.parser import parse_ir
 from . import artifact
 from .linker import link
+from .manifest import CUDA_SUFFIX
 
 
-def build_artifact(text: str, symbols: Sequence[str], manifest: dict[str, Any]) -> bytes:
+def build_artifact(
+    text: str, symbols: Sequence[str], manifest: dict[str, Any], in_place: bool
+) -> bytes:
     funcs = dict(zip(symbols, parse_ir(text), strict=True))
-    module = generate(funcs, [LEVELS[name] for name in manifest["levels"]])
+    module = generate(
+        funcs if manifest["levels"] else {}, [LEVELS[name] for name in manifest["levels"]]
+    )
+    if architectures := manifest["architectures"]:
+        add_cuda(
+            module, {name + CUDA_SUFFIX: f for name, f in funcs.items()}, architectures, in_place
+        )
     module.section(artifact.SECTION, artifact.section(manifest))
     return artifact.seal(link(object_code(str(module))))
 

@@ -32,6 +32,10 @@ CONTEXT_FIELDS: dict[str, Type | tuple[Type, int]] = {
     # Set when the status is not OK. It points into the artifact or at `text`.
     "message": PTR,
     "text": (U8, MESSAGE_SIZE),
+    # For an op compiled for CUDA: the CUstream to queue work on, and the number of the device whose
+    # primary context is current. Its tensors, and the memory that it asks for, are on that device.
+    "stream": PTR,
+    "device": I32,
 }
 CONTEXT = Struct(**CONTEXT_FIELDS)
 TASK_PARAMETERS = (PTR, I64, I64)

@@ -33,17 +33,22 @@ class Inlined(NamedTuple):
 
 
 class Fusion:
-    def __init__(self, func: Func) -> None:
+    def __init__(self, func: Func, dense_rows: bool = True, in_place: bool = False) -> None:
         self.func = func
         self.maps = IndexMaps()
         #: Kernels and inlined elements, both from last to first.
         self.groups: list[Group] = []
         self.inlined: list[Inlined] = []
-        self.buffers: dict[Value, Buffer] = {}
+        self.buffers: dict[Value, Buffer] = {
+            x: _argument(name, x, n, dense_rows)
+            for n, (name, x) in enumerate(func.arguments.items())
+        }
         self.results = [
             dense_buffer(f"result{i}", "result", x.type.dtype, x.type.shape, i)
             for i, x in enumerate(func.results)
         ]
+        if in_place:
+            self.results = [*self.buffers.values()][:1]
         #: Why each stored value was not fused into its users.
         self.reasons: dict[Value, str] = {}
         self._policy = Policy(func, self.maps)
@@ -53,8 +58,6 @@ class Fusion:
         self._run()
 
     def _run(self) -> None:
-        for position, (name, x) in enumerate(self.func.arguments.items()):
-            self.buffers[x] = _argument(name, x, position)
         for x, buffer in zip(self.func.results, self.results, strict=True):
             if x in self.buffers or (x.producer and x.producer.name == "constant"):
                 self._place(x, Placement.whole(buffer), after=-1)
@@ -76,7 +79,7 @@ class Fusion:
     def _select(self, op: Operation) -> None:
         for x in op.results:
             self.buffers.setdefault(x, self._temporary(x))
-        group = self._group(op.operands[0].type.shape, selects=op)
+        group = self._group(op.operands[0].type.shape, serves=op)
         self._want(op.operands[0], group.root_use())
 
     def _compute(self, op: Operation) -> None:
@@ -103,6 +106,9 @@ class Fusion:
     def _store(self, op: Operation, uses: list[Use]) -> None:
         """Have the buffer of `op`'s result filled before its first user runs, or by that user."""
         x, placement = op.result, Placement.whole(self.buffers[op.result])
+        if op.name == "cumulative":
+            self._add_store(self._group(x.type.shape, serves=op), op.operands[0], placement)
+            return
         first = max((use.group.rank for use in uses), default=-1)
         there = [use for use in uses if use.group.rank == first]
         if there and op.name != "concat" and self._policy.may_store_in_user(x, there):
@@ -138,9 +144,9 @@ class Fusion:
     def _want(self, x: Value, use: Use) -> None:
         self._uses[x][use] = None
 
-    def _group(self, shape: Shape, host: bool = False, selects: Operation | None = None) -> Group:
+    def _group(self, shape: Shape, host: bool = False, serves: Operation | None = None) -> Group:
         at = self.maps.loops_over(shape)
-        group = Group(len(self.groups), self._position, shape, at, axes_of(at), host, selects)
+        group = Group(len(self.groups), self._position, shape, at, axes_of(at), host, serves)
         self.groups.append(group)
         return group
 
@@ -148,8 +154,8 @@ class Fusion:
         return dense_buffer(f"t{len(self.buffers)}", "temporary", x.type.dtype, x.type.shape)
 
 
-def _argument(name: str, x: Value, position: int) -> Buffer:
+def _argument(name: str, x: Value, position: int, dense_rows: bool) -> Buffer:
     dtype, shape, scalar = x.type
-    outer = [symbol(f"stride.{position}.{axis}", -MAX_SIZE) for axis in range(len(shape) - 1)]
-    strides: Shape = (*outer, 1) if shape else ()
+    strides: Shape = tuple(symbol(f"stride.{position}.{n}", -MAX_SIZE) for n in range(len(shape)))
+    strides = (*strides[:-1], 1) if shape and dense_rows else strides
     return Buffer(name, "scalar" if scalar else "argument", dtype, shape, strides, position)

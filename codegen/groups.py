@@ -31,8 +31,8 @@ class Group:
     axes: tuple[Symbol, ...]
     #: Not a kernel, but the host reading a value.
     host: bool = False
-    #: The `nonzero` whose mask this group computes, instead of storing anything.
-    selects: Operation | None = None
+    #: The `nonzero` or `cumulative` whose operand this group computes. Nothing else may join it.
+    serves: Operation | None = None
     stores: list[tuple[Buffer, Size, Value]] = field(default_factory=list)
     #: How many ops have been inlined into it.
     size: int = 0

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from ..ir import dtypes, shapes
 from ..ir.expr import MAX_SIZE, Size, Symbol, product
 from . import abi
+from .analysis import longest
 from .integers import CheckedIntegers, Integers
 from .kernel import Buffer, Kernel
 from .llvm import I32, I64, PTR, U64, Module, Record, Value, Variable
@@ -127,7 +128,7 @@ class Host(ABC):
     def unless_empty(self, sizes: Iterable[Size]) -> Iterator[None]:
         smallest = self.b.const(I64, 1)
         for size in sizes:
-            smallest = self.b.min(smallest, self.size(size))
+            smallest = self.b.min(smallest, self.size(longest(size)))
         with self.b.if_(smallest > 0):
             yield
 

@@ -34,7 +34,7 @@ class Buffer:
     kind: BufferKind
     dtype: DType
     shape: Shape
-    #: In elements. An argument's last axis is dense, and its other strides are symbols.
+    #: In elements. An argument's are symbols, but for the last if the target needs it dense.
     strides: Shape
     #: Which argument or result it is.
     position: int = 0
@@ -108,6 +108,14 @@ class Selection(NamedTuple):
     position: Symbol
 
 
+class Scan(NamedTuple):
+    """The one store gets `initial` and its values so far along `axis`, reduced by `fn`."""
+
+    fn: str
+    axis: Symbol
+    initial: Node
+
+
 @dataclass(frozen=True)
 class Kernel:
     """Runs its stores at each point of `axes`, in any order. It must not run if there is none."""
@@ -115,10 +123,15 @@ class Kernel:
     axes: tuple[Symbol, ...]
     stores: tuple[Store, ...]
     selection: Selection | None = None
+    scan: Scan | None = None
+    #: Whether it is the second half of a split reduction.
+    joins_partials: bool = False
 
     @property
     def roots(self) -> list[Node]:
         values = [store.value for store in self.stores]
+        if self.scan:
+            return [self.scan.initial, *values]
         return [self.selection.predicate, *values] if self.selection else values
 
     def buffers(self) -> list[Buffer]:
@@ -138,7 +151,8 @@ class Kernel:
     def rewritten(self, change: Callable[[Node], Node], index: Callable[[Size], Size]) -> Kernel:
         stores = tuple(Store(s.buffer, index(s.offset), change(s.value)) for s in self.stores)
         kept = self.selection and Selection(change(self.selection[0]), self.selection[1])
-        return replace(self, stores=stores, selection=kept)
+        scan = self.scan and self.scan._replace(initial=change(self.scan.initial))
+        return replace(self, stores=stores, selection=kept, scan=scan)
 
     def substituted(self, values: Mapping[Symbol, Size]) -> Kernel:
         return self.rewritten(substitution(values), lambda x: _substituted(x, values))

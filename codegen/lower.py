@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..ir import shapes
-from ..ir.expr import MAX_SIZE, Call, Size, bounds, call, index, product, terms
+from ..ir.expr import MAX_SIZE, Call, Size, Symbol, bounds, call, index, product, terms
 from ..ir.graph import Func, Operation, Value
 from ..ir.ops import OPS
 from ..ir.sizes import all_of, le
@@ -14,13 +14,17 @@ from . import kernel as k
 from .fusion import Fusion, Inlined
 from .groups import Group
 from .indexing import Indices, offset
-from .kernel import Buffer, Kernel, Node, Selection, Store
+from .kernel import Buffer, Kernel, Node, Scan, Selection, Store
 from .plan import Allocate, Check, Count, Launch, Plan, Read, Release, Step
 from .selection import fuse_selections
 
 
-def lower(func: Func) -> Plan:
-    fusion = Fusion(func)
+def lower(func: Func, dense_rows: bool = True, in_place: bool = False) -> Plan:
+    """With `dense_rows`, the host must copy any argument whose last axis is not dense.
+
+    With `in_place`, the result is written to the first argument, which the function must not read.
+    """
+    fusion = Fusion(func, dense_rows, in_place)
     steps = fuse_selections(list(_Lowering(fusion).steps()))
     arguments = [fusion.buffers[x] for x in func.arguments.values()]
     return Plan(func, arguments, list(_with_memory(steps, fusion.results)))
@@ -47,15 +51,15 @@ class _Lowering:
                     checked.add(check.condition)
                     yield check
             for group in groups[position]:
-                if group.selects:
-                    yield from self._selection(group, group.selects)
+                if group.serves and group.serves.name == "nonzero":
+                    yield from self._selection(group, group.serves)
                 elif op and group.host:
                     yield Read(op["symbol"], self.fusion.buffers[op.operands[0]])
                 else:
                     stores = (
                         Store(b, i, self._node(group, x, group.at)) for b, i, x in group.stores
                     )
-                    yield Launch(Kernel(group.axes, tuple(stores)))
+                    yield Launch(Kernel(group.axes, tuple(stores), scan=_scan(group)))
 
     def _selection(self, group: Group, op: Operation) -> Iterator[Step]:
         """Count, then fill: the buffers are allocated between the two."""
@@ -103,6 +107,14 @@ class _Lowering:
         return k.reduce(op["fn"], access.axes, operands[0])
 
 
+def _scan(group: Group) -> Scan | None:
+    if not (op := group.serves) or not isinstance(axis := group.at[op["axis"]], Symbol):
+        return None
+    dtype = op.result.type.dtype
+    # Unlike 0.0, -0.0 leaves every first element as it is.
+    return Scan(op["fn"], axis, k.const(dtype, -0.0 if op["fn"] == "sum" else 1))
+
+
 def _checks(op: Operation) -> list[Check]:
     """The checks that the IR states, and those that it leaves to the host."""
     if op.name == "check":
@@ -148,7 +160,7 @@ def _with_memory(steps: list[Step], results: list[Buffer]) -> Iterator[Step]:
         allocated.update(ours)
         yield step
         yield from (Release(b) for b in ours if b.kind == "temporary" and last[b] == n)
-    yield from (Allocate(b) for b in results if b not in allocated)
+    yield from (Allocate(b) for b in results if b.kind == "result" and b not in allocated)
 
 
 def _buffers(step: Step) -> list[Buffer]:

@@ -1,4 +1,4 @@
-"""The way from tensor IR to LLVM IR, as one list of passes."""
+"""The way from tensor IR to LLVM IR, as one list of passes for each target."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from ..ir.graph import Func
 from .cpu.host import CpuHost
 from .cpu.levels import Level
 from .cpu.planner import plan_for_cpu
+from .cuda.host import CudaHost
+from .cuda.planner import plan_for_cuda
 from .llvm import Module
 from .lower import lower
 
@@ -22,3 +24,20 @@ def generate(funcs: Mapping[str, Func], levels: Sequence[Level]) -> Module:
         plan = plan_for_cpu(plan)
         CpuHost(module, plan, symbol, levels).emit()  # schedules and emits each kernel it launches
     return module
+
+
+def add_cuda(
+    module: Module, funcs: Mapping[str, Func], architectures: Sequence[str], in_place: bool = False
+) -> None:
+    """Also export `funcs` for GPUs, with PTX and a cubin for each of `architectures`."""
+    from .cuda.numba_cuda import to_cubin, to_ptx
+
+    def images(source: str) -> list[bytes]:
+        ptx = to_ptx(source)
+        return [*(to_cubin(ptx, name) for name in architectures), ptx.encode() + b"\0"]
+
+    for symbol, func in funcs.items():
+        func = canonicalise(func)
+        plan = lower(func, dense_rows=False, in_place=in_place)
+        plan = plan_for_cuda(plan)
+        CudaHost(module, plan, symbol, images).emit()

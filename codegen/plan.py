@@ -76,6 +76,11 @@ def flattened(steps: Iterable[Step]) -> Iterator[Step]:
             yield from flattened([*step.then, *step.otherwise])
 
 
+def with_scratch(buffers: list[Buffer], kernels: Iterable[Kernel]) -> list[Step]:
+    steps: list[Step] = [*map(Allocate, buffers), *map(Launch, kernels)]
+    return [*steps, *map(Release, buffers)]
+
+
 def branch(condition: Size, then: list[Step], otherwise: list[Step]) -> list[Step]:
     if isinstance(condition, int):
         return then if condition else otherwise

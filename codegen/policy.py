@@ -8,6 +8,7 @@ from ..ir.expr import Call, Size, Symbol, bounds, product, terms
 from ..ir.graph import Func, Operation, Value
 from ..ir.ops import OPS
 from ..ir.scalar import SCALAR_OPS
+from ..ir.shapes import Shape
 from ..ir.sizes import stride_of
 from .groups import Group, Loop, Use
 from .indexing import IndexMaps
@@ -38,8 +39,16 @@ class Policy:
         self._maps = maps
         self._cost: dict[Value, int] = {}
         self._weight: dict[Value, _Weight] = {}
+        #: The shape and the axes of the last reduction behind a value.
+        self._reduced: dict[Value, tuple[Shape, tuple[int, ...]]] = {}
         for op in func.operations:
-            if op.results and op.name not in ("constant", "concat", "nonzero", "expand"):
+            if op.results and op.name not in (
+                "constant",
+                "concat",
+                "cumulative",
+                "nonzero",
+                "expand",
+            ):
                 self._appraise(op)
 
     def _appraise(self, op: Operation) -> None:
@@ -54,6 +63,11 @@ class Policy:
         weights = [self._weight.get(y, _Weight.POINTWISE) for y in behind]
         if op.name in ("reduce", "matmul"):
             weights = [_Weight.REDUCTION if op.name == "reduce" else _Weight.MATMUL]
+        reduced = [self._reduced[y] for y in op.operands if y in behind and y in self._reduced]
+        if op.name == "reduce":
+            self._reduced[x] = op.operands[0].type.shape, op["axes"]
+        elif reduced:
+            self._reduced[x] = reduced[0]
         self._weight[x] = max(weights, default=_Weight.POINTWISE)
 
     def reduces(self, x: Value) -> bool:
@@ -63,8 +77,8 @@ class Policy:
         """Why the result of `op` must be stored, or None if its users should compute it."""
         if any(use.group.host for use in uses):
             return "a size or a check depends on it"
-        if op.name == "concat":
-            return "each piece of a concat is written by its own loop"
+        if op.name in ("concat", "cumulative"):
+            return f"a {op.name} is written by loops of its own"
         if op.name == "reshape" and any(_depth(i) > _INDEX_DEPTH for u in uses for i in u.at):
             return "its index has been through so many reshapes that storing it is cheaper"
         if OPS[op.name].view or op.name in ("iota", "size"):
@@ -79,7 +93,7 @@ class Policy:
             if cost > (0 if in_matmul else _BROADCAST) and self._repeated(use, guarded=False):
                 return "it would be computed again all along a broadcast"
         places = {(use.group, use.at) for use in uses}
-        runs = sum(2 if group.selects else 1 for group, _ in places)
+        runs = sum(2 if group.serves else 1 for group, _ in places)
         if (runs - 1) * cost > _ROUND_TRIP:
             return f"computing it {runs} times would cost more than storing it"
         return None
@@ -88,8 +102,8 @@ class Policy:
         if len({(use.group, use.at, self.hoisted(use, guarded=True)) for use in uses}) > 1:
             return "it involves a reduction, and several loops use it"
         use = uses[0]
-        if use.group.selects:
-            return "it involves a reduction, and a mask is computed twice"
+        if use.group.serves:
+            return "it involves a reduction, and a mask or a scan may be computed twice"
         if not all(map(self._is_affine, use.at)):
             return "it involves a reduction, and is read through a gather or a reshape"
         if self._repeated(use, guarded=True):
@@ -108,7 +122,9 @@ class Policy:
     def may_join(self, x: Value, group: Group) -> bool:
         """Whether a kernel that does not use `x` should store it too, to share loops and loads."""
         has_matmul = group.has_matmul or self._weight.get(x) == _Weight.MATMUL
-        return _has_room(group, x) and not has_matmul
+        # Only reductions that share their loops can be split among threads together.
+        loops = {self._reduced.get(y) for y in (x, *(y for _, _, y in group.stores))} - {None}
+        return _has_room(group, x) and not has_matmul and len(loops) <= 1
 
     def hoisted(self, use: Use, guarded: bool) -> tuple[Loop, ...]:
         """The loops that stay around a use once it has left those that it does not depend on.
@@ -147,7 +163,7 @@ def _depth(index: Size) -> int:
 
 
 def _has_room(group: Group, x: Value) -> bool:
-    is_kernel = not group.host and not group.selects
+    is_kernel = not group.host and not group.serves
     return (
         is_kernel and group.shape == x.type.shape and group.size + len(group.stores) < _KERNEL_SIZE
     )

@@ -34,7 +34,12 @@ def fuse_selections(steps: list[Step]) -> list[Step]:
 def _fused(launch: Launch, fills: dict[Size | None, Kernel]) -> Launch:
     """A loop over the selected points becomes a fill, if it uses its counter only to find them."""
     kernel = launch.kernel
-    if kernel.selection or len(kernel.axes) != 1 or k.reductions(k.walk(kernel.roots)):
+    if (
+        kernel.selection
+        or kernel.scan
+        or len(kernel.axes) != 1
+        or k.reductions(k.walk(kernel.roots))
+    ):
         return launch
     (counter,) = kernel.axes
     if (fill := fills.get(counter.limit)) is None or fill.selection is None:

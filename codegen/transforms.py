@@ -7,14 +7,14 @@ from dataclasses import replace
 from itertools import product as points
 from typing import TypeVar
 
-from ..ir.dtypes import I64
+from ..ir.dtypes import BOOL, I64
 from ..ir.expr import Size, Symbol, index, product
 from ..ir.scalar import REDUCTIONS
 from ..ir.shapes import dense_strides
-from ..ir.sizes import all_of, ceildiv, eq, minimum, stride_of
+from ..ir.sizes import all_of, ceildiv, eq, maximum, minimum, stride_of, substitute
 from . import kernel as k
 from .indexing import offset
-from .kernel import Buffer, Indexed, Kernel, Node, Reduce, Store, limit
+from .kernel import Buffer, Indexed, Kernel, Node, Reduce, Scan, Store, limit
 
 _T = TypeVar("_T")
 
@@ -29,6 +29,10 @@ def assume_dense(kernel: Kernel) -> tuple[Size, Kernel]:
         if buffer.kind == "argument" and isinstance(stride, Symbol) and stride in used
     }
     return all_of(*map(eq, strides, strides.values())), kernel.substituted(strides)
+
+
+def simplify(kernel: Kernel, longest_unrolled: int) -> Kernel:
+    return collapse(unroll_short_reductions(kernel, longest_unrolled))
 
 
 def unroll_short_reductions(kernel: Kernel, longest: int) -> Kernel:
@@ -77,7 +81,9 @@ def collapse(kernel: Kernel) -> Kernel:
     kernel = kernel.rewritten(k.rewriting(collapse_reduction), lambda index: index)
     if kernel.selection:
         return kernel
-    axes, merged = _merged_axes(kernel.axes, kernel.roots, [s.offset for s in kernel.stores])
+    offsets: list[Size] = [store.offset for store in kernel.stores]
+    offsets += [kernel.scan.axis] if kernel.scan else []  # As an index, it merges with no other.
+    axes, merged = _merged_axes(kernel.axes, kernel.roots, offsets)
     return replace(kernel.substituted(merged), axes=axes)
 
 
@@ -141,8 +147,7 @@ def splittable(kernel: Kernel) -> list[Reduce]:
 
 def split(kernel: Kernel, axis: Symbol, chunk: Size) -> tuple[list[Buffer], Kernel, Kernel]:
     """Reduce each `chunk` of `axis` in parallel into buffers, then reduce those: both kernels."""
-    part = index(f"{axis}.part", ceildiv(limit(axis), chunk))
-    within = index(f"{axis}.within", minimum(chunk, limit(axis) - part * chunk))
+    part, within = _chunks(axis, chunk)
     narrow = k.substitution({axis: part * chunk + within})
     shape = (limit(part), *map(limit, kernel.axes))
     stores: list[Store] = []
@@ -168,12 +173,44 @@ def split(kernel: Kernel, axis: Symbol, chunk: Size) -> tuple[list[Buffer], Kern
     return [s.buffer for s in stores], Kernel((part, *kernel.axes), tuple(stores)), second
 
 
+def split_scan(
+    kernel: Kernel, axis: Symbol, chunk: Size
+) -> tuple[list[Buffer], Kernel, Kernel, Kernel]:
+    """Reduce each chunk, scan those totals, then scan each chunk from the total before it."""
+    assert kernel.scan is not None
+    (part, within), (fn, _, initial) = _chunks(axis, chunk), kernel.scan
+    (store,) = kernel.substituted({axis: part * chunk + within}).stores
+    place = kernel.axes.index(axis)
+    axes = (*kernel.axes[:place], part, *kernel.axes[place + 1 :])
+    totals, sums = (
+        k.dense_buffer(name, "temporary", store.buffer.dtype, tuple(map(limit, axes)))
+        for name in ("totals", "sums")
+    )
+    here = offset(axes, totals.strides)
+    before = k.load(sums, substitute(here, {part: maximum(part - 1, 0)}), {})
+    start = k.apply("where", k.cast(k.index_value(part, {}), BOOL), before, initial)
+    return (
+        [totals, sums],
+        Kernel(axes, (Store(totals, here, k.reduce(fn, [within], store.value)),)),
+        Kernel(axes, (Store(sums, here, k.load(totals, here, {})),), scan=Scan(fn, part, initial)),
+        Kernel(
+            (*axes[: place + 1], within, *axes[place + 1 :]), (store,), scan=Scan(fn, within, start)
+        ),
+    )
+
+
+def _chunks(axis: Symbol, chunk: Size) -> tuple[Symbol, Symbol]:
+    """Which chunk of `axis`, and which element within it."""
+    part = index(f"{axis}.part", ceildiv(limit(axis), chunk))
+    return part, index(f"{axis}.within", minimum(chunk, limit(axis) - part * chunk))
+
+
 def _replaced(kernel: Kernel, replacements: dict[Reduce, Node]) -> Kernel:
     done: dict[Node, Node] = dict(replacements.items())
     for node in k.outside_reductions(kernel.roots):
         if node not in done:
             done[node] = k.rebuilt(node, [done[x] for x in node.operands])
-    return kernel.rewritten(done.__getitem__, lambda index: index)
+    return replace(kernel.rewritten(done.__getitem__, lambda index: index), joins_partials=True)
 
 
 def loop_count(kernel: Kernel) -> int:

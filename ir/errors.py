@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 _E = TypeVar("_E", bound=Exception)
 
@@ -21,6 +21,12 @@ class BuildError(RuntimeError):
 
 class ArtifactError(OSError):
     """A file is not an intact artifact that this version of opkiln can load."""
+
+    __module__ = "opkiln.pytensor"
+
+
+class DeviceError(RuntimeError):
+    """A GPU cannot be used: there is no driver or no device, or the driver has failed."""
 
     __module__ = "opkiln.pytensor"
 
@@ -49,4 +55,7 @@ class Location(NamedTuple):
 
 def located(error: _E, where: object) -> _E:
     """The same kind of error, with `where` in front of its message."""
-    return type(error)(f"{where}: {error}")
+    kinds = (
+        kind for kind in type(error).__mro__ if kind.__module__ in ("builtins", "numpy.exceptions")
+    )
+    return cast(_E, next(kinds)(f"{where}: {error}"))

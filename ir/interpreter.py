@@ -71,6 +71,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "map": lambda *operands, fn: SCALAR_OPS[fn].reference(*operands),
     "cast": lambda x, dtype: x.astype(dtype),
     "reduce": _reduce,
+    "cumulative": lambda x, fn, axis: getattr(np, f"cum{fn}")(x, axis, x.dtype),
     "matmul": np.matmul,
     "slice": lambda x, axis, start, step, size: x.take(start + step * np.arange(size), axis),
     "permute": np.transpose,

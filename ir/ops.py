@@ -104,6 +104,14 @@ def _reduce(require: Require, x: TensorType, *, fn: str, axes: tuple[int, ...]) 
     return TensorType(reduction.result(x.dtype), shape)
 
 
+@_op(1, fn="str", axis="int")
+def _cumulative(require: Require, x: TensorType, *, fn: str, axis: int) -> TensorType:
+    """Each element is the reduction of those up to it along `axis`, itself included."""
+    _choice(dict.fromkeys(["sum", "prod"]), fn, "cumulative op")
+    shapes.reduce(require, x.shape, [axis], fn, empty=True)
+    return TensorType(x.dtype, x.shape)
+
+
 @_op(2)
 def _matmul(require: Require, left: TensorType, right: TensorType) -> TensorType:
     dtype = _one_dtype("the operands of matmul", left, right)

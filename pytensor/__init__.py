@@ -14,7 +14,7 @@ from __future__ import annotations
 import typing as _typing
 
 from .. import aot as _aot
-from ..ir.errors import ArtifactError, BuildError, InternalError
+from ..ir.errors import ArtifactError, BuildError, DeviceError, InternalError
 from . import array as _array  # noqa: F401 (first, as it closes an import cycle)
 from .constants import bool, e, float32, float64, inf, int32, int64, nan, newaxis, pi, uint8, uint64
 from .creation import (
@@ -118,6 +118,8 @@ from .reductions import (
     argmax,
     argmin,
     count_nonzero,
+    cumulative_prod,
+    cumulative_sum,
     max,
     mean,
     min,
@@ -146,6 +148,7 @@ else:
 __all__ = [
     "ArtifactError",
     "BuildError",
+    "DeviceError",
     "InternalError",
     "Tensor",
     "abs",
@@ -180,6 +183,8 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cumulative_prod",
+    "cumulative_sum",
     "divide",
     "e",
     "equal",

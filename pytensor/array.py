@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..ir.dtypes import DType
 from ..ir.expr import product
 from ..ir.shapes import Shape
-
-if TYPE_CHECKING:
-    from .backend import Backend
+from .backend import Backend, on_device
 
 _Axes = int | tuple[int, ...] | None
 
@@ -122,6 +120,10 @@ class Array:
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Array:
         return creation.astype(self, dtype, copy=copy)
+
+    def to(self, device: Any) -> Array:
+        """On `device`: "cpu", "cuda" or such as "cuda:1". No copy is made if it is there."""
+        return on_device(device, self._backend).adopt(self)
 
     def copy(self) -> Array:
         return creation.astype(self, self.dtype)

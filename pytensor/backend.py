@@ -29,6 +29,10 @@ class Backend(ABC):
     def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None: ...
 
     @abstractmethod
+    def adopt(self, x: Array) -> Array:
+        """`x` as one of this back end's own tensors, copied only if it is not one already."""
+
+    @abstractmethod
     def constant(self, value: NDArray[Any]) -> Array: ...
 
     @abstractmethod
@@ -51,6 +55,9 @@ class Backend(ABC):
     @abstractmethod
     def reduce(self, fn: str, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
         """Also casts `x` to `dtype`."""
+
+    @abstractmethod
+    def cumulative(self, fn: str, x: Array, axis: int) -> Array: ...
 
     @abstractmethod
     def matmul(self, left: Array, right: Array) -> Array: ...
@@ -87,9 +94,26 @@ tracing: ContextVar[Backend | None] = ContextVar("tracing", default=None)
 
 @cache
 def eager() -> Backend:
-    from .eager import Eager
+    from .eager_cpu import EagerCpu
 
-    return Eager()
+    return EagerCpu()
+
+
+@cache
+def eager_on_gpu(number: int) -> Backend:
+    from .eager_cuda import EagerCuda
+
+    return EagerCuda(number)
+
+
+def on_device(device: object, default: Backend | None = None) -> Backend:
+    """For a `device=` argument. An op ignores it, and runs where its arguments are."""
+    if device is None:
+        return default or current()
+    kind, colon, number = str(device).partition(":")
+    if str(device) != "cpu" and not (kind == "cuda" and (not colon or number.isdecimal())):
+        raise ValueError(f'a device is "cpu", "cuda" or such as "cuda:1", got {device!r}')
+    return tracing.get() or (eager() if kind == "cpu" else eager_on_gpu(int(number or 0)))
 
 
 def current() -> Backend:

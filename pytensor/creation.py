@@ -7,22 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from ..aot.arguments import host_array
+from ..aot.arguments import host_array, is_on_gpu
 from ..ir import dtypes, shapes
 from ..ir.dtypes import F64, I64
 from ..ir.sizes import ceildiv, maximum
 from . import operands
 from .array import Array
-from .backend import Backend, backend_of, current
+from .backend import Backend, backend_of, on_device, tracing
 from .number import Number
 
 
-def asarray(obj: Any, /, dtype: Any = None, *, copy: bool | None = None) -> Array:
-    """`obj` as a tensor. An ndarray's memory is shared, unless `dtype` or `copy` rules that out."""
+def asarray(
+    obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None
+) -> Array:
+    """`obj` as a tensor. An ndarray's memory is shared, unless an option rules that out."""
     dtype = None if dtype is None else dtypes.supported(dtype)
     if isinstance(obj, Number) and dtype is not None:
         return obj.to(dtype)
-    if isinstance(obj, Array | Number) or operands.holds_traced(obj):
+    if isinstance(obj, Array | Number) or operands.holds_traced(obj) or is_on_gpu(obj):
         x, shared = operands.tensor(obj), True
     else:
         literal = isinstance(obj, bool | int | float | list | tuple | range)
@@ -31,15 +33,19 @@ def asarray(obj: Any, /, dtype: Any = None, *, copy: bool | None = None) -> Arra
             raise TypeError(f"cannot read {array.dtype} data; convert it with NumPy first")
         swapped = isinstance(obj, np.ndarray) and not obj.dtype.isnative
         x, shared = operands.tensor(array), not literal and not swapped
-    converts = dtype is not None and dtype != x.dtype
+    moved = x.to(device)
+    converts, shared = (
+        dtype is not None and dtype != x.dtype,
+        shared and (moved is x or tracing.get() is not None),
+    )
     if copy is False and (converts or not shared):
         raise ValueError("asarray: copy=False, but this conversion needs a copy")
-    return astype(x, x.dtype if dtype is None else dtype, copy=bool(copy) and shared)
+    return astype(moved, x.dtype if dtype is None else dtype, copy=bool(copy) and shared)
 
 
-def from_dlpack(x: Any, /, *, copy: bool | None = None) -> Array:
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
     """A tensor that shares the memory of another library's array."""
-    return asarray(np.from_dlpack(x), copy=copy)
+    return asarray(x if is_on_gpu(x) else np.from_dlpack(x), device=device, copy=copy)
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Array:
@@ -48,43 +54,48 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Array:
     return backend_of(x).cast(x, dtype) if copy else operands.converted(x, dtype)
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """A new tensor with `fill_value` everywhere."""
-    return _filled(current(), operands.as_sizes(shape), fill_value, dtype)
+    return _filled(on_device(device), operands.as_sizes(shape), fill_value, dtype)
 
 
-def zeros(shape: Any, dtype: Any = None) -> Array:
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """A new tensor of zeros, float64 by default."""
-    return full(shape, 0, F64 if dtype is None else dtype)
+    return full(shape, 0, F64 if dtype is None else dtype, device=device)
 
 
-def ones(shape: Any, dtype: Any = None) -> Array:
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """A new tensor of ones, float64 by default."""
-    return full(shape, 1, F64 if dtype is None else dtype)
+    return full(shape, 1, F64 if dtype is None else dtype, device=device)
 
 
-def full_like(x: Any, /, fill_value: Any, dtype: Any = None) -> Array:
+def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """A new tensor of `x`'s shape and dtype, with `fill_value` everywhere."""
     x = operands.tensor(x)
     return _filled(
-        backend_of(x, fill_value), x._shape, fill_value, x.dtype if dtype is None else dtype
+        on_device(device, backend_of(x, fill_value)),
+        x._shape,
+        fill_value,
+        x.dtype if dtype is None else dtype,
     )
 
 
-def zeros_like(x: Any, /, dtype: Any = None) -> Array:
+def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
     """Zeros of `x`'s shape and dtype."""
-    return full_like(x, 0, dtype)
+    return full_like(x, 0, dtype, device=device)
 
 
-def ones_like(x: Any, /, dtype: Any = None) -> Array:
+def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
     """Ones of `x`'s shape and dtype."""
-    return full_like(x, 1, dtype)
+    return full_like(x, 1, dtype, device=device)
 
 
-def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+def arange(
+    start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
+) -> Array:
     """From `start` up to `stop`, in steps of `step`. Integer bounds may be symbolic."""
     start, stop = (0, start) if stop is None else (start, stop)
-    backend = current()
+    backend = on_device(device)
     if step == 0:
         raise ZeroDivisionError("arange: the step cannot be zero")
     if any(isinstance(x, float | np.floating) for x in (start, stop, step)):

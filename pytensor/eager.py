@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -12,193 +13,200 @@ from ..aot.runtime import native
 from ..ir import dtypes, shapes
 from ..ir.dtypes import BOOL, I64, DType
 from ..ir.expr import Size
-from ..ir.scalar import REDUCTIONS, SCALAR_OPS, sum_dtype
+from ..ir.scalar import REDUCTIONS, sum_dtype
 from ..ir.shapes import Shape, require_now
 from ..ir.slices import Span
-from . import shards
 from .array import Array
 from .backend import Backend
 from .tensor import Tensor
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+#: A Tensor's storage: an ndarray, or a DeviceArray, whose views work in the same way.
+Data: TypeAlias = Any
 
-    Data = NDArray[Any]
-
-#: The work in one task, in additions, and the most tasks; as for compiled ops.
-_GRAIN, _MAX_TASKS = 1 << 17, 256
 _WORDS = {word.itemsize: word for word in dtypes.WORDS}
 
 
 class Eager(Backend):
+    #: The device, as `Tensor.device` shows it.
+    name: str
+
+    # What each kind of device supplies
+
+    @abstractmethod
+    def copy(self, source: Data, out: Data) -> Data:
+        """Broadcast and cast `source` into `out`, which it does not overlap."""
+
+    @abstractmethod
+    def _data(self, x: Array) -> Data: ...
+
+    @abstractmethod
+    def _empty(self, shape: tuple[int, ...], dtype: DType) -> Data: ...
+
+    @abstractmethod
+    def _broadcast(self, data: Data, shape: tuple[int, ...]) -> Data: ...
+
+    @abstractmethod
+    def _run(self, shard: str, form: str, dtype: DType, *arguments: Any) -> Any:
+        """Call an op of the library."""
+
+    @abstractmethod
+    def _map(
+        self, fn: str, shape: tuple[int, ...], arrays: Sequence[Data], wanted: Sequence[DType]
+    ) -> Data: ...
+
+    def _cast(self, data: Data, dtype: DType) -> Data:
+        return self.copy(data, self._empty(data.shape, dtype))
+
+    # The primitives
+
     def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
         require_now(condition, error, text, *sizes)
 
     def constant(self, value: Data) -> Array:
-        return _wrap(value.view())
+        return self.adopt(wrap(value.view()))
 
     def iota(self, size: Size) -> Array:
-        return _wrap(shards.kernel("iota", "iota", I64)(size))
+        return wrap(self._run("iota", "iota", I64, size))
 
     def size(self, value: Size) -> Array:
-        return _wrap(np.array(value, I64))
+        return self.constant(np.array(value, I64))
 
     def read(self, x: Array) -> int:
-        return int(_data(x))
+        return int(cast(Tensor, x).item())
 
     def map(self, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]) -> Array:
-        scalar, arrays = SCALAR_OPS[fn], [_data(x) for x in operands]
-        out = _empty(
-            shapes.broadcast(require_now, [a.shape for a in arrays]), scalar.result(dtypes)
-        )
-        _apply(shards.address(fn, dtypes[-1]), scalar.cost, out, arrays, dtypes)
-        return _wrap(out)
+        arrays = [self._data(x) for x in operands]
+        shape = shapes.broadcast(require_now, [array.shape for array in arrays])
+        return wrap(self._map(fn, _known(shape), arrays, dtypes))
 
     def cast(self, x: Array, dtype: DType) -> Array:
-        return _wrap(_copy(_data(x), _empty(x._shape, dtype)))
+        return wrap(self._cast(self._data(x), dtype))
 
     def reduce(self, fn: str, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
         reduction, widens = REDUCTIONS[fn], fn in ("sum", "prod")
-        shape = shapes.reduce(require_now, x._shape, axes, fn, empty=not reduction.gives_index)
+        shapes.reduce(require_now, x._shape, axes, fn, empty=not reduction.gives_index)
         if dtype != x.dtype and not (widens and dtype == sum_dtype(x.dtype)):
             x = self.cast(x, dtype)
-        data, left = _data(x), list(axes)
+        data, left = self._data(x), list(axes)
         while left:  # Each run of neighbouring axes is one reduction, innermost first.
-            end = first = left.pop() + 1
-            first -= 1
+            first = left.pop()
+            end = first + 1
             while left and left[-1] == first - 1:
                 first = left.pop()
-            result = _by_form(fn, data, first, end)
-            data = result.reshape(data.shape[:first] + data.shape[end:])
+            data = self._by_form(fn, data, first, end).reshape(
+                data.shape[:first] + data.shape[end:]
+            )
         wanted = reduction.result(dtype)
-        return _wrap(data if axes and data.dtype == wanted else _copy(data, _empty(shape, wanted)))
+        return wrap(data if axes and data.dtype == wanted else self._cast(data, wanted))
+
+    def cumulative(self, fn: str, x: Array, axis: int) -> Array:
+        return wrap(
+            self._by_form(f"cumulative_{fn}", self._data(x), axis, axis + 1).reshape(x._shape)
+        )
 
     def matmul(self, left: Array, right: Array) -> Array:
-        shape, x, y = (
-            shapes.matmul(require_now, left._shape, right._shape),
-            _data(left),
-            _data(right),
+        shape = shapes.matmul(require_now, left._shape, right._shape)
+        transposed = (
+            right._shape[-1] == 1
+            or stored(right).strides[-2] == right.dtype.itemsize != stored(right).strides[-1]
         )
-        transposed = y.shape[-1] == 1 or y.strides[-2] == y.itemsize != y.strides[-1]
-        batch, y = prod(x.shape[:-2]), y.swapaxes(-1, -2) if transposed else y
-        kernel = shards.kernel("matmul", "transposed" if transposed else "plain", x.dtype)
-        return _wrap(kernel(*(_reshaped(z, (batch, *z.shape[-2:])) for z in (x, y))).reshape(shape))
+        pair, batch = (left, right.mT if transposed else right), prod(_known(shape[:-2]))
+        arrays = (self._reshaped(self._data(z), (batch, *z.shape[-2:])) for z in pair)
+        form = "transposed" if transposed else "plain"
+        return wrap(self._run("matmul", form, left.dtype, *arrays).reshape(shape))
 
     def slice(self, x: Array, axis: int, span: Span) -> Array:
         shape = shapes.slice(require_now, x._shape, axis, *span)
-        if 0 in shape:
-            return _wrap(_empty(shape, x.dtype))  # A view would keep its parent's memory alive.
+        if 0 in shape:  # A view would keep its parent's memory alive.
+            return wrap(self._empty(_known(shape), x.dtype))
         stop = cast(int, span.start + span.size * span.step)
-        taken = np.s_[span.start : stop if stop >= 0 else None : span.step]
-        return _wrap(_data(x)[(np.s_[:],) * axis + (taken,)])
+        return wrap(_along(self._data(x), axis, span.start, stop if stop >= 0 else None, span.step))
 
     def permute(self, x: Array, axes: tuple[int, ...]) -> Array:
         shapes.permute(x._shape, axes)
-        return _wrap(_data(x).transpose(axes))
+        return wrap(self._data(x).transpose(axes))
 
     def expand(self, x: Array, shape: Shape) -> Array:
-        return _wrap(np.broadcast_to(_data(x), _known(shapes.expand(require_now, x._shape, shape))))
+        return wrap(
+            self._broadcast(self._data(x), _known(shapes.expand(require_now, x._shape, shape)))
+        )
 
     def reshape(self, x: Array, shape: Shape, copy: bool | None = None) -> Array:
-        data, sizes = (
-            _data(self.cast(x, x.dtype) if copy else x),
-            shapes.reshape(require_now, x._shape, shape),
+        sizes = _known(shapes.reshape(require_now, x._shape, shape))
+        data = self._data(self.cast(x, x.dtype) if copy else x)
+        return wrap(
+            data.reshape(sizes, copy=False) if copy is False else self._reshaped(data, sizes)
         )
-        if copy is False:
-            return _wrap(data.reshape(_known(sizes), copy=False))
-        return _wrap(_reshaped(data, _known(sizes)))
 
     def concat(self, pieces: Sequence[Array], axis: int) -> Array:
-        out = _empty(shapes.concat(require_now, [x._shape for x in pieces], axis), pieces[0].dtype)
-        start = 0
-        for piece in map(_data, pieces):
-            _copy(piece, out[(np.s_[:],) * axis + (np.s_[start : start + piece.shape[axis]],)])
+        shape, start = shapes.concat(require_now, [x._shape for x in pieces], axis), 0
+        out = self._empty(_known(shape), pieces[0].dtype)
+        for piece in map(self._data, pieces):
+            self.copy(piece, _along(out, axis, start, start + piece.shape[axis]))
             start += piece.shape[axis]
-        return _wrap(out)
+        return wrap(out)
 
     def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
         shape = shapes.gather(require_now, x._shape, [i._shape for i in indices], axis)
-        flat = indices[0]
-        for index, size in zip(indices[1:], x._shape[axis + 1 :], strict=False):
+        flat, *others = map(self.adopt, indices)
+        for index, size in zip(others, x._shape[axis + 1 :], strict=False):
             # A negative index borrows from the digit before it, which `+ (index < 0)` pays back.
             flat = (flat + (index < 0)) * size + index
-        picks = _reshaped(_data(flat), (flat.size,))
-        result = _by_form("gather", _as_words(x), axis, axis + len(indices), picks)
-        return _wrap(result.view(x.dtype).reshape(_known(shape)))
+        picks = self._reshaped(self._data(flat), (flat.size,))
+        result = self._by_form("gather", as_words(self._data(x)), axis, axis + len(indices), picks)
+        return wrap(result.view(x.dtype).reshape(shape))
 
     def nonzero(self, mask: Array) -> tuple[Array, ...]:
-        data, rank = _data(mask), min(mask.ndim, 3)
+        data, rank = self._data(mask), min(mask.ndim, 3)
         merged = data.shape[: data.ndim - rank + 1]
-        found = shards.kernel("nonzero", f"rank{rank}", BOOL)(
-            _reshaped(data, (prod(merged), *data.shape[len(merged) :]))
-        )
-        positions = [_wrap(column) for column in found]
+        data = self._reshaped(data, (prod(merged), *data.shape[len(merged) :]))
+        positions = list(map(wrap, self._run("nonzero", f"rank{rank}", BOOL, data)))
         for size in reversed(merged[1:]):
             positions[:1] = positions[0] // size, positions[0] % size
         return tuple(positions)
 
     def select(self, x: Array, mask: Array, axis: int) -> Array:
-        flat_mask = self.reshape(mask, (mask.size,))
+        flat_mask = self.reshape(self.adopt(mask), (mask.size,))
         flat = self.reshape(x, (*x._shape[:axis], mask.size, *x._shape[axis + mask.ndim :]))
         if flat.ndim > 1:
             return super().select(flat, flat_mask, axis)
-        words = _as_words(flat)
-        return _wrap(
-            shards.kernel("select", "select", words.dtype)(words, _data(flat_mask)).view(x.dtype)
+        words = as_words(stored(flat))
+        return wrap(
+            self._run("select", "select", words.dtype, words, stored(flat_mask)).view(x.dtype)
         )
 
+    def _reshaped(self, data: Data, shape: tuple[int, ...]) -> Data:
+        try:
+            return data.reshape(shape, copy=False)
+        except ValueError:
+            return self._cast(data, data.dtype).reshape(shape)
 
-def _wrap(data: Data) -> Array:
+    def _by_form(self, shard: str, data: Data, first: int, end: int, *more: Data) -> Data:
+        """Run a kernel on `data` as (outer, axes `first` to `end`, inner), or with no inner."""
+        outer, middle, inner = map(
+            prod, (data.shape[:first], data.shape[first:end], data.shape[end:])
+        )
+        form, shape = (
+            ("rows", (outer, middle)) if inner == 1 else ("columns", (outer, middle, inner))
+        )
+        return self._run(shard, form, data.dtype, self._reshaped(data, shape), *more)
+
+
+def wrap(data: Data) -> Array:
     return cast(Tensor, native.wrap(data))
 
 
-def _data(x: Array) -> Data:
+def stored(x: Array) -> Data:
     return cast(Tensor, x)._storage
+
+
+def as_words(data: Data) -> Data:
+    return data.view(_WORDS[data.itemsize])
 
 
 def _known(shape: Shape) -> tuple[int, ...]:
     return cast("tuple[int, ...]", shape)
 
 
-def _as_words(x: Array) -> Data:
-    return _data(x).view(_WORDS[x.dtype.itemsize])
-
-
-def _empty(shape: Shape, dtype: DType) -> Data:
-    return native.empty(dtypes.code(dtype), *_known(shape))
-
-
-def _apply(
-    kernel: int, cost: int, out: Data, arrays: Sequence[Data], wanted: Sequence[DType]
-) -> None:
-    operands: list[Data | int] = []
-    for array, dtype in zip(arrays, wanted, strict=True):
-        converter = 0 if array.dtype == dtype else _converter(array.dtype, dtype)
-        operands += array, converter, dtypes.code(dtype)
-    work = out.size * (cost + len(arrays) + 2)
-    native.apply(kernel, min(work // _GRAIN, _MAX_TASKS), out, *operands)
-
-
-def _converter(source: DType, target: DType) -> int:
-    return shards.address(shards.op_name("to", target), source)
-
-
-def _copy(source: Data, out: Data) -> Data:
-    kernel = 0 if source.dtype == out.dtype else _converter(source.dtype, out.dtype)
-    _apply(kernel, 0, out, [source], [source.dtype])
-    return out
-
-
-def _reshaped(data: Data, shape: tuple[int, ...]) -> Data:
-    try:
-        return data.reshape(shape, copy=False)
-    except ValueError:
-        return _copy(data, _empty(data.shape, data.dtype)).reshape(shape)
-
-
-def _by_form(shard: str, data: Data, first: int, end: int, *more: Data) -> Data:
-    """Run a kernel on `data` seen as (outer, axes `first` to `end`, inner), or with no inner."""
-    outer, middle, inner = map(prod, (data.shape[:first], data.shape[first:end], data.shape[end:]))
-    form, shape = ("rows", (outer, middle)) if inner == 1 else ("columns", (outer, middle, inner))
-    result: Data = shards.kernel(shard, form, data.dtype)(_reshaped(data, shape), *more)
-    return result
+def _along(data: Data, axis: int, *bounds: Any) -> Data:
+    return data[(slice(None),) * axis + (slice(*bounds),)]

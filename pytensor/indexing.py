@@ -6,7 +6,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from ..aot.arguments import host_array
+from ..aot.arguments import host_array, is_on_gpu
 from ..ir import shapes
 from ..ir.dtypes import BOOL, I64
 from ..ir.expr import Expr, Size
@@ -108,12 +108,12 @@ def _item(item: Any) -> Any:
 
 
 def _index_tensor(item: Any) -> Array:
-    if not isinstance(item, Array | Number) and not holds_traced(item):
+    if not isinstance(item, Array | Number) and not holds_traced(item) and not is_on_gpu(item):
         array = host_array(item)
         if array.dtype.kind in "iu" or (not array.size and not isinstance(item, np.ndarray)):
             array = array.astype(I64, copy=False)
         item = array
-    if isinstance(item, Number | list | tuple) or item.dtype.kind in "biu":
+    if not isinstance(item, np.ndarray) or item.dtype.kind in "biu":
         item = tensor(item)
     if item.dtype.kind not in "biu":
         raise IndexError(

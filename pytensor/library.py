@@ -6,8 +6,8 @@ They are ordinary ops, in the few canonical forms that `eager` brings every call
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import Any
 
 from ..ir import dtypes
@@ -16,29 +16,40 @@ from ..ir.scalar import REDUCTIONS, SCALAR_OPS, sum_dtype
 from .array import Array
 from .backend import current
 from .ops import Op
-from .shards import op_name
+from .shards import IN_PLACE, op_name
 
 
-def definitions() -> dict[str, dict[str, Op]]:
-    """The ops of each shard, by name."""
-    shards: defaultdict[str, dict[str, Op]] = defaultdict(dict)
+@cache
+def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op]]]:
+    """The ops of each shard, by name. Each is made when it is wanted."""
+    shards: defaultdict[str, dict[str, Callable[[], Op]]] = defaultdict(dict)
 
     def define(shard: str, form: str, over: Iterable[DType], signature: str, body: Any) -> None:
         for dtype in over:
             typed = signature.replace("T", dtypes.name(dtype))
-            shards[shard][op_name(form, dtype)] = Op(body, [typed])
+            shards[shard][op_name(form, dtype)] = partial(Op, body, [typed])
+
+    def elementwise(shard: str, over: list[DType], signature: str, body: Any) -> None:
+        define(shard, shard, over, signature, body)
+        if cuda:  # The CPU's driver walks other layouts itself.
+            define(shard, "nested", over, signature.replace("[n]", "[a, b, c]"), body)
 
     for fn, scalar in SCALAR_OPS.items():
         signature = "bool[n], T[n], T[n]" if fn == "where" else ", ".join(["T[n]"] * scalar.arity)
-        define(
-            fn, fn, (d for d in SUPPORTED if d.kind in scalar.kinds), signature, partial(_map, fn)
+        elementwise(
+            fn, [d for d in SUPPORTED if d.kind in scalar.kinds], signature, partial(_map, fn)
         )
     for target in SUPPORTED:
-        shard, sources = op_name("to", target), (d for d in SUPPORTED if d != target)
-        define(shard, shard, sources, "T[n]", partial(_cast, target))
+        shard, sources = op_name("to", target), [d for d in SUPPORTED if d != target]
+        elementwise(shard, sources, "T[n]", partial(_cast, target))
     for fn in REDUCTIONS:
         define(fn, "rows", SUPPORTED, "T[outer, n]", partial(_reduce, fn))
         define(fn, "columns", SUPPORTED, "T[outer, n, inner]", partial(_reduce, fn))
+    for fn in ("sum", "prod"):
+        define(f"cumulative_{fn}", "rows", SUPPORTED, "T[outer, n]", partial(_cumulative, fn))
+        define(
+            f"cumulative_{fn}", "columns", SUPPORTED, "T[outer, n, inner]", partial(_cumulative, fn)
+        )
     define("matmul", "plain", SUPPORTED, "T[b, n, k], T[b, k, m]", lambda x, y: x @ y)
     define("matmul", "transposed", SUPPORTED, "T[b, n, k], T[b, m, k]", lambda x, y: x @ y.mT)
     define("gather", "rows", WORDS, "T[outer, n], i64[m]", _gather)
@@ -47,6 +58,12 @@ def definitions() -> dict[str, dict[str, Op]]:
     for rank, sizes in enumerate(["n", "m, n", "k, m, n"], 1):
         define("nonzero", f"rank{rank}", [BOOL], f"T[{sizes}]", lambda mask: mask.nonzero())
     define("iota", "iota", [I64], "T", lambda n: current().iota(n.as_size()))
+    if cuda:
+        for word in WORDS:
+            define("fill", "fill", [word], "T", partial(_fill, word))
+        define(IN_PLACE, "flat", WORDS, "T[n], T[n]", lambda target, x: x)
+        define(IN_PLACE, "nested", WORDS, "T[a, b, c, d, e], T[a, b, c, d, e]", lambda target, x: x)
+        define(IN_PLACE, "transposed", WORDS, "T[b, m, n], T[b, n, m]", lambda target, x: x.mT)
     return shards
 
 
@@ -60,6 +77,14 @@ def _cast(dtype: DType, x: Array) -> Array:
 
 def _reduce(fn: str, x: Array) -> Array:
     return current().reduce(fn, x, (1,), sum_dtype(x.dtype) if fn in ("sum", "prod") else x.dtype)
+
+
+def _cumulative(fn: str, x: Array) -> Array:
+    return current().cumulative(fn, x, 1)
+
+
+def _fill(dtype: DType, number: Any) -> Any:
+    return number.to(dtype)
 
 
 def _gather(x: Array, indices: Array) -> Array:

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..aot.arguments import host_array
+from ..aot.arguments import any_array
 from ..ir import dtypes
 from ..ir.dtypes import BOOL, F64, I64, DType
 from ..ir.expr import Expr, Size
 from ..ir.shapes import Shape
 from .array import Array
-from .backend import Backend, backend_of, current, eager, tracing
+from .backend import Backend, backend_of, current, eager_on_gpu, tracing
 from .number import Number, unknown_value
 
 #: A Python number, perhaps one that is known only at run time. It adopts a tensor's dtype.
@@ -44,9 +44,11 @@ def tensor(x: Any) -> Array:
         from .manipulation import stack
 
         return stack([tensor(item) for item in x])
-    array = host_array(x)
+    array = any_array(x)
     dtypes.supported(array.dtype)
-    return eager().constant(array)
+    if isinstance(array, np.ndarray):
+        return current().constant(array)
+    return eager_on_gpu(array.device.number).constant(array)
 
 
 def holds_traced(x: Any) -> bool:

@@ -8,10 +8,12 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..aot.arguments import is_on_gpu
 from ..ir.errors import Location
 from ..ir.signature import parse_signature
 from ..ir.types import TensorType
 from .operands import holds_traced
+from .shards import TENSORS
 
 if TYPE_CHECKING:
     from ..aot.calls import CompiledOp
@@ -35,7 +37,7 @@ def load(path: str | os.PathLike[str]) -> Kernels:
     """The ops in a file that `opkiln build` wrote, or in the only such file of a folder."""
     from ..aot import loader
 
-    return loader.load(path)
+    return loader.load(path, TENSORS)
 
 
 class Op:
@@ -59,7 +61,8 @@ class Op:
         self._function, self._slots = function, _slots(function)
         self._overloads = [self._parameters(text) for text in signatures]
         self._funcs: list[Func] | None = None
-        self._compiled: CompiledOp | None = None
+        #: For the CPU under False, and for GPUs under True.
+        self._compiled: dict[bool, CompiledOp] = {}
         self.__call__ = self._call
 
     def ir(self) -> str:
@@ -84,12 +87,15 @@ class Op:
             from .inlining import inline
 
             return inline(self.__name__, self._run, self._overloads, args, kwargs)
-        if self._compiled is None:
-            from ..aot.build import load_for_this_cpu
+        on_gpu = any(map(is_on_gpu, [*args, *kwargs.values()]))
+        if on_gpu not in self._compiled:
+            from ..aot.build import Job, these_gpus, this_cpu
 
-            self._compiled = load_for_this_cpu(self.__name__, self._traced()).op(self.__name__)
-            self.__call__ = self._compiled._entry(self._call)
-        return self._compiled._call(*args, **kwargs)
+            job = Job(self.__name__, self._traced(), these_gpus() if on_gpu else this_cpu())
+            self._compiled[on_gpu] = job.load().op(self.__name__, TENSORS)
+            if not on_gpu:
+                self.__call__ = self._compiled[on_gpu]._entry(self._call)
+        return self._compiled[on_gpu]._call(*args, **kwargs)
 
     def _traced(self) -> list[Func]:
         from .tracer import trace

@@ -7,7 +7,9 @@ With a folder, the files go under its `aot/` and `pytensor/`, and otherwise besi
 
 from __future__ import annotations
 
+import os
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from .. import aot
 from ..aot import artifact, cache, compiler, settings
 from ..aot.build import Job
 from ..aot.sources import ops_in
+from ..aot.targets import Targets, parse_targets
 from . import library, shards
 
 
@@ -23,7 +26,12 @@ def prebuild(root: Path | None = None) -> None:
     runtime = (root / "aot" if root else Path(aot.__path__[0])) / "libopkiln.abi3.so"
     folder = root / "pytensor" / "prebuilt" if root else Path(shards.FOLDER)
     _write(runtime, compiler.run("the native runtime", "runtime"))
-    jobs = [Job(name, ops_in(name, ops).funcs) for name, ops in library.definitions().items()]
+    targets = parse_targets(["cpu", *(os.environ.get("OPKILN_TARGETS") or "cpu").split(",")])
+    jobs = _jobs(targets._replace(architectures=()))
+    if targets.architectures:
+        # Tests prebuild a few shards only, as all of them take minutes.
+        only = os.environ.get("_OPKILN_CUDA_SHARDS", "").split()
+        jobs += _jobs(targets._replace(levels=()), only)
     paths = [folder / (job.name + artifact.SUFFIX) for job in jobs]
     with ThreadPoolExecutor(settings.usable_cores()) as pool:
         # The big shards are defined last, and should start first.
@@ -31,6 +39,22 @@ def prebuild(root: Path | None = None) -> None:
             _write(path, data)
     for stale in set(folder.glob(f"*{artifact.SUFFIX}")) - set(paths):
         stale.unlink()
+
+
+def _jobs(targets: Targets, only: Sequence[str] = ()) -> list[Job]:
+    cuda, jobs = bool(targets.architectures), []
+    for shard, ops in library.definitions(cuda).items():
+        if shard in only or not only:
+            funcs = ops_in(shard, {name: make() for name, make in ops.items()}).funcs
+            jobs.append(
+                Job(
+                    shards.CUDA_PREFIX * cuda + shard,
+                    funcs,
+                    targets,
+                    in_place=shard == shards.IN_PLACE,
+                )
+            )
+    return jobs
 
 
 def _write(path: Path, data: bytes) -> None:

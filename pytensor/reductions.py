@@ -13,7 +13,7 @@ from .backend import backend_of
 from .elementwise import divide, exp, maximum, sqrt
 from .manipulation import reshape
 from .number import Number
-from .operands import as_axes, as_axis, converted, shown, tensor
+from .operands import as_axes, as_axis, as_dtype, converted, shown, tensor
 
 
 def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Array:
@@ -90,6 +90,37 @@ def softmax(x: Any, /, axis: Any = -1) -> Array:
     x = converted(x, _float_dtype(x))
     weights = exp(x - _reduce("max", x, axis, keepdims=True))
     return weights / sum(weights, axis, keepdims=True)
+
+
+def cumulative_sum(
+    x: Any, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
+) -> Array:
+    """The running sum along `axis`, which only a 1-D tensor may omit. Integers widen to 64 bits."""
+    return _cumulative("sum", tensor(x), axis, dtype, include_initial)
+
+
+def cumulative_prod(
+    x: Any, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
+) -> Array:
+    """The running product along `axis`, as in `cumulative_sum`."""
+    return _cumulative("prod", tensor(x), axis, dtype, include_initial)
+
+
+def _cumulative(fn: str, x: Array, axis: int | None, dtype: Any, include_initial: bool) -> Array:
+    if axis is None and x.ndim > 1:
+        raise ValueError(f"cumulative_{fn} needs an axis for a tensor with {x.ndim} axes")
+    x = converted(
+        x if x.ndim else reshape(x, 1),
+        sum_dtype(x.dtype) if dtype is None else dtypes.supported(dtype),
+    )
+    along, backend = as_axis(axis or 0, x.ndim), backend_of(x)
+    result = backend.cumulative(fn, x, along)
+    if not include_initial:
+        return result
+    initial = as_dtype(int(fn == "prod"), x.dtype, backend)
+    return backend.concat(
+        [backend.expand(initial, (*x._shape[:along], 1, *x._shape[along + 1 :])), result], along
+    )
 
 
 def _reduce(fn: str, x: Array, axis: Any, keepdims: bool, dtype: Any = None) -> Array:

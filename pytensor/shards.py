@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from ..aot.arguments import Overload
 from ..aot.artifact import SUFFIX
 from ..ir import dtypes
 from ..ir.dtypes import DType
@@ -15,6 +16,24 @@ if TYPE_CHECKING:
     from ..aot.loader import Library
 
 FOLDER = os.path.join(os.path.dirname(__file__), "prebuilt")
+CUDA_PREFIX = "cuda_"
+#: The shard whose ops write to their first argument.
+IN_PLACE = "assign"
+
+
+class _Tensors:
+    """Eager tensors as `aot.calls` needs them, imported only when it does."""
+
+    def wrap(self, storage: Any) -> Any:
+        from .eager import wrap
+
+        return wrap(storage)
+
+    def assign(self, target: Any, source: Any) -> None:
+        self.wrap(target)._backend.copy(source, target)
+
+
+TENSORS = _Tensors()
 
 
 def op_name(form: str, dtype: DType) -> str:
@@ -24,7 +43,7 @@ def op_name(form: str, dtype: DType) -> str:
 @cache
 def kernel(shard: str, form: str, dtype: DType) -> Callable[..., Any]:
     """An op that takes and gives ndarrays."""
-    return _shard(shard).op(op_name(form, dtype)).__call__
+    return _shard(shard).op(op_name(form, dtype), TENSORS).__call__
 
 
 @cache
@@ -32,6 +51,24 @@ def address(shard: str, dtype: DType) -> int:
     """The C function of a 1-D elementwise op."""
     library = _shard(shard)
     return library.address(library.manifest["ops"][op_name(shard, dtype)]["overloads"][0]["symbol"])
+
+
+@cache
+def cuda_overload(shard: str, form: str, dtype: DType) -> Overload:
+    """Prebuilt if the install asked for that, and otherwise compiled by itself into the cache."""
+    name = op_name(form, dtype)
+    if os.path.exists(os.path.join(FOLDER, CUDA_PREFIX + shard + SUFFIX)):
+        loaded = _shard(CUDA_PREFIX + shard)
+    else:
+        from ..aot.build import Job, these_gpus
+        from .library import definitions
+
+        funcs = definitions(cuda=True)[shard][name]().__opkiln_ir__(name)
+        loaded = Job(
+            f"{shard} ({form}, {dtype})", funcs, these_gpus(), in_place=shard == IN_PLACE
+        ).load()
+    entry = loaded.manifest["ops"][name]["overloads"][0]
+    return Overload(entry | {"results": []} if shard == IN_PLACE else entry, loaded.address)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ..aot.runtime import native
 from ..ir.dtypes import DType
 from . import shards
 from .array import Array
-from .backend import Backend, eager
+from .backend import Backend, eager, eager_on_gpu
 from .creation import asarray
 
 if TYPE_CHECKING:
@@ -25,75 +25,118 @@ class Tensor(native.TensorBase, Array):
 
     __module__ = "opkiln.pytensor"
     __slots__ = ("__weakref__",)
-    _storage: NDArray[Any]
 
     def __init__(self, *_: Any) -> None:
         raise TypeError("make a Tensor with pt.asarray(...)")
 
     @property
     def _backend(self) -> Backend:
-        return eager()
+        storage = self._storage
+        return eager() if type(storage) is np.ndarray else eager_on_gpu(storage.device.number)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._storage.shape
+        return self._storage.shape  # type: ignore[no-any-return]
 
     _shape = shape
 
     @property
     def dtype(self) -> DType:
-        return self._storage.dtype
+        return self._storage.dtype  # type: ignore[no-any-return]
 
     @property
     def device(self) -> str:
-        return "cpu"
+        """Either "cpu" or such as "cuda:0"."""
+        return str(self._storage.device)
 
     def numpy(self) -> NDArray[Any]:
-        """An ndarray that shares this tensor's memory."""
+        """An ndarray that shares this tensor's memory, which must be on the CPU."""
+        if not isinstance(self._storage, np.ndarray):
+            raise TypeError(f'NumPy cannot read a tensor on {self.device}; call .to("cpu") first')
         return self._storage.view()
 
     def item(self) -> Any:
         """The only element, as a Python number."""
-        return self._storage.item()
+        return self._on_host().item()
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
-        return self._storage.tolist()
+        return self._on_host().tolist()
+
+    def _on_host(self) -> NDArray[Any]:
+        return np.asarray(eager().adopt(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.numpy(), dtype, copy=copy)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._storage.__dlpack__(**options)
-
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._storage.__dlpack_device__()
+        return (1, 0) if self.device == "cpu" else (2, self._storage.device.number)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if self.device == "cpu":
+            return self._storage.__dlpack__(
+                stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+            )
+        from ..aot.cuda.exchange import to_dlpack
+
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if tuple(dl_device) != (1, 0) or copy is False:
+                raise BufferError(
+                    f"cannot share a tensor on {self.device} with DLPack device {dl_device}"
+                )
+            return self._on_host().__dlpack__(max_version=max_version)
+        # PyTorch has no negative strides, and does not survive being given one.
+        copies = copy or (copy is None and any(step < 0 for step in self._storage.strides))
+        return to_dlpack(
+            cast(Tensor, self.copy() if copies else self)._storage, stream, max_version
+        )
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.device == "cpu":
+            raise AttributeError("a tensor on the CPU has no __cuda_array_interface__")
+        from ..aot.cuda.exchange import to_interface
+
+        return to_interface(self._storage)
 
     def __bool__(self) -> bool:
-        return bool(self._storage)
+        return bool(self._on_host())
 
     def __int__(self) -> int:
-        return int(self._storage)
+        return int(self._on_host())
 
     def __float__(self) -> float:
-        return float(self._storage)
+        return float(self._on_host())
 
     def __index__(self) -> int:
-        return self._storage.__index__()
+        return self._on_host().__index__()
 
     def __format__(self, spec: str) -> str:
-        return format(self._storage, spec)
+        return format(self._on_host(), spec)
 
     def __str__(self) -> str:
-        return str(self._storage)
+        return str(self._on_host())
 
     def __repr__(self) -> str:
-        elements = np.array2string(self._storage, separator=", ", prefix="Tensor(")
+        elements = np.array2string(self._on_host(), separator=", ", prefix="Tensor(")
         shape = f", shape={self.shape}" if not self.size and self.ndim > 1 else ""
-        return f"Tensor({elements}{shape}, dtype={self.dtype})"
+        device = "" if self.device == "cpu" else f", device={self.device!r}"
+        return f"Tensor({elements}{shape}, dtype={self.dtype}{device})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return asarray, (self._storage,)
+        return _unpickle, (self._on_host(), self.device)
+
+
+def _unpickle(array: NDArray[Any], device: str) -> Array:
+    """Stored pickles name this function, so it must stay."""
+    return asarray(array, device=device)
 
 
 def _operator(place: int, fn: str, name: str) -> Any:
@@ -105,7 +148,11 @@ def _operator(place: int, fn: str, name: str) -> Any:
         if not isinstance(left, Tensor):
             return reflected(right, left)
         result, dtype = forward(left, right), left.dtype
-        if dtype not in taught and isinstance(result, Tensor) and result.dtype == dtype:
+        if (
+            dtype not in taught
+            and isinstance(result, Tensor)
+            and (result.dtype, result.device) == (dtype, "cpu")
+        ):
             native.learn(place, dtype.num, shards.address(fn, dtype))
             taught.add(dtype)
         return result

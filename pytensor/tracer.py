@@ -18,13 +18,14 @@ from ..ir.dtypes import I64, U64, DType
 from ..ir.errors import CHECK_ERRORS, Location, located
 from ..ir.expr import Size
 from ..ir.graph import Func, Value
+from ..ir.scalar import REDUCTIONS
 from ..ir.shapes import Shape
 from ..ir.sizes import le
 from ..ir.slices import Span
 from ..ir.types import TensorType
 from . import operands
 from .array import Array
-from .backend import Backend, tracing
+from .backend import Backend, eager, tracing
 from .number import Number, Unknowable
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ class Traced(Unknowable, Array):
 
     __slots__ = ("_trace", "_value")
     __array_ufunc__ = None
+    #: Not known until the op is called. Passing it as `device=` is harmless.
+    device = None
 
     def __init__(self, trace: Trace, value: Value) -> None:
         self._trace, self._value = trace, value
@@ -66,7 +69,20 @@ class Trace(Backend):
         """An eager tensor is copied into a constant."""
         if tracing.get() is not self or (isinstance(x, Traced) and x._trace is not self):
             raise TypeError("a traced value has escaped from the op that it belongs to")
-        return x._value if isinstance(x, Traced) else self.value(self.constant(np.asarray(x)))
+        if isinstance(x, Traced):
+            return x._value
+        return self.value(self.constant(np.asarray(eager().adopt(x))))
+
+    def _known(self, x: Array) -> NDArray[Any] | None:
+        """The elements of a constant, even one that has been reshaped."""
+        op = self.value(x).producer
+        while op and op.name == "reshape":
+            op = op.operands[0].producer
+        static = all(isinstance(size, int) for size in x._shape)
+        return op["value"].reshape(x._shape) if op and op.name == "constant" and static else None
+
+    def adopt(self, x: Array) -> Array:
+        return Traced(self, self.value(x))
 
     def _op(self, name: str, /, *operands: Array, **attributes: Any) -> Array:
         return Traced(self, self.builder.value(name, *map(self.value, operands), **attributes))
@@ -89,8 +105,8 @@ class Trace(Backend):
 
     def read(self, x: Array, name: str = "") -> Size:
         value = self.value(x)
-        if value.producer and value.producer.name == "constant":
-            return int(value.producer["value"])
+        if (known := self._known(x)) is not None:
+            return int(known)
         if x.dtype == U64:
             size = self.read(self.cast(x, I64))
             self.require(le(0, size), OverflowError, "an integer of 2**63 or more cannot be a size")
@@ -110,7 +126,15 @@ class Trace(Backend):
         return Traced(self, self.value(x)) if x.dtype == dtype else self._op("cast", x, dtype=dtype)
 
     def reduce(self, fn: str, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
+        if fn in ("min", "max") and dtype == I64 and (known := self._known(x)) is not None:
+            # The bounds of constant indices are checked now, not at each call.
+            reduction = REDUCTIONS[fn]
+            extreme = reduction.reference(known, axes, I64, initial=reduction.identity(I64))
+            return self.constant(np.asarray(extreme))
         return self._op("reduce", self.cast(x, dtype), fn=fn, axes=axes)
+
+    def cumulative(self, fn: str, x: Array, axis: int) -> Array:
+        return self._op("cumulative", x, fn=fn, axis=axis)
 
     def matmul(self, left: Array, right: Array) -> Array:
         return self._op("matmul", left, right)
@@ -135,6 +159,8 @@ class Trace(Backend):
 
     def nonzero(self, mask: Array) -> tuple[Array, ...]:
         value = self.value(mask)
+        if (known := self._known(mask)) is not None:  # So the result's size is not symbolic.
+            return tuple(map(self.constant, np.nonzero(known)))
         count = self.builder.new_symbol("nonzero", value.type)
         return tuple(Traced(self, x) for x in self.builder.create("nonzero", value, symbol=count))
 

@@ -1,17 +1,31 @@
-"""Keeps the tests out of the user's cache, and provides the `mode` fixture."""
+"""Keeps the tests out of the user's cache, and provides the `mode` and `cuda` fixtures."""
 
 import os
+import random
 import shutil
 import tempfile
+from collections import defaultdict
+from importlib.util import find_spec
 
 import pytest
 
 pytest.register_assert_rewrite("modes")
 
+#: The cases that one test of a sample keeps, as each CUDA kernel takes most of a second to compile.
+SAMPLE = 2
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-cuda", action="store_true", help="run every CUDA case, not a sample")
+    parser.addoption("--gpu", action="store_true", help="use the real driver, not the emulator")
+    parser.addoption("--kernel-cache", metavar="DIR", help="keep compiled ops between runs")
+
 
 def pytest_configure(config):
     """Each run starts cold. xdist's workers inherit the folder through the environment."""
-    if not hasattr(config, "workerinput"):
+    if kept := config.getoption("--kernel-cache"):
+        os.environ["OPKILN_CACHE_DIR"] = os.path.abspath(kept)
+    elif not hasattr(config, "workerinput"):
         folder = os.environ["OPKILN_CACHE_DIR"] = tempfile.mkdtemp(prefix="opkiln-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
@@ -19,7 +33,63 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     """`mode` is every way to run a function, and `compiled_mode` every way that traces it."""
     for name in {"mode", "compiled_mode"}.intersection(metafunc.fixturenames):
-        from modes import MODES
+        from modes import CUDA_MODES, MODES
 
-        chosen = [mode for mode in MODES if mode.compiled or name == "mode"]
+        whole = metafunc.config.getoption("--all-cuda")
+        on_gpu = [mode._replace(budget=None if whole else SAMPLE) for mode in CUDA_MODES]
+        chosen = [mode for mode in [*MODES, *on_gpu] if mode.compiled or name == "mode"]
         metafunc.parametrize(name, chosen, ids=str)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """In a sample, each op test runs once on CUDA, and the contract both eagerly and compiled."""
+    groups = defaultdict(list)
+    for item in items:
+        mode = _cuda_mode(item)
+        if mode or "cuda" in item.fixturenames:
+            item.add_marker("cuda")
+        if mode:
+            is_contract = item.module.__name__ == "test_semantics"
+            groups[item.module.__name__, item.originalname, is_contract and mode.compiled].append(
+                item
+            )
+    if not config.getoption("--all-cuda"):
+        kept = {random.Random(str(key)).choice(group) for key, group in groups.items()}
+        items[:] = [item for item in items if item in kept or not _cuda_mode(item)]
+
+
+def _cuda_mode(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    mode = parameters.get("mode") or parameters.get("compiled_mode")
+    return mode if getattr(mode, "device", None) == "cuda" else None
+
+
+@pytest.fixture(autouse=True)
+def _cuda_for_cuda_modes(request):
+    if _cuda_mode(request.node):
+        request.getfixturevalue("cuda")
+
+
+@pytest.fixture
+def cuda(request):
+    """Makes CUDA usable. Under the emulator, a fault in any kernel fails the test."""
+    if request.config.getoption("--gpu"):
+        yield None
+        return
+    if not find_spec("numba_cuda") or not shutil.which("cc"):
+        pytest.skip("the CUDA emulator needs the dev extra and a C compiler")
+    import emulator
+
+    emulator.load()
+    emulator.reset()
+    yield emulator
+    faults = [report for report in emulator.reports() if "thread" in report]
+    emulator.reset()
+    assert not faults
+
+
+@pytest.fixture
+def emulated(cuda):
+    """The emulator, for a test that needs its settings or its counters."""
+    return cuda or pytest.skip("this test needs the emulator")

@@ -1,6 +1,6 @@
 """Compares random programs among NumPy, the IR interpreter, eager use and compiled code.
 
-python tests/fuzz.py --count 1000 [--first SEED] [--wide] [--verbose]
+python tests/fuzz.py --count 1000 [--first SEED] [--wide] [--cuda] [--verbose]
 """
 
 import argparse
@@ -10,10 +10,11 @@ import sys
 import tempfile
 import traceback
 
+import emulator
 import numpy as np
 from chains import Program
 from guarded import guarded
-from modes import EAGER, NUMPY, STATIC, SYMBOLIC, assert_same, outcome, reference
+from modes import CUDA_MODES, EAGER, MODES, NUMPY, STATIC, SYMBOLIC, assert_same, outcome, reference
 
 import opkiln.pytensor as pt
 from opkiln.ir.interpreter import interpret
@@ -35,7 +36,10 @@ def compare(program, modes=(EAGER, STATIC, SYMBOLIC)):
         for name, way in ways.items():
             got = outcome(way, *arguments)
             # A trace can refuse a later line before an earlier one has failed at run time.
-            if not all(isinstance(x, Exception) for x in (got, wanted)) or name != STATIC:
+            if not all(isinstance(x, Exception) for x in (got, wanted)) or name not in (
+                STATIC,
+                CUDA_MODES[1],
+            ):
                 shown = [getattr(x, "shape", x) for x in arguments]
                 assert_same(got, wanted, f"{name} on {shown}", zero_signs=False)
 
@@ -68,10 +72,13 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the seed of the first")
     parser.add_argument("--wide", action="store_true", help="use 512-bit vectors at x86-64-v3")
     parser.add_argument("--verbose", action="store_true", help="print each seed, to find a crash")
+    parser.add_argument("--cuda", action="store_true", help="run on CUDA, under the emulator")
     options = parser.parse_args()
     faulthandler.enable()
     if options.wide:
         use_wide_vectors()
+    if options.cuda:
+        emulator.load()
     failures = 0
     for seed in range(options.first, options.first + options.count):
         if options.verbose:
@@ -79,9 +86,11 @@ def main():
         program = Program(seed)
         try:
             with tempfile.TemporaryDirectory() as os.environ["OPKILN_CACHE_DIR"]:
-                compare(program)
+                compare(program, CUDA_MODES if options.cuda else MODES)
         except Exception as error:
             failures += 1
+            if options.cuda:
+                emulator.reset()
             print(f"FAILED seed {seed}: {program.signature()}\n{program.source()}")
             print(*traceback.format_exception(error, limit=-2), flush=True)
     print(f"{options.count - failures} of {options.count} programs agree")

@@ -37,7 +37,7 @@ def constant(dense, type):
 
 def every_op_body(xp, x, rows, stop):
     y = xp.concat([x[1:stop:2], x[rows] * np.float32([1, -0.5, 1e-6])])
-    counted = xp.astype(xp.arange(x.shape[0]) + x.shape[0], xp.float64)
+    counted = xp.astype(xp.cumulative_sum(xp.arange(x.shape[0])) + x.shape[0], xp.float64)
     return (y.T @ y).reshape(-1).argmax(), *xp.nonzero(x > 0), counted
 
 

@@ -6,6 +6,7 @@
 In an expression, `xp` is `pt` on our side and NumPy on the other.
 """
 
+import ctypes
 import math
 import random
 import warnings
@@ -40,7 +41,7 @@ class Mode(NamedTuple):
         """An argument as this mode takes it. Python numbers stay as they are."""
         if not isinstance(x, np.ndarray) or (self.compiled and self.device == "cpu"):
             return x
-        return pt.asarray(x) if self.device == "cpu" else pt.asarray(x).to(self.device)
+        return pt.asarray(x) if self.device == "cpu" else _on_gpu(x)
 
     def get(self, result):
         """A result as an ndarray, or a tuple of them."""
@@ -74,7 +75,7 @@ class Mode(NamedTuple):
         expressions = [expressions] if isinstance(expressions, str) else expressions
         expected = {e: reference(function_of([e], inputs, NUMPY), inputs) for e in expressions}
         failing = [e for e in expected if isinstance(expected[e], Exception)]
-        passing = [e for e in expected if e not in failing]
+        passing = self.sample(e for e in expected if e not in failing)
         batches = [passing[n : n + _BATCH] for n in range(0, len(passing), _BATCH)]
 
         def run(batch):
@@ -96,6 +97,19 @@ EAGER = Mode("eager", compiled=False)
 STATIC = Mode("static", compiled=True)
 SYMBOLIC = Mode("symbolic", compiled=True, symbolic=True)
 MODES = [EAGER, STATIC, SYMBOLIC]
+CUDA_MODES = [mode._replace(name=f"cuda-{mode}", device="cuda") for mode in MODES]
+
+
+def _on_gpu(x):
+    """With the same strides, and in an allocation of exactly the bytes that they span."""
+    if not (x.size and x.ndim and x.flags.aligned and x.dtype.isnative):
+        return pt.asarray(x).to("cuda")
+    low, high = np.lib.array_utils.byte_bounds(x)
+    span = np.frombuffer(ctypes.string_at(low, high - low), np.uint8)
+    memory = pt.asarray(span).to("cuda")
+    start = memory.__cuda_array_interface__["data"][0] + x.ctypes.data - low
+    interface = x.__array_interface__ | {"data": (start, False)}
+    return pt.asarray(SimpleNamespace(__cuda_array_interface__=interface, memory=memory))
 
 
 def signature_of(arguments, symbolic):

@@ -62,12 +62,12 @@ def test_mask_selection_stores_no_positions(signature):
     ("function", "reason"),
     [
         (lambda x: x[x.argmax() % 2], "a size or a check depends on it"),
-        (lambda x: pt.concat([x, x]) + 1, "each piece of a concat"),
+        (lambda x: pt.concat([x, x]) + 1, "a concat is written by loops of its own"),
         (lambda x: x + pt.exp(x[0]), "computed again all along a broadcast"),
         (lambda x: (y := pt.exp(x))[1:] + y[:-1], "computing it 2 times"),
         (lambda x: x - x.sum(0), "reduction would be done again"),
         (lambda x: x / x.sum(), "a reduction to one value"),
-        (lambda x: pt.nonzero(x.sum(1)), "a mask is computed twice"),
+        (lambda x: pt.nonzero(x.sum(1)), "a mask or a scan may be computed twice"),
         (lambda x: (x @ x.T).sum(1), "a matmul fuses only"),
     ],
 )

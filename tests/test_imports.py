@@ -33,8 +33,9 @@ def test_eager_ops():
     "code",
     [
         "import ops; ops.shift.ir()",
+        "pt.op('f64[n]')(lambda x: x[[0, 2]] * np.ones(2)).ir()",
         "from opkiln.aot.cli import main; assert main(['build', 'ops.py', '-o', '.']) == 0",
-        "from opkiln.pytensor import library; library.definitions()['add']['add_f32'].ir()",
+        "from opkiln.pytensor import library; library.definitions(False)['add']['add_f32']().ir()",
     ],
 )
 def test_tracing_and_building_need_no_native_runtime(tmp_path, code):

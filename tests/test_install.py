@@ -26,7 +26,7 @@ class Built(NamedTuple):
     links: int
 
 
-def build_wheel(folder):
+def build_wheel(folder, **settings):
     """From a copy of the source, with the cache of `make build`, and a linker that counts."""
     source, generated = folder / "source", shutil.ignore_patterns("*.so", "prebuilt", "__pycache__")
     for package in PACKAGES:
@@ -37,7 +37,7 @@ def build_wheel(folder):
         f'#!/bin/sh\necho >> "{folder}/links"\nexec {" ".join(linker.find_linker())} "$@"\n'
     )
     (folder / "ld").chmod(0o755)
-    settings = {"OPKILN_CACHE_DIR": os.environ.get("BUILD_CACHE_DIR", "")}
+    settings |= {"OPKILN_CACHE_DIR": os.environ.get("BUILD_CACHE_DIR", "")}
     output(sys.executable, "-m", "opkiln.pytensor.prebuild", folder / "warm", **settings)
     flags = ("--no-build-isolation", "--no-deps", "--no-index", "--wheel-dir", folder)
     output(*PIP, "wheel", *flags, source, PATH=f"{folder}:{os.environ['PATH']}", **settings)
@@ -93,6 +93,32 @@ def test_the_wheel_needs_only_numpy(tmp_path):
 
     fingerprint = "from opkiln.aot import cache; print(cache.compiler_fingerprint())"
     assert python(fingerprint, **there) == cache.compiler_fingerprint()
+
+
+def test_cuda_kernels_can_be_prebuilt(emulated, tmp_path):
+    wheel, _ = build_wheel(
+        tmp_path, OPKILN_TARGETS="cpu,cuda", _OPKILN_CUDA_SHARDS="exp select fill"
+    )
+    install(wheel, env := tmp_path / "env")
+    bare = {"cwd": env, "PATH": "", "PYTHONPATH": "", "OPKILN_CACHE_DIR": tmp_path / "empty"}
+    there = {"interpreter": [env / "bin/python"], **bare, **emulated.environment({})}
+    code = """
+    from importlib.util import find_spec
+    t = pt.asarray([0.0, -np.inf, 3.0], device="cuda")
+    print(find_spec("numba"), pt.exp(t)[[True, True, False]].tolist())
+    """
+    assert python(code, **there) == "None [1.0, 0.0]"
+    assert "`cuda` extra" in python_error("-pt.asarray([1.0], device='cuda')", **there)
+
+
+def test_the_build_asks_for_numba_cuda_only_where_it_is_a_target(monkeypatch):
+    options, asks = {}, []
+    monkeypatch.setattr(setuptools, "setup", options.update)
+    for targets in ("", "cpu,cuda"):
+        monkeypatch.setenv("OPKILN_TARGETS", targets)
+        runpy.run_path(str(ROOT / "setup.py"))
+        asks.append(any(needed.startswith("numba-cuda") for needed in options["setup_requires"]))
+    assert asks == [False, True]
 
 
 @pytest.mark.parametrize("name", [*linker.SYSTEM_LINKERS, "not-a-linker"])

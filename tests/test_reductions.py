@@ -89,6 +89,20 @@ def test_long_float_sums_are_accurate(mode, shape, axis):
     assert_same(mode.run(lambda x: x.sum(axis), x), exact, ulps=2)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_cumulative_sums_and_products(mode, dtype):
+    table = [f"xp.cumulative_sum(x, axis={axis})" for axis in (0, 1, -1, None, 3)]
+    table += ["xp.cumulative_prod(x[:, :4] > 0, axis=1)", "xp.cumulative_sum(x[:0], axis=0)"]
+    table += ["xp.cumulative_sum(x[0, 0], include_initial=True, dtype=x.dtype)"]
+    table += ["xp.cumulative_prod(x[:, :1], axis=0, include_initial=True) + 1"]
+    mode.check(table, x=values(dtype, 3, 11, 37))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((70_001,), 0), ((2, 40_003), 1), ((1_001, 7), 0)])
+def test_long_scans(mode, shape, axis):
+    mode.check(f"xp.cumulative_sum(x * 2, axis={axis})", x=values("f32", *shape))
+
+
 def test_softmax_does_not_overflow(mode):
     x = np.array([[1e30, 0, -1e30], [-math.inf, 0, 0], [math.nan, 0, 1], [math.inf, 0, 1]], "f4")
     mode.check("xp.softmax(x)", x=x)

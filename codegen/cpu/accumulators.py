@@ -7,7 +7,6 @@ not depend on threads.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -15,6 +14,7 @@ from ...ir.scalar import REDUCTIONS
 from .. import abi
 from ..kernel import Reduce
 from ..llvm import I32, I64, Function, Value, Variable
+from ..scalar import compensated_sum, is_better
 from .scalar import lower_scalar
 
 State: TypeAlias = "Sequence[Value]"
@@ -86,18 +86,14 @@ class Accumulator:
 
 
 class FloatSum(Accumulator):
-    """Carries the rounding error of each addition to the total into the next, so none builds up."""
+    """The total is compensated, so its error does not grow with the number of blocks."""
 
     def _empty_total(self) -> State:
         return [self.identity, self.identity]
 
     def finish_block(self, state: State, first: Value, step: int) -> None:
         total, carried = read(self.total)
-        term = self._folded(state, self.lanes)[0] + carried
-        rounded = total + term
-        taken = rounded - total
-        error = (total - (rounded - taken)) + (term - taken)
-        write(self.total, [rounded, self.b.select(abs(error) < math.inf, error, 0)])
+        write(self.total, compensated_sum(total, carried, self._folded(state, self.lanes)[0]))
 
     def result(self, lanes: int) -> Value:
         total, carried = read(self.total)
@@ -132,5 +128,4 @@ class Extreme(Accumulator):
         return [self.b.select(take_y, new, old) for new, old in zip(y, x, strict=True)]
 
     def _beats(self, x: Value, best: Value) -> Value:
-        no_better = x <= best if self.reduction.combine == "maximum" else x >= best
-        return ~no_better & best.eq(best)
+        return is_better(self.reduction.combine, x, best)

@@ -10,27 +10,16 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
-from ...ir.expr import Size, Symbol, bounds
+from ...ir.expr import Size, Symbol
 from ...ir.scalar import SCALAR_OPS
-from ...ir.sizes import stride_of, substitute
+from ...ir.sizes import stride_of
 from .. import kernel as k
-from ..kernel import Apply, Const, Indexed, Kernel, Load, Node, Reduce, limit
+from ..analysis import bounding_axes, lane_stride, longest, typical
+from ..kernel import Apply, Const, Kernel, Load, Node, Reduce, limit
 from .memory import can_shuffle
 
 _LANES = 8
-#: What we take a size to be when we know nothing about it.
-_TYPICAL_SIZE = 1000
 _HORIZONTAL_COST = 8
-
-
-def typical(size: Size) -> int:
-    return size if isinstance(size, int) else max(min(bounds(size)[1], _TYPICAL_SIZE), 1)
-
-
-def lane_stride(node: Indexed, axis: Symbol) -> Size | None:
-    """The distance between neighbours along `axis`, or None if it varies."""
-    looked_up = any(axis in operand.variables for operand in node.operands)
-    return None if looked_up else stride_of(node.index, axis)
 
 
 def node_cost(node: Node) -> int:
@@ -42,8 +31,7 @@ def node_cost(node: Node) -> int:
 
 def best_axis(kernel: Kernel) -> tuple[float, Symbol | None]:
     """The parallel axis to run across lanes, or None to leave the lanes to the reductions."""
-    inside = k.reductions(k.walk(kernel.roots))
-    bounding = k.loop_variables(*(limit(axis) for r in inside for axis in r.axes))
+    bounding = bounding_axes(kernel)
     choices = [None, *(axis for axis in reversed(kernel.axes) if axis not in bounding)]
 
     def estimate(axis: Symbol | None) -> float:
@@ -99,8 +87,7 @@ def work(kernel: Kernel) -> Counter[tuple[Size, ...]]:
     """The run-time cost in additions: a weight for the product of each tuple of sizes."""
 
     def sizes(variables: Iterable[Symbol]) -> tuple[Size, ...]:
-        limits = (limit(v) for v in sorted(variables, key=str))
-        return tuple(substitute(x, dict.fromkeys(k.loop_variables(x), 0)) for x in limits)
+        return tuple(longest(limit(v)) for v in sorted(variables, key=str))
 
     weights = Counter({sizes(kernel.axes): 1 + len(kernel.stores)})
     for node in k.walk(kernel.roots):

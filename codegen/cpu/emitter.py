@@ -1,24 +1,19 @@
-"""Kernel nodes as LLVM instructions, each placed in the outermost loop that can hold it.
-
-At most one loop around any point is a vector loop. A node that depends on its axis is a vector, and
-any other is a scalar.
-"""
+"""Kernel nodes as LLVM instructions."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
 
 from ...ir.expr import Size, Symbol
 from ...ir.sizes import stride_of
 from .. import abi
 from .. import kernel as k
+from ..analysis import lane_stride
 from ..integers import Integers
 from ..kernel import Apply, Buffer, Const, Indexed, Load, Node, Reduce, Store, limit
 from ..llvm import Function, Value
+from ..placement import Placer
 from . import memory
-from .cost import lane_stride
 from .levels import LEVELS
 from .memory import Lanes
 from .reductions import emit_reductions
@@ -26,7 +21,7 @@ from .scalar import lower_scalar
 from .schedule import Schedule, Widths
 
 
-class Emitter:
+class Emitter(Placer[Value, Lanes]):
     def __init__(
         self,
         b: Function,
@@ -34,34 +29,11 @@ class Emitter:
         pointers: dict[Buffer, Value],
         symbols: dict[Symbol, Value],
     ) -> None:
-        self.b, self.level, self.schedule = b, LEVELS[b.cpu], schedule
-        self.pointers = pointers
-        #: The vector axis has the value of lane 0.
-        self.symbols = symbols
-        self.values: dict[Node, Value] = {}
-        self.lanes: Lanes | None = None
-        roots = schedule.kernel.roots
-        self._users = Counter([*roots, *(x for node in k.walk(roots) for x in node.operands)])
+        super().__init__(schedule.kernel, symbols)
+        self.b, self.level, self.schedule, self.pointers = b, LEVELS[b.cpu], schedule, pointers
         self._row_written = self._row_readable = False
 
-    # Scopes
-
-    @contextmanager
-    def scope(self, lanes: Lanes | None) -> Iterator[None]:
-        """A region whose values are not there after it."""
-        outside = self.symbols, self.values, self.lanes
-        self.symbols, self.values, self.lanes = dict(self.symbols), dict(self.values), lanes
-        yield
-        self.symbols, self.values, self.lanes = outside
-
-    @contextmanager
-    def at(self, axis: Symbol, position: Value, lanes: Lanes | None = None) -> Iterator[None]:
-        """The body of a loop over `axis`, which with `lanes` is a vector loop."""
-        with self.scope(lanes or self.lanes):
-            self.symbols.pop(axis, None)
-            self.symbols[axis] = position
-            self.values = {n: v for n, v in self.values.items() if axis not in n.variables}
-            yield
+    # Vector loops
 
     def sweep(self, axis: Symbol, begin: Value, end: Value, widths: Widths) -> Iterator[None]:
         """A vector loop. Yields once for each copy of its body: the main one, then the tail."""
@@ -89,56 +61,11 @@ class Emitter:
             return Lanes(axis, count, size % widths.main % count or None)
         return Lanes(axis, count, self.b.min(self.size(size) - position, count))
 
-    # Placement
-
-    def hoist(self, roots: Iterable[Node], loops: Iterable[Symbol]) -> None:
-        """Evaluate, here, whatever in `roots` the coming `loops` do not change."""
-        self.evaluate(list(self._invariants(roots, frozenset(loops), set())))
-
-    def _invariants(
-        self, roots: Iterable[Node], loops: frozenset[Symbol], entered: set[object]
-    ) -> Iterator[Node]:
-        def varies(node: Node) -> bool:
-            return not loops.isdisjoint(node.variables)
-
-        for node in k.walk(roots, lambda node: varies(node) and not isinstance(node, Reduce)):
-            if not varies(node):
-                yield node
-            elif isinstance(node, Reduce) and not self.may_be_empty(node):
-                inner = loops | set(node.axes)
-                if (node, inner) not in entered:
-                    entered.add((node, inner))
-                    yield from self._invariants([node.body], inner, entered)
-
-    def may_be_empty(self, node: Reduce) -> bool:
-        return k.may_be_empty(node.axes, self.schedule.kernel.axes)
-
-    def evaluate(self, roots: Sequence[Node]) -> list[Value]:
-        self.reduce_within(roots)
-        return [self.value(root) for root in roots]
-
-    def reduce_within(self, roots: Sequence[Node]) -> None:
-        """Evaluate the reductions that `roots` need. Those over the same axes share their loops."""
-
-        def is_open(node: Node) -> bool:
-            return node not in self.values and not isinstance(node, Reduce)
-
-        while pending := [r for r in k.reductions(k.walk(roots, is_open)) if r not in self.values]:
-            nested = {r: set(k.walk([r.body])) for r in pending}
-            first, *others = (r for r in pending if nested[r].isdisjoint(pending))
-            alike = [
-                r for r in others if (r.axes, self.width(r)) == (first.axes, self.width(first))
-            ]
-            emit_reductions(self, [first, *alike])
-            self._row_readable |= self._row_written and self._is_between_rows()
-
-    def _is_between_rows(self) -> bool:
-        return self.schedule.kernel.axes[-1] not in self.symbols
-
-    def width(self, node: Node) -> int:
-        return self.lanes.width if self.lanes and self.lanes.axis in node.variables else 1
-
     # Values
+
+    def reduce(self, nodes: list[Reduce]) -> None:
+        emit_reductions(self, nodes)
+        self._row_readable |= self._row_written and self.kernel.axes[-1] not in self.symbols
 
     def size(self, x: Size) -> Value:
         return Integers(self.b, self.symbols)(x)
@@ -156,12 +83,8 @@ class Emitter:
         return self.values[node]
 
     def factors(self, node: Node) -> list[Value] | None:
-        """The operands of a product that may be fused into the one addition that uses it.
-
-        One with other users must round, or `y - max(y)` could be positive for `y = a * b`.
-        """
-        is_product = isinstance(node, Apply) and node.fn == "multiply" and node.dtype.kind == "f"
-        if is_product and self._users[node] == 1 and node not in self.values:
+        """The operands of a product that its addition should take as they are."""
+        if self.may_contract(node) and node not in self.values:
             return [self.value(x) for x in node.operands]
         return None
 
@@ -226,9 +149,9 @@ class Emitter:
             return memory.load_shuffled(first, stride, lanes.width)
         return memory.gather(base, self._offsets(node.index, symbols, lanes))
 
-    def store(self, store: Store) -> None:
+    def store(self, store: Store, value: Value | None = None) -> None:
         base, lanes = self.pointers[store.buffer], self.lanes
-        value = self.value(store.value).to(base.pointee)
+        value = (self.value(store.value) if value is None else value).to(base.pointee)
         if not lanes:
             base[self.size(store.offset)] = value
         elif stride_of(store.offset, lanes.axis) == 1:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 
+from ...ir.expr import Symbol
+from ...ir.scalar import REDUCTIONS
 from .. import abi
-from ..kernel import Kernel, limit
+from ..kernel import Kernel, Scan, limit
 from ..llvm import BOOL, I64, U64, VOID, Function, Module, Value, pointer
 from .emitter import Emitter
 from .levels import Level
+from .scalar import lower_scalar
 from .schedule import Schedule, Widths, widths
 from .selection import FILL_WIDTHS, SELECTION_UNIT, Counter, Filler
 
@@ -29,17 +32,31 @@ def emit_task(module: Module, name: str, schedule: Schedule, level: Level) -> Fu
         for store in kernel.stores:
             e.store(store)
 
+    if scan := kernel.scan:
+        _Nest(e, kernel.axes[:-1], lanes, lanes.main, lambda: _scan(e, scan)).run(task, tasks)
+        return b
     if kernel.selection is None:
-        _Nest(e, lanes, lanes.main, store_all).run(task, tasks)
+        _Nest(e, kernel.axes, lanes, lanes.main, store_all).run(task, tasks)
         return b
     counts = next(words).to(pointer(I64)) + task
     if kernel.stores:
-        _Nest(e, FILL_WIDTHS, SELECTION_UNIT, Filler(e, counts[0], counts[1]).step).run(task, tasks)
+        filler = Filler(e, counts[0], counts[1])
+        _Nest(e, kernel.axes, FILL_WIDTHS, SELECTION_UNIT, filler.step).run(task, tasks)
     else:
         counter = Counter(e)
-        _Nest(e, lanes, SELECTION_UNIT, counter.step).run(task, tasks)
+        _Nest(e, kernel.axes, lanes, SELECTION_UNIT, counter.step).run(task, tasks)
         counts[1] = counter.total.value
     return b
+
+
+def _scan(e: Emitter, scan: Scan) -> None:
+    b, (store,) = e.b, e.kernel.stores
+    e.hoist(e.kernel.roots, [scan.axis])
+    running = b.variable(e.value(scan.initial).splat(e.lanes.width if e.lanes else 1))
+    with b.loop(e.size(limit(scan.axis))) as i, e.at(scan.axis, i):
+        combine = REDUCTIONS[scan.fn].combine
+        running.value = lower_scalar(b, combine, running.value, e.value(store.value))
+        e.store(store, running.value)
 
 
 def data_words(kernel: Kernel) -> int:
@@ -53,8 +70,16 @@ class _Nest:
     loop or in the tail whatever the number of tasks.
     """
 
-    def __init__(self, e: Emitter, widths: Widths, unit: int, body: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        e: Emitter,
+        axes: Sequence[Symbol],
+        widths: Widths,
+        unit: int,
+        body: Callable[[], None],
+    ) -> None:
         self.e, self.b, self.widths, self.unit, self.body = e, e.b, widths, unit, body
+        self.axes = axes
         self.kernel, self.vector_axis, shared, _ = e.schedule
         self.extents = [
             (e.size(limit(axis)) + unit - 1) // unit
@@ -81,11 +106,11 @@ class _Nest:
 
     def _loop(self, depth: int, at_first: Value, at_last: Value) -> None:
         """`at_first` and `at_last` say whether the outer loops are at the ends of our range."""
-        e, b, axes = self.e, self.b, self.kernel.axes
+        e, b, axes = self.e, self.b, self.axes
         if depth == len(axes):
             self.body()
             return
-        e.hoist(self.kernel.roots, axes[depth:])
+        e.hoist(self.kernel.roots, self.kernel.axes[depth:])
         axis, size = axes[depth], e.size(limit(axes[depth]))
         begin, end = b.const(I64, 0), size
         if depth < len(self.extents):

@@ -8,8 +8,9 @@ from ...ir.expr import Size, Symbol, product
 from ...ir.sizes import all_of, ceildiv, lt, maximum
 from .. import kernel as k
 from .. import transforms
+from ..analysis import lane_stride, typical
 from ..kernel import Kernel, Load, limit
-from ..plan import Allocate, Launch, Plan, Release, Step, branch
+from ..plan import Launch, Plan, Step, branch, with_scratch
 from . import cost
 from .strided import MAX_TASKS
 
@@ -30,7 +31,7 @@ def _refined(step: Step) -> list[Step]:
     if not isinstance(step, Launch):
         return [step]
     contiguous, dense = transforms.assume_dense(step.kernel)
-    general, dense = _simplified(step.kernel), _simplified(dense)
+    general, dense = (transforms.simplify(x, _LONGEST_UNROLLED) for x in (step.kernel, dense))
     # A second copy of the kernel must earn its code: by fewer loops, or by cheaper loads.
     fewer_loops = transforms.loop_count(dense) < transforms.loop_count(general)
     if fewer_loops or cost.best_axis(dense)[0] < 0.8 * cost.best_axis(general)[0]:
@@ -38,16 +39,12 @@ def _refined(step: Step) -> list[Step]:
     return _split(general)
 
 
-def _simplified(kernel: Kernel) -> Kernel:
-    return transforms.collapse(transforms.unroll_short_reductions(kernel, _LONGEST_UNROLLED))
-
-
 def _split(kernel: Kernel) -> list[Step]:
     """Cut long reductions into chunks where that feeds the threads, or streams memory in order."""
     whole = transforms.splittable(kernel)
     if not whole or not whole[0].axes:
         return [Launch(kernel)]
-    axis = max(whole[0].axes, key=lambda axis: cost.typical(limit(axis)))
+    axis = max(whole[0].axes, key=lambda axis: typical(limit(axis)))
     results = product(map(limit, kernel.axes))
     across = cost.best_axis(kernel)[1]
     beside = product(limit(other) for other in whole[0].axes if other is not axis)
@@ -64,9 +61,8 @@ def _split(kernel: Kernel) -> list[Step]:
         condition = all_of(few, lt(chunk, limit(axis)))
     if condition == 0:
         return [Launch(kernel)]
-    partials, first, second = transforms.split(kernel, axis, chunk)
-    chunked: list[Step] = [*map(Allocate, partials), Launch(first), Launch(second)]
-    return branch(condition, [*chunked, *map(Release, partials)], [Launch(kernel)])
+    partials, *stages = transforms.split(kernel, axis, chunk)
+    return branch(condition, with_scratch(partials, stages), [Launch(kernel)])
 
 
 def _reads_columns(kernel: Kernel, whole: list[k.Reduce], across: Symbol) -> bool:
@@ -76,6 +72,6 @@ def _reads_columns(kernel: Kernel, whole: list[k.Reduce], across: Symbol) -> boo
         isinstance(node, Load)
         and not node.lookups
         and node.variables == everything
-        and cost.lane_stride(node, across) == 1
+        and lane_stride(node, across) == 1
         for node in k.outside_reductions(r.body for r in whole)
     )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...ir.expr import Symbol, bounds
 from ...ir.sizes import stride_of
 from .. import kernel as k
 from .. import transforms
+from ..analysis import lane_stride, row_depth, typical
 from ..kernel import Kernel, Load, Node, Reduce, Store, limit
 from . import cost
 from .levels import Level
@@ -49,10 +51,12 @@ class Widths(NamedTuple):
 def schedule(kernel: Kernel) -> Schedule:
     if kernel.selection:
         return Schedule(kernel, kernel.axes[-1] if kernel.axes else None, len(kernel.axes))
+    if kernel.scan:
+        return _scan_schedule(kernel, kernel.scan.axis)
     _, axis = cost.best_axis(kernel)
     if axis and (tile := _tile(kernel, axis)):
         kernel = transforms.jam(kernel, *tile)
-    rows = _row_depth(kernel)
+    rows = row_depth(kernel)
     shared = min(rows, kernel.axes.index(axis) + 1) if axis else rows
     if shared > 1 and not k.reductions(k.walk(kernel.roots)):
         shared -= bounds(limit(kernel.axes[shared - 1]))[1] <= _SHORT_ROW
@@ -62,12 +66,19 @@ def schedule(kernel: Kernel) -> Schedule:
     )
 
 
+def _scan_schedule(kernel: Kernel, along: Symbol) -> Schedule:
+    """The scanned axis goes innermost and runs in order. If it was not last, the last has lanes."""
+    others = tuple(axis for axis in kernel.axes if axis is not along)
+    across = None if along is kernel.axes[-1] else others[-1]
+    return Schedule(replace(kernel, axes=(*others, along)), across, len(others))
+
+
 def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
     nodes = [node for node in k.walk(roots) if axis in node.variables]
     tail = level.vector_bits // (8 * max((node.dtype.itemsize for node in nodes), default=4))
     loads = [node for node in nodes if isinstance(node, Load)]
     weight = sum(map(cost.node_cost, nodes))
-    if not all(can_shuffle(cost.lane_stride(node, axis)) for node in loads) or weight > 200:
+    if not all(can_shuffle(lane_stride(node, axis)) for node in loads) or weight > 200:
         registers = 1
     elif len(k.reductions(nodes)) > 2:
         registers = level.vector_bits // 128 if level.has_fma else 2
@@ -79,7 +90,7 @@ def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
 def _tile(kernel: Kernel, axis: Symbol) -> tuple[Symbol, int] | None:
     """Another axis along which to do several points at once, and how many."""
     nodes = list(k.walk(kernel.roots))
-    others = [a for a in reversed(kernel.axes) if a is not axis and cost.typical(limit(a)) >= 4]
+    others = [a for a in reversed(kernel.axes) if a is not axis and typical(limit(a)) >= 4]
     reductions = k.reductions(nodes)
     if any(k.loop_variables(*map(limit, r.axes)) for r in reductions) or len(nodes) > 64:
         return None
@@ -88,22 +99,12 @@ def _tile(kernel: Kernel, axis: Symbol) -> tuple[Symbol, int] | None:
         if any(r.dot for r in reductions):
             operands = (x for r in reductions if r.dot for x in r.body.operands)
             if any(axis in x.variables and other not in x.variables for x in operands):
-                return other, min(_DOT_ROWS, cost.typical(limit(other)))
+                return other, min(_DOT_ROWS, typical(limit(other)))
         elif not reductions and any(
-            not can_shuffle(cost.lane_stride(x, axis)) and cost.lane_stride(x, other) == 1
-            for x in loads
+            not can_shuffle(lane_stride(x, axis)) and lane_stride(x, other) == 1 for x in loads
         ):
-            return other, min(_TRANSPOSE_ROWS, cost.typical(limit(other)))
+            return other, min(_TRANSPOSE_ROWS, typical(limit(other)))
     return None
-
-
-def _row_depth(kernel: Kernel) -> int:
-    """Threads must not split a loop that a reduction was hoisted out of: each would repeat it."""
-    depths = (
-        max((kernel.axes.index(v) + 1 for v in r.variables), default=0)
-        for r in k.reductions(k.outside_reductions(kernel.roots))
-    )
-    return min(depths, default=len(kernel.axes))
 
 
 def _row_buffer(kernel: Kernel, row: tuple[Symbol, ...]) -> RowBuffer | None:

@@ -125,6 +125,10 @@ class Function:
         """`x * y + z`, rounded once where the CPU has FMA and twice elsewhere."""
         return self.intrinsic("fmuladd", x, y, z)
 
+    def fmod(self, x: Value, y: Value) -> Value:
+        """The exact remainder, with the sign of `x`."""
+        return self.assign(x.type, f"frem {x}, {y.text}")
+
     # Memory
 
     def array(self, element: Type, length: int) -> Value:

@@ -16,7 +16,7 @@ class Symbol(NamedTuple):
     variadic: bool = False
 
 
-_THREADS, _MATH = "libpthread.so.0", "libm.so.6"
+_THREADS, _MATH, _LOADER = "libpthread.so.0", "libm.so.6", "libdl.so.2"
 
 LIBC = {
     "free": Symbol(VOID, (PTR,)),
@@ -36,6 +36,8 @@ LIBC = {
     "pthread_mutex_lock": Symbol(I32, (PTR,), _THREADS),
     "pthread_mutex_unlock": Symbol(I32, (PTR,), _THREADS),
     "pthread_sigmask": Symbol(I32, (I32, PTR, PTR), _THREADS),
+    "dlopen": Symbol(PTR, (PTR, I32), _LOADER),
+    "dlsym": Symbol(PTR, (PTR, PTR), _LOADER),
     "fmod": Symbol(F64, (F64, F64), _MATH),
     "fmodf": Symbol(F32, (F32, F32), _MATH),
 }

@@ -1,4 +1,4 @@
-"""LLVM IR text to machine code. This is the only module that imports llvmlite.
+"""LLVM IR text to machine code.
 
 An LLVM error ends the process, so the product calls this from a subprocess.
 """

@@ -19,7 +19,7 @@ CONTEXT = Struct(
     # Where the one result goes, for a caller that has the memory already.
     target=PTR,
 )
-_RESULT_PARAMETERS = (PTR, I32, I32, I32, pointer(I64))
+RESULT_PARAMETERS = (PTR, I32, I32, I32, pointer(I64))
 
 
 def new_context(b: Function, *, into_target: bool = False, threaded: bool = True) -> Record:
@@ -35,7 +35,7 @@ def new_context(b: Function, *, into_target: bool = False, threaded: bool = True
         cpu_level=arrays.state(b)["cpu_level"],
         allocate=callback(_allocate, PTR, [PTR, I64]),
         release=callback(_release, VOID, [PTR, PTR]),
-        allocate_result=callback(_target if into_target else _result, PTR, _RESULT_PARAMETERS),
+        allocate_result=callback(_target if into_target else _result, PTR, RESULT_PARAMETERS),
         parallel_for=callback(_threaded if threaded else _serial, VOID, [PTR, PTR, PTR, I64]),
         thread=0,
     )

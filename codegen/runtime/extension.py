@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...ir.shapes import MAX_RANK
 from ..cpu.cpuid import cpu_level
 from ..llvm import I32, I64, PTR, Function, Module, Struct
-from . import arrays, elementwise, entry, pool, tensor
+from . import arrays, cuda, elementwise, entry, pool, tensor
 from .cpython import METHOD, Python, define_method, fastcall
 
 NAME = "libopkiln"
@@ -23,6 +23,7 @@ def generate_runtime() -> Module:
         entry.define_bind(module),
         entry.define_run(module),
         elementwise.define_apply(module),
+        cuda.define_run_cuda(module),
         tensor.define_adopt(module),
         tensor.define_learn(module),
         tensor.define_wrap(module),

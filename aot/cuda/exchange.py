@@ -1,0 +1,161 @@
+"""GPU memory in and out of other libraries with no copy: DLPack and `__cuda_array_interface__`."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_int32,
+    c_int64,
+    c_uint8,
+    c_uint16,
+    c_uint64,
+    c_void_p,
+    py_object,
+)
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ...ir import dtypes
+from . import driver
+from .array import DeviceArray, dense_strides
+from .driver import OUR_STREAM
+
+DLPACK_CUDA = 2
+_READ_ONLY = 1
+_Deleter = ctypes.PYFUNCTYPE(None, c_void_p)
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_uint64),
+        ("device_type", c_int32),
+        ("device", c_int32),
+        ("rank", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("offset", c_uint64),
+    )
+
+
+class _Managed(ctypes.Structure):
+    _fields_ = (("tensor", _Tensor), ("context", c_void_p), ("deleter", _Deleter))
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("version", c_int32 * 2),
+        ("context", c_void_p),
+        ("deleter", _Deleter),
+        ("flags", c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+#: For each capsule name, its struct and the name that marks it as taken. Python keeps only a
+#: pointer to a capsule's name, so these must stay alive.
+_CAPSULES: dict[bytes, tuple[Any, bytes]] = {
+    b"dltensor": (_Managed, b"used_dltensor"),
+    b"dltensor_versioned": (_Versioned, b"used_dltensor_versioned"),
+}
+_name_of = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_pointer_of = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_rename = ctypes.PYFUNCTYPE(c_int32, py_object, c_char_p)(("PyCapsule_SetName", ctypes.pythonapi))
+
+
+def import_array(x: Any) -> DeviceArray:
+    """Our stream waits for whatever its owner has queued for `x`."""
+    return _from_dlpack(x) if hasattr(x, "__dlpack__") else _from_interface(x)
+
+
+def to_dlpack(array: DeviceArray, stream: int | None, max_version: Any) -> Any:
+    """The consumer's `stream` waits for ours; -1 means that the consumer will see to that."""
+    if stream == 0:
+        raise ValueError("DLPack does not allow stream 0 for CUDA; 1 is the legacy default stream")
+    if stream not in (None, -1, OUR_STREAM):
+        array.device.order(OUR_STREAM, stream)
+    # NumPy writes the capsule, and a deleter that is safe in any thread. It never reads the memory.
+    address = array.address, not array.writeable and max_version is not None
+    holder = SimpleNamespace(
+        __array_interface__=to_interface(array) | {"data": address}, array=array
+    )
+    capsule = np.asarray(holder).__dlpack__(max_version=max_version)
+    tensor = _struct_in(capsule).tensor
+    tensor.device_type, tensor.device = DLPACK_CUDA, array.device.number
+    return capsule
+
+
+def to_interface(array: DeviceArray) -> dict[str, Any]:
+    return {
+        "version": 3,
+        "shape": array.shape,
+        "typestr": array.dtype.str,
+        "data": (array.address if array.size else 0, not array.writeable),
+        "strides": None if array.is_dense else array.strides,
+        "stream": OUR_STREAM,
+    }
+
+
+def _struct_in(capsule: Any) -> Any:
+    name = _name_of(capsule)
+    if name not in _CAPSULES:
+        raise ValueError(f"expected an unused DLPack capsule, got one named {name!r}")
+    return _CAPSULES[name][0].from_address(_pointer_of(capsule, name))
+
+
+class _Borrowed:
+    def __init__(self, managed: Any) -> None:
+        self._managed, self._address = managed, ctypes.addressof(managed)
+
+    def __del__(self) -> None:
+        if self._managed.deleter:
+            self._managed.deleter(self._address)
+
+
+def _from_dlpack(x: Any) -> DeviceArray:
+    try:
+        capsule = x.__dlpack__(stream=OUR_STREAM, max_version=(1, 0))
+    except TypeError:
+        capsule = x.__dlpack__(stream=OUR_STREAM)
+    managed = _struct_in(capsule)
+    if getattr(managed, "version", [1])[0] != 1:
+        raise BufferError(f"DLPack {managed.version[0]} is newer than this opkiln knows")
+    tensor = managed.tensor
+    code = tensor.code + 256 * tensor.bits
+    dtype = next(
+        (d for d in dtypes.SUPPORTED if dtypes.code(d) == code and tensor.lanes == 1), None
+    )
+    if dtype is None:
+        raise TypeError(f"DLPack's type {tensor.code} of {tensor.bits} bits is not supported")
+    shape, device = tuple(tensor.shape[: tensor.rank]), driver.device(tensor.device)
+    strides = tensor.strides[: tensor.rank] if tensor.strides else dense_strides(shape, 1)
+    _rename(capsule, _CAPSULES[_name_of(capsule)][1])
+    steps, writeable = (
+        tuple(s * dtype.itemsize for s in strides),
+        not getattr(managed, "flags", 0) & _READ_ONLY,
+    )
+    return DeviceArray(
+        device, tensor.data + tensor.offset, dtype, shape, steps, _Borrowed(managed), writeable
+    )
+
+
+def _from_interface(x: Any) -> DeviceArray:
+    interface = x.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise TypeError("a masked array would lose its mask")
+    if not (dtype := np.dtype(interface["typestr"])).isnative:
+        raise TypeError(f"GPU data must be little-endian, got {dtype.str}")
+    (address, read_only), shape = interface["data"], tuple(interface["shape"])
+    device = driver.device(driver.device_holding(address) if address else 0)
+    if (stream := interface.get("stream")) not in (None, OUR_STREAM):
+        device.order(stream, OUR_STREAM)
+    strides = tuple(interface.get("strides") or dense_strides(shape, dtype.itemsize))
+    return DeviceArray(device, address, dtypes.supported(dtype), shape, strides, x, not read_only)

@@ -1,0 +1,73 @@
+"""`opkiln doctor`: what this machine can run and build, and why not."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from importlib import metadata
+
+from . import VERSION, artifact, cache, settings
+
+
+def report() -> Iterator[str]:
+    checks: dict[str, Callable[[], str]] = {
+        "opkiln": lambda: VERSION,
+        "CPU level": _cpu,
+        "threads": lambda: str(settings.threads()),
+        "compiler": lambda: _package("llvmlite", "compile"),
+        "linker": _linker,
+        "cache": _cache,
+        "CUDA compiler": lambda: _package("numba-cuda", "cuda"),
+        "CUDA driver": _driver,
+        "CUDA devices": _devices,
+    }
+    for name, check in checks.items():
+        try:
+            answer = check()
+        except (ImportError, OSError, RuntimeError, ValueError) as error:
+            answer = f"none: {error}"
+        yield f"{name + ':':15}{answer}".replace("\n", "\n" + " " * 15)
+
+
+def _cpu() -> str:
+    from .runtime import CPU_LEVEL
+
+    return f"x86-64-v{CPU_LEVEL}" + " (OPKILN_CPU is set)" * bool(os.environ.get("OPKILN_CPU"))
+
+
+def _package(name: str, extra: str) -> str:
+    try:
+        return f"{name} {metadata.version(name)}"
+    except metadata.PackageNotFoundError:
+        return f"none: prebuilt and cached ops run, and others need the `{extra}` extra"
+
+
+def _linker() -> str:
+    from .linker import find_linker
+
+    return " ".join(find_linker())
+
+
+def _cache() -> str:
+    entry, folder = cache.entry("doctor"), settings.cache_directory()
+    if entry is None:
+        return f"{folder} is not used: it cannot be made, or other users can write to it"
+    sizes = [path.stat().st_size for path in entry.parent.glob(f"*{artifact.SUFFIX}")]
+    state = "" if os.access(folder, os.W_OK) else ", read-only"
+    return f"{folder} ({len(sizes)} entries, {sum(sizes) / 1e6:.1f} MB{state})"
+
+
+def _driver() -> str:
+    from .cuda import driver
+
+    return f"supports CUDA {driver.driver_version()}"
+
+
+def _devices() -> str:
+    from .cuda import driver
+
+    described = enumerate(map(driver.describe, range(driver.device_count())))
+    return "\n".join(
+        f"cuda:{n}, {name}, sm_{major}{minor}, {memory / 2**30:.0f} GiB"
+        for n, (name, (major, minor), memory) in described
+    )

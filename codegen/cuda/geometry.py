@@ -1,0 +1,49 @@
+"""How kernels lie on the GPU: one-dimensional grids of equal blocks, and threads with vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ...ir.expr import Size, Symbol
+from ...ir.sizes import lt, maximum
+from .. import kernel as k
+from ..analysis import lane_stride
+from ..kernel import Kernel, Load, Node, limit
+
+KERNEL_NAME = "kernel"
+WARP = 32
+BLOCK = 256
+_ACCESS_BYTES = 16
+#: The vectors that each thread of a group should have, so that combining them is the lesser cost.
+_STEPS = 4
+
+
+def is_adjacent(node: Node, axis: Symbol) -> bool:
+    """Whether a load walks `axis` element by element, if the arguments' last axes are dense."""
+    if not isinstance(node, Load):
+        return False
+    return lane_stride(node, axis) in (1, *node.buffer.strides[-1:])
+
+
+def adjacent_loads(roots: Iterable[Node], axis: Symbol) -> list[Node]:
+    return [node for node in k.walk(roots) if axis in node.variables and is_adjacent(node, axis)]
+
+
+def vector_width(accessed: Iterable[Node], axis: Symbol) -> int:
+    """The elements that make a 128-bit access to the widest of these loads and stored values."""
+    width = _ACCESS_BYTES // max((node.dtype.itemsize for node in accessed), default=_ACCESS_BYTES)
+    size = limit(axis)
+    while isinstance(size, int) and size % width and size < 8 * width:
+        width //= 2
+    return width
+
+
+def store_width(kernel: Kernel, axis: Symbol) -> int:
+    stored = [store.value for store in kernel.stores]
+    return vector_width([*stored, *adjacent_loads(kernel.roots, axis)], axis)
+
+
+def group_width(vectors: Size) -> Size:
+    """The threads that share a row of this many vectors: a power of two, up to a block."""
+    widths = (1 << n for n in range(1, BLOCK.bit_length()))
+    return maximum(1, *(width * lt(_STEPS * width // 2, vectors) for width in widths))

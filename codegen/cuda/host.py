@@ -1,0 +1,160 @@
+"""The host side of an op on a GPU. It only queues work, except where it must read a size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ...ir.dtypes import I64 as I64_DTYPE
+from ...ir.expr import Size, Symbol
+from .. import abi
+from .. import kernel as k
+from ..host import Host
+from ..kernel import Buffer, Kernel, limit
+from ..llvm import I32, I64, PTR, U8, U64, Function, Module, Record, Value
+from ..plan import Plan
+from .driver import OUT_OF_MEMORY, SUCCESS, driver, error_name
+from .emitter import DeviceKernel
+from .geometry import BLOCK, KERNEL_NAME
+from .selection import MOST_BLOCKS, block_count, write_selection
+from .templates import write_kernel
+
+#: For a kernel's source, what the driver may load, best first: cubins, then PTX as a C string.
+Images = Callable[[str], Sequence[bytes]]
+_MAX_DEVICES = 64
+_MAX_BLOCKS = 2**31 - 1
+
+
+class CudaHost(Host):
+    def __init__(self, module: Module, plan: Plan, symbol: str, images: Images) -> None:
+        super().__init__(module, plan, symbol)
+        self._images = images
+        #: For each selection, the count of each block and the number of blocks.
+        self._counts: dict[Symbol, tuple[Buffer, Size]] = {}
+
+    def begin(self) -> None:
+        beyond = self.context["device"].to(U64) >= _MAX_DEVICES
+        self.fail_if(
+            beyond, abi.ERRORS["ValueError"], f"device numbers go up to {_MAX_DEVICES - 1}"
+        )
+
+    def argument(self, buffer: Buffer, tensor: Record) -> Value:
+        """Kernels take any strides, so nothing is copied."""
+        b, itemsize, bits = self.b, buffer.dtype.itemsize, tensor["data"].to(I64)
+        dense = b.const(I64, 1)
+        for axis, symbol in reversed(list(enumerate(buffer.strides))):
+            assert isinstance(symbol, Symbol)
+            size, stride = tensor["shape"][axis], tensor["strides"][axis]
+            self.symbols[symbol] = b.select(size > 1, stride // itemsize, dense)
+            bits, dense = bits | b.select(size > 1, stride, 0), dense * size
+        misaligned = (bits & (itemsize - 1)).ne(0) & dense.ne(0)
+        self.fail_if(
+            misaligned, abi.ERRORS["ValueError"], f"{buffer.name} is not aligned to its dtype"
+        )
+        return tensor["data"]
+
+    def constant(self, buffer: Buffer) -> Value:
+        """Copied to each device at its first use there, and kept."""
+        assert buffer.data is not None
+        b, data = self.b, buffer.data.tobytes() or b"\0"
+        name, place = b.module.constant(data), b.array(PTR, 1)
+        kept = self._per_device(name)
+        with b.if_(b.atomic_load(kept).eq(0), rare=True):
+            self._check("copy a constant", driver(b, "cuMemAlloc_v2", place, len(data)))
+            stream = self.context["stream"]
+            self._check(
+                "copy a constant",
+                driver(b, "cuMemcpyHtoDAsync_v2", place[0], b.address(name), len(data), stream),
+            )
+            self._check("copy a constant", driver(b, "cuStreamSynchronize", stream))
+            b.atomic("xchg", kept, place[0])
+        return b.atomic_load(kept)
+
+    def read(self, buffer: Buffer) -> Value:
+        if buffer.kind == "scalar":
+            return self.pointer(buffer)
+        return self._download(self.pointer(buffer), self.b.const(I64, buffer.dtype.itemsize), 8)
+
+    def launch(self, kernel: Kernel) -> None:
+        selection = kernel.selection
+        if selection is None:
+            with self.unless_empty(map(limit, kernel.axes)):
+                self._launch(write_kernel(kernel))
+            return
+        table = k.dense_buffer("counts", "temporary", I64_DTYPE, (MOST_BLOCKS,))
+        counts, _ = self._counts.setdefault(selection.position, (table, block_count(kernel.axes)))
+        with self.unless_empty(map(limit, [selection.position] if kernel.stores else kernel.axes)):
+            self.pointers[counts] = (
+                self.owner(counts).value if kernel.stores else self.allocate(counts)
+            )
+            self._launch(write_selection(kernel, selection, counts))
+
+    def count(self, position: Symbol) -> Value:
+        b, (counts, blocks), total = self.b, self._counts[position], self.b.variable(0)
+        with self.unless_empty([blocks]):
+            copy = self._download(self.owner(counts).value, self.size(blocks) * 8, MOST_BLOCKS * 8)
+            with b.loop(self.size(blocks)) as n:
+                total.value += copy.pointing_to(I64)[n]
+        return total.value
+
+    def _launch(self, kernel: DeviceKernel) -> None:
+        b, blocks = self.b, self.size(kernel.blocks)
+        self.fail_if(
+            blocks.to(U64) > _MAX_BLOCKS, abi.ERRORS["ValueError"], "too big for a CUDA grid"
+        )
+        words, places = (b.array(type, max(len(kernel.arguments), 1)) for type in (I64, PTR))
+        for n, x in enumerate(kernel.arguments):
+            value = self.pointer(x) if isinstance(x, Buffer) else self.size(x)
+            words[n] = value.to(I64)
+            places[n] = value if isinstance(x, Buffer) and x.kind == "scalar" else words + n
+        grid = (blocks.to(I32), 1, 1, BLOCK, 1, 1)
+        function, stream = self._function(kernel.source), self.context["stream"]
+        self._check(
+            "launch a kernel", driver(b, "cuLaunchKernel", function, *grid, 0, stream, places, 0)
+        )
+
+    def _function(self, source: str) -> Value:
+        """Each kernel is a module of its own, loaded on each device at its first launch there."""
+        b = self.b
+        images = [b.module.constant(image) for image in self._images(source)]
+        kept, found = self._per_device(images[-1]), b.array(PTR, 1)
+        with b.if_(b.atomic_load(kept).eq(0), rare=True):
+            result = b.variable(driver(b, "cuModuleLoadData", found, b.address(images[0])))
+            for image in images[1:]:
+                with b.if_(result.value.ne(SUCCESS)):
+                    result.value = driver(b, "cuModuleLoadData", found, b.address(image))
+            self._check("load a kernel", result.value)
+            self._check(
+                "load a kernel",
+                driver(b, "cuModuleGetFunction", found, found[0], b.string(KERNEL_NAME)),
+            )
+            b.atomic("xchg", kept, found[0])
+        return b.atomic_load(kept)
+
+    def _per_device(self, name: str) -> Value:
+        table = self.b.module.storage(f"{name}.loaded", 8 * _MAX_DEVICES)
+        return self.b.address(table, PTR) + self.context["device"]
+
+    def _download(self, source: Value, size: Value, most: int) -> Value:
+        b, stream, copy = self.b, self.context["stream"], self.b.array(U8, most)
+        self._check("read a size", driver(b, "cuMemcpyDtoHAsync_v2", copy, source, size, stream))
+        self._check("read a size", driver(b, "cuStreamSynchronize", stream))
+        return copy
+
+    def _check(self, action: str, result: Value) -> None:
+        b = self.b
+        with b.if_(result.ne(SUCCESS), rare=True):
+            subject = b.string(f"{self.plan.func.name}: cannot {action}")
+            self.leave(
+                b.helper("driver_failed", I32, _failed, self.context.address, subject, result)
+            )
+
+
+def _failed(b: Function, address: Value, subject: Value, result: Value) -> Value:
+    context = abi.CONTEXT.at(address)
+    text = context["message"] = context.field("text")
+    b.libc("snprintf", text, abi.MESSAGE_SIZE, b.string("%s: %s"), subject, error_name(result))
+    return b.select(
+        result.eq(OUT_OF_MEMORY),
+        b.const(I32, abi.ERRORS["MemoryError"]),
+        abi.ERRORS["RuntimeError"],
+    )

@@ -1,0 +1,134 @@
+"""Python source to PTX, and PTX to cubins, with no GPU. Only this module knows Numba."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+vars(np).setdefault("row_stack", np.vstack)  # numba-cuda needs it, and NumPy 2.5 has dropped it.
+
+from cuda.bindings import nvjitlink  # noqa: E402
+from llvmlite import ir  # noqa: E402
+from numba import cuda, types  # noqa: E402
+from numba.cuda.extending import _Intrinsic  # noqa: E402
+
+from ...ir import dtypes  # noqa: E402
+from ...ir.errors import BuildError  # noqa: E402
+from ..llvm import BOOL, I64, Type, Value  # noqa: E402
+from .device import FUNCTIONS  # noqa: E402
+from .geometry import BLOCK, KERNEL_NAME  # noqa: E402
+from .thread import Memory, Thread, ir_type, ir_value  # noqa: E402
+
+#: The oldest architecture of CUDA 13. Its PTX runs on every later one.
+_PTX_TARGET = (7, 5)
+
+
+@lru_cache(maxsize=256)
+def to_ptx(source: str) -> str:
+    """`source` defines one function, whose annotations are strings such as "f32*" and "i64"."""
+    namespace = dict(_namespace())
+    exec(compile(source, "<opkiln kernel>", "exec", dont_inherit=True), namespace)
+    function = namespace[KERNEL_NAME]
+    signature = types.void(*map(_parameter_type, function.__annotations__.values()))
+    options = {"cc": _PTX_TARGET, "abi_info": {"abi_name": KERNEL_NAME}, "launch_bounds": BLOCK}
+    return str(cuda.compile_ptx(function, signature, **options)[0])
+
+
+def to_cubin(ptx: str, architecture: str) -> bytes:
+    try:
+        handle = nvjitlink.create(1, [f"-arch={architecture}"])
+    except nvjitlink.nvJitLinkError:
+        raise BuildError(
+            f"this CUDA toolkit does not know the architecture {architecture}"
+        ) from None
+    try:
+        data = ptx.encode()
+        nvjitlink.add_data(handle, nvjitlink.InputType.PTX, data, len(data), KERNEL_NAME)
+        nvjitlink.complete(handle)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(handle))
+        nvjitlink.get_linked_cubin(handle, cubin)
+    finally:
+        nvjitlink.destroy(handle)
+    return bytes(cubin)
+
+
+@cache
+def _namespace() -> dict[str, Any]:
+    functions = {name: _as_intrinsic(name, body) for name, body in FUNCTIONS.items()}
+    return {"__name__": "opkiln", "inf": math.inf, "nan": math.nan, **functions}
+
+
+def _parameter_type(annotation: str) -> Any:
+    element = getattr(types, dtypes.parse(annotation.removesuffix("*")).name)
+    return types.CPointer(element) if annotation.endswith("*") else element
+
+
+def _as_intrinsic(name: str, body: Callable[..., Any]) -> Any:
+    @cache
+    def result_type(arguments: tuple[Any, ...]) -> Any:
+        """Found by generating the function once, into a module that is thrown away."""
+        scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), name)
+        thread = Thread(ir.IRBuilder(scratch.append_basic_block()))
+        stand_ins = (_unpacked(thread, _ir_type_of(type)(ir.Undefined), type) for type in arguments)
+        return _numba_type_of(body(thread, *stand_ins))
+
+    def define(typing: Any, *arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            thread, pairs = Thread(builder), enumerate(arguments)
+            operands = [_unpacked(thread, builder.extract_value(values[0], n), t) for n, t in pairs]
+            return _packed(context, builder, body(thread, *operands))
+
+        return result_type(arguments)(types.StarArgTuple.from_types(arguments)), generate
+
+    function = _Intrinsic(name, define, prefer_literal=True)  # Vector widths must be literals.
+    function._register()
+    return function
+
+
+def _our_type(type: Any) -> Type:
+    if isinstance(type, types.Boolean):
+        return BOOL
+    return Type(
+        "float" if isinstance(type, types.Float) else "int" if type.signed else "uint",
+        type.bitwidth,
+    )
+
+
+def _ir_type_of(type: Any) -> Any:
+    if isinstance(type, types.UniTuple):
+        return ir.ArrayType(_ir_type_of(type.dtype), type.count)
+    if isinstance(type, types.CPointer):
+        return _ir_type_of(type.dtype).as_pointer()
+    return ir_type(_our_type(type))
+
+
+def _unpacked(thread: Thread, value: Any, type: Any) -> Any:
+    if isinstance(type, types.IntegerLiteral):
+        return thread.const(I64, type.literal_value)
+    if isinstance(type, types.UniTuple):
+        lanes = (thread.builder.extract_value(value, n) for n in range(type.count))
+        return [_unpacked(thread, lane, type.dtype) for lane in lanes]
+    if isinstance(type, types.CPointer):
+        return Memory(value, _our_type(type.dtype))
+    return thread.wrap(value, _our_type(type))
+
+
+def _numba_type_of(result: Any) -> Any:
+    if isinstance(result, Value | Memory):
+        type = result.type if isinstance(result, Value) else result.element
+        scalar = types.boolean if type == BOOL else getattr(types, f"{type.kind}{type.bits}")
+        return scalar if isinstance(result, Value) else types.CPointer(scalar)
+    return types.none if result is None else types.Tuple(list(map(_numba_type_of, result)))
+
+
+def _packed(context: Any, builder: Any, result: Any) -> Any:
+    if isinstance(result, Value | Memory):
+        return ir_value(result) if isinstance(result, Value) else result.pointer
+    if result is None:
+        return context.get_dummy_value()
+    parts = [_packed(context, builder, part) for part in result]
+    return context.make_tuple(builder, _numba_type_of(result), parts)

@@ -1,0 +1,57 @@
+"""Fits a host plan to the GPU, which needs far more threads than most reductions have results."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...ir.expr import product
+from ...ir.sizes import all_of, ceildiv, lt, maximum, minimum
+from .. import transforms
+from ..analysis import typical
+from ..kernel import Kernel, limit
+from ..plan import Launch, Plan, Step, branch, with_scratch
+from . import tiles
+from .templates import is_by_rows
+
+_LONGEST_UNROLLED = 8
+#: Rows, each with its own block, and columns, each with a lane of a thread, that fill a large GPU.
+_ENOUGH_ROWS, _ENOUGH_COLUMNS = 1 << 10, 1 << 19
+_MOST_PARTS = 1 << 12
+_SHORTEST_ROW, _SHORTEST_COLUMN = 1 << 13, 16
+
+
+def plan_for_cuda(plan: Plan) -> Plan:
+    return replace(plan, steps=[new for step in plan.steps for new in _refined(step)])
+
+
+def _refined(step: Step) -> list[Step]:
+    if not isinstance(step, Launch):
+        return [step]
+    contiguous, dense = transforms.assume_dense(step.kernel)
+    general, dense = (transforms.simplify(x, _LONGEST_UNROLLED) for x in (step.kernel, dense))
+    if transforms.loop_count(dense) < transforms.loop_count(general):
+        return branch(contiguous, _split(dense), _split(general))
+    return _split(general)
+
+
+def _split(kernel: Kernel) -> list[Step]:
+    if kernel.scan:
+        axis, by_rows = kernel.scan.axis, kernel.scan.axis is kernel.axes[-1]
+    elif (whole := transforms.splittable(kernel)) and not tiles.matmul_axes(kernel):
+        axis, by_rows = max(whole[0].axes, key=lambda a: typical(limit(a))), is_by_rows(kernel)
+    else:
+        return [Launch(kernel)]
+    results = product(limit(other) for other in kernel.axes if other is not axis)
+    enough, shortest = (
+        (_ENOUGH_ROWS, _SHORTEST_ROW) if by_rows else (_ENOUGH_COLUMNS, _SHORTEST_COLUMN)
+    )
+    parts = minimum(ceildiv(enough, maximum(results, 1)), _MOST_PARTS)
+    # Whole multiples of the shortest chunk keep the chunks as well aligned as the axis is.
+    chunk = maximum(ceildiv(limit(axis), parts * shortest), 1) * shortest
+    condition = all_of(lt(results, enough // 4), lt(4 * shortest, limit(axis)))
+    if condition == 0:
+        return [Launch(kernel)]
+    scratch, *stages = (transforms.split_scan if kernel.scan else transforms.split)(
+        kernel, axis, chunk
+    )
+    return branch(condition, with_scratch(scratch, stages), [Launch(kernel)])

@@ -1,0 +1,157 @@
+"""Chooses the shape of a kernel on the GPU, and writes the two commonest: points and rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from ...ir.expr import Size, Symbol, product
+from ...ir.scalar import REDUCTIONS
+from ...ir.sizes import ceildiv, maximum
+from .. import kernel as k
+from ..analysis import bounding_axes, longest, point_count, row_depth
+from ..kernel import Kernel, Scan, limit
+from . import geometry, tiles
+from .emitter import DeviceKernel, Emitter, Group
+from .geometry import BLOCK, adjacent_loads
+from .reductions import shared_axis
+from .writer import literal
+
+
+def write_kernel(kernel: Kernel) -> DeviceKernel:
+    """For any kernel but a selection."""
+    e = Emitter(kernel)
+    if kernel.scan:
+        scan = _row_scan if kernel.scan.axis is kernel.axes[-1] else _column_scan
+        return e.finish(scan(e, kernel.scan))
+    if axes := tiles.matmul_axes(kernel):
+        return e.finish(tiles.matmul(e, *axes))
+    if axis := tiles.transposed_axis(kernel):
+        return e.finish(tiles.transpose(e, axis))
+    return e.finish(_rows(e) if is_by_rows(kernel) else _points(e))
+
+
+def is_by_rows(kernel: Kernel) -> bool:
+    """Whether a group of threads shares each reduction, or each thread does its own."""
+    outermost = k.reductions(k.outside_reductions(kernel.roots))
+    if not outermost or not kernel.axes or row_depth(kernel) < len(kernel.axes):
+        return bool(outermost)
+    # Joining partial results, there are few results and the input is in cache.
+    if kernel.joins_partials or kernel.axes[-1] in bounding_axes(kernel):
+        return True
+    along = max(len(adjacent_loads([r.body], shared_axis(r)[0])) for r in outermost)
+    bodies = [r.body for r in outermost]
+    across = [
+        x for x in adjacent_loads(bodies, kernel.axes[-1]) if not x.variables <= set(kernel.axes)
+    ]
+    return along > 0 and not across
+
+
+def _points(e: Emitter) -> Size:
+    """A thread for each vector of results."""
+    axes = e.kernel.axes
+    with _thread_at_point(
+        e, axes, geometry.store_width(e.kernel, axes[-1]) if axes else 1
+    ) as blocks:
+        e.store_all()
+    return blocks
+
+
+@contextmanager
+def _thread_at_point(e: Emitter, axes: Sequence[Symbol], width: int) -> Iterator[Size]:
+    count = point_count(axes, width)
+    point = e.w.let("point", f"block() * {BLOCK} + thread()")
+    with e.w.suite(f"if {point} < {e.parameter(count, 'points')}"), e.at_point(point, axes, width):
+        yield ceildiv(count, BLOCK)
+
+
+def _rows(e: Emitter) -> Size:
+    """A group of threads for each row. They share its reductions, and then its results."""
+    kernel, depth = e.kernel, row_depth(e.kernel)
+    outer, inner = kernel.axes[:depth], kernel.axes[depth:]
+    passes = [shared_axis(r) for r in k.reductions(k.outside_reductions(kernel.roots))]
+    passes += [(axis, geometry.store_width(kernel, axis)) for axis in inner[-1:]]
+    with _group_at_row(e, outer, passes) as (group, active, blocks), ExitStack() as nest:
+        for n, axis in enumerate(inner):
+            e.hoist(kernel.roots, inner[n:])
+            if axis is not inner[-1]:
+                nest.enter_context(
+                    e.at(axis, nest.enter_context(e.w.loop("i", e.index(limit(axis)))))
+                )
+        if inner:
+            axis, width = passes[-1]
+            start, step = (f"{name} * {width}" for name in (group.member, group.width))
+            with e.alone(), e.w.suite(f"if {active}"):
+                with (
+                    e.w.loop("i", e.index(limit(axis)), start, step) as i,
+                    e.vector_at(axis, i, width),
+                ):
+                    e.store_all()
+        else:
+            e.reduce_within(kernel.roots)
+            with e.w.suite(f"if {active} and {group.member} == 0"):
+                e.store_all()
+    return blocks
+
+
+@contextmanager
+def _group_at_row(
+    e: Emitter, axes: Sequence[Symbol], passes: Sequence[tuple[Symbol, int]]
+) -> Iterator[tuple[Group, str, Size]]:
+    """Groups past the last row repeat it, to stay in step with their block, but are not active."""
+    vectors = maximum(*(ceildiv(longest(limit(axis)), width) for axis, width in passes))
+    threads, rows = geometry.group_width(vectors), product(map(limit, axes))
+    width, last = e.parameter(threads, "width"), e.parameter(rows - 1, "last")
+    row = e.w.let(
+        "row",
+        f"block() * {e.parameter(ceildiv(BLOCK, threads), 'rows')} + quotient(thread(), {width})",
+    )
+    active = e.w.let("active", f"{row} <= {last}")
+    e.group = Group(width, e.w.let("member", f"thread() & ({width} - 1)"))
+    with e.at_point(e.w.let("row", f"minimum({row}, {last})"), axes):
+        yield e.group, active, ceildiv(rows * threads, BLOCK)
+
+
+def _column_scan(e: Emitter, scan: Scan) -> Size:
+    """Each thread walks down a vector of columns."""
+    (store,), others = e.kernel.stores, [axis for axis in e.kernel.axes if axis is not scan.axis]
+    width = geometry.store_width(e.kernel, others[-1])
+    with _thread_at_point(e, others, width) as blocks:
+        initial = e.value(scan.initial)
+        spread = width > 1 and e.width(scan.initial) == 1
+        running = e.w.let("running", f"repeat({initial}, {width})" if spread else initial)
+        with e.w.loop("k", e.index(limit(scan.axis))) as i, e.at(scan.axis, i):
+            e.w.line(
+                f"{running} = {REDUCTIONS[scan.fn].combine}({running}, {e.value(store.value)})"
+            )
+            e.store(store, running)
+    return blocks
+
+
+def _row_scan(e: Emitter, scan: Scan) -> Size:
+    """A group scans a vector for each of its threads at a time, and carries the total on."""
+    (store,), axis, reduction = e.kernel.stores, scan.axis, REDUCTIONS[scan.fn]
+    width, combine, dtype = (
+        geometry.store_width(e.kernel, axis),
+        reduction.combine,
+        store.value.dtype,
+    )
+    with _group_at_row(e, e.kernel.axes[:-1], [(axis, width)]) as (group, active, blocks):
+        carried, size = (
+            e.w.let("carried", e.value(scan.initial)),
+            e.w.let("size", e.index(limit(axis))),
+        )
+        stop = e.parameter(longest(limit(axis)))
+        with e.w.loop("start", stop, step=f"{group.width} * {width}") as start:
+            mine = e.w.let("k", f"{start} + {group.member} * {width}")
+            wanted = e.w.let("wanted", f"{active} and {mine} < {size}")
+            with e.vector_at(axis, e.w.let("k", f"{mine} if {wanted} else 0"), width):
+                live = f"bitwise_and({wanted}, live({e.lanes.name}))" if e.lanes else wanted
+                identity = literal(dtype, reduction.identity(dtype))
+                x = e.w.let("x", f"where({live}, {e.value(store.value)}, {identity})")
+                before, total = e.w.name("before"), e.w.name("total")
+                e.w.line(f"{before}, {total} = scan_{combine}({x}, {group.width})")
+                with e.w.suite(f"if {wanted}"):
+                    e.store(store, f"{combine}({carried}, {combine}({before}, {x}))")
+                e.w.line(f"{carried} = {combine}({carried}, {total})")
+    return blocks

@@ -1,0 +1,190 @@
+"""Lets our typed builder write the inside of a Numba intrinsic.
+
+Numba's own operators widen (`f32 * 0.1` is a float64), and take long to compile. Through this,
+device functions get exact types, and the scalar ops have one lowering for the CPU and the GPU.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from ..llvm import F32, I32, I64, U32, U64, VOID, Function, Operand, Type, Value, Variable
+
+_SHARED_SPACE = 3
+_LIBDEVICE_NAMES = {"roundeven": "rint", "fmuladd": "fma"}
+
+
+def ir_type(type: Type) -> Any:
+    if type.kind == "float":
+        return ir.FloatType() if type.bits == 32 else ir.DoubleType()
+    return ir.VoidType() if type == VOID else ir.IntType(type.bits)
+
+
+def ir_value(value: Value) -> Any:
+    return ir.FormattedConstant(ir_type(value.type), value.text)
+
+
+class Memory(NamedTuple):
+    """A pointer to global or shared memory."""
+
+    pointer: Any
+    element: Type
+
+
+class _Text(ir.Instruction):  # type: ignore[misc]
+    def __init__(self, block: Any, type: Type, text: str) -> None:
+        super().__init__(block, ir_type(type), "text", [])
+        self._text = text
+
+    def descr(self, buffer: list[str]) -> None:
+        buffer.append(f"{self._text}\n")
+
+
+class Thread(Function):
+    """The code of one GPU thread. Values are scalars, and NVVM reads the LLVM 7 dialect."""
+
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
+
+    def wrap(self, value: Any, type: Type) -> Value:
+        return Value(self, type, value.get_reference())
+
+    def emit(self, instruction: str) -> None:
+        self.assign(VOID, instruction)
+
+    def assign(self, type: Type, instruction: str) -> Value:
+        opcode, _, rest = instruction.partition(" ")
+        if opcode == "freeze":  # A GPU's conversions saturate, so there is no poison to freeze.
+            return Value(self, type, rest.removeprefix(f"{type} "))
+        if opcode == "fneg":
+            instruction = f"fsub {self.const(type, -0.0)}, {rest.removeprefix(f'{type} ')}"
+        self.builder._insert(new := _Text(self.builder.block, type, instruction))
+        return self.wrap(new, type)
+
+    def variable(self, initial: Operand, type: Type = I64) -> Variable:
+        type = initial.type if isinstance(initial, Value) else type
+        with self.builder.goto_entry_block():
+            slot = self.builder.alloca(ir_type(type))
+        variable = _Local(self, slot, type)
+        variable.value = initial
+        return variable
+
+    @contextmanager
+    def if_(self, condition: Value, *, rare: bool = False) -> Iterator[None]:
+        with self.builder.if_then(ir_value(condition)):
+            yield
+
+    @contextmanager
+    def either(self, condition: Value) -> Iterator[tuple[Any, Any]]:
+        """Yields the two branches, each to be entered by `with`."""
+        with self.builder.if_else(ir_value(condition)) as branches:
+            yield branches
+
+    @contextmanager
+    def while_(self, condition: Callable[[], Value]) -> Iterator[None]:
+        test, body, end = (self.builder.append_basic_block() for _ in range(3))
+        self.builder.branch(test)
+        self.builder.position_at_end(test)
+        self.builder.cbranch(ir_value(condition()), body, end)
+        self.builder.position_at_end(body)
+        yield
+        self.builder.branch(test)
+        self.builder.position_at_end(end)
+
+    # Calls
+
+    def intrinsic(self, name: str, *operands: Operand) -> Value:
+        """The libdevice function of that name."""
+        values = self.unify(*operands)
+        type = values[0].type
+        symbol = f"__nv_{_LIBDEVICE_NAMES.get(name, name)}{'f' * (type == F32)}"
+        return self.named_call(symbol, type, *values)
+
+    def fmod(self, x: Value, y: Value) -> Value:
+        return self.intrinsic("fmod", x, y)
+
+    def named_call(self, name: str, returns: Type, *arguments: Value) -> Value:
+        return self.wrap(self._call_named(name, ir_type(returns), arguments), returns)
+
+    def _call_named(self, name: str, returns: Any, arguments: Sequence[Value]) -> Any:
+        module, values = self.builder.module, list(map(ir_value, arguments))
+        signature = ir.FunctionType(returns, [value.type for value in values])
+        return self.builder.call(
+            module.globals.get(name) or ir.Function(module, signature, name), values
+        )
+
+    def register(self, name: str) -> Value:
+        return self.named_call(f"llvm.nvvm.read.ptx.sreg.{name}", U32).to(I64)
+
+    def barrier(self) -> None:
+        self.named_call("llvm.nvvm.barrier0", VOID)
+
+    def shuffle(self, x: Value, lane: Value) -> Value:
+        """The `x` of another lane of this warp. All 32 lanes must take part."""
+        if x.type.bits == 64:
+            bits = x.bitcast(U64)
+            low, high = (self.shuffle(half.to(U32), lane).to(U64) for half in (bits, bits >> 32))
+            return (high << 32 | low).bitcast(x.type)
+        word = x.bitcast(I32) if x.type.bits == 32 else x.to(I32)
+        everyone, by_index, whole_warp = (self.const(I32, n) for n in (-1, 0, 31))
+        arguments = (everyone, by_index, word, lane.to(I32), whole_warp)
+        pair = ir.LiteralStructType([ir.IntType(32), ir.IntType(1)])
+        called = self._call_named("llvm.nvvm.shfl.sync.i32", pair, arguments)
+        moved = self.wrap(self.builder.extract_value(called, 0), I32)
+        return moved.bitcast(x.type) if x.type.bits == 32 else moved.to(x.type)
+
+    # Memory
+
+    def shared(self, element: Type, length: int) -> Memory:
+        module, array = self.builder.module, ir.ArrayType(ir_type(element), length)
+        storage = ir.GlobalVariable(module, array, module.get_unique_name("shared"), _SHARED_SPACE)
+        storage.initializer, storage.linkage, storage.align = array(ir.Undefined), "internal", 16
+        generic = self.builder.addrspacecast(storage, array.as_pointer())
+        return Memory(self.builder.bitcast(generic, ir_type(element).as_pointer()), element)
+
+    def is_aligned(self, memory: Memory, offset: Value, size: int) -> Value:
+        address = self.builder.ptrtoint(self._address(memory, offset, 1), ir.IntType(64))
+        return (self.wrap(address, I64) & (size - 1)).eq(0)
+
+    def read(self, memory: Memory, offset: Value, lanes: int = 1) -> list[Value]:
+        """One access to `lanes` elements, which must be aligned as a whole."""
+        type = memory.element
+        loaded = self.builder.load(self._address(memory, offset, lanes), align=type.size * lanes)
+        if lanes == 1:
+            return [self.wrap(loaded, type)]
+        parts = (self.builder.extract_element(loaded, ir.IntType(32)(n)) for n in range(lanes))
+        return [self.wrap(part, type) for part in parts]
+
+    def write(self, memory: Memory, offset: Value, values: Sequence[Value]) -> None:
+        address = self._address(memory, offset, len(values))
+        stored = ir_value(values[0])
+        if len(values) > 1:
+            stored = address.type.pointee(ir.Undefined)
+            for n, value in enumerate(values):
+                stored = self.builder.insert_element(stored, ir_value(value), ir.IntType(32)(n))
+        self.builder.store(stored, address, align=memory.element.size * len(values))
+
+    def _address(self, memory: Memory, offset: Value, lanes: int) -> Any:
+        address = self.builder.gep(memory.pointer, [ir_value(offset)], inbounds=True)
+        if lanes == 1:
+            return address
+        return self.builder.bitcast(
+            address, ir.VectorType(ir_type(memory.element), lanes).as_pointer()
+        )
+
+
+class _Local(Variable):
+    def __init__(self, thread: Thread, slot: Any, type: Type) -> None:
+        self._thread, self._pointer, self._type = thread, slot, type
+
+    @property
+    def value(self) -> Value:
+        return self._thread.wrap(self._thread.builder.load(self._pointer), self._type)
+
+    @value.setter
+    def value(self, value: Operand) -> None:
+        self._thread.builder.store(ir_value(self._thread.coerce(value, self._type)), self._pointer)

@@ -1,0 +1,53 @@
+"""The text of one Python function."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ...ir import dtypes
+from ...ir.dtypes import DType
+
+
+def literal(dtype: DType, value: float) -> str:
+    number = int(value) if dtype.kind == "b" else value
+    if isinstance(number, int) and number >= 2**63:
+        number -= 2**64
+    return f"{dtypes.name(dtype)}({number!r})"
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._depth = 1
+        self._taken: Counter[str] = Counter()
+
+    def name(self, hint: str) -> str:
+        """A new variable. Its number keeps it apart from keywords and device functions."""
+        stem = re.sub(r"^[^A-Za-z]+|[^A-Za-z0-9].*", "", hint) or "v"
+        self._taken[stem] += 1
+        return f"{stem}_{self._taken[stem] - 1}"
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
+
+    def let(self, hint: str, expression: str) -> str:
+        self.line(f"{(name := self.name(hint))} = {expression}")
+        return name
+
+    @contextmanager
+    def suite(self, header: str) -> Iterator[None]:
+        self.line(f"{header}:")
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+    @contextmanager
+    def loop(self, hint: str, stop: object, start: object = 0, step: object = 1) -> Iterator[str]:
+        """A `while`, which Numba compiles much sooner than a `range`."""
+        counter = self.let(hint, f"i64({start})")
+        with self.suite(f"while {counter} < {stop}"):
+            yield counter
+            self.line(f"{counter} += {step}")
