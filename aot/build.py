@@ -35,7 +35,7 @@ class Job:
         docs: Mapping[str, str] | None = None,
         in_place: bool = False,
     ) -> None:
-        """`in_place` is for the eager library: a CUDA op writes to its first argument."""
+        """`in_place` is for the eager library: each op writes to its first argument."""
         self.name, self._in_place = name, in_place
         self._symbols = manifest.symbols(name, funcs)
         self._manifest = manifest.describe(name, funcs, targets, docs or {})

@@ -25,7 +25,7 @@ def build_artifact(
 ) -> bytes:
     funcs = dict(zip(symbols, parse_ir(text), strict=True))
     module = generate(
-        funcs if manifest["levels"] else {}, [LEVELS[name] for name in manifest["levels"]]
+        funcs if manifest["levels"] else {}, [LEVELS[name] for name in manifest["levels"]], in_place
     )
     if architectures := manifest["architectures"]:
         add_cuda(

@@ -14,10 +14,11 @@ from typing import NamedTuple
 from ..ir.expr import MAX_SIZE, Size, symbol
 from ..ir.graph import Func, Operation, Value
 from ..ir.shapes import Shape, dense_strides
+from ..ir.slices import span
 from .groups import Group, Loop, Placement, Use
 from .indexing import Access, IndexMaps, Indices, axes_of, offset
 from .kernel import Buffer, dense_buffer
-from .policy import Policy
+from .policy import ASSEMBLED, Policy
 
 #: How many of the most recent kernels a stored value may try to join.
 _JOIN_WINDOW = 8
@@ -111,7 +112,7 @@ class Fusion:
             return
         first = max((use.group.rank for use in uses), default=-1)
         there = [use for use in uses if use.group.rank == first]
-        if there and op.name != "concat" and self._policy.may_store_in_user(x, there):
+        if there and op.name not in ASSEMBLED and self._policy.may_store_in_user(x, there):
             self._add_store(there[0].group, x, placement)
         else:
             self._place(x, placement, first, own=True)
@@ -119,7 +120,7 @@ class Fusion:
     def _place(self, x: Value, placement: Placement, after: int, own: bool = False) -> None:
         """Store `x` in a kernel whose rank is above `after`."""
         op, shape = x.producer, x.type.shape
-        if 0 in shape:
+        if 0 in shape or (not op and placement == Placement.whole(self.buffers[x])):
             return
         if op and (own or self._users[x] == 1):
             if op.name == "concat":
@@ -128,6 +129,10 @@ class Fusion:
                     self._place(piece, placement._replace(start=start), after)
                     start += piece.type.shape[op["axis"]] * placement.strides[op["axis"]]
                 return
+            if op.name in ("insert", "scatter"):
+                self._overwrite(op, placement, after)
+                self._place(op.operands[0], placement, after=len(self.groups) - 1)
+                return
             if op.name == "reshape" and placement.strides == dense_strides(shape):
                 strides = dense_strides(op.operands[0].type.shape)
                 self._place(op.operands[0], placement._replace(strides=strides), after)
@@ -135,6 +140,21 @@ class Fusion:
         candidates = self.groups[max(after + 1, len(self.groups) - _JOIN_WINDOW) :]
         joined = next((g for g in reversed(candidates) if self._policy.may_join(x, g)), None)
         self._add_store(joined or self._group(shape), x, placement)
+
+    def _overwrite(self, op: Operation, placement: Placement, after: int) -> None:
+        """Write the new elements of an `insert` or a `scatter` over the old ones."""
+        _, values, *indices = op.operands
+        if op.name == "insert":
+            spans = list(map(span, op["starts"], op["steps"], values.type.shape))
+            start = placement.start + offset(tuple(s.start for s in spans), placement.strides)
+            strides = (s.step * stride for s, stride in zip(spans, placement.strides, strict=True))
+            self._place(values, Placement(placement.buffer, start, tuple(strides)), after)
+        elif 0 not in values.type.shape:
+            group = self._group(values.type.shape, serves=op)
+            group.target, use = placement, group.root_use()
+            self._want(values, use)
+            for x in indices:
+                self._want(x, use._replace(at=group.at[op["axis"] :][: x.type.rank]))
 
     def _add_store(self, group: Group, x: Value, placement: Placement) -> None:
         index = placement.start + offset(group.at, placement.strides)

@@ -31,12 +31,14 @@ class Group:
     axes: tuple[Symbol, ...]
     #: Not a kernel, but the host reading a value.
     host: bool = False
-    #: The `nonzero` or `cumulative` whose operand this group computes. Nothing else may join it.
+    #: The op with loops of its own whose operands this group computes. Nothing else may join it.
     serves: Operation | None = None
     stores: list[tuple[Buffer, Size, Value]] = field(default_factory=list)
     #: How many ops have been inlined into it.
     size: int = 0
     has_matmul: bool = False
+    #: Where the `scatter` that it serves has its result.
+    target: Placement | None = None
 
     def root_use(self) -> Use:
         return Use(self, self.at, tuple(map(Loop, self.axes)))

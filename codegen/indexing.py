@@ -87,13 +87,13 @@ class IndexMaps:
         first, end = op["axis"], op["axis"] + tensors[0].type.rank
         picked = at[first:end]
         sized = zip(tensors, source.type.shape[first:], strict=False)
-        lookups = [self._lookup(tensor, picked, size) for tensor, size in sized]
+        lookups = [self.lookup(tensor, picked, size) for tensor, size in sized]
         return Access([(*at[:first], *lookups, *at[end:]), *[picked] * len(tensors)])
 
     def _variable(self, size: Size, number: int) -> Symbol:
         return self._variables.setdefault((size, number), index(f"i.{len(self._variables)}", size))
 
-    def _lookup(self, tensor: Value, at: Indices, size: Size) -> Symbol:
+    def lookup(self, tensor: Value, at: Indices, size: Size) -> Symbol:
         symbol = self._lookups.setdefault(
             (tensor, at, size), index(f"g.{len(self._lookups)}", size)
         )

@@ -116,6 +116,18 @@ class Scan(NamedTuple):
     initial: Node
 
 
+class Scatter(NamedTuple):
+    """The one store's offset has a part, `position`, whose value is that of the node `place`.
+
+    That depends only on the axes from `first` up to `end`, and may repeat, so they run in order.
+    """
+
+    position: Symbol
+    place: Node
+    first: int
+    end: int
+
+
 @dataclass(frozen=True)
 class Kernel:
     """Runs its stores at each point of `axes`, in any order. It must not run if there is none."""
@@ -126,10 +138,13 @@ class Kernel:
     scan: Scan | None = None
     #: Whether it is the second half of a split reduction.
     joins_partials: bool = False
+    scatter: Scatter | None = None
 
     @property
     def roots(self) -> list[Node]:
         values = [store.value for store in self.stores]
+        if self.scatter:
+            return [self.scatter.place, *values]
         if self.scan:
             return [self.scan.initial, *values]
         return [self.selection.predicate, *values] if self.selection else values
@@ -152,7 +167,8 @@ class Kernel:
         stores = tuple(Store(s.buffer, index(s.offset), change(s.value)) for s in self.stores)
         kept = self.selection and Selection(change(self.selection[0]), self.selection[1])
         scan = self.scan and self.scan._replace(initial=change(self.scan.initial))
-        return replace(self, stores=stores, selection=kept, scan=scan)
+        scatter = self.scatter and self.scatter._replace(place=change(self.scatter.place))
+        return replace(self, stores=stores, selection=kept, scan=scan, scatter=scatter)
 
     def substituted(self, values: Mapping[Symbol, Size]) -> Kernel:
         return self.rewritten(substitution(values), lambda x: _substituted(x, values))

@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..ir import shapes
-from ..ir.expr import MAX_SIZE, Call, Size, Symbol, bounds, call, index, product, terms
+from ..ir.expr import MAX_SIZE, Call, Size, Symbol, bounds, call, index, product, symbol, terms
 from ..ir.graph import Func, Operation, Value
 from ..ir.ops import OPS
 from ..ir.sizes import all_of, le
 from . import kernel as k
 from .fusion import Fusion, Inlined
-from .groups import Group
-from .indexing import Indices, offset
-from .kernel import Buffer, Kernel, Node, Scan, Selection, Store
+from .groups import Group, Placement
+from .indexing import Indices, axes_of, offset
+from .kernel import Buffer, Kernel, Node, Scan, Scatter, Selection, Store
 from .plan import Allocate, Check, Count, Launch, Plan, Read, Release, Step
 from .selection import fuse_selections
 
@@ -22,7 +22,8 @@ from .selection import fuse_selections
 def lower(func: Func, dense_rows: bool = True, in_place: bool = False) -> Plan:
     """With `dense_rows`, the host must copy any argument whose last axis is not dense.
 
-    With `in_place`, the result is written to the first argument, which the function must not read.
+    With `in_place`, the result is written to the first argument, which the function must not read
+    except as the target of a scatter.
     """
     fusion = Fusion(func, dense_rows, in_place)
     steps = fuse_selections(list(_Lowering(fusion).steps()))
@@ -53,6 +54,8 @@ class _Lowering:
             for group in groups[position]:
                 if group.serves and group.serves.name == "nonzero":
                     yield from self._selection(group, group.serves)
+                elif group.serves and group.target:
+                    yield Launch(self._scatter(group, group.serves, group.target))
                 elif op and group.host:
                     yield Read(op["symbol"], self.fusion.buffers[op.operands[0]])
                 else:
@@ -72,6 +75,27 @@ class _Lowering:
             for x, i in zip(op.results, group.at, strict=True)
         )
         yield Launch(Kernel(group.axes, tuple(stores), selection))
+
+    def _scatter(self, group: Group, op: Operation, target: Placement) -> Kernel:
+        x, values, *indices = op.operands
+        axis, at = op["axis"], group.at
+        end, indexed = axis + indices[0].type.rank, slice(axis, axis + len(indices))
+        sized = zip(indices, x.type.shape[indexed], strict=True)
+        lookups = tuple(self.fusion.maps.lookup(i, at[axis:end], size) for i, size in sized)
+        place = offset(lookups, target.strides[indexed])
+        position = symbol(f"position.{group.rank}", -MAX_SIZE, MAX_SIZE, limit=MAX_SIZE)
+        others = (*at[:axis], *[0] * len(indices), *at[end:])
+        here = target.start + position + offset(others, target.strides)
+        value = self._node(group, values, at)
+        if op["fn"] == "add":
+            value = k.apply("add", k.load(target.buffer, here, {}), value)
+        scatter = Scatter(
+            position,
+            k.index_value(place, self._lookups(group, lookups)),
+            len(axes_of(at[:axis])),
+            len(axes_of(at[:end])),
+        )
+        return Kernel(group.axes, (Store(target.buffer, here, value),), scatter=scatter)
 
     def _node(self, group: Group, x: Value, at: Indices) -> Node:
         """A gather's source may come before its indices, which are then built out of turn."""
@@ -126,13 +150,16 @@ def _checks(op: Operation) -> list[Check]:
 
     if op.name == "slice":
         shapes.slice(require, op.operands[0].type.shape, **op.attributes)
+    elif op.name == "insert":
+        x, piece = op.operands
+        shapes.insert(require, x.type.shape, piece.type.shape, **op.attributes)
     elif op.name in ("iota", "expand", "reshape", "concat", "gather", "matmul"):
         shape = op.result.type.shape
         fits = all_of(*(le(size, MAX_SIZE) for size in (*shape, product(shape))))
         require(fits, ValueError, f"a tensor of shape {shapes.holes(shape)} is too big", *shape)
     sizes = [op["value"]] if op.name == "size" else op.sizes()
     overflows = [_fits_64_bits(size) for size in sizes if _may_overflow(size)]
-    return overflows + checks if op.name == "slice" else checks + overflows
+    return overflows + checks if op.name in ("slice", "insert") else checks + overflows
 
 
 def _may_overflow(size: Size) -> bool:

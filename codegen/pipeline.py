@@ -15,12 +15,12 @@ from .llvm import Module
 from .lower import lower
 
 
-def generate(funcs: Mapping[str, Func], levels: Sequence[Level]) -> Module:
+def generate(funcs: Mapping[str, Func], levels: Sequence[Level], in_place: bool = False) -> Module:
     """A module that exports each verified function under its key, with kernels for `levels`."""
     module = Module()
     for symbol, func in funcs.items():
         func = canonicalise(func)
-        plan = lower(func)  # fusion, kernel IR and host plan: no target yet
+        plan = lower(func, in_place=in_place)  # fusion, kernel IR and host plan: no target yet
         plan = plan_for_cpu(plan)
         CpuHost(module, plan, symbol, levels).emit()  # schedules and emits each kernel it launches
     return module

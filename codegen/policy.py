@@ -24,6 +24,9 @@ _KERNEL_SIZE = 256
 _INDEX_DEPTH = 3
 #: Elements up to which one thread does as well as many.
 _SERIAL = 16384
+#: Ops whose result is put together in its buffer, part by part.
+ASSEMBLED = ("concat", "insert", "scatter")
+_OWN_LOOPS = (*ASSEMBLED, "cumulative")
 
 
 class _Weight(IntEnum):
@@ -42,13 +45,7 @@ class Policy:
         #: The shape and the axes of the last reduction behind a value.
         self._reduced: dict[Value, tuple[Shape, tuple[int, ...]]] = {}
         for op in func.operations:
-            if op.results and op.name not in (
-                "constant",
-                "concat",
-                "cumulative",
-                "nonzero",
-                "expand",
-            ):
+            if op.results and op.name not in (*_OWN_LOOPS, "constant", "nonzero", "expand"):
                 self._appraise(op)
 
     def _appraise(self, op: Operation) -> None:
@@ -77,8 +74,8 @@ class Policy:
         """Why the result of `op` must be stored, or None if its users should compute it."""
         if any(use.group.host for use in uses):
             return "a size or a check depends on it"
-        if op.name in ("concat", "cumulative"):
-            return f"a {op.name} is written by loops of its own"
+        if op.name in _OWN_LOOPS:
+            return f"{'an' if op.name[0] == 'i' else 'a'} {op.name} is written by loops of its own"
         if op.name == "reshape" and any(_depth(i) > _INDEX_DEPTH for u in uses for i in u.at):
             return "its index has been through so many reshapes that storing it is cheaper"
         if OPS[op.name].view or op.name in ("iota", "size"):

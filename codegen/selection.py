@@ -37,6 +37,7 @@ def _fused(launch: Launch, fills: dict[Size | None, Kernel]) -> Launch:
     if (
         kernel.selection
         or kernel.scan
+        or kernel.scatter
         or len(kernel.axes) != 1
         or k.reductions(k.walk(kernel.roots))
     ):

@@ -32,7 +32,7 @@ class Builder:
         """Append an operation, and return its results."""
         # The bounds of a normalised slice hold by construction, but are beyond the prover.
         # They would clutter the IR, so the host plan checks them instead.
-        require = shapes.require_now if name == "slice" else self.require
+        require = shapes.require_now if name in ("slice", "insert") else self.require
         types = OPS[name].rule(require, *(x.type for x in operands), **attributes)
         if name == "check":
             return ()

@@ -138,6 +138,12 @@ def _lone_piece(_: _Rewriter, op: Operation) -> Value | None:
     return op.operands[0] if len(op.operands) == 1 else None
 
 
+def _whole_insert(_: _Rewriter, op: Operation) -> Value | None:
+    x, piece = op.operands
+    spans = map(span, op["starts"], op["steps"], piece.type.shape)
+    return piece if all(map(Span.covers, spans, x.type.shape)) else None
+
+
 def _known_size(r: _Rewriter, op: Operation) -> Value | None:
     known = isinstance(op["value"], int) and -(2**63) <= op["value"] < 2**63
     return r.value("constant", value=np.array(op["value"], np.int64)) if known else None
@@ -165,6 +171,7 @@ _REWRITES: dict[str, list[Callable[[_Rewriter, Operation], Value | None]]] = {
     "cast": [_identity_cast, _fold_constants],
     "map": [_fold_constants],
     "concat": [_lone_piece],
+    "insert": [_whole_insert],
     "size": [_known_size],
 }
 

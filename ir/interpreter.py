@@ -54,10 +54,25 @@ def _reduce(x: Any, *, fn: str, axes: tuple[int, ...]) -> Any:
     return reduction.reference(x, axes, x.dtype, initial=reduction.identity(x.dtype))
 
 
-def _gather(x: Any, *indices: Any, axis: int) -> Any:
+def _key(x: Any, indices: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
     sized = zip(indices, x.shape[axis:], strict=False)
     inside = [np.clip(np.where(i < 0, i + size, i), 0, size - 1) for i, size in sized]
-    return x[(slice(None),) * axis + tuple(inside)]
+    return (slice(None),) * axis + tuple(inside)
+
+
+def _insert(x: Any, piece: Any, *, starts: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+    spans, result = zip(starts, steps, piece.shape, strict=True), x.copy()
+    result[np.ix_(*(start + step * np.arange(size) for start, step, size in spans))] = piece
+    return result
+
+
+def _scatter(x: Any, values: Any, *indices: Any, fn: str, axis: int) -> Any:
+    result, key = x.copy(), _key(x, indices, axis)
+    if fn == "add":
+        np.add.at(result, key, values)
+    else:
+        result[key] = values
+    return result
 
 
 def _check(*, condition: int, error: str, message: str, sizes: tuple[int, ...]) -> None:
@@ -78,6 +93,8 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "expand": np.broadcast_to,
     "reshape": lambda x, shape: x.reshape(shape),
     "concat": lambda *pieces, axis: np.concatenate(pieces, axis),
-    "gather": _gather,
+    "gather": lambda x, *indices, axis: x[_key(x, indices, axis)],
+    "insert": _insert,
+    "scatter": _scatter,
     "check": _check,
 }

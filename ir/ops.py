@@ -58,6 +58,12 @@ def _one_dtype(what: str, *types: TensorType) -> DType:
     return types[0].dtype
 
 
+def _index_shapes(op: str, indices: tuple[TensorType, ...]) -> list[Shape]:
+    if (dtype := _one_dtype(f"the indices of {op}", *indices)) != I64:
+        raise TypeError(f"the indices of {op} must be i64, got {dtypes.name(dtype)}")
+    return [index.shape for index in indices]
+
+
 # Sources
 
 
@@ -158,9 +164,28 @@ def _gather(require: Require, x: TensorType, *indices: TensorType, axis: int) ->
 
     So a gather is pure and always safe. The IndexError that users see is a `check` beside it.
     """
-    if (dtype := _one_dtype("the indices of gather", *indices)) != I64:
-        raise TypeError(f"the indices of gather must be i64, got {dtypes.name(dtype)}")
-    return TensorType(x.dtype, shapes.gather(require, x.shape, [i.shape for i in indices], axis))
+    picks = _index_shapes("gather", indices)
+    return TensorType(x.dtype, shapes.gather(require, x.shape, picks, axis))
+
+
+@_op(2, starts="sizes", steps="ints")
+def _insert(
+    require: Require, x: TensorType, piece: TensorType, *, starts: Shape, steps: tuple[int, ...]
+) -> TensorType:
+    """`x` with `piece` in the place of a slice of every axis."""
+    dtype = _one_dtype("the operands of insert", x, piece)
+    return TensorType(dtype, shapes.insert(require, x.shape, piece.shape, starts, steps))
+
+
+@_op(3, more=True, fn="str", axis="int")
+def _scatter(
+    require: Require, x: TensorType, values: TensorType, *indices: TensorType, fn: str, axis: int
+) -> TensorType:
+    """`x` after each value, in row-major order, has been put where a gather would take it from."""
+    _choice(dict.fromkeys(["set", "add"]), fn, "scatter")
+    dtype = _one_dtype("the target and the values of scatter", x, values)
+    picks = _index_shapes("scatter", indices)
+    return TensorType(dtype, shapes.scatter(require, x.shape, values.shape, picks, axis))
 
 
 # From data to sizes, and from sizes to errors

@@ -133,6 +133,20 @@ def slice(require: Require, source: Shape, axis: int, start: Size, step: int, si
     return (*source[:axis], size, *source[axis + 1 :])
 
 
+def insert(
+    require: Require, target: Shape, piece: Shape, starts: Shape, steps: Sequence[int]
+) -> Shape:
+    """`piece` takes the place of a slice of every axis."""
+    if not len(target) == len(piece) == len(starts) == len(steps):
+        raise ValueError(
+            f"inserting shape {show(piece)} into {show(target)} needs equal ranks, and a start "
+            "and a step for each axis"
+        )
+    for axis, span in enumerate(zip(starts, steps, piece, strict=True)):
+        slice(require, target, axis, *span)
+    return target
+
+
 def concat(require: Require, shapes: Sequence[Shape], axis: int) -> Shape:
     for shape in shapes:
         if len(shape) != len(shapes[0]):
@@ -172,6 +186,15 @@ def gather(require: Require, source: Shape, indices: Sequence[Shape], axis: int)
     text = f"cannot take elements from a zero-size axis of shape {holes(source)}"
     require(any_of(has_elements, picks_nothing), IndexError, text, *source)
     return valid(require, (*source[:axis], *picked, *source[end:]))
+
+
+def scatter(
+    require: Require, target: Shape, values: Shape, indices: Sequence[Shape], axis: int
+) -> Shape:
+    """The values have the shape that a gather with these indices would give."""
+    picked = gather(require, target, indices, axis)
+    same(require, "the shapes of a scatter's values and of their places", [values, picked])
+    return target
 
 
 def _check_axes(shape: Shape, axes: Sequence[int]) -> None:

@@ -16,6 +16,7 @@ import typing as _typing
 from .. import aot as _aot
 from ..ir.errors import ArtifactError, BuildError, DeviceError, InternalError
 from . import array as _array  # noqa: F401 (first, as it closes an import cycle)
+from .assignment import scatter_add
 from .constants import bool, e, float32, float64, inf, int32, int64, nan, newaxis, pi, uint8, uint64
 from .creation import (
     arange,
@@ -247,6 +248,7 @@ __all__ = [
     "remainder",
     "reshape",
     "round",
+    "scatter_add",
     "sign",
     "signbit",
     "sin",

@@ -27,6 +27,18 @@ def _operators(name: str) -> tuple[Callable[[Array, Any], Array], Callable[[Arra
     return _operator(name), _operator(name, reflected=True)
 
 
+def _in_place(name: str) -> Callable[[Array, Any], Array]:
+    ordinary = _operator(name)
+
+    def method(self: Array, other: Any) -> Any:
+        if not operands.is_operand(other):
+            return NotImplemented
+        self._backend.check_writable(self)
+        return assignment.update(self, name, ordinary(self, other))
+
+    return method
+
+
 class Array:
     __slots__ = ()
     #: Makes `ndarray + tensor` come to us.
@@ -80,6 +92,19 @@ class Array:
     __xor__, __rxor__ = _operators("bitwise_xor")
     __lshift__, __rlshift__ = _operators("bitwise_left_shift")
     __rshift__, __rrshift__ = _operators("bitwise_right_shift")
+    __iadd__ = _in_place("add")
+    __isub__ = _in_place("subtract")
+    __imul__ = _in_place("multiply")
+    __itruediv__ = _in_place("divide")
+    __ifloordiv__ = _in_place("floor_divide")
+    __imod__ = _in_place("remainder")
+    __ipow__ = _in_place("pow")
+    __imatmul__ = _in_place("matmul")
+    __iand__ = _in_place("bitwise_and")
+    __ior__ = _in_place("bitwise_or")
+    __ixor__ = _in_place("bitwise_xor")
+    __ilshift__ = _in_place("bitwise_left_shift")
+    __irshift__ = _in_place("bitwise_right_shift")
     __lt__, __gt__ = _operators("less")
     __le__, __ge__ = _operators("less_equal")
     __eq__ = _operator("equal")  # type: ignore[assignment]
@@ -109,6 +134,9 @@ class Array:
 
     def __getitem__(self, key: Any) -> Array:
         return indexing.getitem(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        assignment.setitem(self, key, value)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -182,4 +210,13 @@ class Array:
 
 
 # The functions need `Array`, and its methods need them.
-from . import creation, elementwise, indexing, linalg, manipulation, operands, reductions  # noqa: E402
+from . import (  # noqa: E402
+    assignment,
+    creation,
+    elementwise,
+    indexing,
+    linalg,
+    manipulation,
+    operands,
+    reductions,
+)

@@ -83,6 +83,30 @@ class Backend(ABC):
     @abstractmethod
     def nonzero(self, mask: Array) -> tuple[Array, ...]: ...
 
+    @abstractmethod
+    def check_writable(self, x: Array) -> None:
+        """Raise unless `assign` and `scatter` may change `x`."""
+
+    @abstractmethod
+    def assign(self, x: Array, view: Array, values: Array) -> None:
+        """Change `x`, by giving `view` the `values`, which have its shape and dtype.
+
+        `view` is `x` after at most one slice of each axis, and then any other views that keep
+        every element.
+        """
+
+    @abstractmethod
+    def scatter(
+        self, fn: str, x: Array, view: Array, values: Array, indices: Sequence[Array], axis: int
+    ) -> None:
+        """As `assign`, with the result of a scatter into `view`."""
+
+    def note_item(self, x: Array, key: object, item: Array) -> None:  # noqa: B027
+        """Told that the view `item` is `x[key]`."""
+
+    def note_assignment(self, x: Array, key: object, value: object) -> None:  # noqa: B027
+        """Told that `x[key] = value` comes next."""
+
     def select(self, x: Array, mask: Array, axis: int) -> Array:
         """The elements where `mask`, which covers the axes from `axis` on, is true."""
         return self.gather(x, self.nonzero(mask), axis)

@@ -40,7 +40,9 @@ def asarray(
     )
     if copy is False and (converts or not shared):
         raise ValueError("asarray: copy=False, but this conversion needs a copy")
-    return astype(moved, x.dtype if dtype is None else dtype, copy=bool(copy) and shared)
+    # A trace takes every constant for a captured array, which it may not write to.
+    copies = bool(copy) if shared else tracing.get() is not None
+    return astype(moved, x.dtype if dtype is None else dtype, copy=copies)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:

@@ -17,7 +17,8 @@ from ..ir.scalar import REDUCTIONS, sum_dtype
 from ..ir.shapes import Shape, require_now
 from ..ir.slices import Span
 from .array import Array
-from .backend import Backend
+from .backend import Backend, tracing
+from .shards import IN_PLACE
 from .tensor import Tensor
 
 #: A Tensor's storage: an ndarray, or a DeviceArray, whose views work in the same way.
@@ -148,13 +149,49 @@ class Eager(Backend):
 
     def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
         shape = shapes.gather(require_now, x._shape, [i._shape for i in indices], axis)
-        flat, *others = map(self.adopt, indices)
-        for index, size in zip(others, x._shape[axis + 1 :], strict=False):
-            # A negative index borrows from the digit before it, which `+ (index < 0)` pays back.
-            flat = (flat + (index < 0)) * size + index
-        picks = self._reshaped(self._data(flat), (flat.size,))
+        picks = self._flat_indices(indices, x._shape[axis:])
         result = self._by_form("gather", as_words(self._data(x)), axis, axis + len(indices), picks)
         return wrap(result.view(x.dtype).reshape(shape))
+
+    def check_writable(self, x: Array) -> None:
+        if tracing.get():
+            raise TypeError(
+                "an op cannot write to a tensor that it captured, or computed from captured ones "
+                "alone; start from one such as pt.zeros(shape), or from a copy of an argument"
+            )
+        data = stored(x)
+        if not (data.flags if isinstance(data, np.ndarray) else data).writeable:
+            raise ValueError("cannot write to a read-only tensor; write to a copy")
+
+    def assign(self, x: Array, view: Array, values: Array) -> None:
+        target, source = stored(view), self._data(values)
+        if _overlap(source, target):
+            if _layout(source) == _layout(target):
+                return
+            source = self._cast(source, source.dtype)
+        self.copy(source, target)
+
+    def scatter(
+        self, fn: str, x: Array, view: Array, values: Array, indices: Sequence[Array], axis: int
+    ) -> None:
+        shapes.scatter(require_now, view._shape, values._shape, [i._shape for i in indices], axis)
+        if not values.size:
+            return
+        target, picks = stored(view), self._flat_indices(indices, view._shape[axis:])
+        source, picks = (
+            self._cast(data, data.dtype) if _overlap(data, target) else data
+            for data in (self._data(values), picks)
+        )
+        if fn == "set":
+            target, source = as_words(target), as_words(source)
+        form, shape = _form(target.shape, axis, axis + len(indices))
+        work = self._reshaped(target, shape)
+        if isinstance(work, np.ndarray) and not _has_dense_rows(work):
+            work = self._cast(work, work.dtype)  # Or the kernel would write to a copy of its own.
+        source = self._reshaped(source, (shape[0], picks.size, *shape[2:]))
+        self._run(IN_PLACE, f"{fn}_{form}", work.dtype, work, source, picks)
+        if not _overlap(work, target):
+            self.copy(work.reshape(target.shape), target)
 
     def nonzero(self, mask: Array) -> tuple[Array, ...]:
         data, rank = self._data(mask), min(mask.ndim, 3)
@@ -175,6 +212,14 @@ class Eager(Backend):
             self._run("select", "select", words.dtype, words, stored(flat_mask)).view(x.dtype)
         )
 
+    def _flat_indices(self, indices: Sequence[Array], sizes: Shape) -> Data:
+        """Indices into neighbouring axes of `sizes`, as one 1-D index into those axes merged."""
+        flat, *others = map(self.adopt, indices)
+        for index, size in zip(others, sizes[1:], strict=False):
+            # A negative index borrows from the digit before it, which `+ (index < 0)` pays back.
+            flat = (flat + (index < 0)) * size + index
+        return self._reshaped(self._data(flat), (flat.size,))
+
     def _reshaped(self, data: Data, shape: tuple[int, ...]) -> Data:
         try:
             return data.reshape(shape, copy=False)
@@ -183,12 +228,7 @@ class Eager(Backend):
 
     def _by_form(self, shard: str, data: Data, first: int, end: int, *more: Data) -> Data:
         """Run a kernel on `data` as (outer, axes `first` to `end`, inner), or with no inner."""
-        outer, middle, inner = map(
-            prod, (data.shape[:first], data.shape[first:end], data.shape[end:])
-        )
-        form, shape = (
-            ("rows", (outer, middle)) if inner == 1 else ("columns", (outer, middle, inner))
-        )
+        form, shape = _form(data.shape, first, end)
         return self._run(shard, form, data.dtype, self._reshaped(data, shape), *more)
 
 
@@ -202,6 +242,24 @@ def stored(x: Array) -> Data:
 
 def as_words(data: Data) -> Data:
     return data.view(_WORDS[data.itemsize])
+
+
+def _form(shape: tuple[int, ...], first: int, end: int) -> tuple[str, tuple[int, ...]]:
+    outer, middle, inner = map(prod, (shape[:first], shape[first:end], shape[end:]))
+    return ("rows", (outer, middle)) if inner == 1 else ("columns", (outer, middle, inner))
+
+
+def _overlap(x: Data, y: Data) -> bool:
+    return bool(np.may_share_memory(x, y) if isinstance(x, np.ndarray) else x.may_overlap(y))
+
+
+def _has_dense_rows(array: Data) -> bool:
+    aligned = not any(n % array.itemsize for n in (array.ctypes.data, *array.strides))
+    return aligned and (array.shape[-1] == 1 or array.strides[-1] == array.itemsize)
+
+
+def _layout(data: Data) -> tuple[object, ...]:
+    return data.ctypes.data if isinstance(data, np.ndarray) else data.address, data.strides
 
 
 def _known(shape: Shape) -> tuple[int, ...]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, overload
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ..ir.sizes import all_of, any_of, eq, le, lt, select
 from ..ir.slices import span
 from .array import Array
 from .backend import Backend, backend_of
-from .manipulation import broadcast_to, expand_dims, moveaxis, reshape, slice_axis, stack
+from .manipulation import broadcast_to, moveaxis, reshape, slice_axis, stack
 from .number import Number
 from .operands import as_axis, converted, holds_traced, tensor
 
@@ -38,37 +39,66 @@ def nonzero(x: Any, /, as_tuple: bool = True) -> tuple[Array, ...] | Array:
 
 def take(x: Any, indices: Any, /, axis: int | None = None) -> Array:
     """The elements at `indices` along `axis`, or along the flattened tensor."""
-    x, picks = reshape(x, -1) if axis is None else tensor(x), _index_tensor(indices)
+    x, picks = reshape(x, -1) if axis is None else tensor(x), index_tensor(indices)
     return getitem(x, (*[slice(None)] * as_axis(axis or 0, x.ndim), converted(picks, I64)))
 
 
+class Located(NamedTuple):
+    """What is left of `x[key]` once its slices, integers and Nones have been applied."""
+
+    view: Array
+    #: Each tensor in the key, with the axis that it starts at in `view` and in `x`.
+    tensors: list[tuple[Array, int, int]]
+    #: Whether the tensors' shape takes the place of their axes, or else comes first.
+    in_place: bool = True
+
+    @property
+    def mask(self) -> Array | None:
+        """The only tensor in the key, if that is a mask."""
+        lone = len(self.tensors) == 1 and self.tensors[0][0].dtype == BOOL
+        return self.tensors[0][0] if lone else None
+
+
 def getitem(x: Array, key: Any) -> Array:
+    found = locate(x, key)
+    if not found.tensors:
+        if not found.view.ndim and not any(i is ... for i in _as_tuple(key)):
+            return found.view.copy()  # NumPy gives a scalar, which later writes leave alone.
+        x._backend.note_item(x, key, found.view)
+        return found.view
+    backend = backend_of(found.view, *(item for item, _, _ in found.tensors))
+    source, axis = arranged(backend, found)
+    if (mask := found.mask) is not None:
+        return backend.select(source, mask, axis)
+    return backend.gather(source, checked_indices(backend, found), axis)
+
+
+def locate(x: Array, key: Any) -> Located:
     items = _items(key, x.ndim)
-    if items and all(item is _BREAK or _is_whole(item) for item in items) and 0 not in x._shape:
-        return x
-    #: Each tensor among the items, with the axis of `x` that it starts at, now and at first.
     tensors: list[tuple[Array, int, int]] = []
-    axis = original = 0
+    shape: list[Size] = []
+    axis = 0
     for item in items:
+        taken = _axes_taken(item)
         if item is None:
-            x, axis = expand_dims(x, axis), axis + 1
+            shape.append(1)
         elif isinstance(item, slice):
-            x, axis = slice_axis(x, axis, item.start, item.stop, item.step), axis + 1
+            if not _is_whole(item) or 0 in x._shape:
+                x = slice_axis(x, axis, item.start, item.stop, item.step)
+            shape.append(x._shape[axis])
         elif isinstance(item, Array):
-            if item.dtype == BOOL and not item.ndim:
-                x, item = expand_dims(x, axis), reshape(item, 1)
-                original -= 1
-            tensors.append((item, axis, original))
-            axis += _axes_taken(item)
+            tensors.append((item if taken else reshape(item, 1), len(shape), axis))
+            shape += x._shape[axis : axis + taken] or [1]
         elif item is not _BREAK:
-            x = _pick(x, axis, item, original)
-        original += _axes_taken(item)
+            x = _pick(x, axis, item)
+        axis += taken
+    view = x if tuple(shape) == x._shape else reshape(x, shape)
     if not tensors:
-        return x
+        return Located(view, [])
     # The tensors' shape replaces their axes if they are side by side, and otherwise comes first.
     # Plain integers count as tensors for this.
     places = [n for n, item in enumerate(items) if isinstance(item, Array | int | Expr)]
-    return _gather(x, tensors, in_place=places[-1] - places[0] == len(places) - 1)
+    return Located(view, tensors, in_place=places[-1] - places[0] == len(places) - 1)
 
 
 #: Where an ellipsis was. Even one that stands for no axes separates the items around it.
@@ -79,12 +109,16 @@ def _is_whole(item: Any) -> bool:
     return isinstance(item, slice) and item.start is item.stop is item.step is None
 
 
-def _items(key: Any, rank: int) -> list[Any]:
-    """Slices, Nones, sizes and tensors that between them cover every axis."""
+def _as_tuple(key: Any) -> Sequence[Any]:
     is_tuple = isinstance(key, tuple) or (
         isinstance(key, list) and any(i is None or i is ... or isinstance(i, slice) for i in key)
     )
-    items = [_item(item) for item in (key if is_tuple else [key])]
+    return tuple(key) if is_tuple else (key,)
+
+
+def _items(key: Any, rank: int) -> list[Any]:
+    """Slices, Nones, sizes and tensors that between them cover every axis."""
+    items = [_item(item) for item in _as_tuple(key)]
     taken = sum(map(_axes_taken, items))
     if taken > rank:
         raise IndexError(f"too many indices: the tensor has {rank} axes, and {taken} were indexed")
@@ -104,10 +138,10 @@ def _item(item: Any) -> Any:
         return item.as_size()
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
-    return _index_tensor(item)
+    return index_tensor(item)
 
 
-def _index_tensor(item: Any) -> Array:
+def index_tensor(item: Any) -> Array:
     if not isinstance(item, Array | Number) and not holds_traced(item) and not is_on_gpu(item):
         array = host_array(item)
         if array.dtype.kind in "iu" or (not array.size and not isinstance(item, np.ndarray)):
@@ -129,13 +163,11 @@ def _axes_taken(item: Any) -> int:
     return 0 if item is None or item is _BREAK else 1
 
 
-def _pick(x: Array, axis: int, position: Size, original: int) -> Array:
+def _pick(x: Array, axis: int, position: Size) -> Array:
+    """The axis stays, with size 1."""
     backend, size = backend_of(x, position), x._shape[axis]
-    _require_inside(
-        backend, all_of(le(-size, position), lt(position, size)), position, size, original
-    )
-    one = backend.slice(x, axis, span(position + select(lt(position, 0), size, 0), 1, 1))
-    return reshape(one, x._shape[:axis] + x._shape[axis + 1 :])
+    _require_inside(backend, all_of(le(-size, position), lt(position, size)), position, size, axis)
+    return backend.slice(x, axis, span(position + select(lt(position, 0), size, 0), 1, 1))
 
 
 def _require_inside(backend: Backend, inside: Size, position: Size, size: Size, axis: int) -> None:
@@ -143,16 +175,19 @@ def _require_inside(backend: Backend, inside: Size, position: Size, size: Size, 
     backend.require(inside, IndexError, text, position, size)
 
 
-def _gather(x: Array, tensors: list[tuple[Array, int, int]], in_place: bool) -> Array:
-    backend = backend_of(x, *(item for item, _, _ in tensors))
+def arranged(backend: Backend, found: Located) -> tuple[Array, int]:
+    """The view with the axes that tensors index side by side, and the first of those."""
+    x, tensors, in_place = found
     for item, axis, original in tensors:
         if item.dtype == BOOL:
             x = _fitted_to_mask(backend, x, item, axis, original)
     axes = [axis + n for item, axis, _ in tensors for n in range(_axes_taken(item))]
-    sizes, first = x._shape, axes[0] if in_place else 0
-    x = x if in_place else moveaxis(x, axes, range(len(axes)))
-    if len(tensors) == 1 and tensors[0][0].dtype == BOOL:
-        return backend.select(x, tensors[0][0], first)
+    return (x, axes[0]) if in_place else (moveaxis(x, axes, range(len(axes))), 0)
+
+
+def checked_indices(backend: Backend, found: Located) -> list[Array]:
+    """An i64 tensor for each of those axes, all of one shape and within bounds."""
+    tensors, sizes = found.tensors, found.view._shape
     groups = [nonzero(i) if i.dtype == BOOL else [converted(i, I64)] for i, _, _ in tensors]
     indices = [index for group in groups for index in group]
 
@@ -163,7 +198,7 @@ def _gather(x: Array, tensors: list[tuple[Array, int, int]], in_place: bool) -> 
     for (item, axis, original), (index, *_) in zip(tensors, groups, strict=True):
         if item.dtype != BOOL:
             _check_bounds(backend, index, sizes[axis], original, shape)
-    return backend.gather(x, [broadcast_to(index, shape) for index in indices], first)
+    return [broadcast_to(index, shape) for index in indices]
 
 
 def _fitted_to_mask(backend: Backend, x: Array, mask: Array, axis: int, original: int) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ..aot.arguments import bind, number_types, python_number
 from ..ir import shapes
@@ -15,6 +15,7 @@ from . import operands
 from .array import Array
 from .backend import current
 from .number import Number
+from .tracer import Trace
 
 
 def inline(
@@ -37,8 +38,15 @@ def inline(
             continue
         for condition, text, sizes in checks:
             current().require(condition, ValueError, text, *sizes)
-        return body(*values)
+        return _fresh(body(*values))
     raise errors[0]
+
+
+def _fresh(result: Any) -> Any:
+    """As from a call, no result shares memory with an argument or with another result."""
+    if isinstance(result, tuple | list):
+        return getattr(result, "_make", type(result))(map(_fresh, result))
+    return current().cast(result, result.dtype) if isinstance(result, Array) else result
 
 
 def _fitted(op: str, name: str, wanted: TensorType, x: Any) -> Array | Number:
@@ -50,7 +58,7 @@ def _fitted(op: str, name: str, wanted: TensorType, x: Any) -> Array | Number:
             raise error(
                 f"{op}: {name} must be {wanted}, got {TensorType(tensor.dtype, tensor._shape)}"
             )
-        return tensor
+        return cast(Trace, backend).as_argument(tensor)
     x, kinds = python_number(x), number_types(wanted.dtype)
     if (x.kind if isinstance(x, Number) else type(x)) not in kinds:
         raise TypeError(f"{op}: {name} must be {wanted}, a Python number of that kind; got {x!r}")

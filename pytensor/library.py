@@ -58,6 +58,10 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op]]]:
     for rank, sizes in enumerate(["n", "m, n", "k, m, n"], 1):
         define("nonzero", f"rank{rank}", [BOOL], f"T[{sizes}]", lambda mask: mask.nonzero())
     define("iota", "iota", [I64], "T", lambda n: current().iota(n.as_size()))
+    for fn, over in (("set", WORDS), ("add", SUPPORTED)):
+        for form, inner in (("rows", ""), ("columns", ", inner")):
+            signature = f"T[outer, n{inner}], T[outer, m{inner}], i64[m]"
+            define(IN_PLACE, f"{fn}_{form}", over, signature, partial(_scatter, fn))
     if cuda:
         for word in WORDS:
             define("fill", "fill", [word], "T", partial(_fill, word))
@@ -85,6 +89,11 @@ def _cumulative(fn: str, x: Array) -> Array:
 
 def _fill(dtype: DType, number: Any) -> Any:
     return number.to(dtype)
+
+
+def _scatter(fn: str, x: Array, values: Array, indices: Array) -> Array:
+    current().scatter(fn, result := x.copy(), result, values, [indices], 1)
+    return result
 
 
 def _gather(x: Array, indices: Array) -> Array:

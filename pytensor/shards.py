@@ -43,6 +43,13 @@ def op_name(form: str, dtype: DType) -> str:
 @cache
 def kernel(shard: str, form: str, dtype: DType) -> Callable[..., Any]:
     """An op that takes and gives ndarrays."""
+    if shard == IN_PLACE:
+        from ..aot.calls import CompiledOp
+
+        library, name = _shard(shard), op_name(form, dtype)
+        entry = library.manifest["ops"][name]
+        silent = [o | {"results": [], "returns_tuple": True} for o in entry["overloads"]]
+        return CompiledOp(name, entry | {"overloads": silent}, library.address, TENSORS).__call__
     return _shard(shard).op(op_name(form, dtype), TENSORS).__call__
 
 

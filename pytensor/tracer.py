@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from ..ir.sizes import le
 from ..ir.slices import Span
 from ..ir.types import TensorType
 from . import operands
+from .aliases import ARGUMENT, CAPTURED, Alias, Memory
 from .array import Array
 from .backend import Backend, eager, tracing
 from .number import Number, Unknowable
@@ -35,13 +36,13 @@ if TYPE_CHECKING:
 class Traced(Unknowable, Array):
     """A tensor inside an op. It has a dtype and a shape, but no elements yet."""
 
-    __slots__ = ("_trace", "_value")
+    __slots__ = ("_alias", "_trace", "_value")
     __array_ufunc__ = None
     #: Not known until the op is called. Passing it as `device=` is harmless.
     device = None
 
-    def __init__(self, trace: Trace, value: Value) -> None:
-        self._trace, self._value = trace, value
+    def __init__(self, trace: Trace, value: Value, alias: Alias | None = None) -> None:
+        self._trace, self._value, self._alias = trace, value, alias or Alias(Memory())
 
     def __repr__(self) -> str:
         return f"<traced {self._value.type}>"
@@ -70,6 +71,7 @@ class Trace(Backend):
         if tracing.get() is not self or (isinstance(x, Traced) and x._trace is not self):
             raise TypeError("a traced value has escaped from the op that it belongs to")
         if isinstance(x, Traced):
+            x._alias.check_current()
             return x._value
         return self.value(self.constant(np.asarray(eager().adopt(x))))
 
@@ -82,7 +84,17 @@ class Trace(Backend):
         return op["value"].reshape(x._shape) if op and op.name == "constant" and static else None
 
     def adopt(self, x: Array) -> Array:
-        return Traced(self, self.value(x))
+        value = self.value(x)
+        return x if isinstance(x, Traced) else Traced(self, value, Alias(Memory(CAPTURED)))
+
+    def as_argument(self, x: Array) -> Array:
+        """`x` as the body of an inlined op gets it."""
+        return Traced(self, self.value(x), Alias(Memory(ARGUMENT)))
+
+    def _view(self, name: str, x: Array, /, **attributes: Any) -> Array:
+        source = cast(Traced, self.adopt(x))
+        value = self.builder.value(name, source._value, **attributes)
+        return Traced(self, value, source._alias.view(broadcast=name == "expand"))
 
     def _op(self, name: str, /, *operands: Array, **attributes: Any) -> Array:
         return Traced(self, self.builder.value(name, *map(self.value, operands), **attributes))
@@ -94,7 +106,7 @@ class Trace(Backend):
         """A broadcast axis stays one, and takes no room in the artifact."""
         once = tuple(np.s_[:1] if stride == 0 else np.s_[:] for stride in value.strides)
         copy = np.array(value[once], dtypes.supported(value.dtype), order="C")
-        x = self._op("constant", value=copy)
+        x = Traced(self, self.builder.value("constant", value=copy), Alias(Memory(CAPTURED)))
         return x if copy.shape == value.shape else self.expand(x, value.shape)
 
     def iota(self, size: Size) -> Array:
@@ -117,9 +129,9 @@ class Trace(Backend):
 
     def map(self, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]) -> Array:
         shape = shapes.broadcast(self.require, (x._shape for x in operands))
-        cast = [self.cast(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
+        alike = [self.cast(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
         return self._op(
-            "map", *(x if x._shape in ((), shape) else self.expand(x, shape) for x in cast), fn=fn
+            "map", *(x if x._shape in ((), shape) else self.expand(x, shape) for x in alike), fn=fn
         )
 
     def cast(self, x: Array, dtype: DType) -> Array:
@@ -130,7 +142,7 @@ class Trace(Backend):
             # The bounds of constant indices are checked now, not at each call.
             reduction = REDUCTIONS[fn]
             extreme = reduction.reference(known, axes, I64, initial=reduction.identity(I64))
-            return self.constant(np.asarray(extreme))
+            return self.constant(np.asarray(extreme)).copy()
         return self._op("reduce", self.cast(x, dtype), fn=fn, axes=axes)
 
     def cumulative(self, fn: str, x: Array, axis: int) -> Array:
@@ -140,16 +152,16 @@ class Trace(Backend):
         return self._op("matmul", left, right)
 
     def slice(self, x: Array, axis: int, span: Span) -> Array:
-        return self._op("slice", x, axis=axis, **span._asdict())
+        return self._view("slice", x, axis=axis, **span._asdict())
 
     def permute(self, x: Array, axes: tuple[int, ...]) -> Array:
-        return self._op("permute", x, axes=axes)
+        return self._view("permute", x, axes=axes)
 
     def expand(self, x: Array, shape: Shape) -> Array:
-        return self._op("expand", x, shape=shape)
+        return self._view("expand", x, shape=shape)
 
     def reshape(self, x: Array, shape: Shape, copy: bool | None = None) -> Array:
-        return self._op("reshape", x, shape=shape)
+        return self._view("reshape", self.cast(x, x.dtype) if copy else x, shape=shape)
 
     def concat(self, pieces: Sequence[Array], axis: int) -> Array:
         return self._op("concat", *pieces, axis=axis)
@@ -157,16 +169,52 @@ class Trace(Backend):
     def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
         return self._op("gather", x, *indices, axis=axis)
 
+    def check_writable(self, x: Array) -> None:
+        cast(Traced, self.adopt(x))._alias.check_writable()
+
+    def assign(self, x: Array, view: Array, values: Array) -> None:
+        """Undoes the views that lead from `x` to `view`, and gives `x` the result as its value."""
+        assert isinstance(x, Traced)
+        whole, part, new = self.value(x), self.value(view), self.value(values)
+        starts: list[Size] = [0] * x.ndim
+        steps = [1] * x.ndim
+        while part is not whole and (op := part.producer):
+            (part,) = op.operands
+            if op.name == "slice":
+                starts[op["axis"]], steps[op["axis"]] = op["start"], op["step"]
+            elif op.name == "permute":
+                back = tuple(map(op["axes"].index, range(part.type.rank)))
+                new = self.builder.value("permute", new, axes=back)
+            else:
+                new = self.builder.value(op.name, new, shape=part.type.shape)
+        x._value = self.builder.value(
+            "insert", whole, new, starts=tuple(starts), steps=tuple(steps)
+        )
+        x._alias.record_write(self.builder.locate())
+
+    def scatter(
+        self, fn: str, x: Array, view: Array, values: Array, indices: Sequence[Array], axis: int
+    ) -> None:
+        self.assign(x, view, self._op("scatter", view, values, *indices, fn=fn, axis=axis))
+
+    def note_item(self, x: Array, key: object, item: Array) -> None:
+        if isinstance(x, Traced) and isinstance(item, Traced) and item is not x:
+            item._alias.item_of = x._alias, key, x._alias.writes
+
+    def note_assignment(self, x: Array, key: object, value: object) -> None:
+        if isinstance(x, Traced) and isinstance(value, Traced):
+            x._alias.take_back(key, value._alias)
+
     def nonzero(self, mask: Array) -> tuple[Array, ...]:
         value = self.value(mask)
         if (known := self._known(mask)) is not None:  # So the result's size is not symbolic.
-            return tuple(map(self.constant, np.nonzero(known)))
+            return tuple(self.constant(positions).copy() for positions in np.nonzero(known))
         count = self.builder.new_symbol("nonzero", value.type)
         return tuple(Traced(self, x) for x in self.builder.create("nonzero", value, symbol=count))
 
     def argument(self, name: str) -> Array | Number:
         value = self.builder.func.arguments[name]
-        x, kind = Traced(self, value), value.type.dtype.kind
+        x, kind = Traced(self, value, Alias(Memory(ARGUMENT))), value.type.dtype.kind
         if not value.type.scalar:
             return x
         is_size = kind != "f" and x.dtype != U64

@@ -37,6 +37,8 @@ def constant(dense, type):
 
 def every_op_body(xp, x, rows, stop):
     y = xp.concat([x[1:stop:2], x[rows] * np.float32([1, -0.5, 1e-6])])
+    y[1::2, 0] = 2
+    y[rows % 2] = x[0]
     counted = xp.astype(xp.cumulative_sum(xp.arange(x.shape[0])) + x.shape[0], xp.float64)
     return (y.T @ y).reshape(-1).argmax(), *xp.nonzero(x > 0), counted
 

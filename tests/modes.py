@@ -150,6 +150,11 @@ def _slice(x, axes, starts, ends, steps=None):
     return x[tuple(key)]
 
 
+def _scatter_add(x, indices, values, axis=0):
+    np.add.at(result := x.copy(), (*[slice(None)] * (axis % x.ndim), indices), values)
+    return result
+
+
 def _softmax(x, axis=-1):
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
@@ -163,6 +168,7 @@ NUMPY = SimpleNamespace(
         "erf": lambda x: np.vectorize(math.erf, [np.exp(x).dtype])(x),
         "expand": _expand,
         "nonzero": lambda x, as_tuple=True: np.nonzero(x) if as_tuple else np.argwhere(x),
+        "scatter_add": _scatter_add,
         "slice": _slice,
         "softmax": _softmax,
     }

@@ -13,6 +13,7 @@ from ..llvm import BOOL, I64, U64, VOID, Function, Module, Value, pointer
 from .emitter import Emitter
 from .levels import Level
 from .scalar import lower_scalar
+from .scatter import emit_scatter
 from .schedule import Schedule, Widths, widths
 from .selection import FILL_WIDTHS, SELECTION_UNIT, Counter, Filler
 
@@ -32,6 +33,9 @@ def emit_task(module: Module, name: str, schedule: Schedule, level: Level) -> Fu
         for store in kernel.stores:
             e.store(store)
 
+    if kernel.scatter:
+        emit_scatter(e, kernel.scatter, lanes, task, tasks)
+        return b
     if scan := kernel.scan:
         _Nest(e, kernel.axes[:-1], lanes, lanes.main, lambda: _scan(e, scan)).run(task, tasks)
         return b

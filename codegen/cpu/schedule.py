@@ -51,6 +51,9 @@ class Widths(NamedTuple):
 def schedule(kernel: Kernel) -> Schedule:
     if kernel.selection:
         return Schedule(kernel, kernel.axes[-1] if kernel.axes else None, len(kernel.axes))
+    if kernel.scatter:
+        inner = kernel.axes[kernel.scatter.end :]
+        return Schedule(kernel, inner[-1] if inner else None, kernel.scatter.first)
     if kernel.scan:
         return _scan_schedule(kernel, kernel.scan.axis)
     _, axis = cost.best_axis(kernel)

@@ -25,7 +25,7 @@ def plan_for_cuda(plan: Plan) -> Plan:
 
 
 def _refined(step: Step) -> list[Step]:
-    if not isinstance(step, Launch):
+    if not isinstance(step, Launch) or step.kernel.scatter:
         return [step]
     contiguous, dense = transforms.assume_dense(step.kernel)
     general, dense = (transforms.simplify(x, _LONGEST_UNROLLED) for x in (step.kernel, dense))

@@ -10,7 +10,7 @@ from ...ir.scalar import REDUCTIONS
 from ...ir.sizes import ceildiv, maximum
 from .. import kernel as k
 from ..analysis import bounding_axes, longest, point_count, row_depth
-from ..kernel import Kernel, Scan, limit
+from ..kernel import Kernel, Scan, Scatter, limit
 from . import geometry, tiles
 from .emitter import DeviceKernel, Emitter, Group
 from .geometry import BLOCK, adjacent_loads
@@ -21,6 +21,8 @@ from .writer import literal
 def write_kernel(kernel: Kernel) -> DeviceKernel:
     """For any kernel but a selection."""
     e = Emitter(kernel)
+    if kernel.scatter:
+        return e.finish(_scatter(e, kernel.scatter))
     if kernel.scan:
         scan = _row_scan if kernel.scan.axis is kernel.axes[-1] else _column_scan
         return e.finish(scan(e, kernel.scan))
@@ -110,6 +112,18 @@ def _group_at_row(
     e.group = Group(width, e.w.let("member", f"thread() & ({width} - 1)"))
     with e.at_point(e.w.let("row", f"minimum({row}, {last})"), axes):
         yield e.group, active, ceildiv(rows * threads, BLOCK)
+
+
+def _scatter(e: Emitter, scatter: Scatter) -> Size:
+    """A thread for each point of the other axes goes through the indices in order."""
+    axes, (store,) = e.kernel.axes, e.kernel.stores
+    others = axes[: scatter.first] + axes[scatter.end :]
+    with _thread_at_point(e, others, 1) as blocks, ExitStack() as nest:
+        for axis in axes[scatter.first : scatter.end]:
+            nest.enter_context(e.at(axis, nest.enter_context(e.w.loop("k", e.index(limit(axis))))))
+        with e.at(scatter.position, e.value(scatter.place)):
+            e.store(store)
+    return blocks
 
 
 def _column_scan(e: Emitter, scan: Scan) -> Size:

@@ -1,0 +1,105 @@
+"""Writing: `x[key] = value`, the in-place operators, and `scatter_add`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..ir import dtypes, shapes
+from ..ir.dtypes import BOOL, I64
+from ..ir.shapes import Shape
+from ..ir.sizes import all_of, eq
+from . import indexing
+from .array import Array
+from .backend import backend_of
+from .manipulation import broadcast_to, reshape
+from .number import Number
+from .operands import as_axis, converted, holds_traced, tensor
+
+
+def scatter_add(x: Any, indices: Any, values: Any, axis: int = 0) -> Array:
+    """A copy of `x` with `values` added at `indices` along `axis`, as `np.add.at` adds them.
+
+    `values` broadcasts to the shape of `take(x, indices, axis)`, and is cast to the dtype of `x`
+    by NumPy's same-kind rule. An index that repeats is added to each time, in order.
+    """
+    x, picks = tensor(x), converted(indexing.index_tensor(indices), I64)
+    along = as_axis(axis, x.ndim)
+    if not isinstance(values, int | float | complex | Number) or isinstance(values, np.generic):
+        values = tensor(values)
+    backend = backend_of(x, picks, values)
+    result = backend.cast(backend.adopt(x), x.dtype)
+    is_tensor = isinstance(values, Array)
+    kind = getattr(values, "kind", type(values))
+    _check_cast("scatter_add", values.dtype if is_tensor else np.result_type(x.dtype, kind()), x)
+    found = indexing.Located(result, [(picks, along, along)])
+    _scatter("add", result, result, _value_for(result, values), found, along)
+    return result
+
+
+def setitem(x: Array, key: Any, value: Any) -> None:
+    backend = x._backend
+    backend.note_assignment(x, key, value)
+    backend.check_writable(x)
+    found = indexing.locate(x, key)
+    values = _value_for(x, value)
+    if not found.tensors:
+        backend.assign(x, found.view, _spread(values, found.view._shape))
+        return
+    view, axis = indexing.arranged(backend, found)
+    if (mask := found.mask) is not None and all(size == 1 for size in values._shape):
+        mask = reshape(backend.adopt(mask), mask._shape + (1,) * (view.ndim - axis - mask.ndim))
+        choices = [mask, reshape(values, ()), view]
+        backend.assign(x, view, backend.map("where", choices, [BOOL, x.dtype, x.dtype]))
+    else:
+        _scatter("set", x, view, values, found, axis)
+
+
+def update(x: Array, name: str, result: Array) -> Array:
+    """The second half of an in-place operator, whose ordinary form has given `result`."""
+    backend = x._backend
+    _check_cast(f"in-place {name}", result.dtype, x)
+    what = f"the shapes of an in-place {name} and of its target"
+    shapes.same(backend.require, what, [result._shape, x._shape])
+    backend.assign(x, x, broadcast_to(_value_for(x, result), x._shape))
+    return x
+
+
+def _scatter(
+    fn: str, x: Array, view: Array, values: Array, found: indexing.Located, axis: int
+) -> None:
+    backend = x._backend
+    indices = indexing.checked_indices(backend, found)
+    shape = shapes.gather(backend.require, view._shape, [i._shape for i in indices], axis)
+    backend.scatter(fn, x, view, _spread(values, shape), indices, axis)
+
+
+def _check_cast(what: str, dtype: dtypes.DType, target: Array) -> None:
+    # NumPy does not know what kind of number bf16 is.
+    source, goal = (dtypes.F32 if d.kind == "V" else d for d in (dtype, target.dtype))
+    if not np.can_cast(source, goal, "same_kind"):
+        raise TypeError(
+            f"{what} gives {dtypes.name(dtype)}, which the same-kind rule does not cast to the "
+            f"target's {dtypes.name(target.dtype)}; use astype"
+        )
+
+
+def _value_for(x: Array, value: Any) -> Array:
+    """With the dtype and the device of `x`. A Python integer must fit, and anything else casts."""
+    if isinstance(value, Number):
+        value = value.to(x.dtype)
+    elif isinstance(value, int | float | complex | list | tuple) and not holds_traced(value):
+        value = np.array(value, x.dtype)
+    return converted(x._backend.adopt(tensor(value)), x.dtype)
+
+
+def _spread(values: Array, shape: Shape) -> Array:
+    """Broadcast to `shape`, after dropping any leading axes of size 1 that it has no room for."""
+    if (extra := values.ndim - len(shape)) > 0:
+        own = values._shape
+        text = f"cannot assign shape {shapes.holes(own)} to shape {shapes.holes(shape)}"
+        ones = all_of(*(eq(size, 1) for size in own[:extra]))
+        values._backend.require(ones, ValueError, text, *own, *shape)
+        values = reshape(values, own[extra:])
+    return broadcast_to(values, shape)
