@@ -9,17 +9,21 @@ import numpy as np
 DType: TypeAlias = np.dtype[Any]
 
 BOOL: DType = np.dtype("bool")
-U8: DType = np.dtype("uint8")
+I8: DType = np.dtype("int8")
+I16: DType = np.dtype("int16")
 I32: DType = np.dtype("int32")
 I64: DType = np.dtype("int64")
+U8: DType = np.dtype("uint8")
+U16: DType = np.dtype("uint16")
+U32: DType = np.dtype("uint32")
 U64: DType = np.dtype("uint64")
 F32: DType = np.dtype("float32")
 F64: DType = np.dtype("float64")
 
-SUPPORTED: tuple[DType, ...] = (BOOL, U8, I32, I64, U64, F32, F64)
+SUPPORTED: tuple[DType, ...] = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64)
 
 #: One dtype of each size, for ops that only move elements.
-WORDS: tuple[DType, ...] = (U8, I32, I64)
+WORDS: tuple[DType, ...] = (U8, I16, I32, I64)
 
 _CANONICAL = {dtype: dtype for dtype in SUPPORTED}
 

@@ -17,7 +17,24 @@ from .. import aot as _aot
 from ..ir.errors import ArtifactError, BuildError, DeviceError, InternalError
 from . import array as _array  # noqa: F401 (first, as it closes an import cycle)
 from .assignment import scatter_add
-from .constants import bool, e, float32, float64, inf, int32, int64, nan, newaxis, pi, uint8, uint64
+from .constants import (
+    bool,
+    e,
+    float32,
+    float64,
+    inf,
+    int8,
+    int16,
+    int32,
+    int64,
+    nan,
+    newaxis,
+    pi,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
 from .creation import (
     arange,
     asarray,
@@ -206,6 +223,8 @@ __all__ = [
     "greater_equal",
     "hypot",
     "inf",
+    "int8",
+    "int16",
     "int32",
     "int64",
     "isfinite",
@@ -267,6 +286,8 @@ __all__ = [
     "tanh",
     "trunc",
     "uint8",
+    "uint16",
+    "uint32",
     "uint64",
     "var",
     "where",

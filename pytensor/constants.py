@@ -7,9 +7,13 @@ import math
 from ..ir import dtypes
 
 bool = dtypes.BOOL
-uint8 = dtypes.U8
+int8 = dtypes.I8
+int16 = dtypes.I16
 int32 = dtypes.I32
 int64 = dtypes.I64
+uint8 = dtypes.U8
+uint16 = dtypes.U16
+uint32 = dtypes.U32
 uint64 = dtypes.U64
 float32 = dtypes.F32
 float64 = dtypes.F64

@@ -7,6 +7,7 @@ import pytest
 from modes import DTYPES, EAGER, assert_same, extremes, values, words
 
 import opkiln.pytensor as pt
+from opkiln.ir import dtypes
 
 EXACT_UNARY = words("""abs negative positive sign square sqrt floor ceil trunc bitwise_invert
     logical_not isnan isinf isfinite signbit""")
@@ -57,7 +58,7 @@ def test_binary_math_functions(mode, pair):
     mode.check([f"xp.{fn}(x, y)" for fn in names], ulps=6, **grid(*pair))
 
 
-@pytest.mark.parametrize("dtype", ["u8", "i32", "i64", "u64"])
+@pytest.mark.parametrize("dtype", ["i8", "u8", "i32", "i64", "u64"])
 def test_integer_powers_wrap(mode, dtype):
     powers = ["x ** (y & 127)", "x ** y", "x ** 0", "x ** 2", "x ** 3", "x ** -1", "3 ** (y & 63)"]
     mode.check([*powers, "x[:0] ** -1"], **grid(dtype, dtype))
@@ -107,8 +108,8 @@ def test_signed_and_unsigned_integers_compare_exactly(mode):
 @pytest.mark.parametrize("source", DTYPES)
 def test_casts(mode, source):
     x = extremes(source)
-    targets = ["bool", "uint8", "int32", "int64", "uint64", "float32", "float64"]
-    fitting = x[(x > -1) & (x < 256)] if x.dtype.kind == "f" else x
+    targets = [dtype.name for dtype in dtypes.SUPPORTED]
+    fitting = x[(x > -1) & (x < 128)] if x.dtype.kind == "f" else x
     table = [f"{'x' if t[0] in 'bf' else 'y'}.astype(xp.{t})" for t in targets]
     mode.check([*table, "xp.astype(x, xp.bool)", "x.astype('float16')"], x=x, y=fitting)
 
@@ -146,5 +147,5 @@ def test_divmod_and_membership(mode):
 def test_constants():
     assert (pt.e, pt.pi, pt.inf, pt.newaxis) == (np.e, np.pi, np.inf, None)
     assert np.isnan(pt.nan)
-    for name in ("bool", "uint8", "int32", "int64", "uint64", "float32", "float64"):
-        assert getattr(pt, name) == np.dtype(name)
+    for dtype in dtypes.SUPPORTED:
+        assert getattr(pt, dtype.name) == dtype
