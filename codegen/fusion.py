@@ -110,6 +110,14 @@ class Fusion:
         if op.name == "cumulative":
             self._add_store(self._group(x.type.shape, serves=op), op.operands[0], placement)
             return
+        if op.name in ("sort", "search"):
+            *tables, keys = op.operands
+            step = self._group((), host=True, serves=op)
+            step.target = Placement.whole(self._temporary(keys))
+            self._place(keys, step.target, after=step.rank)
+            for table in tables:
+                self._want(table, step.root_use())
+            return
         first = max((use.group.rank for use in uses), default=-1)
         there = [use for use in uses if use.group.rank == first]
         if there and op.name not in ASSEMBLED and self._policy.may_store_in_user(x, there):

@@ -29,7 +29,7 @@ class Group:
     shape: Shape
     at: Indices
     axes: tuple[Symbol, ...]
-    #: Not a kernel, but the host reading a value.
+    #: Not a kernel, but the host reading a value, sorting or searching.
     host: bool = False
     #: The op with loops of its own whose operands this group computes. Nothing else may join it.
     serves: Operation | None = None
@@ -37,7 +37,7 @@ class Group:
     #: How many ops have been inlined into it.
     size: int = 0
     has_matmul: bool = False
-    #: Where the `scatter` that it serves has its result.
+    #: Where the `scatter` that it serves has its result, or the sort or search its keys.
     target: Placement | None = None
 
     def root_use(self) -> Use:

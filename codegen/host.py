@@ -13,7 +13,7 @@ from .analysis import longest
 from .integers import CheckedIntegers, Integers
 from .kernel import Buffer, Kernel
 from .llvm import I32, I64, PTR, U64, Module, Record, Value, Variable
-from .plan import Allocate, Branch, Check, Count, Launch, Plan, Read, Release, Step
+from .plan import Allocate, Branch, Check, Count, Launch, Plan, Read, Release, Search, Sort, Step
 
 
 class Host(ABC):
@@ -52,6 +52,14 @@ class Host(ABC):
 
     @abstractmethod
     def count(self, position: Symbol) -> Value: ...
+
+    @abstractmethod
+    def sort(self, step: Sort) -> None:
+        """There is at least one element."""
+
+    @abstractmethod
+    def search(self, step: Search) -> None:
+        """There is at least one query."""
 
     # The plan
 
@@ -110,6 +118,12 @@ class Host(ABC):
                     self.symbols[symbol] = self.count(position)
                 case Launch(kernel):
                     self.launch(kernel)
+                case Sort():
+                    with self.unless_empty(step.keys.shape):
+                        self.sort(step)
+                case Search():
+                    with self.unless_empty(step.queries.shape):
+                        self.search(step)
                 case Branch(condition, then, otherwise):
                     with self.b.if_(self.size(condition).ne(0)):
                         self._run(then)

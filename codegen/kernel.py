@@ -126,6 +126,8 @@ class Scatter(NamedTuple):
     place: Node
     first: int
     end: int
+    #: The place of each point of those axes, and the points in the order of their places.
+    sorted: tuple[Buffer, Buffer] | None = None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from .fusion import Fusion, Inlined
 from .groups import Group, Placement
 from .indexing import Indices, axes_of, offset
 from .kernel import Buffer, Kernel, Node, Scan, Scatter, Selection, Store
-from .plan import Allocate, Check, Count, Launch, Plan, Read, Release, Step
+from .plan import Allocate, Check, Count, Launch, Plan, Read, Release, Search, Sort, Step
 from .selection import fuse_selections
 
 
@@ -55,7 +55,7 @@ class _Lowering:
                 if group.serves and group.serves.name == "nonzero":
                     yield from self._selection(group, group.serves)
                 elif group.serves and group.target:
-                    yield Launch(self._scatter(group, group.serves, group.target))
+                    yield self._own_step(group, group.serves, group.target)
                 elif op and group.host:
                     yield Read(op["symbol"], self.fusion.buffers[op.operands[0]])
                 else:
@@ -75,6 +75,15 @@ class _Lowering:
             for x, i in zip(op.results, group.at, strict=True)
         )
         yield Launch(Kernel(group.axes, tuple(stores), selection))
+
+    def _own_step(self, group: Group, op: Operation, target: Placement) -> Step:
+        buffers = self.fusion.buffers
+        if op.name == "sort":
+            return Sort.of(target.buffer, buffers[op.result])
+        if op.name == "search":
+            right = op["side"] == "right"
+            return Search(buffers[op.operands[0]], target.buffer, buffers[op.result], right)
+        return Launch(self._scatter(group, op, target))
 
     def _scatter(self, group: Group, op: Operation, target: Placement) -> Kernel:
         x, values, *indices = op.operands
@@ -193,4 +202,4 @@ def _with_memory(steps: list[Step], results: list[Buffer]) -> Iterator[Step]:
 def _buffers(step: Step) -> list[Buffer]:
     if isinstance(step, Launch):
         return step.kernel.buffers()
-    return [step.buffer] if isinstance(step, Read) else []
+    return [field for field in step if isinstance(field, Buffer)]

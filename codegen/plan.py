@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from ..ir.expr import Size, Symbol
 from ..ir.graph import Func
 from ..ir.shapes import Shape
-from .kernel import Buffer, Kernel
+from .kernel import Buffer, Kernel, dense_buffer
 
 
 class Check(NamedTuple):
@@ -50,6 +50,33 @@ class Launch(NamedTuple):
     kernel: Kernel
 
 
+class Sort(NamedTuple):
+    """Fill `order` with the positions that sort each row of `keys`, which it may overwrite.
+
+    All four buffers are dense and of one shape, and the spare ones are scratch.
+    """
+
+    keys: Buffer
+    order: Buffer
+    spare_keys: Buffer
+    spare_order: Buffer
+
+    @staticmethod
+    def of(keys: Buffer, order: Buffer) -> Sort:
+        spares = (dense_buffer("spare", "temporary", x.dtype, x.shape) for x in (keys, order))
+        return Sort(keys, order, *spares)
+
+
+class Search(NamedTuple):
+    """Fill `places` with the place in `table` of each of the dense `queries`."""
+
+    table: Buffer
+    queries: Buffer
+    places: Buffer
+    #: Whether a query goes after the elements that equal it.
+    right: bool
+
+
 class Branch(NamedTuple):
     """A back end's choice between two ways of doing the same thing."""
 
@@ -58,7 +85,7 @@ class Branch(NamedTuple):
     otherwise: list[Step]
 
 
-Step: TypeAlias = Check | Allocate | Release | Read | Count | Launch | Branch
+Step: TypeAlias = Check | Allocate | Release | Read | Count | Launch | Sort | Search | Branch
 
 
 @dataclass

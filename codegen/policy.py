@@ -26,7 +26,7 @@ _INDEX_DEPTH = 3
 _SERIAL = 16384
 #: Ops whose result is put together in its buffer, part by part.
 ASSEMBLED = ("concat", "insert", "scatter")
-_OWN_LOOPS = (*ASSEMBLED, "cumulative")
+_OWN_LOOPS = (*ASSEMBLED, "cumulative", "sort", "search")
 
 
 class _Weight(IntEnum):
@@ -72,6 +72,8 @@ class Policy:
 
     def refusal(self, op: Operation, uses: list[Use]) -> str | None:
         """Why the result of `op` must be stored, or None if its users should compute it."""
+        if any(use.group.host and use.group.serves for use in uses):
+            return "it is the table of a search"
         if any(use.group.host for use in uses):
             return "a size or a check depends on it"
         if op.name in _OWN_LOOPS:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..ir.expr import Size
 from . import kernel as k
 from .kernel import Kernel, Load, Node
-from .plan import Launch, Step
+from .plan import Launch, Search, Step
 
 
 def fuse_selections(steps: list[Step]) -> list[Step]:
@@ -19,6 +19,7 @@ def fuse_selections(steps: list[Step]) -> list[Step]:
     fused = [_fused(step, fills) if isinstance(step, Launch) else step for step in steps]
     kernels = [step.kernel for step in fused if isinstance(step, Launch)]
     loaded = {n.buffer for kernel in kernels for n in k.walk(kernel.roots) if isinstance(n, Load)}
+    loaded |= {step.table for step in fused if isinstance(step, Search)}
     kept: list[Step] = []
     for step in fused:
         if isinstance(step, Launch) and step.kernel in fills.values():

@@ -75,6 +75,11 @@ def _scatter(x: Any, values: Any, *indices: Any, fn: str, axis: int) -> Any:
     return result
 
 
+def _comparable(x: Any) -> Any:
+    """NumPy does not put a bf16 NaN last."""
+    return x if x.dtype.kind in "biu" else x.astype(np.float64)
+
+
 def _check(*, condition: int, error: str, message: str, sizes: tuple[int, ...]) -> None:
     require_now(condition, next(e for e in CHECK_ERRORS if e.__name__ == error), message, *sizes)
 
@@ -96,5 +101,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "gather": lambda x, *indices, axis: x[_key(x, indices, axis)],
     "insert": _insert,
     "scatter": _scatter,
+    "sort": lambda x: np.argsort(_comparable(x), kind="stable"),
+    "search": lambda x, y, side: np.searchsorted(_comparable(x), _comparable(y), side),
     "check": _check,
 }

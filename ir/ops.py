@@ -188,6 +188,26 @@ def _scatter(
     return TensorType(dtype, shapes.scatter(require, x.shape, values.shape, picks, axis))
 
 
+# Order. NaN comes after every number, and -0.0 equals 0.0.
+
+
+@_op(1)
+def _sort(require: Require, x: TensorType) -> TensorType:
+    """The positions that put the last axis in ascending order. Equal elements keep theirs."""
+    if x.dtype.kind == "c" or not x.shape:
+        raise TypeError(f"sort needs a real tensor with at least one axis, got {x}")
+    return TensorType(I64, x.shape)
+
+
+@_op(2, side="str")
+def _search(require: Require, table: TensorType, queries: TensorType, *, side: str) -> TensorType:
+    """How many elements of a sorted table precede each query; on the right, those equal too."""
+    _choice(dict.fromkeys(["left", "right"]), side, "side")
+    if _one_dtype("the operands of search", table, queries).kind == "c" or table.rank != 1:
+        raise TypeError(f"search needs a real table with one axis, got {table}")
+    return TensorType(I64, queries.shape)
+
+
 # From data to sizes, and from sizes to errors
 
 

@@ -147,6 +147,8 @@ from .reductions import (
     sum,
     var,
 )
+from .sets import unique_all, unique_counts, unique_inverse, unique_values
+from .sorting import argsort, searchsorted, sort, topk
 
 __version__ = _aot.VERSION
 
@@ -178,6 +180,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "asin",
     "asinh",
@@ -268,12 +271,14 @@ __all__ = [
     "reshape",
     "round",
     "scatter_add",
+    "searchsorted",
     "sign",
     "signbit",
     "sin",
     "sinh",
     "slice",
     "softmax",
+    "sort",
     "sqrt",
     "square",
     "squeeze",
@@ -284,11 +289,16 @@ __all__ = [
     "take",
     "tan",
     "tanh",
+    "topk",
     "trunc",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "var",
     "where",
     "zeros",

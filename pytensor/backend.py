@@ -84,6 +84,12 @@ class Backend(ABC):
     def nonzero(self, mask: Array) -> tuple[Array, ...]: ...
 
     @abstractmethod
+    def sort(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def search(self, table: Array, queries: Array, side: str) -> Array: ...
+
+    @abstractmethod
     def check_writable(self, x: Array) -> None:
         """Raise unless `assign` and `scatter` may change `x`."""
 

@@ -153,6 +153,14 @@ class Eager(Backend):
         result = self._by_form("gather", as_words(self._data(x)), axis, axis + len(indices), picks)
         return wrap(result.view(x.dtype).reshape(shape))
 
+    def sort(self, x: Array) -> Array:
+        return wrap(self._by_form("sort", self._data(x), x.ndim - 1, x.ndim).reshape(x._shape))
+
+    def search(self, table: Array, queries: Array, side: str) -> Array:
+        flat = self._reshaped(self._data(queries), (queries.size,))
+        places = self._run("search", side, table.dtype, self._data(table), flat)
+        return wrap(places.reshape(queries._shape))
+
     def check_writable(self, x: Array) -> None:
         if tracing.get():
             raise TypeError(

@@ -58,6 +58,10 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op]]]:
     for rank, sizes in enumerate(["n", "m, n", "k, m, n"], 1):
         define("nonzero", f"rank{rank}", [BOOL], f"T[{sizes}]", lambda mask: mask.nonzero())
     define("iota", "iota", [I64], "T", lambda n: current().iota(n.as_size()))
+    real = [dtype for dtype in SUPPORTED if dtype.kind != "c"]
+    define("sort", "rows", real, "T[outer, n]", lambda x: current().sort(x))
+    for side in ("left", "right"):
+        define("search", side, real, "T[n], T[m]", partial(_search, side))
     for fn, over in (("set", WORDS), ("add", SUPPORTED)):
         for form, inner in (("rows", ""), ("columns", ", inner")):
             signature = f"T[outer, n{inner}], T[outer, m{inner}], i64[m]"
@@ -94,6 +98,10 @@ def _fill(dtype: DType, number: Any) -> Any:
 def _scatter(fn: str, x: Array, values: Array, indices: Array) -> Array:
     current().scatter(fn, result := x.copy(), result, values, [indices], 1)
     return result
+
+
+def _search(side: str, table: Array, queries: Array) -> Array:
+    return current().search(table, queries, side)
 
 
 def _gather(x: Array, indices: Array) -> Array:

@@ -169,6 +169,12 @@ class Trace(Backend):
     def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
         return self._op("gather", x, *indices, axis=axis)
 
+    def sort(self, x: Array) -> Array:
+        return self._op("sort", x)
+
+    def search(self, table: Array, queries: Array, side: str) -> Array:
+        return self._op("search", table, queries, side=side)
+
     def check_writable(self, x: Array) -> None:
         cast(Traced, self.adopt(x))._alias.check_writable()
 

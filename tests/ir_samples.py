@@ -40,6 +40,7 @@ def every_op_body(xp, x, rows, stop):
     y[1::2, 0] = 2
     y[rows % 2] = x[0]
     counted = xp.astype(xp.cumulative_sum(xp.arange(x.shape[0])) + x.shape[0], xp.float64)
+    counted += xp.searchsorted(xp.sort(x[:, 0]), x[:, 1])
     return (y.T @ y).reshape(-1).argmax(), *xp.nonzero(x > 0), counted
 
 

@@ -155,6 +155,24 @@ def _scatter_add(x, indices, values, axis=0):
     return result
 
 
+def _argsort(x, axis=-1, *, descending=False, stable=True):
+    """By the rank of each value, which unlike the value can always be negated."""
+    wide = x if x.dtype.kind in "biu" else x.astype(np.float64)
+    ranks = np.unique(wide, return_inverse=True)[1].reshape(x.shape)
+    return np.argsort(-ranks if descending else ranks, axis, kind="stable")
+
+
+def _sort(x, axis=-1, **options):
+    return np.take_along_axis(x.ravel() if axis is None else x, _argsort(x, axis, **options), axis)
+
+
+def _topk(x, k, axis=-1, largest=True):
+    if not 0 <= k <= x.shape[axis]:
+        raise ValueError(k)
+    indices = _argsort(x, axis, descending=largest).take(np.arange(k), axis)
+    return np.take_along_axis(x, indices, axis), indices
+
+
 def _softmax(x, axis=-1):
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
@@ -171,6 +189,10 @@ NUMPY = SimpleNamespace(
         "scatter_add": _scatter_add,
         "slice": _slice,
         "softmax": _softmax,
+        "argsort": _argsort,
+        "sort": _sort,
+        "topk": _topk,
+        "unique_values": lambda x: np.unique_all(x).values,
     }
 )
 

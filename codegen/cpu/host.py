@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir.expr import Symbol, product
+from ...ir.expr import Size, Symbol, product
 from .. import abi
 from ..host import Host
 from ..kernel import Buffer, Kernel, limit
 from ..llvm import F64, I64, PTR, U8, Function, Module, Record, Value, Variable
-from ..plan import Plan
-from . import cost, strided
+from ..plan import Plan, Search, Sort
+from . import cost, sorting, strided
 from .cpuid import cpu_level
 from .levels import Level
 from .loops import data_words, emit_task
@@ -20,6 +20,8 @@ from .strided import MAX_TASKS
 #: The work in one task, in additions: about ten microseconds, which dwarfs handing it over.
 _GRAIN = 1 << 17
 _STACK_BYTES = 256
+#: The elements to sort, or to search for, that are about as much work.
+_KEYS_PER_TASK = 1 << 11
 
 
 class CpuHost(Host):
@@ -88,6 +90,27 @@ class CpuHost(Host):
         with self.b.loop(tasks.value) as task:
             starts[task + 1] += starts[task]
         return starts[tasks.value]
+
+    def sort(self, step: Sort) -> None:
+        *outer, size = step.keys.shape
+        words = [*map(self.pointer, step), *map(self.size, (product(outer), size))]
+        self._run_on_keys(sorting.sort_rows, step.keys, product(outer), words)
+
+    def search(self, step: Search) -> None:
+        count = product(step.queries.shape)
+        sizes = (int(step.right), *step.table.shape, count)
+        words = [*map(self.pointer, step[:3]), *map(self.size, sizes)]
+        self._run_on_keys(sorting.search, step.queries, count, words)
+
+    def _run_on_keys(
+        self, body: sorting.Body, keys: Buffer, parts: Size, words: list[Value]
+    ) -> None:
+        b, data = self.b, self.b.array(I64, len(words))
+        for n, word in enumerate(words):
+            data[n] = word.to(I64)
+        wanted = b.min(self.size(product(keys.shape)) // _KEYS_PER_TASK, self.size(parts))
+        task = b.address(sorting.task(b.module, body, keys.dtype))
+        abi.run_tasks(b, self.context, task, data, b.min(wanted, MAX_TASKS))
 
     def _tasks(self, kernel: Kernel) -> Value:
         """A number that depends on sizes alone, never on how many threads there are."""

@@ -11,7 +11,8 @@ from .. import kernel as k
 from ..host import Host
 from ..kernel import Buffer, Kernel, limit
 from ..llvm import I32, I64, PTR, U8, U64, Function, Module, Record, Value
-from ..plan import Plan
+from ..plan import Plan, Search, Sort
+from . import sorting
 from .driver import OUT_OF_MEMORY, SUCCESS, driver, error_name
 from .emitter import DeviceKernel
 from .geometry import BLOCK, KERNEL_NAME
@@ -96,14 +97,38 @@ class CudaHost(Host):
                 total.value += copy.pointing_to(I64)[n]
         return total.value
 
-    def _launch(self, kernel: DeviceKernel) -> None:
+    def sort(self, step: Sort) -> None:
+        """Each merge swaps the two pairs of buffers, and the last must fill the result."""
+        b, size = self.b, self.size(step.keys.shape[-1])
+        pointers = map(self.pointer, (step.spare_keys, step.order, step.keys, step.spare_order))
+        buffers = keys, order, new_keys, new_order = list(map(b.variable, pointers))
+        run = b.variable(sorting.RUN)
+        with b.while_(lambda: run.value < size):
+            order.value, new_order.value = new_order.value, order.value
+            run.value *= 2
+        self._launch(sorting.run_kernel(step), order.value)
+        run.value = sorting.RUN
+        with b.while_(lambda: run.value < size):
+            self._launch(sorting.merge_kernel(step), run.value, *(x.value for x in buffers))
+            keys.value, new_keys.value = new_keys.value, keys.value
+            order.value, new_order.value = new_order.value, order.value
+            run.value *= 2
+
+    def search(self, step: Search) -> None:
+        self._launch(sorting.search_kernel(step))
+
+    def _launch(self, kernel: DeviceKernel, *more: Value) -> None:
         b, blocks = self.b, self.size(kernel.blocks)
         self.fail_if(
             blocks.to(U64) > _MAX_BLOCKS, abi.ERRORS["ValueError"], "too big for a CUDA grid"
         )
-        words, places = (b.array(type, max(len(kernel.arguments), 1)) for type in (I64, PTR))
-        for n, x in enumerate(kernel.arguments):
-            value = self.pointer(x) if isinstance(x, Buffer) else self.size(x)
+        arguments: list[Buffer | Size | Value] = [*kernel.arguments, *more]
+        words, places = (b.array(type, max(len(arguments), 1)) for type in (I64, PTR))
+        for n, x in enumerate(arguments):
+            if isinstance(x, Value):
+                value = x
+            else:
+                value = self.pointer(x) if isinstance(x, Buffer) else self.size(x)
             words[n] = value.to(I64)
             places[n] = value if isinstance(x, Buffer) and x.kind == "scalar" else words + n
         grid = (blocks.to(I32), 1, 1, BLOCK, 1, 1)

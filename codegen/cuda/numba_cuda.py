@@ -19,7 +19,7 @@ from numba.cuda.extending import _Intrinsic  # noqa: E402
 from ...ir import dtypes  # noqa: E402
 from ...ir.errors import BuildError  # noqa: E402
 from ..llvm import BOOL, I64, Type, Value  # noqa: E402
-from .device import FUNCTIONS  # noqa: E402
+from . import device, device_sorting  # noqa: E402
 from .geometry import BLOCK, KERNEL_NAME  # noqa: E402
 from .thread import Memory, Thread, ir_type, ir_value  # noqa: E402
 
@@ -58,7 +58,8 @@ def to_cubin(ptx: str, architecture: str) -> bytes:
 
 @cache
 def _namespace() -> dict[str, Any]:
-    functions = {name: _as_intrinsic(name, body) for name, body in FUNCTIONS.items()}
+    bodies = device.FUNCTIONS | device_sorting.FUNCTIONS
+    functions = {name: _as_intrinsic(name, body) for name, body in bodies.items()}
     return {"__name__": "opkiln", "inf": math.inf, "nan": math.nan, **functions}
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ...ir.dtypes import I64
 from ...ir.expr import product
+from ...ir.shapes import dense_strides
 from ...ir.sizes import all_of, ceildiv, lt, maximum, minimum
 from .. import transforms
 from ..analysis import typical
-from ..kernel import Kernel, limit
-from ..plan import Launch, Plan, Step, branch, with_scratch
+from ..indexing import offset
+from ..kernel import Kernel, Scatter, Store, dense_buffer, limit
+from ..plan import Allocate, Launch, Plan, Release, Sort, Step, branch, with_scratch
 from . import tiles
 from .templates import is_by_rows
 
@@ -17,6 +20,8 @@ _LONGEST_UNROLLED = 8
 #: Rows, each with its own block, and columns, each with a lane of a thread, that fill a large GPU.
 _ENOUGH_ROWS, _ENOUGH_COLUMNS = 1 << 10, 1 << 19
 _MOST_PARTS = 1 << 12
+#: One thread goes through this many indices sooner than several launches sort them.
+_FEW_INDICES = 64
 _SHORTEST_ROW, _SHORTEST_COLUMN = 1 << 13, 16
 
 
@@ -25,13 +30,34 @@ def plan_for_cuda(plan: Plan) -> Plan:
 
 
 def _refined(step: Step) -> list[Step]:
-    if not isinstance(step, Launch) or step.kernel.scatter:
+    if not isinstance(step, Launch):
         return [step]
+    if step.kernel.scatter:
+        return _scatter(step.kernel, step.kernel.scatter)
     contiguous, dense = transforms.assume_dense(step.kernel)
     general, dense = (transforms.simplify(x, _LONGEST_UNROLLED) for x in (step.kernel, dense))
     if transforms.loop_count(dense) < transforms.loop_count(general):
         return branch(contiguous, _split(dense), _split(general))
     return _split(general)
+
+
+def _scatter(kernel: Kernel, scatter: Scatter) -> list[Step]:
+    """Sorting many indices brings equal ones together, so that all others can go in parallel."""
+    axes = kernel.axes[scatter.first : scatter.end]
+    shape = tuple(map(limit, axes))
+    places, keys, order = (
+        dense_buffer(name, "temporary", I64, (product(shape),))
+        for name in ("places", "keys", "order")
+    )
+    here, sort = offset(axes, dense_strides(shape)), Sort.of(keys, order)
+    steps: list[Step] = [
+        *map(Allocate, (places, *sort)),
+        Launch(Kernel(axes, tuple(Store(x, here, scatter.place) for x in (places, keys)))),
+        sort,
+        Launch(replace(kernel, scatter=scatter._replace(sorted=(places, order)))),
+        *map(Release, (places, *sort)),
+    ]
+    return branch(lt(_FEW_INDICES, product(shape)), steps, [Launch(kernel)])
 
 
 def _split(kernel: Kernel) -> list[Step]:

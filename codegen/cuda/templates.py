@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from ...ir.expr import Size, Symbol, product
+from ...ir.expr import Size, Symbol, index, product
 from ...ir.scalar import REDUCTIONS
 from ...ir.sizes import ceildiv, maximum
 from .. import kernel as k
 from ..analysis import bounding_axes, longest, point_count, row_depth
-from ..kernel import Kernel, Scan, Scatter, limit
+from ..kernel import Buffer, Kernel, Scan, Scatter, limit
 from . import geometry, tiles
 from .emitter import DeviceKernel, Emitter, Group
 from .geometry import BLOCK, adjacent_loads
@@ -21,6 +21,8 @@ from .writer import literal
 def write_kernel(kernel: Kernel) -> DeviceKernel:
     """For any kernel but a selection."""
     e = Emitter(kernel)
+    if kernel.scatter and kernel.scatter.sorted:
+        return e.finish(_sorted_scatter(e, kernel.scatter, kernel.scatter.sorted))
     if kernel.scatter:
         return e.finish(_scatter(e, kernel.scatter))
     if kernel.scan:
@@ -123,6 +125,29 @@ def _scatter(e: Emitter, scatter: Scatter) -> Size:
             nest.enter_context(e.at(axis, nest.enter_context(e.w.loop("k", e.index(limit(axis))))))
         with e.at(scatter.position, e.value(scatter.place)):
             e.store(store)
+    return blocks
+
+
+def _sorted_scatter(e: Emitter, scatter: Scatter, buffers: tuple[Buffer, Buffer]) -> Size:
+    """Of the threads whose indices are equal, one writes: the last to set, or the first to add."""
+    w, axes, (store,) = e.w, e.kernel.axes, e.kernel.stores
+    indexed, (places, order) = axes[scatter.first : scatter.end], map(e.parameter, buffers)
+    rank = index("rank", product(map(limit, indexed)))
+    count, adds = e.parameter(limit(rank)), scatter.position in store.value.variables
+    with _thread_at_point(e, (*axes[: scatter.first], rank, *axes[scatter.end :]), 1) as blocks:
+        n = w.let("n", e.symbols[rank])
+        place = w.let("place", f"{places}[{order}[{n}]]")
+        edge, beside = (0, f"{n} - 1") if adds else (f"{count} - 1", f"{n} + 1")
+        with (
+            w.suite(f"if {n} == {edge} or {places}[{order}[{beside}]] != {place}"),
+            w.suite(f"while {n} < {count} and {places}[{order}[{n}]] == {place}"),
+        ):
+            with (
+                e.at_point(w.let("point", f"{order}[{n}]"), indexed),
+                e.at(scatter.position, place),
+            ):
+                e.store(store)
+            w.line(f"{n} += 1")
     return blocks
 
 
