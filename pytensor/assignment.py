@@ -15,24 +15,22 @@ from .array import Array
 from .backend import backend_of
 from .manipulation import broadcast_to, reshape
 from .number import Number
-from .operands import as_axis, converted, holds_traced, tensor
+from .operands import as_axis, common_dtype, converted, holds_traced, operand, tensor
 
 
 def scatter_add(x: Any, indices: Any, values: Any, axis: int = 0) -> Array:
     """A copy of `x` with `values` added at `indices` along `axis`, as `np.add.at` adds them.
 
-    `values` broadcasts to the shape of `take(x, indices, axis)`, and is cast to the dtype of `x`
-    by NumPy's same-kind rule. An index that repeats is added to each time, in order.
+    `values` broadcasts to the shape of `take(x, indices, axis)`, and is first cast to the dtype of
+    `x`, whose kind must hold it. An index that repeats is added to each time, in order.
     """
     x, picks = tensor(x), converted(indexing.index_tensor(indices), I64)
     along = as_axis(axis, x.ndim)
-    if not isinstance(values, int | float | complex | Number) or isinstance(values, np.generic):
-        values = tensor(values)
+    values = operand(values)
     backend = backend_of(x, picks, values)
     result = backend.cast(backend.adopt(x), x.dtype)
-    is_tensor = isinstance(values, Array)
-    kind = getattr(values, "kind", type(values))
-    _check_cast("scatter_add", values.dtype if is_tensor else np.result_type(x.dtype, kind()), x)
+    if (dtype := common_dtype([x, values])).kind not in "iu" or x.dtype.kind == "b":
+        _check_cast("scatter_add", dtype, x)
     found = indexing.Located(result, [(picks, along, along)])
     _scatter("add", result, result, _value_for(result, values), found, along)
     return result
@@ -47,8 +45,10 @@ def setitem(x: Array, key: Any, value: Any) -> None:
     if not found.tensors:
         backend.assign(x, found.view, _spread(values, found.view._shape))
         return
-    view, axis = indexing.arranged(backend, found)
-    if (mask := found.mask) is not None and all(size == 1 for size in values._shape):
+    (view, axis), mask = indexing.arranged(backend, found), found.mask
+    if mask is not None and values.ndim > 1 and mask.ndim == x.ndim == view.ndim:
+        raise TypeError(f"a mask of every axis takes 0-d or 1-D values, got {values.ndim} axes")
+    if mask is not None and all(size == 1 for size in values._shape):
         mask = reshape(backend.adopt(mask), mask._shape + (1,) * (view.ndim - axis - mask.ndim))
         choices = [mask, reshape(values, ()), view]
         backend.assign(x, view, backend.map("where", choices, [BOOL, x.dtype, x.dtype]))

@@ -66,6 +66,10 @@ class Mode(NamedTuple):
         count = min(n for n in (len(cases), count, self.budget) if n is not None)
         return [cases[n] for n in sorted(random.Random(seed).sample(range(len(cases)), count))]
 
+    def frugal(self):
+        """For a test whose every case compiles many kernels: a sample keeps just one."""
+        return self._replace(budget=self.budget and 1)
+
     def check(self, expressions, /, *, ulps=0, zero_signs=True, signature=None, **inputs):
         """Each expression gives NumPy's dtype, shape and values, or raises NumPy's exception.
 

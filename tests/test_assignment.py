@@ -6,9 +6,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from ir_samples import func
 from modes import DTYPES, NUMPY, assert_same, outcome, reference, values
 
 import opkiln.pytensor as pt
+from opkiln.aot.cli import main
 
 
 def function_of(statements, names, xp):
@@ -21,6 +23,8 @@ def function_of(statements, names, xp):
 
 
 def check(mode, statements, **inputs):
+    mode = mode.frugal()
+
     def run(batch):
         return outcome(mode.run, function_of(batch, inputs, pt), *inputs.values())
 
@@ -53,8 +57,16 @@ def test_array_keys(mode):
     table += ["y[x[:, 0, 0] > 0, 1:] = x[0, 1:]", "y[[]] = 1", "y[i[0]] = y[1]", "y[False] = 3"]
     table += ["y[i] = y[i[::-1]]", "y[i, i, i] = v; y[0] = 1", "y[i] += 1", "y[x > 0] *= 2"]
     table += ["y[i + 2] = 0", "y[x[0] > 0] = 1", "y[x > 0] = v", "y[i, i[1:]] = 1"]
+    table += ["y[x > 0] = [[1]]"]
     indices = np.array([2, 0, -1, 2, 1, 0])
     check(mode, table, x=values("i32", 3, 4, 19), i=indices, v=values("i32", 6))
+
+
+def test_values_that_other_kernels_compute(mode):
+    table = ["y[1::2, ::-2] = (x @ y)[1::2, ::2]", "y[::-1, i] = x", "y[k] = y.sum(0)"]
+    table += ["y[k:, ::-1] = (y - y.max(1, keepdims=True))[k:]", "y[::-1] = xp.sort(y, 0)"]
+    table += ["z = y[y > 0]; z[::2] = -1; y[y > 0] = z", "y[:, ::-1] = xp.concat([x[k:], x[:k]])"]
+    check(mode, table, x=values("f32", 19, 19), i=values("i64", 19), k=4)
 
 
 def test_empty_and_single_elements(mode):
@@ -115,7 +127,8 @@ def test_scatter_add(mode):
     table = ["xp.scatter_add(x, i, 1)", "xp.scatter_add(x, i[0], x, axis=1) * 2"]
     table += ["xp.scatter_add(x.T, i, x.T[:, :1, None, :3], -1)", "xp.scatter_add(x, i[:0], 2.5)"]
     table += ["xp.scatter_add(x[0, 0], i, i)", "xp.scatter_add(x, 1, x[0])"]
-    mode.check([*table, "xp.scatter_add(x, i + 3, 1)", "xp.scatter_add(x, i, x)"], x=x, i=i)
+    table += ["xp.scatter_add(x, i + 3, 1)", "xp.scatter_add(x, i, x)"]
+    mode.frugal().check(table, x=x, i=i)
     with pytest.raises(TypeError, match="same-kind"):
         mode.run(lambda i: pt.scatter_add(i, [0], 0.5), i)
 
@@ -171,6 +184,23 @@ def test_an_eager_write_makes_no_copy_of_its_target():
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 1 << 20 or not measured
+
+
+def test_hand_written_ir_stays_in_bounds(tmp_path):
+    x, v, i = "T<f32[n]>", "T<f32[m]>", "T<i64[m]>"
+    text = func(
+        f"%x: {x}, %v: {v}, %i: {i}",
+        f'%0 = @scatter(%x, %v, %i) {{fn = "add", axis = 0}} : ({x}, {v}, {i}) -> {x}',
+        f"%1 = @insert(%x, %v) {{starts = [1], steps = [2]}} : ({x}, {v}) -> {x}",
+        f"@return(%0, %1) : ({x}, {x}) -> ()",
+    )
+    (tmp_path / "f.mlir").write_text(text)
+    assert main(["build", str(tmp_path / "f.mlir"), "-o", str(tmp_path)]) == 0
+    f, rest = pt.load(tmp_path).f, (np.float32([1, 2]), np.array([-(2**63), 2**63 - 1]))
+    assert_same(f(np.zeros(4, "f4"), *rest), tuple(np.float32([[1, 0, 0, 2], [0, 1, 0, 2]])))
+    for size, message in ((3, "leaves an axis of size 3"), (0, "zero-size axis")):
+        with pytest.raises(IndexError, match=message):
+            f(np.zeros(size, "f4"), *rest)
 
 
 def test_a_mask_and_a_scalar_become_a_where():

@@ -46,6 +46,18 @@ def test_one_kernel(function, signature):
         assert not temporaries(stage)
 
 
+def test_a_chain_of_assignments_shares_one_buffer():
+    def bordered(x, i):
+        y = x * 2
+        y[0], y[1:, -1] = 1, 2
+        y[i] = x[0]
+        return y
+
+    assert not any(
+        buffer.shape for buffer in temporaries(lower(traced("f32[n, m], i64[k]", bordered)))
+    )
+
+
 def test_a_matmul_takes_its_epilogue():
     func = traced("f32[n, k], f32[k, m], f32[m]", lambda x, w, b: pt.maximum(x @ w + b, 0))
     assert launches(plan_for_cpu(lower(func)).steps) == 1

@@ -44,6 +44,7 @@ def check(condition="S<lt(n, 3)>", error="ValueError", message="no"):
     return line(f"@check() {{{attributes}}} : () -> ()")
 
 
+SAME = "(T<f32[n]>, T<f32[n]>) -> T<f32[n]>"
 BOTH = "(T<f32[n]>, T<i32[n]>) -> T<f32[n]>"
 
 
@@ -71,6 +72,10 @@ BOTH = "(T<f32[n]>, T<i32[n]>) -> T<f32[n]>"
         (one("frob", ""), ValueError, "unknown op opkiln.frob"),
         (line(f'%0 = @map(%x, %i) {{fn = "add"}} : {BOTH}'), TypeError, "defined for f32, i32"),
         (line(f"%0 = @gather(%x, %i) {{axis = 0}} : {BOTH}"), TypeError, "must be i64, got i32"),
+        (line(f"%0 = @insert(%x, %x) {{starts = [], steps = []}} : {SAME}"), ValueError, "a start"),
+        (line(f'%0 = @search(%x, %i) {{side = "left"}} : {BOTH}'), TypeError, "share a dtype"),
+        (line(f'%0 = @search(%x, %x) {{side = "up"}} : {SAME}'), ValueError, "unknown side 'up'"),
+        (chain("f32[]", ("sort", "", "i64[]")), TypeError, "at least one axis"),
         (line(f"%0 = @concat(%x, %x) {{axis = 0}} : {BOTH}"), TypeError, "the op's type says"),
         (line("@read(%x) {symbol = S<k>} : (T<f32[n]>) -> ()"), TypeError, "a 0-d integer"),
         (line("%x = @size() {value = 1} : () -> T<i64[]>"), ValueError, "%x is already defined"),

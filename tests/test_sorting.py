@@ -16,8 +16,8 @@ def shuffled(dtype, *shape):
 
 def test_every_dtype_in_short_and_long_rows(mode):
     table = ["xp.argsort(x)", "xp.sort(x, 0)", "xp.sort(x, descending=True)"]
-    for dtype in mode.sample(REAL, 3 if mode.compiled else None, seed=mode.name):
-        mode.check(table, x=shuffled(dtype, 7, 301))
+    for dtype in mode.frugal().sample(REAL, 3 if mode.compiled else None, seed=mode.name):
+        mode.frugal().check(table, x=shuffled(dtype, 7, 301))
 
 
 def test_every_length_near_a_threshold(mode):
@@ -32,27 +32,27 @@ def test_every_length_near_a_threshold(mode):
 def test_nans_of_either_sign_are_last_and_equal(mode):
     x = np.uint32([0xFFC00000, 0x7F800000, 0x7F800001, 0x80000000, 0, 0xFFFFFFFF, 0x80000000])
     table = ["xp.argsort(x)", "xp.argsort(x, descending=True)", "xp.sort(x)", "xp.topk(x, 4)"]
-    mode.check(table, x=x.view(np.float32))
+    mode.frugal().check(table, x=x.view(np.float32))
 
 
 def test_axes_and_layouts(mode):
     table = ["xp.sort(x, 1)", "xp.argsort(x, 0, descending=True)", "xp.sort(x, None)[::2] * 2"]
     table += ["xp.sort(x.T[::-1] + 1).sum(0)", "xp.argsort(xp.argsort(x))", "xp.sort(x[:, :0])"]
     table += ["xp.sort(x[..., :0])", "xp.sort(x[..., :1])", "xp.sort(x[x > 0])", "xp.sort(x, 3)"]
-    mode.check([*table, "xp.sort(x[0, 0, 0])"], x=values("i32", 3, 10, 14)[:, ::2, ::-2])
+    mode.frugal().check([*table, "xp.sort(x[0, 0, 0])"], x=values("i32", 3, 10, 14)[:, ::2, ::-2])
 
 
 def test_large_inputs(mode):
     rng = np.random.default_rng(1)
     x = rng.standard_normal((5, 1001) if mode.device == "cuda" else (37, 5003), np.float32)
     table = ["xp.argsort(x)", "xp.sort(x, None)", "xp.searchsorted(xp.sort(x[0]), x)"]
-    mode.check([*table, "xp.unique_inverse(xp.round(x * 50) + 0)"], x=x)
+    mode.frugal().check([*table, "xp.unique_inverse(xp.round(x * 50) + 0)"], x=x)
 
 
 def test_topk(mode):
     table = ["xp.topk(x, 3)", "xp.topk(x, k, 0, largest=False)", "xp.topk(x, 0)", "xp.topk(x, 9)"]
     table += ["xp.topk(x[0], k)[0].sum()", "xp.topk(x, k + 8)", "xp.topk(x, -k)"]
-    mode.check(table, x=values("f32", 4, 9), k=2)
+    mode.frugal().check(table, x=values("f32", 4, 9), k=2)
 
 
 def test_searchsorted(mode):
@@ -64,11 +64,11 @@ def test_searchsorted(mode):
     table += ["xp.searchsorted(q, 1)", "xp.searchsorted(s, 1, side='up')"]
     table += [f"xp.searchsorted(x, q, sorter={o})" for o in ("o + 41", "o[1:]", "o * 1.0")]
     spaced = np.sort(x).repeat(2)[::2]
-    mode.check(table, x=x, s=spaced, o=np.argsort(x), q=values("i32", 3, 5) * 2)
+    mode.frugal().check(table, x=x, s=spaced, o=np.argsort(x), q=values("i32", 3, 5) * 2)
 
 
 def test_searchsorted_in_every_dtype(mode):
-    for dtype in mode.sample(REAL, 3 if mode.compiled else None, seed=mode.name):
+    for dtype in mode.frugal().sample(REAL, 3 if mode.compiled else None, seed=mode.name):
         x = shuffled(dtype, 50)
         wide = x if x.dtype.kind in "biu" else x.astype(np.float64)
         order, sides = np.argsort(wide), ("left", "right")
@@ -80,12 +80,12 @@ def test_searchsorted_in_every_dtype(mode):
 def test_unique(mode):
     table = [f"xp.unique_{name}(x)" for name in ("all", "counts", "inverse", "values")]
     table += ["xp.unique_counts(x * 0).counts * 2", "xp.unique_all(x[:0])"]
-    mode.check([*table, "xp.unique_all(x[0, 0])"], x=values("i64", 6, 11).T)
+    mode.frugal().check([*table, "xp.unique_all(x[0, 0])"], x=values("i64", 6, 11).T)
 
 
 def test_unique_in_every_dtype(mode):
-    for dtype in mode.sample(DTYPES, 2 if mode.compiled else None, seed=mode.name):
-        mode.check("xp.unique_all(x)", x=shuffled(dtype, 5, 23))
+    for dtype in mode.frugal().sample(DTYPES, 2 if mode.compiled else None, seed=mode.name):
+        mode.frugal().check("xp.unique_all(x)", x=shuffled(dtype, 5, 23))
 
 
 def test_results_have_the_standards_names():
