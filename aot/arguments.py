@@ -33,6 +33,8 @@ class Overload:
         self.parameters = [Parameter(p["name"], p["dtype"], p["shape"]) for p in entry["arguments"]]
         #: The dtype and the rank of each result.
         self.results = [(dtypes.parse(r["dtype"]), len(r["shape"] or ())) for r in entry["results"]]
+        #: Whether a result is bf16, for which NumPy has no dtype unless ml_dtypes is installed.
+        self.lacks_dtype = any(dtype is dtypes.BF16_STAND_IN for dtype, _ in self.results)
         self.returns_tuple: bool = entry["returns_tuple"]
         self.sized_by_data: bool = entry["sized_by_data"]
         self.scalar_codes = [
@@ -85,14 +87,15 @@ def host_array(x: Any) -> Any:
 
 def number_types(dtype: dtypes.DType) -> tuple[type, ...]:
     """The Python types that a scalar parameter accepts. Inside the op it acts as the last."""
-    return (bool, int, float)[: {"b": 1, "f": 3}.get(dtype.kind, 2)]
+    return (bool, int, float, complex)[: {"b": 1, "f": 3, "c": 4}.get(dtypes.kind(dtype), 2)]
 
 
 def python_number(x: Any) -> Any:
     """NumPy's scalars and subclasses of numbers as plain numbers, and anything else as it is."""
     if isinstance(x, np.generic):
         return x.item()
-    return next((kind(x) for kind in (bool, int, float) if isinstance(x, kind)), x)
+    kinds: tuple[type, ...] = (bool, int, float, complex)
+    return next((kind(x) for kind in kinds if isinstance(x, kind)), x)
 
 
 def number_problem(dtype: dtypes.DType, x: Any) -> tuple[type[Exception], str] | None:
@@ -100,7 +103,7 @@ def number_problem(dtype: dtypes.DType, x: Any) -> tuple[type[Exception], str] |
     if type(x) not in number_types(dtype):
         return TypeError, "; it takes a Python number of that kind"
     most = sys.float_info.max
-    lo, hi = (-most, most) if dtype.kind == "f" else dtypes.integer_range(dtype)
+    lo, hi = dtypes.integer_range(dtype) if dtype.kind in "biu" else (-most, most)
     return (
         (OverflowError, ", which is out of its range")
         if type(x) is int and not lo <= x <= hi
@@ -119,7 +122,8 @@ class _Problem(NamedTuple):
 
 def mismatch(op: str, calls: Sequence[tuple[Sequence[Parameter], Sequence[Any]]]) -> Exception:
     """The error for a call that fits no overload. Each has its parameters and their arguments."""
-    problems = [_first_problem(parameters, values) for parameters, values in calls]
+    problems = [found for call in calls if (found := first_problem(*call))]
+    assert len(problems) == len(calls), "the arguments match, but the compiled op refused them"
     best = max(problems, key=lambda problem: problem.progress)
     wanted = dict.fromkeys(str(p.parameter) for p in problems if p.progress == best.progress)
     return best.error(
@@ -127,7 +131,7 @@ def mismatch(op: str, calls: Sequence[tuple[Sequence[Parameter], Sequence[Any]]]
     )
 
 
-def _first_problem(parameters: Sequence[Parameter], values: Sequence[Any]) -> _Problem:
+def first_problem(parameters: Sequence[Parameter], values: Sequence[Any]) -> _Problem | None:
     sizes: dict[str, tuple[int, str]] = {}
     for n, (parameter, x) in enumerate(zip(parameters, values, strict=True)):
         dtype, got = dtypes.parse(parameter.dtype), described(x)
@@ -150,7 +154,7 @@ def _first_problem(parameters: Sequence[Parameter], values: Sequence[Any]) -> _P
                     f"; {size} is {known} in {source}" if actual != known else "; that is too long"
                 )
                 return _Problem((n, 2), ValueError, parameter, got, note if source else "")
-    raise AssertionError("the arguments match, but the compiled op refused them")
+    return None
 
 
 def described(x: Any) -> str:
@@ -162,5 +166,5 @@ def described(x: Any) -> str:
     ):
         return f"{dtypes.name(x.dtype)}[{', '.join(map(str, x.shape))}]"
     x = x.item() if isinstance(x, np.ndarray) and not x.ndim else x
-    small = type(x) in (bool, float) or (type(x) is int and x.bit_length() < 256)
+    small = type(x) in (bool, float, complex) or (type(x) is int and x.bit_length() < 256)
     return repr(x) if small else f"a value of type {type(x).__name__}"

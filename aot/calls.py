@@ -77,6 +77,10 @@ class CompiledOp:
         if not (overload.address if device == "cpu" else overload.cuda_address):
             target = str(device).partition(":")[0]
             raise BuildError(f"{name} has no code for {target}; build it with `--target {target}`")
+        if overload.lacks_dtype:
+            if arguments.first_problem(overload.parameters, list(map(_storage, values))):
+                return NotImplemented
+            raise TypeError(f"{name} gives bf16, which needs the ml_dtypes package")
         usable = len(outs) == len(overload.results) and not overload.sized_by_data
         direct = [
             x if _is_direct(x, [*inputs.values(), *targets[:n], *targets[n + 1 :]]) else None
@@ -127,7 +131,7 @@ def _table(overloads: Sequence[Overload]) -> bytes:
     """As `codegen.runtime.entry` reads it."""
     words: list[int] = []
     for o in overloads:
-        if o.address:
+        if o.address and not o.lacks_dtype:
             words += o.address, len(o.parameters), len(o.results), o.returns_tuple, *o.scalar_codes
     return struct.pack(f"{len(words) + 1}q", *words, 0)
 

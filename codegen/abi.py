@@ -6,8 +6,25 @@ may be added at the end of `CONTEXT`, under a higher version; nothing else here 
 
 from __future__ import annotations
 
-from ..ir.dtypes import DType
-from .llvm import BOOL, I32, I64, PTR, U8, VOID, Function, Record, Struct, Type, Value, pointer
+from ..ir.dtypes import DType, is_bfloat16, is_half
+from .llvm import (
+    BF16,
+    BOOL,
+    C128,
+    F16,
+    F64,
+    I32,
+    I64,
+    PTR,
+    U8,
+    VOID,
+    Function,
+    Record,
+    Struct,
+    Type,
+    Value,
+    pointer,
+)
 
 VERSION = 1
 
@@ -58,9 +75,10 @@ ERRORS = {
 def register_type(dtype: DType) -> Type:
     if dtype.kind == "b":
         return BOOL
-    return Type(
-        "float" if dtype.kind == "f" else "int" if dtype.kind == "i" else "uint", dtype.itemsize * 8
-    )
+    if is_half(dtype):
+        return BF16 if is_bfloat16(dtype) else F16
+    types = {"i": I64, "u": U8, "f": F64, "c": C128}
+    return types[dtype.kind]._replace(bits=dtype.itemsize * 8)
 
 
 def memory_type(dtype: DType) -> Type:

@@ -57,7 +57,7 @@ class Node:
 
 
 class Const(Node):
-    value: float
+    value: complex
 
 
 class Indexed(Node):
@@ -214,7 +214,7 @@ def _node(kind: type[_N], dtype: DType, operands: Iterable[Node], /, **fields: A
     return node
 
 
-def const(dtype: DType, value: float) -> Node:
+def const(dtype: DType, value: complex) -> Node:
     return _node(Const, dtype, (), value=np.array(value, dtype).item())
 
 

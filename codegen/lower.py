@@ -145,7 +145,8 @@ def _scan(group: Group) -> Scan | None:
         return None
     dtype = op.result.type.dtype
     # Unlike 0.0, -0.0 leaves every first element as it is.
-    return Scan(op["fn"], axis, k.const(dtype, -0.0 if op["fn"] == "sum" else 1))
+    zero = complex(-0.0, -0.0) if dtype.kind == "c" else -0.0
+    return Scan(op["fn"], axis, k.const(dtype, zero if op["fn"] == "sum" else 1))
 
 
 def _checks(op: Operation) -> list[Check]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from ..ir.dtypes import DType
+from .abi import register_type
 from .llvm import Function, Value
+from .llvm.types import FORMATS
 
 
 class Encoding(NamedTuple):
@@ -23,7 +23,8 @@ class Encoding(NamedTuple):
     def of(dtype: DType) -> Encoding:
         if dtype.kind in "biu":
             return Encoding(ord(dtype.kind))
-        return Encoding(ord("f"), int(np.array(np.inf, dtype).view(f"u{dtype.itemsize}")))
+        fraction, bias = FORMATS[register_type(dtype)]
+        return Encoding(ord("f"), 2 * bias + 1 << fraction)
 
     def key(self, word: Value) -> Value:
         """A word that compares as the element does. NaN is the greatest, and the zeros are one."""

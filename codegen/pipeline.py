@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from ..ir.canonicalise import canonicalise
 from ..ir.graph import Func
+from .accumulation import accumulate_in_f32
 from .cpu.host import CpuHost
 from .cpu.levels import Level
 from .cpu.planner import plan_for_cpu
@@ -20,6 +21,7 @@ def generate(funcs: Mapping[str, Func], levels: Sequence[Level], in_place: bool 
     module = Module()
     for symbol, func in funcs.items():
         func = canonicalise(func)
+        func = accumulate_in_f32(func)
         plan = lower(func, in_place=in_place)  # fusion, kernel IR and host plan: no target yet
         plan = plan_for_cpu(plan)
         CpuHost(module, plan, symbol, levels).emit()  # schedules and emits each kernel it launches
@@ -38,6 +40,7 @@ def add_cuda(
 
     for symbol, func in funcs.items():
         func = canonicalise(func)
+        func = accumulate_in_f32(func)
         plan = lower(func, dense_rows=False, in_place=in_place)
         plan = plan_for_cuda(plan)
         CudaHost(module, plan, symbol, images).emit()

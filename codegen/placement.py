@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
 
+from ..ir.dtypes import F32, F64
 from ..ir.expr import Symbol
 from . import kernel as k
 from .kernel import Apply, Kernel, Node, Reduce
@@ -109,5 +110,5 @@ class Placer(ABC, Generic[_Value, _Lanes]):
 
         One with other users must round, or `y - max(y)` could be positive for `y = a * b`.
         """
-        is_product = isinstance(node, Apply) and node.fn == "multiply" and node.dtype.kind == "f"
+        is_product = isinstance(node, Apply) and node.fn == "multiply" and node.dtype in (F32, F64)
         return is_product and self._users[node] == 1

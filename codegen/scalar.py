@@ -1,21 +1,50 @@
-"""The lowering of each scalar op but the math functions, which every target has its own of."""
+"""The lowering of each scalar op but the real math functions, which each target supplies."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
+from . import complex_math
+from .complex_math import Complex
 from .integers import floor_divmod
-from .llvm import Function, Type, Value
+from .llvm import C128, F32, Function, Value, packed
+from .reals import Reals
 
 
-def common_lowering(fn: str, type: Type) -> Callable[..., Value] | None:
-    """`lowering(b, *operands)`, where `type` is that of the last operand."""
-    return _BY_KIND[type.kind].get(fn) or _COMMON.get(fn)
+def lower(functions: Mapping[str, Callable[..., Value]], b: Function, fn: str, *xs: Value) -> Value:
+    """The scalar op `fn`. `functions` has the target's own for f32 and f64, such as `exp(b, x)`."""
+    type, again = xs[-1].type.scalar, partial(lower, functions)
+    if fn in _ON_BITS:
+        return _ON_BITS[fn](b, *xs)
+    if type.is_half:
+        result = again(b, fn, *(x.to(F32) for x in xs))
+        return result.to(type) if result.type.kind == "float" else result
+    if type.kind == "complex":
+        return _lower_complex(Reals(b, again), fn, xs)
+    if fn in _COMPOSED:
+        return _COMPOSED[fn](Reals(b, again), *xs)
+    return (_BY_KIND[type.kind].get(fn) or _COMMON.get(fn) or functions[fn])(b, *xs)
+
+
+def _lower_complex(m: Reals, fn: str, operands: Sequence[Value]) -> Value:
+    if function := complex_math.ELEMENTARY.get(fn):
+        wide = function(m, *(Complex(*packed.parts(x.to(C128))) for x in operands))
+        return packed.from_parts(*wide).to(operands[0].type.scalar)
+    result = complex_math.ARITHMETIC[fn](m, *(Complex(*packed.parts(x)) for x in operands))
+    return packed.from_parts(*result) if isinstance(result, Complex) else result
+
+
+#: For ops that need none of a target's functions.
+lower_basic = partial(lower, {})
 
 
 def compensated_sum(total: Value, carried: Value, x: Value) -> tuple[Value, Value]:
     """Add `x`, and carry the rounding error into the next addition, so that none builds up."""
+    if x.type.kind == "complex":
+        real, imag = map(compensated_sum, *map(packed.parts, (total, carried, x)))
+        return packed.from_parts(real[0], imag[0]), packed.from_parts(real[1], imag[1])
     term = x + carried
     rounded = total + term
     taken = rounded - total
@@ -25,7 +54,8 @@ def compensated_sum(total: Value, carried: Value, x: Value) -> tuple[Value, Valu
 
 def is_better(combine: str, x: Value, best: Value) -> Value:
     """Whether `x` is a more extreme "maximum" or "minimum" than `best`. The first NaN wins."""
-    return ~(x <= best if combine == "maximum" else x >= best) & best.eq(best)
+    low, high = (x, best) if combine == "maximum" else (best, x)
+    return ~lower_basic(x.b, "less_equal", low, high) & lower_basic(x.b, "equal", best, best)
 
 
 def _float_divmod(b: Function, x: Value, y: Value) -> tuple[Value, Value]:
@@ -54,14 +84,46 @@ def _shifts_out(count: Value) -> Value:
     return count.to(count.type.unsigned.scalar) >= count.type.bits
 
 
+def _nextafter(b: Function, x: Value, y: Value) -> Value:
+    """Neighbouring floats of one sign are neighbouring integers."""
+    here, goal = (z.to(F32) if z.type.is_half else z for z in (x, y))
+    bits, goal_bits = x.bitcast(x.type.signed), y.bitcast(y.type.signed)
+    outward = (here < goal).eq(here > 0)
+    least = goal_bits & (1 << x.type.bits - 1) | 1
+    stepped = b.select(here.eq(0), least, b.select(outward, bits + 1, bits - 1)).bitcast(x.type)
+    return b.select(here.ne(here), x, b.select((here < goal) | (here > goal), stepped, y))
+
+
+def _sigmoid(m: Reals, x: Value) -> Value:
+    decay = m.exp(-abs(x))
+    return m.where(x < 0, decay, 1) / (decay + 1)
+
+
+def _gelu(m: Reals, x: Value) -> Value:
+    return _gated(m, x, m.erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
+
+
+def _gelu_tanh(m: Reals, x: Value) -> Value:
+    """`(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, in which nothing cancels."""
+    scale = math.sqrt(8 / math.pi)
+    return _gated(m, x, _sigmoid(m, x * (x * x * (0.044715 * scale) + scale)))
+
+
+def _gated(m: Reals, x: Value, gate: Value) -> Value:
+    """`x * gate`. The gate is 0 long before -40, and -inf must not make that a NaN."""
+    return m.b.max(x.like(-40), x) * gate
+
+
 def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda b, *operands: b.intrinsic(name, *operands)
 
 
 _Table = dict[str, Callable[..., Value]]
 
+#: These never unpack their operands.
+_ON_BITS: _Table = {"where": Function.select, "nextafter": _nextafter}
+_COMPOSED: _Table = {"sigmoid": _sigmoid, "gelu": _gelu, "gelu_tanh": _gelu_tanh}
 _COMMON: _Table = {
-    "where": Function.select,
     "add": lambda b, x, y: x + y,
     "subtract": lambda b, x, y: x - y,
     "multiply": lambda b, x, y: x * y,

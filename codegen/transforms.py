@@ -53,7 +53,7 @@ def unroll_short_reductions(kernel: Kernel, longest: int) -> Kernel:
             k.substitution(dict(zip(node.axes, point, strict=True)))(node.body)
             for point in (points(*ranges) if count else ())
         ]
-        if not terms or (node.fn == "sum" and node.dtype.kind == "f"):
+        if not terms or (node.fn == "sum" and node.dtype.kind in "fc"):
             # A sum starts from +0.0, so that of negative zeros alone is positive, as in NumPy.
             terms.insert(0, k.const(node.dtype, reduction.identity(node.dtype)))
         return _chained(terms, lambda x, y: k.apply(reduction.combine, x, y))

@@ -13,12 +13,13 @@ import numpy as np
 from .builder import Builder
 from .expr import Size, Symbol, symbols_of
 from .graph import Func, Operation, Value
-from .scalar import SCALAR_OPS
+from .scalar import SCALAR_OPS, cast
 from .sizes import substitute
 from .slices import Span, span
 
 #: Folding keeps to ops that every target rounds alike, and to constants of this many elements.
 _FOLDED_OPS = {name for name, op in SCALAR_OPS.items() if op.cost <= 5}
+_ROUNDED_APART = {("abs", "c"), ("sign", "c"), ("sqrt", "c")}
 _FOLDED_SIZE = 64
 
 
@@ -157,9 +158,9 @@ def _fold_constants(r: _Rewriter, op: Operation) -> Value | None:
         return None
     with np.errstate(all="ignore"):
         if op.name == "cast":
-            return r.value("constant", value=arrays[0].astype(op["dtype"]))
-        if op["fn"] in _FOLDED_OPS:
-            return r.value("constant", value=np.asarray(SCALAR_OPS[op["fn"]].reference(*arrays)))
+            return r.value("constant", value=cast(arrays[0], op["dtype"]))
+        if op["fn"] in _FOLDED_OPS and (op["fn"], arrays[0].dtype.kind) not in _ROUNDED_APART:
+            return r.value("constant", value=np.asarray(SCALAR_OPS[op["fn"]].evaluate(*arrays)))
     return None
 
 

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import dtypes
-from .dtypes import BOOL, DType
+from .dtypes import BOOL, C64, C128, DType
 
-#: An element's token, a string of hex digits, or a list in brackets.
+#: An element's token, two joined by a comma, a string of hex digits, or a list in brackets.
 Literal: TypeAlias = "str | list[Literal]"
 
 _LISTED = 32
+_ELEMENTS = {BOOL: "i1", C64: "complex<f32>", C128: "complex<f64>"}
 
 
 def text(array: NDArray[Any]) -> str:
@@ -22,19 +24,21 @@ def text(array: NDArray[Any]) -> str:
         body = f'"0x{array.tobytes().hex().upper()}"'
     else:
         body = _nested(array) if array.size else ""
-    element = {"b": "i1", "u": f"ui{array.itemsize * 8}"}.get(array.dtype.kind)
+    element = _ELEMENTS.get(array.dtype) or dtypes.name(array.dtype).replace("u", "ui")
     sizes = "".join(f"{size}x" for size in array.shape)
-    return f"dense<{body}> : tensor<{sizes}{element or dtypes.name(array.dtype)}>"
+    return f"dense<{body}> : tensor<{sizes}{element}>"
 
 
 def _nested(array: Any) -> str:
     if array.ndim:
         return f"[{', '.join(map(_nested, array))}]"
-    if array.dtype.kind != "f":
+    if array.dtype.kind == "c":
+        return f"({_nested(array.real)},{_nested(array.imag)})"
+    if dtypes.kind(array.dtype) != "f":
         return str(array.item()).lower()
     if not np.isfinite(array):
         return f"0x{array.view(f'u{array.itemsize}').item():X}"
-    for spelling in (str(array[()]), repr(array.item())):
+    for spelling in (repr(float(str(array[()]))), repr(float(array))):
         if array.dtype.type(float(spelling)) == array:
             break
     return spelling if "." in spelling else spelling.replace("e", ".0e")
@@ -42,10 +46,11 @@ def _nested(array: Any) -> str:
 
 def parse(literal: Literal | None, type: str) -> NDArray[Any]:
     """The array for what `dense<...>` holds, if anything, and a type such as `2x3xf32`."""
-    *sizes, element = type.split("x")
+    *sizes, element = re.split(r"(?<!comple)x", type)
+    element = next((dtype.name for dtype in _ELEMENTS if _ELEMENTS[dtype] == element), element)
     if not all(map(str.isdigit, sizes)) or not element.isidentifier():
         raise ValueError(f"expected a type such as tensor<2x3xf32>, got tensor<{type}>")
-    dtype = BOOL if element == "i1" else dtypes.parse(element.replace("ui", "u"))
+    dtype = dtypes.supported(dtypes.parse(element.replace("ui", "u")))
     shape = tuple(map(int, sizes))
     count = math.prod(shape)
     elements, nesting = ([], ()) if literal is None else _flattened(literal)
@@ -86,7 +91,10 @@ def _number(token: str, dtype: DType) -> Any:
     try:
         if dtype == BOOL:
             return {"true": True, "false": False, "1": True, "0": False}[token]
-        if dtype.kind != "f":
+        if dtype.kind == "c":
+            real, imag = (_number(part, dtypes.real_part(dtype)) for part in token.split(","))
+            return np.stack([real, imag]).view(dtype)[0]
+        if dtypes.kind(dtype) != "f":
             return dtype.type(int(token, 16 if "0x" in token else 10))
         if token.startswith("0x"):
             return np.array(int(token, 16), f"u{dtype.itemsize}").view(dtype)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from .dtypes import F32, is_half
 from .errors import CHECK_ERRORS
 from .expr import Expr, Size, Symbol
 from .graph import Func
-from .scalar import REDUCTIONS, SCALAR_OPS
+from .scalar import REDUCTIONS, SCALAR_OPS, cast
 from .shapes import require_now
 from .sizes import substitute
 
@@ -54,6 +55,18 @@ def _reduce(x: Any, *, fn: str, axes: tuple[int, ...]) -> Any:
     return reduction.reference(x, axes, x.dtype, initial=reduction.identity(x.dtype))
 
 
+def _accumulating(meaning: Callable[..., Any]) -> Callable[..., Any]:
+    """Half floats accumulate in f32, and are rounded once."""
+
+    def widened(*operands: Any, **attributes: Any) -> Any:
+        if not is_half(operands[0].dtype):
+            return meaning(*operands, **attributes)
+        result = meaning(*(x.astype(F32) for x in operands), **attributes)
+        return result.astype(operands[0].dtype) if result.dtype == F32 else result
+
+    return widened
+
+
 def _key(x: Any, indices: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
     sized = zip(indices, x.shape[axis:], strict=False)
     inside = [np.clip(np.where(i < 0, i + size, i), 0, size - 1) for i, size in sized]
@@ -88,11 +101,11 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "constant": lambda value: value,
     "iota": lambda size: np.arange(size),
     "size": lambda value: np.int64(value),
-    "map": lambda *operands, fn: SCALAR_OPS[fn].reference(*operands),
-    "cast": lambda x, dtype: x.astype(dtype),
-    "reduce": _reduce,
-    "cumulative": lambda x, fn, axis: getattr(np, f"cum{fn}")(x, axis, x.dtype),
-    "matmul": np.matmul,
+    "map": lambda *operands, fn: SCALAR_OPS[fn].evaluate(*operands),
+    "cast": cast,
+    "reduce": _accumulating(_reduce),
+    "cumulative": _accumulating(lambda x, fn, axis: getattr(np, f"cum{fn}")(x, axis, x.dtype)),
+    "matmul": _accumulating(np.matmul),
     "slice": lambda x, axis, start, step, size: x.take(start + step * np.arange(size), axis),
     "permute": np.transpose,
     "expand": np.broadcast_to,

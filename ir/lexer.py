@@ -15,7 +15,7 @@ _SPACE = re.compile(r"(?:\s+|//[^\n]*)*")
 _TOKEN = re.compile(
     r"""
       (?P<string> "[^"\\\n]*(?:\\.[^"\\\n]*)*" )
-    | (?P<type> tensor<\w+> )
+    | (?P<type> tensor<\w+ (?:<\w+>)? > )
     | (?P<number> 0x[0-9A-Fa-f]+ | \d+ (?:\.\d*)? (?:[eE][-+]?\d+)? )
     | (?P<value> %[\w$.]+ (?:\#\d+)? )
     | (?P<name> [!\#^]? [A-Za-z_][\w$.]* )

@@ -241,10 +241,19 @@ class _Parser:
         lexer = self.lexer
         if lexer.token == "[":
             return lexer.listed("[", self._literal, "]")
+        if lexer.accept("("):
+            real = self._number()
+            lexer.expect(",")
+            imag = self._number()
+            lexer.expect(")")
+            return f"{real},{imag}"
         if lexer.kind == "string" or lexer.token in ("true", "false"):
             return lexer.next()
-        sign = "-" if lexer.accept("-") else ""
-        return sign + lexer.take("number", "an element")
+        return self._number()
+
+    def _number(self) -> str:
+        sign = "-" if self.lexer.accept("-") else ""
+        return sign + self.lexer.take("number", "an element")
 
     def _string(self) -> str:
         def unescape(match: re.Match[bytes]) -> bytes:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import dtypes
-from .dtypes import BOOL, I64, U64, DType
+from .dtypes import BOOL, F32, I64, U64, DType
 
 
 class ScalarOp(NamedTuple):
@@ -26,6 +26,8 @@ class ScalarOp(NamedTuple):
     #: Roughly how many additions it costs, which decides whether fusion may repeat it.
     cost: int = 1
     gives_bool: bool = False
+    #: Whether a complex operand gives a real result.
+    gives_real: bool = False
 
     def result(self, operands: Sequence[DType]) -> DType:
         if len(operands) != self.arity:
@@ -33,11 +35,23 @@ class ScalarOp(NamedTuple):
         if self.name == "where" and operands[0] != BOOL:
             raise TypeError(f"where needs a bool condition, got {dtypes.name(operands[0])}")
         first, *others = operands[1:] if self.name == "where" else operands
-        if first.kind not in self.kinds or any(other != first for other in others):
+        if dtypes.kind(first) not in self.kinds or any(other != first for other in others):
             raise TypeError(
                 f"{self.name} is not defined for {', '.join(map(dtypes.name, operands))}"
             )
-        return BOOL if self.gives_bool else first
+        return BOOL if self.gives_bool else dtypes.real_part(first) if self.gives_real else first
+
+    def evaluate(self, *arrays: Any) -> Any:
+        """`reference`, with half floats computed in f32 and then rounded."""
+        if not dtypes.is_half(arrays[-1].dtype) or self.name in ("where", "nextafter"):
+            return self.reference(*arrays)
+        result = self.reference(*(x.astype(F32) for x in arrays))
+        return result if self.gives_bool else result.astype(arrays[-1].dtype)
+
+
+def cast(x: Any, dtype: DType) -> Any:
+    """The reference for casts. One to a real number drops the imaginary part without a warning."""
+    return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
 
 
 def _integer_safe_power(x: Any, y: Any) -> Any:
@@ -45,32 +59,59 @@ def _integer_safe_power(x: Any, y: Any) -> Any:
     return np.power(x, np.maximum(y, 0) if y.dtype.kind == "i" else y)
 
 
+def _nextafter(x: Any, y: Any) -> Any:
+    """Between the two zeros, NumPy's f16 loop alone stays at `x`."""
+    return np.where(x == y, y, np.nextafter(x, y))
+
+
 def _erf(x: Any) -> Any:
     return np.vectorize(math.erf, [x.dtype])(x)
 
 
-_ANY, _NUMBER, _INTEGER, _BITS, _FLOAT = "biuf", "iuf", "iu", "biu", "f"
+def _in_f64(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda x: function(x.astype(np.float64)).astype(x.dtype)
+
+
+def _sigmoid(x: Any) -> Any:
+    decay = np.exp(-abs(x))
+    return np.where(x < 0, decay, 1) / (1 + decay)
+
+
+def _gelu(x: Any) -> Any:
+    return np.maximum(x, -40) * np.vectorize(math.erfc, [x.dtype])(x / -math.sqrt(2)) / 2
+
+
+def _gelu_tanh(x: Any) -> Any:
+    return np.maximum(x, -40) * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+
+
+_ANY, _NUMBER, _REAL, _INTEGER, _BITS = "biufc", "iufc", "iuf", "iu", "biu"
+_INEXACT, _FLOAT, _COMPLEX = "fc", "f", "c"
 
 _TABLE = [
     ScalarOp("where", 3, _ANY, np.where),
     ScalarOp("add", 2, _ANY, np.add),
     ScalarOp("subtract", 2, _NUMBER, np.subtract),
     ScalarOp("multiply", 2, _ANY, np.multiply),
-    ScalarOp("divide", 2, _FLOAT, np.divide, cost=4),
-    ScalarOp("floor_divide", 2, _NUMBER, np.floor_divide, cost=40),
-    ScalarOp("remainder", 2, _NUMBER, np.remainder, cost=40),
+    ScalarOp("divide", 2, _INEXACT, np.divide, cost=4),
+    ScalarOp("floor_divide", 2, _REAL, np.floor_divide, cost=40),
+    ScalarOp("remainder", 2, _REAL, np.remainder, cost=40),
     ScalarOp("pow", 2, _NUMBER, _integer_safe_power, cost=60),
     ScalarOp("negative", 1, _NUMBER, np.negative),
-    ScalarOp("abs", 1, _ANY, np.absolute),
+    ScalarOp("abs", 1, _ANY, np.absolute, gives_real=True),
+    ScalarOp("real", 1, _COMPLEX, np.real, gives_real=True),
+    ScalarOp("imag", 1, _COMPLEX, np.imag, gives_real=True),
+    ScalarOp("conj", 1, _COMPLEX, np.conj),
     ScalarOp("sign", 1, _NUMBER, np.sign, cost=3),
     ScalarOp("maximum", 2, _ANY, np.maximum, cost=2),
     ScalarOp("minimum", 2, _ANY, np.minimum, cost=2),
     ScalarOp("copysign", 2, _FLOAT, np.copysign),
+    ScalarOp("nextafter", 2, _FLOAT, _nextafter, cost=6),
     ScalarOp("floor", 1, _FLOAT, np.floor),
     ScalarOp("ceil", 1, _FLOAT, np.ceil),
     ScalarOp("trunc", 1, _FLOAT, np.trunc),
-    ScalarOp("round", 1, _FLOAT, np.rint),
-    ScalarOp("sqrt", 1, _FLOAT, np.sqrt, cost=5),
+    ScalarOp("round", 1, _INEXACT, np.rint),
+    ScalarOp("sqrt", 1, _INEXACT, np.sqrt, cost=5),
     ScalarOp("bitwise_and", 2, _BITS, np.bitwise_and),
     ScalarOp("bitwise_or", 2, _BITS, np.bitwise_or),
     ScalarOp("bitwise_xor", 2, _BITS, np.bitwise_xor),
@@ -81,32 +122,35 @@ _TABLE = [
     ScalarOp("not_equal", 2, _ANY, np.not_equal, gives_bool=True),
     ScalarOp("less", 2, _ANY, np.less, gives_bool=True),
     ScalarOp("less_equal", 2, _ANY, np.less_equal, gives_bool=True),
-    ScalarOp("isnan", 1, _FLOAT, np.isnan, gives_bool=True),
-    ScalarOp("isinf", 1, _FLOAT, np.isinf, gives_bool=True),
-    ScalarOp("isfinite", 1, _FLOAT, np.isfinite, gives_bool=True),
+    ScalarOp("isnan", 1, _INEXACT, np.isnan, gives_bool=True),
+    ScalarOp("isinf", 1, _INEXACT, np.isinf, gives_bool=True),
+    ScalarOp("isfinite", 1, _INEXACT, np.isfinite, gives_bool=True),
     ScalarOp("signbit", 1, _FLOAT, np.signbit, gives_bool=True),
-    ScalarOp("exp", 1, _FLOAT, np.exp, cost=15),
-    ScalarOp("expm1", 1, _FLOAT, np.expm1, cost=20),
-    ScalarOp("log", 1, _FLOAT, np.log, cost=20),
-    ScalarOp("log1p", 1, _FLOAT, np.log1p, cost=25),
-    ScalarOp("log2", 1, _FLOAT, np.log2, cost=20),
-    ScalarOp("log10", 1, _FLOAT, np.log10, cost=20),
+    ScalarOp("exp", 1, _INEXACT, np.exp, cost=15),
+    ScalarOp("expm1", 1, _INEXACT, np.expm1, cost=20),
+    ScalarOp("log", 1, _INEXACT, np.log, cost=20),
+    ScalarOp("log1p", 1, _INEXACT, np.log1p, cost=25),
+    ScalarOp("log2", 1, _INEXACT, np.log2, cost=20),
+    ScalarOp("log10", 1, _INEXACT, np.log10, cost=20),
     ScalarOp("logaddexp", 2, _FLOAT, np.logaddexp, cost=45),
-    ScalarOp("sin", 1, _FLOAT, np.sin, cost=25),
-    ScalarOp("cos", 1, _FLOAT, np.cos, cost=25),
-    ScalarOp("tan", 1, _FLOAT, np.tan, cost=35),
-    ScalarOp("asin", 1, _FLOAT, np.arcsin, cost=25),
-    ScalarOp("acos", 1, _FLOAT, np.arccos, cost=25),
-    ScalarOp("atan", 1, _FLOAT, np.arctan, cost=25),
+    ScalarOp("sin", 1, _INEXACT, np.sin, cost=25),
+    ScalarOp("cos", 1, _INEXACT, np.cos, cost=25),
+    ScalarOp("tan", 1, _INEXACT, np.tan, cost=35),
+    ScalarOp("asin", 1, _INEXACT, np.arcsin, cost=25),
+    ScalarOp("acos", 1, _INEXACT, np.arccos, cost=25),
+    ScalarOp("atan", 1, _INEXACT, np.arctan, cost=25),
     ScalarOp("atan2", 2, _FLOAT, np.arctan2, cost=35),
-    ScalarOp("sinh", 1, _FLOAT, np.sinh, cost=30),
-    ScalarOp("cosh", 1, _FLOAT, np.cosh, cost=25),
-    ScalarOp("tanh", 1, _FLOAT, np.tanh, cost=25),
-    ScalarOp("asinh", 1, _FLOAT, np.arcsinh, cost=40),
-    ScalarOp("acosh", 1, _FLOAT, np.arccosh, cost=40),
-    ScalarOp("atanh", 1, _FLOAT, np.arctanh, cost=35),
+    ScalarOp("sinh", 1, _INEXACT, np.sinh, cost=30),
+    ScalarOp("cosh", 1, _INEXACT, np.cosh, cost=25),
+    ScalarOp("tanh", 1, _INEXACT, np.tanh, cost=25),
+    ScalarOp("asinh", 1, _INEXACT, np.arcsinh, cost=40),
+    ScalarOp("acosh", 1, _INEXACT, np.arccosh, cost=40),
+    ScalarOp("atanh", 1, _INEXACT, np.arctanh, cost=35),
     ScalarOp("hypot", 2, _FLOAT, np.hypot, cost=15),
     ScalarOp("erf", 1, _FLOAT, _erf, cost=30),
+    ScalarOp("sigmoid", 1, _FLOAT, _in_f64(_sigmoid), cost=22),
+    ScalarOp("gelu", 1, _FLOAT, _in_f64(_gelu), cost=35),
+    ScalarOp("gelu_tanh", 1, _FLOAT, _in_f64(_gelu_tanh), cost=28),
 ]
 SCALAR_OPS = {op.name: op for op in _TABLE}
 
@@ -122,14 +166,14 @@ class Reduction(NamedTuple):
     def result(self, operand: DType) -> DType:
         return I64 if self.gives_index else operand
 
-    def identity(self, dtype: DType) -> float:
+    def identity(self, dtype: DType) -> complex:
         """The value that `combine` ignores, and so the result for no elements."""
         if self.combine in ("add", "multiply"):
             return int(self.combine == "multiply")
-        least, greatest = (
-            (-math.inf, math.inf) if dtype.kind == "f" else dtypes.integer_range(dtype)
-        )
-        return least if self.combine == "maximum" else greatest
+        if dtype.kind in "biu":
+            return dtypes.integer_range(dtype)[self.combine == "minimum"]
+        end = math.inf if self.combine == "minimum" else -math.inf
+        return complex(end, end) if dtype.kind == "c" else end
 
 
 REDUCTIONS = {
@@ -147,4 +191,4 @@ REDUCTIONS = {
 
 def sum_dtype(dtype: DType) -> DType:
     """What NumPy sums or multiplies in: integers widen to 64 bits."""
-    return dtype if dtype.kind == "f" else U64 if dtype.kind == "u" else I64
+    return U64 if dtype.kind == "u" else I64 if dtype.kind in "bi" else dtype

@@ -15,8 +15,11 @@ uint8 = dtypes.U8
 uint16 = dtypes.U16
 uint32 = dtypes.U32
 uint64 = dtypes.U64
+float16 = dtypes.F16
 float32 = dtypes.F32
 float64 = dtypes.F64
+complex64 = dtypes.C64
+complex128 = dtypes.C128
 
 e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
 newaxis = None

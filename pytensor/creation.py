@@ -27,9 +27,10 @@ def asarray(
     if isinstance(obj, Array | Number) or operands.holds_traced(obj) or is_on_gpu(obj):
         x, shared = operands.tensor(obj), True
     else:
-        literal = isinstance(obj, bool | int | float | list | tuple | range)
+        literal = isinstance(obj, bool | int | float | complex | list | tuple | range)
         array = np.asarray(obj, dtype) if literal else host_array(obj)
-        if dtype is not None and array.dtype not in dtypes.SUPPORTED:
+        readable = array.dtype in dtypes.SUPPORTED or dtypes.is_bfloat16(array.dtype)
+        if dtype is not None and not readable:
             raise TypeError(f"cannot read {array.dtype} data; convert it with NumPy first")
         swapped = isinstance(obj, np.ndarray) and not obj.dtype.isnative
         x, shared = operands.tensor(array), not literal and not swapped

@@ -14,13 +14,14 @@ from ..ir.scalar import SCALAR_OPS
 from . import shards
 from .array import Array
 from .backend import backend_of
-from .eager import Data, Eager, stored, wrap
+from .eager import Data, stored, wrap
+from .eager_halves import EagerWithHalves
 
 #: The work in one task, in additions, and the most tasks; as for compiled ops.
 _GRAIN, _MAX_TASKS = 1 << 17, 256
 
 
-class EagerCpu(Eager):
+class EagerCpu(EagerWithHalves):
     name = "cpu"
 
     def adopt(self, x: Array) -> Array:

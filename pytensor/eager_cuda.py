@@ -15,13 +15,14 @@ from ..ir.dtypes import DType
 from . import shards
 from .array import Array
 from .backend import eager
-from .eager import Data, Eager, as_words, stored, wrap
+from .eager import Data, as_words, stored, wrap
+from .eager_halves import EagerWithHalves
 
 #: The axes of the general elementwise form, and of the copy that feeds it where those are too few.
 MAP_RANK, COPY_RANK = 3, 5
 
 
-class EagerCuda(Eager):
+class EagerCuda(EagerWithHalves):
     rank = 1
 
     def __init__(self, number: int) -> None:

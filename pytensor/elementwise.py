@@ -35,7 +35,7 @@ def _binary(fn: str, doc: str) -> Callable[[Any, Any], Array]:
 def _rounding(fn: str, doc: str) -> Callable[[Any], Array]:
     def function(x: Any, /) -> Array:
         x = tensor(x)
-        return apply(fn, x) if x.dtype.kind == "f" else x.copy()
+        return x.copy() if x.dtype.kind in "biu" else apply(fn, x)
 
     return _named(function, fn, f"{doc} Integers keep their dtype.")
 
@@ -43,9 +43,26 @@ def _rounding(fn: str, doc: str) -> Callable[[Any], Array]:
 def _float_test(fn: str, of_integers: Callable[[Array], Array], doc: str) -> Callable[[Any], Array]:
     def function(x: Any, /) -> Array:
         x = tensor(x)
-        return apply(fn, x) if x.dtype.kind == "f" else of_integers(x)
+        return of_integers(x) if x.dtype.kind in "biu" else apply(fn, x)
 
     return _named(function, fn, doc)
+
+
+def _complex_part(fn: str, of_reals: Callable[[Array], Array], doc: str) -> Callable[[Any], Array]:
+    def function(x: Any, /) -> Array:
+        x = tensor(x)
+        return apply_as(fn, [x], [x.dtype]) if x.dtype.kind == "c" else of_reals(x)
+
+    return _named(function, fn, doc)
+
+
+def _as_number(x: Array) -> Array:
+    """A copy. As in NumPy, a function with no loop for bool takes it as i8."""
+    return x.astype(dtypes.I8 if x.dtype == BOOL else x.dtype)
+
+
+def _zeros(x: Array) -> Array:
+    return apply_as("where", [False, x, x.dtype.type(0).item()], [BOOL, x.dtype, x.dtype])
 
 
 def _comparison(
@@ -79,6 +96,7 @@ remainder = _binary("remainder", "`x1 % x2`, with the sign of `x2`.")
 maximum = _binary("maximum", "The greater of `x1` and `x2`, or NaN if either is.")
 minimum = _binary("minimum", "The lesser of `x1` and `x2`, or NaN if either is.")
 copysign = _binary("copysign", "The magnitude of `x1` with the sign of `x2`.")
+nextafter = _binary("nextafter", "The float next to `x1` in the direction of `x2`.")
 atan2 = _binary("atan2", "The angle of the point `(x2, x1)`, from -pi to pi.")
 hypot = _binary("hypot", "`sqrt(x1**2 + x2**2)`, without overflow on the way.")
 logaddexp = _binary("logaddexp", "`log(exp(x1) + exp(x2))`, without overflow on the way.")
@@ -90,7 +108,7 @@ bitwise_right_shift = _binary("bitwise_right_shift", "`x1 >> x2`.")
 
 negative = _unary("negative", "`-x`.")
 abs = _unary("abs", "The absolute value.")
-sign = _unary("sign", "-1, 0 or 1, and NaN for NaN.")
+sign = _unary("sign", "-1, 0 or 1, and NaN for NaN. For a complex number, `x / abs(x)` or 0.")
 sqrt = _unary("sqrt", "The square root.")
 bitwise_invert = _unary("bitwise_invert", "`~x`.")
 exp = _unary("exp", "e to the power of `x`.")
@@ -112,6 +130,11 @@ asinh = _unary("asinh", "The inverse hyperbolic sine.")
 acosh = _unary("acosh", "The inverse hyperbolic cosine.")
 atanh = _unary("atanh", "The inverse hyperbolic tangent.")
 erf = _unary("erf", "The error function.")
+sigmoid = _unary("sigmoid", "`1 / (1 + exp(-x))`, without overflow on the way.")
+
+real = _complex_part("real", lambda x: x.copy(), "The real part, as a new tensor.")
+imag = _complex_part("imag", _zeros, "The imaginary part, as a new tensor; zeros if `x` is real.")
+conj = _complex_part("conj", _as_number, "The complex conjugate.")
 
 floor = _rounding("floor", "Round down.")
 ceil = _rounding("ceil", "Round up.")
@@ -151,6 +174,21 @@ def square(x: Any, /) -> Array:
     return apply_as("multiply", [x, x], [operand_dtype("pow", x.dtype, x.dtype)] * 2)
 
 
+def reciprocal(x: Any, /) -> Array:
+    """`1 / x`. As in NumPy, integers keep their dtype, so all but 1 and -1 give 0."""
+    x = tensor(x)
+    if x.dtype.kind not in "biu":
+        return apply("divide", 1, x)
+    return apply_as("multiply", [x, abs(x) == 1], [operand_dtype("pow", x.dtype, x.dtype)] * 2)
+
+
+def gelu(x: Any, /, *, approximate: str = "none") -> Array:
+    """`x` times the normal distribution function at `x`, or its "tanh" approximation."""
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f'gelu: approximate must be "none" or "tanh", got {approximate!r}')
+    return apply("gelu" if approximate == "none" else "gelu_tanh", x)
+
+
 def pow(x1: Any, x2: Any, /) -> Array:
     """`x1 ** x2`. An integer to a negative power is a ValueError."""
     x, y = operand(x1), operand(x2)
@@ -158,9 +196,9 @@ def pow(x1: Any, x2: Any, /) -> Array:
     if isinstance(x, Array) and isinstance(y, int | float):
         if y == 2:
             return apply_as("multiply", [x, x], [dtype] * 2)
-        if y == 3:
+        if y == 3 and not dtypes.is_half(dtype):
             return apply_as("multiply", [pow(x.astype(dtype, copy=False), 2), x], [dtype] * 2)
-        if y in (0.5, -1) and dtype.kind == "f":
+        if y in (0.5, -1) and dtype.kind not in "iu":
             return (
                 apply_as("sqrt", [x], [dtype]) if y > 0 else apply_as("divide", [1, x], [dtype] * 2)
             )

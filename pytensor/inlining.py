@@ -63,7 +63,7 @@ def _fitted(op: str, name: str, wanted: TensorType, x: Any) -> Array | Number:
     if (x.kind if isinstance(x, Number) else type(x)) not in kinds:
         raise TypeError(f"{op}: {name} must be {wanted}, a Python number of that kind; got {x!r}")
     travelled = operands.as_dtype(x, wanted.dtype, backend)
-    is_size = kinds[-1] is not float and wanted.dtype != U64
+    is_size = kinds[-1] in (bool, int) and wanted.dtype != U64
     return Number(backend, kinds[-1], operands.as_size(x) if is_size else travelled)
 
 

@@ -16,18 +16,21 @@ from ..ir.scalar import REDUCTIONS, SCALAR_OPS, sum_dtype
 from .array import Array
 from .backend import current
 from .ops import Op
-from .shards import IN_PLACE, op_name
+from .shards import HALF_OPS, IN_PLACE, cpu_shard, op_name
 
 
 @cache
 def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op]]]:
     """The ops of each shard, by name. Each is made when it is wanted."""
     shards: defaultdict[str, dict[str, Callable[[], Op]]] = defaultdict(dict)
+    stored = [*SUPPORTED, dtypes.bfloat16()]
+    computed = [dtype for dtype in stored if not dtypes.is_half(dtype)]
 
     def define(shard: str, form: str, over: Iterable[DType], signature: str, body: Any) -> None:
         for dtype in over:
             typed = signature.replace("T", dtypes.name(dtype))
-            shards[shard][op_name(form, dtype)] = partial(Op, body, [typed])
+            home = shard if cuda else cpu_shard(shard, dtype)
+            shards[home][op_name(form, dtype)] = partial(Op, body, [typed])
 
     def elementwise(shard: str, over: list[DType], signature: str, body: Any) -> None:
         define(shard, shard, over, signature, body)
@@ -36,33 +39,33 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op]]]:
 
     for fn, scalar in SCALAR_OPS.items():
         signature = "bool[n], T[n], T[n]" if fn == "where" else ", ".join(["T[n]"] * scalar.arity)
-        elementwise(
-            fn, [d for d in SUPPORTED if d.kind in scalar.kinds], signature, partial(_map, fn)
-        )
-    for target in SUPPORTED:
-        shard, sources = op_name("to", target), [d for d in SUPPORTED if d != target]
+        offered = stored if fn in HALF_OPS else computed
+        taken = [dtype for dtype in offered if dtypes.kind(dtype) in scalar.kinds]
+        elementwise(fn, taken, signature, partial(_map, fn))
+    for target in stored:
+        shard, sources = op_name("to", target), [d for d in stored if d != target]
         elementwise(shard, sources, "T[n]", partial(_cast, target))
     for fn in REDUCTIONS:
-        define(fn, "rows", SUPPORTED, "T[outer, n]", partial(_reduce, fn))
-        define(fn, "columns", SUPPORTED, "T[outer, n, inner]", partial(_reduce, fn))
+        define(fn, "rows", computed, "T[outer, n]", partial(_reduce, fn))
+        define(fn, "columns", computed, "T[outer, n, inner]", partial(_reduce, fn))
     for fn in ("sum", "prod"):
-        define(f"cumulative_{fn}", "rows", SUPPORTED, "T[outer, n]", partial(_cumulative, fn))
+        define(f"cumulative_{fn}", "rows", computed, "T[outer, n]", partial(_cumulative, fn))
         define(
-            f"cumulative_{fn}", "columns", SUPPORTED, "T[outer, n, inner]", partial(_cumulative, fn)
+            f"cumulative_{fn}", "columns", computed, "T[outer, n, inner]", partial(_cumulative, fn)
         )
-    define("matmul", "plain", SUPPORTED, "T[b, n, k], T[b, k, m]", lambda x, y: x @ y)
-    define("matmul", "transposed", SUPPORTED, "T[b, n, k], T[b, m, k]", lambda x, y: x @ y.mT)
+    define("matmul", "plain", computed, "T[b, n, k], T[b, k, m]", lambda x, y: x @ y)
+    define("matmul", "transposed", computed, "T[b, n, k], T[b, m, k]", lambda x, y: x @ y.mT)
     define("gather", "rows", WORDS, "T[outer, n], i64[m]", _gather)
     define("gather", "columns", WORDS, "T[outer, n, inner], i64[m]", _gather)
     define("select", "select", WORDS, "T[n], bool[n]", lambda x, mask: x[mask])
     for rank, sizes in enumerate(["n", "m, n", "k, m, n"], 1):
         define("nonzero", f"rank{rank}", [BOOL], f"T[{sizes}]", lambda mask: mask.nonzero())
     define("iota", "iota", [I64], "T", lambda n: current().iota(n.as_size()))
-    real = [dtype for dtype in SUPPORTED if dtype.kind != "c"]
+    real = [dtype for dtype in stored if dtype.kind != "c"]
     define("sort", "rows", real, "T[outer, n]", lambda x: current().sort(x))
     for side in ("left", "right"):
         define("search", side, real, "T[n], T[m]", partial(_search, side))
-    for fn, over in (("set", WORDS), ("add", SUPPORTED)):
+    for fn, over in (("set", WORDS), ("add", stored)):
         for form, inner in (("rows", ""), ("columns", ", inner")):
             signature = f"T[outer, n{inner}], T[outer, m{inner}], i64[m]"
             define(IN_PLACE, f"{fn}_{form}", over, signature, partial(_scatter, fn))
@@ -80,7 +83,7 @@ def _map(fn: str, *operands: Array) -> Array:
 
 
 def _cast(dtype: DType, x: Array) -> Array:
-    return x.astype(dtype)
+    return current().cast(x, dtype)
 
 
 def _reduce(fn: str, x: Array) -> Array:
@@ -96,7 +99,7 @@ def _fill(dtype: DType, number: Any) -> Any:
 
 
 def _scatter(fn: str, x: Array, values: Array, indices: Array) -> Array:
-    current().scatter(fn, result := x.copy(), result, values, [indices], 1)
+    current().scatter(fn, result := _cast(x.dtype, x), result, values, [indices], 1)
     return result
 
 

@@ -6,8 +6,9 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ..aot.arguments import number_types
 from ..ir import dtypes, sizes
-from ..ir.dtypes import BOOL, F64, I64, U64, DType
+from ..ir.dtypes import BOOL, C128, F64, I64, U64, DType
 from ..ir.expr import Expr, Size, product
 
 if TYPE_CHECKING:
@@ -86,16 +87,18 @@ class Number(Unknowable):
         """The dtype that it has when no tensor gives it one."""
         if self.kind is int:
             return U64 if getattr(self.value, "dtype", I64) == U64 else I64
-        return BOOL if self.kind is bool else F64
+        return {bool: BOOL, float: F64, complex: C128}[self.kind]
 
     def as_size(self) -> Size:
-        if self.kind is float:
-            raise TypeError("a float cannot be a size or an index")
+        if self.kind in (float, complex):
+            raise TypeError(f"a {self.kind.__name__} cannot be a size or an index")
         return self.value if isinstance(self.value, int | Expr) else self._backend.read(self.value)
 
     def to(self, dtype: DType) -> Array:
         """As a 0-d tensor. An integer that does not fit raises OverflowError, as in NumPy."""
         backend, value = self._backend, self.value
+        if self.kind is complex and dtype.kind not in "bc":
+            raise TypeError(f"a complex number cannot be converted to {dtypes.name(dtype)}")
         if self.kind is int and dtype.kind in "iu" and getattr(value, "dtype", None) is not dtype:
             size, (lo, hi) = self.as_size(), dtypes.integer_range(dtype)
             fits = sizes.all_of(sizes.le(lo, size), sizes.le(size, hi) if hi < 2**63 - 1 else 1)
@@ -123,13 +126,15 @@ class Number(Unknowable):
     __hash__ = None  # type: ignore[assignment]
 
     def __neg__(self) -> Any:
+        if self.kind is complex:
+            return Number(self._backend, complex, -self.to(C128))
         return self * -1
 
     def __pos__(self) -> Any:
-        return self * 1
+        return self if self.kind is complex else self * 1
 
     def __invert__(self) -> Any:
-        return self ^ -1 if self.kind is float else -1 - self
+        return self ^ -1 if self.kind in (float, complex) else -1 - self
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -138,8 +143,8 @@ class Number(Unknowable):
         return other // self, other % self
 
     def __abs__(self) -> Any:
-        if self.kind is float:
-            return Number(self._backend, float, abs(self.to(F64)))
+        if self.kind in (float, complex):
+            return Number(self._backend, float, abs(self.to(self.own_dtype)))
         return Number(self._backend, int, sizes.maximum(self.as_size(), -self.as_size()))
 
 
@@ -150,29 +155,31 @@ def _apply(name: str, x: Any, y: Any) -> Any:
         return NotImplemented
     function, backend = getattr(elementwise, name), (x if isinstance(x, Number) else y)._backend
     kinds = {z.kind if isinstance(z, Number) else type(z) for z in (x, y)}
-    if not kinds <= {bool, int, float}:
+    if not kinds <= {bool, int, float, complex}:
         return function(x, y)
     _check_divisor(backend, name, x, y)
-    if float not in kinds and (result := _on_sizes(backend, name, x, y)) is not None:
+    if kinds <= {bool, int} and (result := _on_sizes(backend, name, x, y)) is not None:
         kind = bool if name in _SIZE_COMPARISONS else int
         return kind(result) if isinstance(result, int) else Number(backend, kind, result)
+    if complex in kinds and name in ("less", "less_equal"):
+        raise TypeError("Python's complex numbers have no order")
     if name == "pow" and isinstance(y, int) and y < 0:
         y = float(y)
     tensor = function(x, y)
-    return Number(backend, {"b": bool, "f": float}.get(tensor.dtype.kind, int), tensor)
+    return Number(backend, number_types(tensor.dtype)[-1], tensor)
 
 
 def _check_divisor(backend: Backend, name: str, x: Any, y: Any) -> None:
     """A float that is not known until run time divides by IEEE's rules, as the host lacks it."""
     if name in ("divide", "floor_divide", "remainder"):
         divisor = y
-    elif name == "pow" and not isinstance(y, Number) and y < 0:
+    elif name == "pow" and not isinstance(y, Number) and y.real < 0:
         divisor = x
     else:
         return
     if not isinstance(divisor, Number):
         backend.require(int(divisor != 0), ZeroDivisionError, "division by zero")
-    elif divisor.kind is not float:
+    elif divisor.kind in (bool, int):
         backend.require(_size(divisor != 0), ZeroDivisionError, "division by zero")
 
 

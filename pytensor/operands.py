@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..aot.arguments import any_array
 from ..ir import dtypes
-from ..ir.dtypes import BOOL, F64, I64, DType
+from ..ir.dtypes import BOOL, C128, F16, F32, F64, I64, DType
 from ..ir.expr import Expr, Size
 from ..ir.shapes import Shape
 from .array import Array
@@ -18,14 +18,14 @@ from .backend import Backend, backend_of, current, eager_on_gpu, tracing
 from .number import Number, unknown_value
 
 #: A Python number, perhaps one that is known only at run time. It adopts a tensor's dtype.
-Weak: TypeAlias = bool | int | float | Number
+Weak: TypeAlias = bool | int | float | complex | Number
 Operand: TypeAlias = Array | Weak
 
-_DEFAULT_DTYPES: dict[type, DType] = {bool: BOOL, int: I64, float: F64}
+_DEFAULT_DTYPES: dict[type, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
 
 
 def is_operand(x: object) -> bool:
-    return isinstance(x, Array | Weak | complex | np.ndarray | np.generic | list | tuple)
+    return isinstance(x, Array | Weak | np.ndarray | np.generic | list | tuple)
 
 
 def operand(x: Any) -> Operand:
@@ -71,9 +71,26 @@ def promotes_as(x: Operand) -> DType | type:
 
 
 def common_dtype(operands: Iterable[Operand]) -> DType:
-    kinds = map(promotes_as, operands)
-    found = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
-    return dtypes.supported(found, "the result's dtype")
+    return promoted([promotes_as(x) for x in operands])
+
+
+def _result_type(kinds: Sequence[DType | type]) -> DType:
+    return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
+
+
+def promoted(
+    kinds: Sequence[DType | type], rule: Callable[[Sequence[DType | type]], DType] = _result_type
+) -> DType:
+    """What one of NumPy's rules gives for dtypes, and for the Python types of weak numbers.
+
+    bf16 promotes as f16 does, and the two together give f32.
+    """
+    is_bfloat16 = [not isinstance(kind, type) and dtypes.is_bfloat16(kind) for kind in kinds]
+    if not any(is_bfloat16):
+        return dtypes.supported(rule(kinds), "the result's dtype")
+    proxy = F32 if F16 in kinds else F16
+    found = rule([proxy if swap else kind for kind, swap in zip(kinds, is_bfloat16, strict=True)])
+    return dtypes.bfloat16() if found == F16 else dtypes.supported(found)
 
 
 def converted(x: Array, dtype: DType) -> Array:

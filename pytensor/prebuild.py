@@ -43,6 +43,7 @@ def prebuild(root: Path | None = None) -> None:
 
 def _jobs(targets: Targets, only: Sequence[str] = ()) -> list[Job]:
     cuda, jobs = bool(targets.architectures), []
+    baseline = targets._replace(levels=targets.levels[:1])
     for shard, ops in library.definitions(cuda).items():
         if shard in only or not only:
             funcs = ops_in(shard, {name: make() for name, make in ops.items()}).funcs
@@ -50,8 +51,8 @@ def _jobs(targets: Targets, only: Sequence[str] = ()) -> list[Job]:
                 Job(
                     shards.CUDA_PREFIX * cuda + shard,
                     funcs,
-                    targets,
-                    in_place=shard == shards.IN_PLACE,
+                    baseline if shard.endswith(shards.RARE_SUFFIX) else targets,
+                    in_place=shard.removesuffix(shards.RARE_SUFFIX) == shards.IN_PLACE,
                 )
             )
     return jobs

@@ -14,10 +14,14 @@ from ..ir.scalar import SCALAR_OPS
 from .array import Array
 from .backend import backend_of
 from .number import Number
-from .operands import Operand, as_dtype, common_dtype, operand, promotes_as, tensor
+from .operands import Operand, as_dtype, common_dtype, operand, promoted, promotes_as, tensor
 
 #: For an op whose reference is no ufunc, one that promotes in the same way.
-_PROMOTES_LIKE = {"pow": np.power, "erf": np.exp}
+_PROMOTES_LIKE = {
+    "pow": np.power,
+    "nextafter": np.nextafter,
+    **dict.fromkeys(["erf", "sigmoid", "gelu", "gelu_tanh"], np.cbrt),
+}
 _RELATIONS = {
     "equal": operator.eq,
     "not_equal": operator.ne,
@@ -45,17 +49,15 @@ def operand_dtype(fn: str, *kinds: DType | type) -> DType:
     if all(isinstance(kind, type) for kind in kinds):
         kinds = tuple(map(np.dtype, kinds))
     try:
-        found = ufunc.resolve_dtypes((*kinds, None))[0]
+        return promoted(kinds, lambda kinds: ufunc.resolve_dtypes((*kinds, None))[0])
     except TypeError:
         raise TypeError(f"{fn} is not defined for {names}") from None
-    return dtypes.supported(found, f"{fn} of {names} needs a dtype that is missing so far:")
 
 
 def compare(fn: str, left: Any, right: Any) -> Array:
     """Integers compare exactly, even where no dtype holds both."""
     x, y = operand(left), operand(right)
-    kinds = [np.dtype(promotes_as(z)).kind for z in (x, y)]
-    if "f" in kinds:
+    if any(np.dtype(promotes_as(z)).kind not in "biu" for z in (x, y)):
         return apply_as(fn, [x, y], [common_dtype([x, y])] * 2)
     x, y = (tensor(z) if isinstance(z, Number) else z for z in (x, y))
     dtype = common_dtype([x, y])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..ir import dtypes, shapes
-from ..ir.dtypes import BOOL, F64, DType
+from ..ir.dtypes import BOOL, F32, F64, DType
 from ..ir.expr import product
 from ..ir.scalar import sum_dtype
 from .array import Array
@@ -66,17 +66,20 @@ def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Arr
 def mean(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     """The mean, in float64 for integers, and NaN for no elements."""
     x = tensor(x)
-    return divide(sum(x, axis, dtype=_float_dtype(x), keepdims=keepdims), _count(x, axis))
+    working, dtype = inexact_dtypes(x.dtype)
+    return converted(divide(sum(x, axis, dtype=working, keepdims=keepdims), _count(x, axis)), dtype)
 
 
 def var(x: Any, /, axis: Any = None, *, correction: float = 0, keepdims: bool = False) -> Array:
     """The variance, with the number of elements less `correction` as its divisor."""
-    x = tensor(x)
+    working, dtype = inexact_dtypes(tensor(x).dtype)
+    x = converted(tensor(x), working)
     deviation = x - mean(x, axis, keepdims=True)
+    deviation = abs(deviation) if dtype.kind == "c" else deviation
     squares, divisor = sum(deviation * deviation, axis, keepdims=keepdims), _count(x, axis)
     if isinstance(correction, Number) or correction:
         divisor = converted(maximum(divisor - correction, 0), squares.dtype)
-    return divide(squares, divisor)
+    return converted(divide(squares, divisor), squares.dtype if dtype.kind == "c" else dtype)
 
 
 def std(x: Any, /, axis: Any = None, *, correction: float = 0, keepdims: bool = False) -> Array:
@@ -87,7 +90,7 @@ def std(x: Any, /, axis: Any = None, *, correction: float = 0, keepdims: bool = 
 def softmax(x: Any, /, axis: Any = -1) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`, without overflow on the way."""
     x = tensor(x)
-    x = converted(x, _float_dtype(x))
+    x = converted(x, inexact_dtypes(x.dtype)[1])
     weights = exp(x - _reduce("max", x, axis, keepdims=True))
     return weights / sum(weights, axis, keepdims=True)
 
@@ -151,5 +154,8 @@ def _count(x: Array, axis: Any) -> Any:
     return shown(product(x._shape[n] for n in as_axes(axis, x.ndim)))
 
 
-def _float_dtype(x: Array) -> DType:
-    return x.dtype if x.dtype.kind == "f" else F64
+def inexact_dtypes(dtype: DType) -> tuple[DType, DType]:
+    """The dtype to average in, and that of the result. 16-bit floats work in float32."""
+    if dtype.kind in "biu":
+        return F64, F64
+    return F32 if dtype.itemsize == 2 else dtype, dtype

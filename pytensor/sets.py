@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ..ir.dtypes import I64
 from .array import Array
 from .backend import backend_of
+from .elementwise import imag, real
 from .manipulation import concat, reshape
 from .operands import tensor
 from .sorting import order_of
@@ -56,6 +57,12 @@ def unique_values(x: Any, /) -> Array:
     return _Runs(x).values
 
 
+def _lexical_order(z: Array) -> Array:
+    """By real parts, then by imaginary parts."""
+    gather, by_imag = backend_of(z).gather, order_of(imag(z))
+    return gather(by_imag, [order_of(gather(real(z), [by_imag], 0))], 0)
+
+
 class _Runs:
     """The runs of equal elements in a tensor that has been flattened and sorted."""
 
@@ -63,7 +70,7 @@ class _Runs:
         self.x = tensor(x)
         flat = reshape(self.x, -1)
         self.backend = backend = backend_of(flat)
-        self.order = order_of(flat)
+        self.order = _lexical_order(flat) if flat.dtype.kind == "c" else order_of(flat)
         ordered, places = backend.gather(flat, [self.order], 0), backend.iota(flat._shape[0])
         self.is_start = (places == 0) | (ordered != backend.gather(ordered, [places - 1], 0))
         (self.starts,) = backend.nonzero(self.is_start)

@@ -19,6 +19,11 @@ FOLDER = os.path.join(os.path.dirname(__file__), "prebuilt")
 CUDA_PREFIX = "cuda_"
 #: The shard whose ops write to their first argument.
 IN_PLACE = "assign"
+#: The scalar ops with kernels for f16 and bf16. The others use those of f32.
+HALF_OPS = ("add", "subtract", "multiply", "divide", "where", "nextafter")
+#: On the CPU, these dtypes have shards of their own, for the baseline instruction set alone.
+RARE_SUFFIX = "_rare"
+_RARE = ("i8", "i16", "u16", "u32", "c64", "c128")
 
 
 class _Tensors:
@@ -40,23 +45,29 @@ def op_name(form: str, dtype: DType) -> str:
     return f"{form}_{dtypes.name(dtype)}"
 
 
+def cpu_shard(shard: str, dtype: DType) -> str:
+    """The file that has a shard's kernels for `dtype`. A cast is rare if either side is."""
+    is_rare = dtypes.name(dtype) in _RARE or shard.removeprefix("to_") in _RARE
+    return shard + RARE_SUFFIX * is_rare
+
+
 @cache
 def kernel(shard: str, form: str, dtype: DType) -> Callable[..., Any]:
     """An op that takes and gives ndarrays."""
     if shard == IN_PLACE:
         from ..aot.calls import CompiledOp
 
-        library, name = _shard(shard), op_name(form, dtype)
+        library, name = _shard(cpu_shard(shard, dtype)), op_name(form, dtype)
         entry = library.manifest["ops"][name]
         silent = [o | {"results": [], "returns_tuple": True} for o in entry["overloads"]]
         return CompiledOp(name, entry | {"overloads": silent}, library.address, TENSORS).__call__
-    return _shard(shard).op(op_name(form, dtype), TENSORS).__call__
+    return _shard(cpu_shard(shard, dtype)).op(op_name(form, dtype), TENSORS).__call__
 
 
 @cache
 def address(shard: str, dtype: DType) -> int:
     """The C function of a 1-D elementwise op."""
-    library = _shard(shard)
+    library = _shard(cpu_shard(shard, dtype))
     return library.address(library.manifest["ops"][op_name(shard, dtype)]["overloads"][0]["symbol"])
 
 

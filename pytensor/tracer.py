@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from ..aot.arguments import number_types
 from ..ir import dtypes, shapes
 from ..ir.builder import Builder
 from ..ir.canonicalise import canonicalise
@@ -220,13 +221,11 @@ class Trace(Backend):
 
     def argument(self, name: str) -> Array | Number:
         value = self.builder.func.arguments[name]
-        x, kind = Traced(self, value, Alias(Memory(ARGUMENT))), value.type.dtype.kind
+        x, kind = Traced(self, value, Alias(Memory(ARGUMENT))), number_types(value.type.dtype)[-1]
         if not value.type.scalar:
             return x
-        is_size = kind != "f" and x.dtype != U64
-        return Number(
-            self, {"b": bool, "f": float}.get(kind, int), self.read(x, name) if is_size else x
-        )
+        is_size = kind in (bool, int) and x.dtype != U64
+        return Number(self, kind, self.read(x, name) if is_size else x)
 
 
 def trace(

@@ -58,12 +58,16 @@ def _random(dtype, *shape):
     return np.frombuffer(np.random.default_rng(size).bytes(size), dtype).reshape(shape)
 
 
+_ELEMENTS = ("i1", "u1", "u2", "i4", "i8", "u8", "f2", "f4", "f8", "c8", "c16")
 CONSTANTS = {
     "f32 edges": np.float32([0.0, -0.0, np.inf, -np.inf, 1e-45, 3.4028235e38, 1e-6, 0.1, 1e16]),
     "f64 edges": np.float64([-0.0, -np.inf, 5e-324, 1.7976931348623157e308, 1e-6, 0.1, 1e22]),
     "f32 NaNs": _bits("f4", 0x7FC00000, 0xFFC00000, 0x7F800001, 0x7FFFFFFF),
     "f64 NaNs": _bits("f8", 0x7FF8 << 48, 0xFFF8 << 48, (0x7FF << 52) + 1),
     "f32 that rounds twice": _bits("f4", 0x15AE43FD),
+    "f16 edges": _bits("f2", 0x8000, 1, 0x7BFF, 0xFC00, 0x7C01, 0x2E66),
+    "c64 edges": _bits("f4", 0x80000000, 0x7F800001, 0xFF800000, 1).view("c8"),
+    "0-d c128": np.array(1e-6 - 2j),
     "0-d NaN": _bits("f4", 0x7F800001).reshape(()),
     "i64 ends": np.int64([-(2**63), 2**63 - 1]),
     "u64 ends": np.uint64([0, 2**64 - 1]),
@@ -73,6 +77,6 @@ CONSTANTS = {
     "many equal bools": np.ones(200, bool),
     "many equal floats": np.full((20, 10), 1.5, np.float32),
     "empty": np.zeros((2, 0, 3), np.int32),
-    **{f"listed {d}": _random(d, 4, 8) for d in ("u1", "i4", "i8", "u8", "f4", "f8")},
-    **{f"big {d}": _random(d, 50, 41) for d in ("u1", "i4", "i8", "u8", "f4", "f8")},
+    **{f"listed {d}": _random(d, 4, 8) for d in _ELEMENTS},
+    **{f"big {d}": _random(d, 50, 41) for d in _ELEMENTS},
 }

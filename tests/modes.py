@@ -183,12 +183,35 @@ def _softmax(x, axis=-1):
     return weights / weights.sum(axis, keepdims=True)
 
 
+def _through_f64(function):
+    return lambda x: function(x.astype(np.float64)).astype(np.cbrt(x).dtype)
+
+
+def _nextafter(x, y):
+    """From one zero to the other, NumPy's f16 loop departs from the standard."""
+    stepped = np.nextafter(x, y)
+    return np.where((x == 0) & (y == 0), y, stepped).astype(stepped.dtype)
+
+
+def _gelu(x, approximate="none"):
+    gates = {
+        "none": lambda x: np.vectorize(math.erfc, [float])(-x / math.sqrt(2)) / 2,
+        "tanh": lambda x: (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+    }
+    if approximate not in gates:
+        raise ValueError(approximate)
+    return _through_f64(lambda x: np.maximum(x, -1e3) * gates[approximate](x))(x)
+
+
 #: NumPy, with what `pt` adds to it.
 NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in pt.__all__ if hasattr(np, name)}
     | {
         "erf": lambda x: np.vectorize(math.erf, [np.exp(x).dtype])(x),
         "expand": _expand,
+        "gelu": _gelu,
+        "nextafter": _nextafter,
+        "sigmoid": _through_f64(lambda x: np.exp(-np.logaddexp(0, -x))),
         "nonzero": lambda x, as_tuple=True: np.nonzero(x) if as_tuple else np.argwhere(x),
         "scatter_add": _scatter_add,
         "slice": _slice,
@@ -245,6 +268,11 @@ def assert_same(got, wanted, what="", *, ulps=0, zero_signs=True):
 def _agree(got, wanted, ulps, zero_signs):
     if wanted.dtype.kind == "b":
         return got.view(np.uint8) == wanted
+    if wanted.dtype.kind == "c":
+        return _complexes_agree(got, wanted, ulps, zero_signs)
+    if dtypes.is_bfloat16(wanted.dtype):
+        with np.errstate(invalid="ignore"):
+            return _agree(got.astype("f4"), wanted.astype("f4"), ulps << 16, zero_signs)
     if wanted.dtype.kind != "f":
         return got == wanted
     with np.errstate(all="ignore"):
@@ -252,6 +280,15 @@ def _agree(got, wanted, ulps, zero_signs):
     if zero_signs:
         close &= (got != 0) | (wanted != 0) | (np.signbit(got) == np.signbit(wanted))
     return close | (np.isnan(got) & np.isnan(wanted))
+
+
+def _complexes_agree(got, wanted, ulps, zero_signs):
+    """The last place that counts is that of the greater part."""
+    real, imag = (_agree(f(got), f(wanted), ulps, zero_signs) for f in (np.real, np.imag))
+    with np.errstate(all="ignore"):
+        unit = np.spacing(np.maximum(abs(wanted.real), abs(wanted.imag)) / 2) * 2
+        near = (got != wanted) & (abs(got - wanted) <= ulps * unit)
+    return (real & imag) | near
 
 
 # Inputs
@@ -265,15 +302,20 @@ def values(dtype, *shape, seed=0):
     """Small whole numbers, whose sums and products are exact in any order."""
     dtype = dtypes.parse(dtype)
     low, high = {"b": (0, 2), "u": (0, 10)}.get(dtype.kind, (-9, 10))
-    return np.asarray(np.random.default_rng([seed, *shape]).integers(low, high, shape), dtype)
+    rng = np.random.default_rng([seed, *shape])
+    real = rng.integers(low, high, shape)
+    return np.asarray(real + 1j * rng.integers(-3, 4, shape) if dtype.kind == "c" else real, dtype)
 
 
 def extremes(dtype):
     """The values of a dtype at which ops go wrong."""
     dtype = dtypes.parse(dtype)
+    if dtype.kind == "c":  # Products of these are exact. `test_complex` has the special values.
+        return np.array([0, 1, -2, 2j, -0.5j, 4 + 4j, 0.5 - 0.5j, -8 + 8j], dtype)
     if dtype.kind == "f":
         info = np.finfo(dtype)
-        sizes = [0, info.smallest_subnormal, 0.3, 0.5, 1, 1.5, 2, 2.5, 7, 1e10, info.max, np.inf]
+        big = min(1e10, float(info.max) / 4)
+        sizes = [0, info.smallest_subnormal, 0.3, 0.5, 1, 1.5, 2, 2.5, 7, big, info.max, np.inf]
         return np.array([*sizes, *(-float(x) for x in sizes), np.nan], dtype)
     lo, hi = dtypes.integer_range(dtype)
     numbers = [lo, lo + 1, -64, -7, -1, 0, 1, 2, 3, 7, 8, 31, 32, 63, 64, hi // 2 + 1, hi - 1, hi]

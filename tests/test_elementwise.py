@@ -4,18 +4,18 @@ import itertools
 
 import numpy as np
 import pytest
-from modes import DTYPES, EAGER, assert_same, extremes, values, words
+from modes import DTYPES, EAGER, NUMPY, assert_same, extremes, values, words
 
 import opkiln.pytensor as pt
 from opkiln.ir import dtypes
 
 EXACT_UNARY = words("""abs negative positive sign square sqrt floor ceil trunc bitwise_invert
-    logical_not isnan isinf isfinite signbit""")
+    logical_not isnan isinf isfinite signbit real imag conj""")
 MATH_UNARY = words("""exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh
-    asinh acosh atanh erf""")
+    asinh acosh atanh erf sigmoid""")
 EXACT_BINARY = words("""add subtract multiply divide floor_divide remainder copysign bitwise_and
     bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift logical_and logical_or
-    logical_xor equal not_equal less less_equal greater greater_equal""")
+    logical_xor equal not_equal less less_equal greater greater_equal nextafter""")
 OPERATORS = words("+ - * / // % & | ^ << >>")
 COMPARISONS = words("== != < <= > >=")
 PAIRS = list(itertools.product(DTYPES, repeat=2))
@@ -29,11 +29,13 @@ def grid(left, right):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_unary_functions(mode, dtype):
-    expressions = [*(f"xp.{fn}(x)" for fn in EXACT_UNARY), "-x", "+x", "~x", "abs(x)"]
+    rounded = ("sqrt", "sign") if dtype[0] == "c" else ()  # `test_complex` has these.
+    names = [fn for fn in EXACT_UNARY if fn not in rounded]
+    expressions = [*(f"xp.{fn}(x)" for fn in names), "-x", "+x", "~x", "abs(x)"]
     mode.check(expressions + ["xp.round(x)"] * (dtype != "bool"), x=extremes(dtype))
 
 
-@pytest.mark.parametrize("dtype", ["u8", "i32", "f32", "f64"])
+@pytest.mark.parametrize("dtype", ["u8", "i32", "f16", "f32", "f64"])
 def test_math_functions(mode, dtype):
     names = mode.sample(MATH_UNARY, 6 if mode.compiled else None, seed=f"{mode}{dtype}")
     mode.check([f"xp.{fn}(x)" for fn in names], ulps=6, x=extremes(dtype))
@@ -47,7 +49,9 @@ def test_binary_functions(mode, dtype):
 def test_binary_functions_promote(mode):
     """Which zero is the greater of 0.0 and -0.0 differs among NumPy's own loops."""
     for pair in mode.sample(PAIRS, 6 if mode.compiled else None, seed=str(mode)):
-        mode.check([f"xp.{fn}(x, y)" for fn in EXACT_BINARY], **grid(*pair))
+        # A complex product that underflows has the other zero if its sum is fused.
+        signs = not any(name[0] == "c" for name in pair)
+        mode.check([f"xp.{fn}(x, y)" for fn in EXACT_BINARY], zero_signs=signs, **grid(*pair))
         choices = ["xp.maximum(x, y)", "xp.minimum(x, y)", "xp.where(y, x, y)", "x.clip(y)"]
         mode.check([*choices, "xp.concat([x, y])"], zero_signs=False, **grid(*pair))
 
@@ -92,6 +96,7 @@ def test_numpy_scalars_and_arrays_are_strong(mode):
     mode.check([form.format(y) for form in forms for y in others], x=values("f32", 3))
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")
 @pytest.mark.parametrize("dtype", DTYPES[1:])
 def test_comparisons_with_integers_out_of_range(mode, dtype):
     numbers = [-1, 255, 256, 2**31, -(2**31) - 1, 2**63, -(2**63) - 1, 2**64 - 1, 2**64, 10**30]
@@ -109,9 +114,9 @@ def test_signed_and_unsigned_integers_compare_exactly(mode):
 def test_casts(mode, source):
     x = extremes(source)
     targets = [dtype.name for dtype in dtypes.SUPPORTED]
-    fitting = x[(x > -1) & (x < 128)] if x.dtype.kind == "f" else x
-    table = [f"{'x' if t[0] in 'bf' else 'y'}.astype(xp.{t})" for t in targets]
-    mode.check([*table, "xp.astype(x, xp.bool)", "x.astype('float16')"], x=x, y=fitting)
+    fitting = x[(x.real > -1) & (x.real < 128)] if x.dtype.kind in "fc" else x
+    table = [f"{'x' if t[0] in 'bfc' else 'y'}.astype(xp.{t})" for t in targets]
+    mode.check([*table, "xp.astype(x, xp.bool)", "x.astype('longdouble')"], x=x, y=fitting)
 
 
 def test_any_nonzero_byte_is_true(mode):
@@ -126,6 +131,32 @@ def test_clip_and_where(mode, dtype):
     table = [*(f"xp.clip(x, {pair})" for pair in bounds), "x.clip(max=2)", "xp.clip(x)"]
     table += [f"xp.where(x > 1, {pair})" for pair in ("x, 0", "1, 2.5", "True, x", "x, 0.5")]
     mode.check(table, zero_signs=False, x=extremes(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "i8", "u32", "f16", "f32"])
+def test_reciprocal(mode, dtype):
+    x = extremes(dtype)
+    mode.check("xp.reciprocal(x)", x=x if dtype[0] == "f" else x[x != 0])
+    assert pt.reciprocal(0).item() == 0
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_gelu(mode, dtype):
+    """Its error is small beside `x`, though not beside a result far down the negative tail."""
+    x = np.concatenate([np.linspace(-12, 12, 999, dtype=dtypes.parse(dtype)), extremes(dtype)])
+    got = mode.run(lambda x: (pt.gelu(x), pt.gelu(x, approximate="tanh")), x)
+    for own, kind in zip(got, ("none", "tanh"), strict=True):
+        with np.errstate(all="ignore"):
+            wanted = NUMPY.gelu(x, kind)
+            near = abs(own - wanted) <= 2 * np.spacing(np.minimum(abs(x), 40))
+        assert_same(np.where(near, wanted, own), wanted, kind, ulps=2)
+    mode.check("xp.gelu(x, approximate='fast')", x=x)
+
+
+def test_nextafter_between_the_zeros(mode):
+    for dtype in mode.sample(["f2", "f4", "f8"], 1 if mode.compiled else None):
+        x = np.array([0.0, -0.0], dtype)
+        assert_same(mode.run(pt.nextafter, x, -x), -x)
 
 
 def test_broadcasting(mode):

@@ -9,6 +9,7 @@ from ir_samples import CONSTANTS, constant, every_op, every_op_body, func
 
 import opkiln.pytensor as pt
 from opkiln.aot.cli import main
+from opkiln.ir import dtypes
 from opkiln.ir.builder import Builder
 from opkiln.ir.errors import Location
 from opkiln.ir.ops import OPS
@@ -47,8 +48,10 @@ def every_fn():
     )
     b, i, f = builder.func.arguments.values()
     results = [builder.value("reduce", f, fn=fn, axes=(0,)) for fn in REDUCTIONS]
+    examples = {"i": i, "f": f, "c": builder.value("cast", f, dtype=dtypes.C64)}
     for fn, op in SCALAR_OPS.items():
-        operands = [b, f, f] if fn == "where" else [f if "f" in op.kinds else i] * op.arity
+        x = next(examples[kind] for kind in "fic" if kind in op.kinds)
+        operands = [b, f, f] if fn == "where" else [x] * op.arity
         results.append(builder.value("map", *operands, fn=fn))
     return print_ir([builder.finish(results, True)])
 

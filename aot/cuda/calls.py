@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,7 +33,7 @@ def run(
     """
     headers, details = list[int](), list[int]()
     fixed = _TENSOR * len(values) + _RESULT * len(overload.results)
-    words: Any = (ctypes.c_int64 * (fixed + sum(2 * getattr(x, "ndim", 0) + 1 for x in values)))()
+    words: Any = (ctypes.c_int64 * (fixed + sum(2 * getattr(x, "ndim", 0) + 2 for x in values)))()
     start = ctypes.addressof(words)
     for parameter, x in zip(overload.parameters, values, strict=True):
         here = start + 8 * (fixed + len(details))
@@ -43,7 +44,7 @@ def run(
             return None
         else:
             with np.errstate(over="ignore"):
-                details.append(int.from_bytes(np.array(x, dtype).tobytes(), "little"))
+                details += struct.unpack("2q", np.array(x, dtype).tobytes().ljust(16, b"\0"))
             headers += here, 0, 0, dtypes.code(dtype) << 32
     words[: len(headers)], words[fixed : fixed + len(details)] = headers, details
     reports = range(len(headers), fixed, _RESULT)

@@ -84,12 +84,13 @@ def to_dlpack(array: DeviceArray, stream: int | None, max_version: Any) -> Any:
         array.device.order(OUR_STREAM, stream)
     # NumPy writes the capsule, and a deleter that is safe in any thread. It never reads the memory.
     address = array.address, not array.writeable and max_version is not None
-    holder = SimpleNamespace(
-        __array_interface__=to_interface(array) | {"data": address}, array=array
-    )
+    typestr = (dtypes.U16 if dtypes.is_bfloat16(array.dtype) else array.dtype).str
+    interface = to_interface(array) | {"data": address, "typestr": typestr}
+    holder = SimpleNamespace(__array_interface__=interface, array=array)
     capsule = np.asarray(holder).__dlpack__(max_version=max_version)
     tensor = _struct_in(capsule).tensor
     tensor.device_type, tensor.device = DLPACK_CUDA, array.device.number
+    tensor.code = dtypes.code(array.dtype) & 255
     return capsule
 
 
@@ -130,9 +131,8 @@ def _from_dlpack(x: Any) -> DeviceArray:
         raise BufferError(f"DLPack {managed.version[0]} is newer than this opkiln knows")
     tensor = managed.tensor
     code = tensor.code + 256 * tensor.bits
-    dtype = next(
-        (d for d in dtypes.SUPPORTED if dtypes.code(d) == code and tensor.lanes == 1), None
-    )
+    known = [dtypes.supported("bfloat16")] if code == dtypes.BF16_CODE else dtypes.SUPPORTED
+    dtype = next((d for d in known if dtypes.code(d) == code and tensor.lanes == 1), None)
     if dtype is None:
         raise TypeError(f"DLPack's type {tensor.code} of {tensor.bits} bits is not supported")
     shape, device = tuple(tensor.shape[: tensor.rank]), driver.device(tensor.device)
@@ -151,7 +151,9 @@ def _from_interface(x: Any) -> DeviceArray:
     interface = x.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise TypeError("a masked array would lose its mask")
-    if not (dtype := np.dtype(interface["typestr"])).isnative:
+    # The protocol has no spelling for bf16. This is the one that ml_dtypes gives it.
+    dtype = dtypes.bfloat16() if interface["typestr"] == "<V2" else np.dtype(interface["typestr"])
+    if not dtype.isnative:
         raise TypeError(f"GPU data must be little-endian, got {dtype.str}")
     (address, read_only), shape = interface["data"], tuple(interface["shape"])
     device = driver.device(driver.device_holding(address) if address else 0)

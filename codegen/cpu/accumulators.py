@@ -36,7 +36,7 @@ def block_steps(node: Reduce) -> int:
 def _kind(node: Reduce) -> type[Accumulator]:
     if REDUCTIONS[node.fn].gives_index:
         return Extreme
-    return FloatSum if node.fn == "sum" and node.dtype.kind == "f" else Accumulator
+    return FloatSum if node.fn == "sum" and node.dtype.kind in "fc" else Accumulator
 
 
 def read(variables: Sequence[Variable]) -> State:
@@ -97,7 +97,7 @@ class FloatSum(Accumulator):
 
     def result(self, lanes: int) -> Value:
         total, carried = read(self.total)
-        return self._folded([total + carried], lanes)[0]
+        return self._folded(self._merge([total], [carried]), lanes)[0]
 
 
 class Extreme(Accumulator):

@@ -79,7 +79,7 @@ def _store_tail(b: Function, first: Value, value: Value, live: Value) -> None:
 def _has_masks(pointer: Value) -> bool:
     """Elsewhere LLVM would spell out a branch for each lane, so tails call a small loop instead."""
     narrowest = LEVELS[pointer.b.cpu].masked_bits
-    return narrowest is not None and pointer.pointee.bits >= narrowest
+    return narrowest is not None and narrowest <= pointer.pointee.bits <= 64
 
 
 def can_shuffle(stride: Size | None) -> bool:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from ..llvm import Function, Value
-from ..scalar import common_lowering
+from ..complex_math import ELEMENTARY
+from ..llvm import C128, Function, Value
+from ..scalar import lower
 from .math import FUNCTIONS
 
 
 def lower_scalar(b: Function, fn: str, *operands: Value) -> Value:
-    lanes = max(x.type.lanes for x in operands)
-    lowering = common_lowering(fn, operands[-1].type) or FUNCTIONS[fn]
-    return lowering(b, *(x.splat(lanes) for x in operands))
+    lanes, type = max(x.type.lanes for x in operands), operands[-1].type.scalar
+    vectors = [x.splat(lanes) for x in operands]
+    if type.kind != "complex" or fn not in ELEMENTARY:
+        return lower(FUNCTIONS, b, fn, *vectors)
+    # These are long, so one copy serves all loops and both complex types.
+    wide = [x.to(C128) for x in vectors]
+    return b.helper(fn, wide[0].type, lambda b, *xs: lower(FUNCTIONS, b, fn, *xs), *wide).to(type)

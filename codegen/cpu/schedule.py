@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...ir.dtypes import DType, is_half
 from ...ir.expr import Symbol, bounds
 from ...ir.sizes import stride_of
 from .. import kernel as k
@@ -78,16 +79,22 @@ def _scan_schedule(kernel: Kernel, along: Symbol) -> Schedule:
 
 def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
     nodes = [node for node in k.walk(roots) if axis in node.variables]
-    tail = level.vector_bits // (8 * max((node.dtype.itemsize for node in nodes), default=4))
+    tail = level.vector_bits // (8 * max((_lane_bytes(node.dtype) for node in nodes), default=4))
     loads = [node for node in nodes if isinstance(node, Load)]
     weight = sum(map(cost.node_cost, nodes))
-    if not all(can_shuffle(lane_stride(node, axis)) for node in loads) or weight > 200:
+    heavy = weight > 200 or any(node.dtype.kind == "c" for node in nodes)
+    if heavy or not all(can_shuffle(lane_stride(node, axis)) for node in loads):
         registers = 1
     elif len(k.reductions(nodes)) > 2:
         registers = level.vector_bits // 128 if level.has_fma else 2
     else:
         registers = 4 if weight <= 12 else 2
     return Widths(min(tail * registers, 64), tail)
+
+
+def _lane_bytes(dtype: DType) -> int:
+    """Half floats are computed in f32, and complex numbers in a register for each part."""
+    return 4 if is_half(dtype) else min(dtype.itemsize, 8)
 
 
 def _tile(kernel: Kernel, axis: Symbol) -> tuple[Symbol, int] | None:

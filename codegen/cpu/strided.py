@@ -113,7 +113,7 @@ def _copy_run(b: Function, target: list[Value], source: list[Value], n: Value, s
     with b.if_(to_step.eq(size) & of_step.eq(size)):
         b.libc("memcpy", to, of, n * size)
         b.goto(done)
-    for width in (1, 2, 4, 8):
+    for width in (1, 2, 4, 8, 16):
         # Elements move as vectors of bytes, because these addresses need not be aligned.
         with b.if_(size.eq(width)):
             filled, lanes = b.variable(0), 32 // width

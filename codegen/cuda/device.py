@@ -15,8 +15,8 @@ from typing import Any, TypeAlias
 from ...ir import dtypes
 from ...ir.scalar import REDUCTIONS, SCALAR_OPS
 from .. import abi
-from ..llvm import F32, I64, U8, U64, Type, Value
-from ..scalar import common_lowering, compensated_sum, is_better
+from ..llvm import BF16, F32, I64, U8, U64, Type, Value, packed
+from ..scalar import compensated_sum, is_better, lower
 from .geometry import BLOCK, WARP
 from .thread import Memory, Thread
 
@@ -55,13 +55,17 @@ def _by_lane(body: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _scalar_op(fn: str, t: Thread, *operands: Value) -> Value:
-    lowering = common_lowering(fn, operands[-1].type)
-    return lowering(t, *operands) if lowering else t.intrinsic(fn, *operands)
+    return lower(_MATH, t, fn, *operands)
+
+
+def _libdevice(fn: str, t: Thread, *operands: Value) -> Value:
+    return t.intrinsic(fn, *operands)
 
 
 def _cast(type: Type, t: Thread, x: Value) -> Value:
     # A narrow conversion of a float out of range could leave stray bits in its register.
-    narrows = x.type.kind == "float" and type.kind in ("int", "uint") and type.bits < 32
+    is_inexact = x.type.kind == "float" or x.type.is_packed
+    narrows = is_inexact and type.kind in ("int", "uint") and type.bits < 32
     return (x.to(I64) if narrows else x).to(type)
 
 
@@ -76,11 +80,20 @@ for _fn in SCALAR_OPS:
     _define(_fn, partial(_scalar_op, _fn))
 for _dtype in dtypes.SUPPORTED:
     _define(dtypes.name(_dtype), partial(_cast, abi.register_type(_dtype)))
+_define("bf16", partial(_cast, BF16))
+_define("from_parts", lambda t, real, imag: packed.from_parts(real, imag))
 _define("quotient", lambda t, x, y: (x.to(U64) // y.to(U64)).to(I64))
 _define("rest", lambda t, x, y: (x.to(U64) % y.to(U64)).to(I64))
 _define("add_compensated", lambda t, total, carried, x: compensated_sum(total, carried, x))
-_define("same", lambda t, x, y: x.eq(y) | (x.ne(x) & y.ne(y)))
 _define("inside", lambda t, i, size: t.min(t.max(t.select(i < 0, i + size, i), 0), size - 1))
+
+
+@_function
+@_by_lane
+def same(t: Thread, x: Value, y: Value) -> Value:
+    """Equal, or both NaN."""
+    equal = partial(_scalar_op, "equal", t)
+    return equal(x, y) | ~(equal(x, x) | equal(y, y))
 
 
 def _logaddexp(t: Thread, x: Value, y: Value) -> Value:
@@ -95,8 +108,8 @@ def _hypot(t: Thread, x: Value, y: Value) -> Value:
     return t.select(y <= x * negligible, x, t.select(x <= y * negligible, y, general))
 
 
-_define("logaddexp", _logaddexp)
-_define("hypot", _hypot)
+_MATH: dict[str, Callable[..., Value]] = {fn: partial(_libdevice, fn) for fn in SCALAR_OPS}
+_MATH |= {"logaddexp": _logaddexp, "hypot": _hypot}
 
 
 @_function

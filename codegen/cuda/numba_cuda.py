@@ -14,10 +14,11 @@ vars(np).setdefault("row_stack", np.vstack)  # numba-cuda needs it, and NumPy 2.
 from cuda.bindings import nvjitlink  # noqa: E402
 from llvmlite import ir  # noqa: E402
 from numba import cuda, types  # noqa: E402
-from numba.cuda.extending import _Intrinsic  # noqa: E402
+from numba.cuda.extending import _Intrinsic, models, register_model  # noqa: E402
 
 from ...ir import dtypes  # noqa: E402
 from ...ir.errors import BuildError  # noqa: E402
+from .. import abi  # noqa: E402
 from ..llvm import BOOL, I64, Type, Value  # noqa: E402
 from . import device, device_sorting  # noqa: E402
 from .geometry import BLOCK, KERNEL_NAME  # noqa: E402
@@ -25,6 +26,20 @@ from .thread import Memory, Thread, ir_type, ir_value  # noqa: E402
 
 #: The oldest architecture of CUDA 13. Its PTX runs on every later one.
 _PTX_TARGET = (7, 5)
+
+
+class _Packed(types.Type):  # type: ignore[misc]
+    """A half float or a complex number. Numba only passes it between our functions."""
+
+    def __init__(self, ours: Type) -> None:
+        self.ours = ours
+        super().__init__(f"packed_{ours.kind}{ours.bits}")
+
+
+@register_model(_Packed)
+class _PackedModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, type: _Packed) -> None:
+        super().__init__(manager, type, ir_type(type.ours))
 
 
 @lru_cache(maxsize=256)
@@ -64,7 +79,7 @@ def _namespace() -> dict[str, Any]:
 
 
 def _parameter_type(annotation: str) -> Any:
-    element = getattr(types, dtypes.parse(annotation.removesuffix("*")).name)
+    element = _numba_scalar(abi.register_type(dtypes.parse(annotation.removesuffix("*"))))
     return types.CPointer(element) if annotation.endswith("*") else element
 
 
@@ -90,7 +105,15 @@ def _as_intrinsic(name: str, body: Callable[..., Any]) -> Any:
     return function
 
 
+def _numba_scalar(type: Type) -> Any:
+    if type.is_packed:
+        return _Packed(type)
+    return types.boolean if type == BOOL else getattr(types, f"{type.kind}{type.bits}")
+
+
 def _our_type(type: Any) -> Type:
+    if isinstance(type, _Packed):
+        return type.ours
     if isinstance(type, types.Boolean):
         return BOOL
     return Type(
@@ -120,8 +143,7 @@ def _unpacked(thread: Thread, value: Any, type: Any) -> Any:
 
 def _numba_type_of(result: Any) -> Any:
     if isinstance(result, Value | Memory):
-        type = result.type if isinstance(result, Value) else result.element
-        scalar = types.boolean if type == BOOL else getattr(types, f"{type.kind}{type.bits}")
+        scalar = _numba_scalar(result.type if isinstance(result, Value) else result.element)
         return scalar if isinstance(result, Value) else types.CPointer(scalar)
     return types.none if result is None else types.Tuple(list(map(_numba_type_of, result)))
 

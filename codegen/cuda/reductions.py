@@ -67,7 +67,7 @@ class _State:
         self.value, self.beside = variable(node.fn, self.identity), None
         if self.reduction.gives_index:
             self.beside = variable("position", literal(I64, 0))
-        elif node.fn == "sum" and dtype.kind == "f":
+        elif node.fn == "sum" and dtype.kind in "fc":
             self.beside = variable("error", self.identity)
 
     def step(self, x: str, axis: Symbol) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from ..llvm import F32, I32, I64, U32, U64, VOID, Function, Operand, Type, Value, Variable
+from ..llvm import F32, I32, I64, U32, VOID, Function, Operand, Type, Value, Variable
 
 _SHARED_SPACE = 3
 _LIBDEVICE_NAMES = {"roundeven": "rint", "fmuladd": "fma"}
@@ -48,7 +48,7 @@ class Thread(Function):
     """The code of one GPU thread. Values are scalars, and NVVM reads the LLVM 7 dialect."""
 
     def __init__(self, builder: Any) -> None:
-        self.builder = builder
+        self.builder, self.cpu = builder, "nvptx"
 
     def wrap(self, value: Any, type: Type) -> Value:
         return Value(self, type, value.get_reference())
@@ -125,10 +125,15 @@ class Thread(Function):
 
     def shuffle(self, x: Value, lane: Value) -> Value:
         """The `x` of another lane of this warp. All 32 lanes must take part."""
-        if x.type.bits == 64:
-            bits = x.bitcast(U64)
-            low, high = (self.shuffle(half.to(U32), lane).to(U64) for half in (bits, bits >> 32))
-            return (high << 32 | low).bitcast(x.type)
+        if x.type.bits > 32:
+            bits, half = x.bitcast(x.type.unsigned), Type("uint", x.type.bits // 2)
+            low, high = (
+                self.shuffle(part.to(half), lane).to(bits.type)
+                for part in (bits, bits >> half.bits)
+            )
+            return (high << half.bits | low).bitcast(x.type)
+        if x.type.is_half:
+            return self.shuffle(x.bitcast(x.type.unsigned), lane).bitcast(x.type)
         word = x.bitcast(I32) if x.type.bits == 32 else x.to(I32)
         everyone, by_index, whole_warp = (self.const(I32, n) for n in (-1, 0, 31))
         arguments = (everyone, by_index, word, lane.to(I32), whole_warp)

@@ -18,6 +18,7 @@ from .writer import literal
 #: The side of a transposed tile. Its rows are one longer, so a column spans all memory banks.
 _SIDE = 32
 _MOST_TILES = 4
+_SHARED_BYTES = 48 << 10
 #: A block computes a square of a matmul's results, and each thread a smaller square of that.
 _OUTPUT, _OWN, _DEPTH = 64, 4, 16
 _PITCH = _OUTPUT + _OWN
@@ -36,7 +37,9 @@ def transposed_axis(kernel: Kernel) -> Symbol | None:
 def _transposed(kernel: Kernel, axis: Symbol) -> list[Node]:
     last = kernel.axes[-1]
     loads = adjacent_loads(kernel.roots, axis)
-    return [x for x in loads if last in x.variables and not is_adjacent(x, last)][:_MOST_TILES]
+    crossing = [x for x in loads if last in x.variables and not is_adjacent(x, last)]
+    widest = max((x.dtype.itemsize for x in crossing), default=1)
+    return crossing[: min(_MOST_TILES, _SHARED_BYTES // (_SIDE * (_SIDE + 1) * widest))]
 
 
 def transpose(e: Emitter, row: Symbol) -> Size:
@@ -64,6 +67,8 @@ def matmul_axes(kernel: Kernel) -> tuple[Symbol, Symbol] | None:
     """The rows and the columns, if all the kernel's reductions are products of two matrices."""
     dots = k.reductions(k.outside_reductions(kernel.roots))
     if not dots or not all(dot.dot and len(dot.body.operands) == 2 for dot in dots):
+        return None
+    if sum(2 * _DEPTH * _PITCH * dot.dtype.itemsize for dot in dots) > _SHARED_BYTES:
         return None
     found: set[tuple[Symbol, ...]] = set()
     for dot in dots:

@@ -11,8 +11,11 @@ from ...ir import dtypes
 from ...ir.dtypes import DType
 
 
-def literal(dtype: DType, value: float) -> str:
-    number = int(value) if dtype.kind == "b" else value
+def literal(dtype: DType, value: complex) -> str:
+    if dtype.kind == "c":
+        parts = (literal(dtypes.real_part(dtype), x) for x in (value.real, value.imag))
+        return f"from_parts({', '.join(parts)})"
+    number = int(value.real) if dtype.kind == "b" else value
     if isinstance(number, int) and number >= 2**63:
         number -= 2**64
     return f"{dtypes.name(dtype)}({number!r})"

@@ -61,6 +61,11 @@ class Function:
         end = "ret void" if self.returns == VOID else "unreachable"
         return "\n".join([f"{head} {attributes} {{", *self._allocas, *self._lines, end, "}"])
 
+    @property
+    def converts_f16(self) -> bool:
+        """Whether there are instructions that convert between f16 and f32."""
+        return self.cpu in ("x86-64-v3", "x86-64-v4")
+
     # Instructions and constants
 
     def emit(self, instruction: str) -> None:
@@ -71,7 +76,7 @@ class Function:
         self._lines.append(f"{name} = {instruction}")
         return Value(self, type, name)
 
-    def const(self, type: Type, number: float) -> Value:
+    def const(self, type: Type, number: complex) -> Value:
         return Value(self, type, type.literal(number))
 
     def vector(self, lane: Type, numbers: Sequence[float]) -> Value:

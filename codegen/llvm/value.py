@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+from . import packed
 from .types import BOOL, I32, I64, Type, pointer
 
 if TYPE_CHECKING:
@@ -37,8 +38,8 @@ class Value:
     def _binary(self, signed: str, unsigned: str, real: str, x: Operand, y: Operand) -> Value:
         x, y = self.b.unify(x, y)
         opcode = {"int": signed, "float": real}.get(x.type.kind, unsigned)
-        if not opcode:
-            raise TypeError(f"{signed or real} is not defined for {x.type}")
+        if not opcode or x.type.is_packed:
+            raise TypeError(f"{signed or real} is not defined for {x.type!r}")
         return self.b.assign(x.type, f"{opcode} {x}, {y.text}")
 
     def __add__(self, other: Operand) -> Value:
@@ -105,6 +106,8 @@ class Value:
 
     def _compare(self, relation: str, other: Operand) -> Value:
         x, y = self.b.unify(self, other)
+        if x.type.is_packed:
+            raise TypeError(f"{relation} is not defined for {x.type!r}")
         if x.type.kind == "float":
             opcode = "fcmp une" if relation == "ne" else f"fcmp o{relation}"
         else:
@@ -139,6 +142,8 @@ class Value:
     def to(self, lane: Type) -> Value:
         """Convert each lane as C would. A float out of an integer's range gives some integer."""
         source, target = self.type, lane.vector(self.type.lanes)
+        if source != target and (source.is_packed or target.is_packed):
+            return packed.convert(self, target.scalar)
         if target.kind == "bool" and source.kind != "bool":
             return self.ne(0)
         if str(source) == str(target):
@@ -206,12 +211,12 @@ class Value:
     def load(self, lanes: int = 1) -> Value:
         """The next `lanes` elements, which need only an element's alignment."""
         type = self.pointee.vector(lanes)
-        return self.b.assign(type, f"load {type}, {self}, align {type.size}")
+        return self.b.assign(type, f"load {type}, {self}, align {type.alignment}")
 
     def store(self, value: Operand) -> None:
         lanes = value.type.lanes if isinstance(value, Value) else 1
         value = self.b.coerce(value, self.pointee.vector(lanes))
-        self.b.emit(f"store {value}, {self}, align {value.type.size}")
+        self.b.emit(f"store {value}, {self}, align {value.type.alignment}")
 
     def __getitem__(self, index: Operand) -> Value:
         return (self + index).load()

@@ -19,7 +19,9 @@ ARRAY = Struct(
     dtype=PTR,
     flags=I32,
 )
-_DTYPE = Struct(head=(I64, 3), kind=U8, char=U8, byte_order=U8, flags=U8, number=I32)
+_DTYPE = Struct(
+    head=(I64, 3), kind=U8, char=U8, byte_order=U8, flags=U8, number=I32, more_flags=I64, size=I64
+)
 #: A `Tensor` is a Python object that holds its storage, which on the CPU is an ndarray.
 TENSOR_OBJECT = Struct(head=(I64, 2), storage=PTR)
 CONTIGUOUS_AND_ALIGNED = 0x101
@@ -35,7 +37,7 @@ _HANDLER = Struct(
     name=(U8, 127), version=U8, context=PTR, malloc=PTR, calloc=PTR, realloc=PTR, free=PTR
 )
 # Places in NumPy's table of functions.
-_ARRAY_TYPE, _DESCR_FROM_TYPE, _NEW_FROM_DESCR, _SET_HANDLER = 2, 45, 94, 304
+_ARRAY_TYPE, _DESCR_FROM_TYPE, _NEW_FROM_DESCR, _DESCR_CONVERTER, _SET_HANDLER = 2, 45, 94, 174, 304
 
 #: NumPy's built-in dtypes have numbers below this.
 TYPE_NUMBERS = 24
@@ -71,11 +73,15 @@ def dtype_code(array: Value) -> Value:
     b, number = array.b, type_number(array)
     codes = np.zeros(TYPE_NUMBERS + 1, np.uint16)
     codes[[dtype.num for dtype in _NUMERIC]] = list(map(dtypes.code, _NUMERIC))
-    swapped = _DTYPE.at(ARRAY.at(array)["dtype"])["byte_order"].eq(ord(">"))
+    dtype = _DTYPE.at(ARRAY.at(array)["dtype"])
+    swapped = dtype["byte_order"].eq(ord(">"))
     usable = ~swapped & (number >= 0) & (number < TYPE_NUMBERS)
-    return b.address(b.module.constant(codes.tobytes()), U16)[
+    code = b.address(b.module.constant(codes.tobytes()), U16)[
         b.select(usable, number, TYPE_NUMBERS)
-    ].to(I32)
+    ]
+    # ml_dtypes gets its type numbers when it is imported, so bf16 is known by its character.
+    is_bfloat16 = ~swapped & dtype["char"].eq(ord("E")) & dtype["size"].eq(2)
+    return b.select(is_bfloat16, dtypes.BF16_CODE, code.to(I32))
 
 
 def itemsize(code: Value) -> Value:
@@ -121,9 +127,27 @@ def _new_array(b: Function, code: Value, rank: Value, shape: Value) -> Value:
         numbers[dtypes.code(dtype) % 8 + 8 * dtype.itemsize] = dtype.num
     number = b.address(b.module.constant(bytes(numbers)), U8)[(code & 7) + (code >> 8)].to(I32)
 
+    found = b.array(PTR, 1)
+    with b.if_(code.eq(dtypes.BF16_CODE), rare=True):
+        name = py.return_if_null(py("PyUnicode_FromString", b.string("bfloat16")))
+        found[0] = 0
+        b.call_pointer(numpy[_DESCR_CONVERTER], I32, name, found)
+        py("Py_DecRef", name)
+    with b.else_():
+        found[0] = b.call_pointer(numpy[_DESCR_FROM_TYPE], PTR, number)
+    descriptor, null = py.return_if_null(found[0]), b.const(PTR, 0)
+
     def create() -> Value:
-        dtype, null = b.call_pointer(numpy[_DESCR_FROM_TYPE], PTR, number), b.const(PTR, 0)
-        arguments = (state(b)["array_type"], dtype, rank, shape, null, null, b.const(I32, 0), null)
+        arguments = (
+            state(b)["array_type"],
+            descriptor,
+            rank,
+            shape,
+            null,
+            null,
+            b.const(I32, 0),
+            null,
+        )
         return b.call_pointer(numpy[_NEW_FROM_DESCR], PTR, *arguments)
 
     with b.if_(element_count(rank, shape) * itemsize(code) < allocator.BIG):

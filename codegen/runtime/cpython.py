@@ -16,6 +16,8 @@ _API: dict[str, tuple[Type, ...]] = {
     "PyCapsule_GetPointer": (PTR, PTR, PTR),
     "PyCapsule_New": (PTR, PTR, PTR, PTR),
     "PyCFunction_NewEx": (PTR, PTR, PTR, PTR),
+    "PyComplex_ImagAsDouble": (F64, PTR),
+    "PyComplex_RealAsDouble": (F64, PTR),
     "PyDict_New": (PTR,),
     "PyDict_SetItem": (I32, PTR, PTR, PTR),
     "PyErr_Clear": (VOID,),
@@ -38,6 +40,7 @@ _API: dict[str, tuple[Type, ...]] = {
     "PyType_FromSpec": (PTR, PTR),
     "PyType_GenericAlloc": (PTR, PTR, I64),
     "PyType_GetSlot": (PTR, PTR, I32),
+    "PyUnicode_FromString": (PTR, PTR),
 }
 
 

@@ -17,7 +17,7 @@ from .cpython import fastcall
 
 _MAX_INPUTS = 3
 _BLOCK = 1024
-_BUFFER = _BLOCK * 8
+_BUFFER = _BLOCK * 16
 #: A dense run shorter than this is cheaper to gather than to call a kernel for.
 _LONG_RUN = 128
 

@@ -8,14 +8,38 @@ from __future__ import annotations
 from ...ir import dtypes
 from ...ir.signature import MAX_OPERANDS
 from .. import abi
-from ..llvm import BOOL, F32, F64, I32, I64, PTR, U64, Function, Module, Struct, Value
+from ..llvm import (
+    BF16,
+    BOOL,
+    C64,
+    C128,
+    F16,
+    F32,
+    F64,
+    I32,
+    I64,
+    PTR,
+    U64,
+    Function,
+    Module,
+    Struct,
+    Value,
+    packed,
+)
 from . import arrays, context
 from .cpython import FASTCALL, KEYWORDS, METHOD, Python, define_method, fastcall
 
 #: An op's table holds one of these for each overload, each followed by a word for each argument:
 #: 0 for a tensor, and the dtype's code for a scalar. An address of 0 ends the table.
 _OVERLOAD = Struct(address=PTR, arguments=I64, results=I64, returns_tuple=I64)
-_INT, _UINT, _FLOAT = (dtypes.code(dtype) & 255 for dtype in (dtypes.I64, dtypes.U64, dtypes.F64))
+_INT, _UINT = (dtypes.code(dtype) & 255 for dtype in (dtypes.I64, dtypes.U64))
+_FLOATS = {
+    dtypes.BF16_CODE: BF16,
+    dtypes.code(dtypes.F16): F16,
+    dtypes.code(dtypes.F32): F32,
+    dtypes.code(dtypes.F64): F64,
+}
+_COMPLEXES = {dtypes.code(dtypes.C64): C64, dtypes.code(dtypes.C128): C128}
 
 
 def define_bind(module: Module) -> Function:
@@ -72,7 +96,7 @@ def _define_entry(module: Module) -> Function:
 
 def _dispatch(b: Function, table: Value, arguments: Value, count: Value, outs: Value) -> Value:
     """A new reference, or null with an exception, or a borrowed NotImplemented."""
-    py, tensors, scalars = Python(b), abi.TENSOR.local(b, MAX_OPERANDS), b.array(I64, MAX_OPERANDS)
+    py, tensors, scalars = Python(b), abi.TENSOR.local(b, MAX_OPERANDS), b.array(C128, MAX_OPERANDS)
     ours = context.new_context(b).set(outs=outs, results=b.array(PTR, MAX_OPERANDS))
     cursor = b.variable(table)
     with b.while_(lambda: _OVERLOAD.at(cursor.value)["address"].ne(0)):
@@ -90,9 +114,10 @@ def _dispatch(b: Function, table: Value, arguments: Value, count: Value, outs: V
                 arrays.describe(array, tensors.sibling(n))
                 gives_tensors.value |= array.ne(arguments[n])
             with b.else_():
-                with b.if_(~b.helper("scalar", BOOL, _scalar, arguments[n], codes[n], scalars + n)):
+                slot = (scalars + n).pointing_to(I64)
+                with b.if_(~b.helper("scalar", BOOL, _scalar, arguments[n], codes[n], slot)):
                     b.goto(skip)
-                tensors.sibling(n).set(data=scalars + n, rank=0, dtype=codes[n].to(I32))
+                tensors.sibling(n).set(data=slot, rank=0, dtype=codes[n].to(I32))
         results = ours["results"]
         with b.loop(overload["results"]) as n:
             results[n] = 0
@@ -116,12 +141,17 @@ def _scalar(b: Function, number: Value, code: Value, slot: Value) -> Value:
     py, kind, bits = Python(b), code & 255, code >> 8
     is_bool = py.is_a(number, py.object("PyBool_Type"))
     is_int = is_bool | py.is_a(number, py.object("PyLong_Type"))
+    is_real = is_int | py.is_a(number, py.object("PyFloat_Type"))
     fits = b.variable(False, BOOL)
-    with b.if_(kind.eq(_FLOAT) & (is_int | py.is_a(number, py.object("PyFloat_Type")))):
-        real, fits.value = py("PyFloat_AsDouble", number), True
-        slot.pointing_to(F64).store(real)
-        with b.if_(bits.eq(32)):
-            slot.pointing_to(F32).store(real.to(F32))
+    for own, type in _FLOATS.items():
+        with b.if_(code.eq(own) & is_real):
+            slot.pointing_to(type).store(py("PyFloat_AsDouble", number).to(type))
+            fits.value = True
+    for own, type in _COMPLEXES.items():
+        with b.if_(code.eq(own) & (is_real | py.is_a(number, py.object("PyComplex_Type")))):
+            parts = (py(f"PyComplex_{part}AsDouble", number) for part in ("Real", "Imag"))
+            slot.pointing_to(type).store(packed.from_parts(*parts).to(type))
+            fits.value = True
     with b.if_(kind.eq(_INT) & is_int):
         signed = slot[0] = py("PyLong_AsLongLong", number)
         fits.value = ((signed << (64 - bits)) >> (64 - bits)).eq(signed)

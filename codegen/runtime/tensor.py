@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ...ir import dtypes
 from .. import abi
-from ..llvm import I32, I64, PTR, VOID, Function, Module, Record, Struct, Value
+from ..llvm import I32, I64, PTR, U64, VOID, Function, Module, Record, Struct, Value
 from . import arrays, context
 from .arrays import ARRAY, TENSOR_OBJECT
 from .cpython import OBJECT, Python, fastcall
@@ -57,7 +58,8 @@ def define_learn(module: Module) -> Function:
     """`learn(operator, type_number, kernel)`."""
     py, arguments, _ = fastcall(module, "learn")
     place, number, kernel = (py("PyLong_AsLongLong", arguments[n]) for n in range(3))
-    _operator(py.b, place).field("kernels")[number] = kernel.to(PTR)
+    with py.b.if_(number.to(U64) < arrays.TYPE_NUMBERS):
+        _operator(py.b, place).field("kernels")[number] = kernel.to(PTR)
     py.b.return_(py.none())
     return py.b
 
@@ -95,6 +97,7 @@ def _operate(b: Function, address: Value, left: Value, right: Value) -> Value:
     first, code, dense = ARRAY.at(x), arrays.dtype_code(x), arrays.CONTIGUOUS_AND_ALIGNED
     rank, shape = first["rank"], first["shape"]
     only_if(code.ne(0) & code.eq(arrays.dtype_code(y)) & arrays.has_shape(y, rank, shape))
+    only_if(code.ne(dtypes.BF16_CODE))  # It has no fixed type number.
     kernel = operator.field("kernels")[arrays.type_number(x)]
     only_if(kernel.ne(0) & (first["flags"] & ARRAY.at(y)["flags"] & dense).eq(dense))
 
