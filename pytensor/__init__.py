@@ -16,6 +16,7 @@ import typing as _typing
 from .. import aot as _aot
 from ..ir.errors import ArtifactError, BuildError, DeviceError, InternalError
 from . import array as _array  # noqa: F401 (first, as it closes an import cycle)
+from . import inspection as _inspection
 from .assignment import scatter_add
 from .constants import (
     bool,
@@ -39,9 +40,10 @@ from .constants import (
     uint64,
 )
 from .creation import (
-    arange,
     asarray,
     astype,
+    empty,
+    empty_like,
     from_dlpack,
     full,
     full_like,
@@ -124,7 +126,8 @@ from .elementwise import (
     where,
 )
 from .indexing import nonzero, take
-from .linalg import matmul, matrix_transpose
+from .inspection import __array_namespace_info__, can_cast, finfo, iinfo, isdtype, result_type
+from .linalg import matmul, matrix_transpose, tensordot, vecdot
 from .manipulation import (
     broadcast_arrays,
     broadcast_to,
@@ -139,7 +142,10 @@ from .manipulation import (
     squeeze,
     stack,
 )
+from .normalising import layer_norm, log_softmax, logsumexp, softmax
 from .ops import load, op
+from .ranges import arange, eye, linspace, meshgrid, tril, triu
+from .rearranging import diff, pad, repeat, roll, take_along_axis, tile, unstack
 from .reductions import (
     all,
     any,
@@ -152,7 +158,6 @@ from .reductions import (
     mean,
     min,
     prod,
-    softmax,
     std,
     sum,
     var,
@@ -161,6 +166,7 @@ from .sets import unique_all, unique_counts, unique_inverse, unique_values
 from .sorting import argsort, searchsorted, sort, topk
 
 __version__ = _aot.VERSION
+__array_api_version__ = _inspection.API_VERSION
 
 if _typing.TYPE_CHECKING:
     from .tensor import Tensor
@@ -181,6 +187,8 @@ __all__ = [
     "DeviceError",
     "InternalError",
     "Tensor",
+    "__array_api_version__",
+    "__array_namespace_info__",
     "abs",
     "acos",
     "acosh",
@@ -207,6 +215,7 @@ __all__ = [
     "bool",
     "broadcast_arrays",
     "broadcast_to",
+    "can_cast",
     "ceil",
     "clip",
     "complex64",
@@ -219,14 +228,19 @@ __all__ = [
     "count_nonzero",
     "cumulative_prod",
     "cumulative_sum",
+    "diff",
     "divide",
     "e",
+    "empty",
+    "empty_like",
     "equal",
     "erf",
     "exp",
     "expand",
     "expand_dims",
     "expm1",
+    "eye",
+    "finfo",
     "flip",
     "float16",
     "float32",
@@ -240,32 +254,39 @@ __all__ = [
     "greater",
     "greater_equal",
     "hypot",
+    "iinfo",
     "imag",
     "inf",
     "int8",
     "int16",
     "int32",
     "int64",
+    "isdtype",
     "isfinite",
     "isinf",
     "isnan",
+    "layer_norm",
     "less",
     "less_equal",
+    "linspace",
     "load",
     "log",
     "log1p",
     "log2",
     "log10",
+    "log_softmax",
     "logaddexp",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logsumexp",
     "matmul",
     "matrix_transpose",
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
     "moveaxis",
@@ -279,6 +300,7 @@ __all__ = [
     "ones",
     "ones_like",
     "op",
+    "pad",
     "permute_dims",
     "pi",
     "positive",
@@ -287,7 +309,10 @@ __all__ = [
     "real",
     "reciprocal",
     "remainder",
+    "repeat",
     "reshape",
+    "result_type",
+    "roll",
     "round",
     "scatter_add",
     "searchsorted",
@@ -307,9 +332,14 @@ __all__ = [
     "subtract",
     "sum",
     "take",
+    "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
+    "tile",
     "topk",
+    "tril",
+    "triu",
     "trunc",
     "uint8",
     "uint16",
@@ -319,7 +349,9 @@ __all__ = [
     "unique_counts",
     "unique_inverse",
     "unique_values",
+    "unstack",
     "var",
+    "vecdot",
     "where",
     "zeros",
     "zeros_like",

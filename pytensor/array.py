@@ -70,6 +70,14 @@ class Array:
         return operands.shown(product(self._shape))
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    @property
     def T(self) -> Array:
         """With the axes in reverse order."""
         return manipulation.permute_dims(self, range(self.ndim)[::-1])
@@ -153,6 +161,23 @@ class Array:
         """On `device`: "cpu", "cuda" or such as "cuda:1". No copy is made if it is there."""
         return on_device(device, self._backend).adopt(self)
 
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
+        """The Array API's name for `to`."""
+        if stream is not None:
+            raise ValueError("to_device: opkiln uses the default stream, so stream must be None")
+        return self.to(device)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        from .inspection import namespace
+
+        return namespace(api_version)
+
+    def __copy__(self) -> Array:
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self.copy()
+
     def copy(self) -> Array:
         return creation.astype(self, self.dtype)
 
@@ -161,6 +186,15 @@ class Array:
 
     def ravel(self) -> Array:
         return manipulation.reshape(self, -1)
+
+    def flatten(self) -> Array:
+        return manipulation.reshape(self, -1, copy=True)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Array:
+        order = list(range(self.ndim))
+        first, second = (operands.as_axis(axis, self.ndim) for axis in (axis1, axis2))
+        order[first], order[second] = second, first
+        return manipulation.permute_dims(self, order)
 
     def transpose(self, *axes: Any) -> Array:
         order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None
@@ -189,6 +223,12 @@ class Array:
 
     def std(self, axis: _Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
         return reductions.std(self, axis, correction=ddof, keepdims=keepdims)
+
+    def cumsum(self, axis: int | None = None, dtype: Any = None) -> Array:
+        return reductions.cumulative_sum(self.ravel() if axis is None else self, axis, dtype=dtype)
+
+    def cumprod(self, axis: int | None = None, dtype: Any = None) -> Array:
+        return reductions.cumulative_prod(self.ravel() if axis is None else self, axis, dtype=dtype)
 
     def max(self, axis: _Axes = None, *, keepdims: bool = False) -> Array:
         return reductions.max(self, axis, keepdims=keepdims)

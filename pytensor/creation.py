@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from ..aot.arguments import host_array, is_on_gpu
 from ..ir import dtypes, shapes
-from ..ir.dtypes import F64, I64
-from ..ir.sizes import ceildiv, maximum
+from ..ir.dtypes import F64
 from . import operands
 from .array import Array
 from .backend import Backend, backend_of, on_device, tracing
+from .manipulation import stack
 from .number import Number
 
 
@@ -24,7 +23,9 @@ def asarray(
     dtype = None if dtype is None else dtypes.supported(dtype)
     if isinstance(obj, Number) and dtype is not None:
         return obj.to(dtype)
-    if isinstance(obj, Array | Number) or operands.holds_traced(obj) or is_on_gpu(obj):
+    if isinstance(obj, list | tuple) and operands.holds_traced(obj):
+        x, shared = stack([asarray(item, dtype) for item in obj]), False
+    elif isinstance(obj, Array | Number) or is_on_gpu(obj):
         x, shared = operands.tensor(obj), True
     else:
         literal = isinstance(obj, bool | int | float | complex | list | tuple | range)
@@ -35,10 +36,8 @@ def asarray(
         swapped = isinstance(obj, np.ndarray) and not obj.dtype.isnative
         x, shared = operands.tensor(array), not literal and not swapped
     moved = x.to(device)
-    converts, shared = (
-        dtype is not None and dtype != x.dtype,
-        shared and (moved is x or tracing.get() is not None),
-    )
+    shared = shared and (moved is x or tracing.get() is not None)
+    converts = dtype is not None and dtype != x.dtype
     if copy is False and (converts or not shared):
         raise ValueError("asarray: copy=False, but this conversion needs a copy")
     # A trace takes every constant for a captured array, which it may not write to.
@@ -51,9 +50,9 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     return asarray(x if is_on_gpu(x) else np.from_dlpack(x), device=device, copy=copy)
 
 
-def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Array:
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     """Cast to `dtype`. A float truncates to an integer; NaN, or one out of range, gives any."""
-    x, dtype = operands.tensor(x), dtypes.supported(dtype)
+    x, dtype = operands.tensor(x).to(device), dtypes.supported(dtype)
     return backend_of(x).cast(x, dtype) if copy else operands.converted(x, dtype)
 
 
@@ -93,30 +92,14 @@ def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
     return full_like(x, 1, dtype, device=device)
 
 
-def arange(
-    start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
-) -> Array:
-    """From `start` up to `stop`, in steps of `step`. Integer bounds may be symbolic."""
-    start, stop = (0, start) if stop is None else (start, stop)
-    backend = on_device(device)
-    if step == 0:
-        raise ZeroDivisionError("arange: the step cannot be zero")
-    if any(isinstance(x, float | np.floating) for x in (start, stop, step)):
-        start, step = float(start), float(step)
-        if not math.isfinite(steps := (float(stop) - start) / step):
-            raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}")
-        # NumPy's step is the difference between its first two elements.
-        values, default = (
-            backend.iota(max(math.ceil(steps), 0)) * (start + step - start) + start,
-            F64,
-        )
-    else:
-        first, end, stride = operands.as_size(start), operands.as_size(stop), int(step)
-        count = ceildiv((end - first) * (1 if stride > 0 else -1), abs(stride))
-        values, default = backend.iota(maximum(count, 0)), I64
-        values = values if stride == 1 else values * stride
-        values = values if first == 0 else values + operands.shown(first)
-    return astype(values, default if dtype is None else dtype, copy=False)
+def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    """A new tensor, float64 by default, whose elements are not specified."""
+    return zeros(shape, dtype, device=device)
+
+
+def empty_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
+    """A new tensor of `x`'s shape and dtype, whose elements are not specified."""
+    return zeros_like(x, dtype, device=device)
 
 
 def _filled(backend: Backend, shape: shapes.Shape, value: Any, dtype: Any) -> Array:

@@ -197,7 +197,7 @@ def checked_indices(backend: Backend, found: Located) -> list[Array]:
     shape = shapes.broadcast(require, (index._shape for index in indices))
     for (item, axis, original), (index, *_) in zip(tensors, groups, strict=True):
         if item.dtype != BOOL:
-            _check_bounds(backend, index, sizes[axis], original, shape)
+            check_bounds(backend, index, sizes[axis], original, shape)
     return [broadcast_to(index, shape) for index in indices]
 
 
@@ -209,9 +209,7 @@ def _fitted_to_mask(backend: Backend, x: Array, mask: Array, axis: int, original
     return broadcast_to(x, x._shape[:axis] + mask._shape + x._shape[axis + mask.ndim :])
 
 
-def _check_bounds(
-    backend: Backend, index: Array, size: Size, axis: int, used: shapes.Shape
-) -> None:
+def check_bounds(backend: Backend, index: Array, size: Size, axis: int, used: shapes.Shape) -> None:
     """As in NumPy, indices that broadcast to nothing are not checked."""
     own, everything = backend_of(index), tuple(range(index.ndim))
     extremes = [own.reduce(fn, index, everything, I64) for fn in ("min", "max")]

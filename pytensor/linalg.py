@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ..ir import shapes
+from ..ir.expr import product
 from .array import Array
 from .backend import backend_of
-from .manipulation import broadcast_to, expand_dims, moveaxis, squeeze
-from .operands import common_dtype, converted, tensor
+from .manipulation import broadcast_to, expand_dims, moveaxis, reshape, squeeze
+from .operands import as_axes, common_dtype, converted, tensor
 
 
 def matmul(x1: Any, x2: Any, /) -> Array:
@@ -22,6 +23,28 @@ def matmul(x1: Any, x2: Any, /) -> Array:
     left, right = (broadcast_to(converted(z, dtype), batch + z._shape[-2:]) for z in (left, right))
     added = [axis for axis, z in ((-2, x), (-1, y)) if z.ndim == 1]
     return squeeze(backend.matmul(left, right), added)
+
+
+def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Array:
+    """Sums products over the last `axes` axes of `x1` and the first of `x2`, or over two lists."""
+    x, y = tensor(x1), tensor(x2)
+    left, right = axes if isinstance(axes, tuple | list) else (range(-axes, 0), range(axes))
+    left, right = as_axes(left, x.ndim), as_axes(right, y.ndim)
+    summed = [tuple(z._shape[axis] for axis in own) for z, own in ((x, left), (y, right))]
+    inner = product(
+        shapes.same(backend_of(x, y).require, "the sizes that tensordot sums over", summed)
+    )
+    x, y = moveaxis(x, left, range(-len(left), 0)), moveaxis(y, right, range(len(right)))
+    rows, columns = x._shape[: x.ndim - len(left)], y._shape[len(right) :]
+    matrices = reshape(x, (product(rows), inner)), reshape(y, (inner, product(columns)))
+    return reshape(matmul(*matrices), rows + columns)
+
+
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
+    """The dot product along `axis`, with `x1` conjugated. The other axes broadcast."""
+    x, y = (moveaxis(z, axis, -1) for z in (x1, x2))
+    shapes.same(backend_of(x, y).require, "the lengths in vecdot", [x._shape[-1:], y._shape[-1:]])
+    return squeeze(matmul(expand_dims(x, -2), expand_dims(y, -1)), (-2, -1))
 
 
 def matrix_transpose(x: Any, /) -> Array:

@@ -10,7 +10,7 @@ from ..ir.expr import product
 from ..ir.scalar import sum_dtype
 from .array import Array
 from .backend import backend_of
-from .elementwise import divide, exp, maximum, sqrt
+from .elementwise import divide, maximum, sqrt
 from .manipulation import reshape
 from .number import Number
 from .operands import as_axes, as_axis, as_dtype, converted, shown, tensor
@@ -19,23 +19,23 @@ from .operands import as_axes, as_axis, as_dtype, converted, shown, tensor
 def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Array:
     """The sum. Integers widen to 64 bits, and floats are at least as accurate as in NumPy."""
     x = tensor(x)
-    return _reduce("sum", x, axis, keepdims, sum_dtype(x.dtype) if dtype is None else dtype)
+    return reduce("sum", x, axis, keepdims, sum_dtype(x.dtype) if dtype is None else dtype)
 
 
 def prod(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Array:
     """The product. Integers widen to 64 bits."""
     x = tensor(x)
-    return _reduce("prod", x, axis, keepdims, sum_dtype(x.dtype) if dtype is None else dtype)
+    return reduce("prod", x, axis, keepdims, sum_dtype(x.dtype) if dtype is None else dtype)
 
 
 def max(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     """The greatest element, or NaN if there is one."""
-    return _reduce("max", _not_empty("max", x, axis), axis, keepdims)
+    return reduce("max", _not_empty("max", x, axis), axis, keepdims)
 
 
 def min(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     """The least element, or NaN if there is one."""
-    return _reduce("min", _not_empty("min", x, axis), axis, keepdims)
+    return reduce("min", _not_empty("min", x, axis), axis, keepdims)
 
 
 def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
@@ -50,12 +50,12 @@ def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Arr
 
 def all(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     """Whether no element is zero."""
-    return _reduce("min", tensor(x), axis, keepdims, BOOL)
+    return reduce("min", tensor(x), axis, keepdims, BOOL)
 
 
 def any(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     """Whether some element is not zero."""
-    return _reduce("max", tensor(x), axis, keepdims, BOOL)
+    return reduce("max", tensor(x), axis, keepdims, BOOL)
 
 
 def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
@@ -85,14 +85,6 @@ def var(x: Any, /, axis: Any = None, *, correction: float = 0, keepdims: bool = 
 def std(x: Any, /, axis: Any = None, *, correction: float = 0, keepdims: bool = False) -> Array:
     """The square root of `var`."""
     return sqrt(var(x, axis, correction=correction, keepdims=keepdims))
-
-
-def softmax(x: Any, /, axis: Any = -1) -> Array:
-    """`exp(x)`, scaled to sum to 1 along `axis`, without overflow on the way."""
-    x = tensor(x)
-    x = converted(x, inexact_dtypes(x.dtype)[1])
-    weights = exp(x - _reduce("max", x, axis, keepdims=True))
-    return weights / sum(weights, axis, keepdims=True)
 
 
 def cumulative_sum(
@@ -126,7 +118,7 @@ def _cumulative(fn: str, x: Array, axis: int | None, dtype: Any, include_initial
     )
 
 
-def _reduce(fn: str, x: Array, axis: Any, keepdims: bool, dtype: Any = None) -> Array:
+def reduce(fn: str, x: Array, axis: Any, keepdims: bool, dtype: Any = None) -> Array:
     axes = tuple(sorted(as_axes(axis, x.ndim)))
     result = backend_of(x).reduce(
         fn, x, axes, x.dtype if dtype is None else dtypes.supported(dtype)
@@ -138,8 +130,8 @@ def _reduce(fn: str, x: Array, axis: Any, keepdims: bool, dtype: Any = None) -> 
 
 def _position(fn: str, x: Array, axis: int | None, keepdims: bool) -> Array:
     if axis is not None:
-        return _reduce(fn, x, as_axis(axis, x.ndim), keepdims)
-    position = _reduce(fn, reshape(x, -1), 0, keepdims=False)
+        return reduce(fn, x, as_axis(axis, x.ndim), keepdims)
+    position = reduce(fn, reshape(x, -1), 0, keepdims=False)
     return reshape(position, [1] * x.ndim) if keepdims else position
 
 

@@ -32,7 +32,7 @@ def compare(program, modes=(EAGER, STATIC, SYMBOLIC)):
         ways = {"interpreter": lambda *arguments: interpret(func, *arguments), **anywhere}
         for mode in modes:
             if not mode.compiled or (not mode.symbolic and world == static):
-                ways[mode] = mode.prepare(function, *arguments)
+                ways[mode] = mode.prepare(program.function(mode.xp), *arguments)
         for name, way in ways.items():
             got = outcome(way, *arguments)
             # A trace can refuse a later line before an earlier one has failed at run time.

@@ -10,6 +10,7 @@ import ctypes
 import math
 import random
 import warnings
+from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -34,6 +35,15 @@ class Mode(NamedTuple):
 
     def __str__(self):
         return self.name
+
+    @property
+    def xp(self):
+        """`pt`, but making new tensors on this mode's device."""
+        if self.device == "cpu":
+            return pt
+        names = words("arange asarray empty eye full linspace ones zeros")
+        here = {name: partial(getattr(pt, name), device=self.device) for name in names}
+        return SimpleNamespace(**{name: getattr(pt, name) for name in pt.__all__} | here)
 
     # All data moves through these two.
 
@@ -83,7 +93,7 @@ class Mode(NamedTuple):
         batches = [passing[n : n + _BATCH] for n in range(0, len(passing), _BATCH)]
 
         def run(batch):
-            function = function_of(batch, inputs, pt)
+            function = function_of(batch, inputs, self.xp)
             return outcome(self.run, function, *inputs.values(), signature=signature)
 
         for e in self.sample(failing):
@@ -177,10 +187,29 @@ def _topk(x, k, axis=-1, largest=True):
     return np.take_along_axis(x, indices, axis), indices
 
 
-def _softmax(x, axis=-1):
-    x = x if x.dtype.kind == "f" else x.astype(np.float64)
-    weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
-    return weights / weights.sum(axis, keepdims=True)
+def _in_float64(function):
+    """A function of real numbers, whose result has its argument's float dtype."""
+
+    def wide(x, *arguments, **options):
+        if x.dtype.kind == "c":
+            raise TypeError("expected real numbers")
+        result = function(x.astype(np.float64), *arguments, **options)
+        return np.asarray(result).astype(np.float64 if x.dtype.kind in "biu" else x.dtype)
+
+    return wide
+
+
+def _log_softmax(x, axis=-1):
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def _logsumexp(x, axis=None, keepdims=False):
+    return np.logaddexp.reduce(x, axis, keepdims=keepdims)
+
+
+def _layer_norm(x, eps=1e-5, axis=-1):
+    return (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + eps)
 
 
 def _through_f64(function):
@@ -215,11 +244,14 @@ NUMPY = SimpleNamespace(
         "nonzero": lambda x, as_tuple=True: np.nonzero(x) if as_tuple else np.argwhere(x),
         "scatter_add": _scatter_add,
         "slice": _slice,
-        "softmax": _softmax,
         "argsort": _argsort,
         "sort": _sort,
         "topk": _topk,
         "unique_values": lambda x: np.unique_all(x).values,
+        "softmax": _in_float64(lambda x, axis=-1: np.exp(_log_softmax(x, axis))),
+        "log_softmax": _in_float64(_log_softmax),
+        "logsumexp": _in_float64(_logsumexp),
+        "layer_norm": _in_float64(_layer_norm),
     }
 )
 

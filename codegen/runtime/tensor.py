@@ -11,7 +11,7 @@ from .cpython import OBJECT, Python, fastcall
 
 #: CPython's slot numbers for `+`, `-`, `*` and `/`. Python names an operator by its place here.
 _OPERATORS = (7, 36, 29, 37)
-_DEALLOC, _MEMBERS, _FREE = 52, 72, 74
+_GET_BUFFER, _DEALLOC, _MEMBERS, _FREE = 1, 52, 72, 74
 _BASETYPE, _OBJECT_MEMBER = 1 << 10, 16
 
 _SPEC = Struct(name=PTR, size=I32, item_size=I32, flags=I32, slots=PTR)
@@ -28,6 +28,7 @@ def create_type(py: Python) -> Value:
         name=b.string("_storage"), type=_OBJECT_MEMBER, offset=TENSOR_OBJECT.fields["storage"][1]
     )
     functions = {_MEMBERS: member.address, _DEALLOC: b.address(_define_dealloc(b.module))}
+    functions[_GET_BUFFER] = b.address(_define_get_buffer(b.module))
     for place, number in enumerate(_OPERATORS):
         slot = b.module.function(f"tensor_operator{place}", PTR, [PTR, PTR])
         slot.return_(
@@ -82,6 +83,18 @@ def _define_dealloc(module: Module) -> Function:
     py("Py_DecRef", TENSOR_OBJECT.at(tensor)["storage"])
     b.call_pointer(py("PyType_GetSlot", type, _FREE), VOID, tensor)
     py("Py_DecRef", type)
+    return b
+
+
+def _define_get_buffer(module: Module) -> Function:
+    """The buffer is the ndarray's own. A tensor on a GPU has none."""
+    b = module.function("tensor_get_buffer", I32, [PTR, PTR, I32])
+    py, (tensor, view, flags) = Python(b), b.arguments
+    array = arrays.storage(tensor)
+    with b.if_(array.eq(0)):
+        py.raise_(py.exception("BufferError"), b.string("only a tensor on the CPU has a buffer"))
+        b.return_(-1)
+    b.return_(py("PyObject_GetBuffer", array, view, flags))
     return b
 
 

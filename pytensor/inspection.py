@@ -1,0 +1,130 @@
+"""Questions about dtypes and about this namespace, as the Array API standard asks them."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..ir import dtypes
+from ..ir.dtypes import F64, I64, DType
+from ..ir.errors import DeviceError
+from ..ir.shapes import MAX_RANK
+from .array import Array
+from .backend import on_device
+from .number import Number
+from .operands import promotes_as
+
+API_VERSION = "2024.12"
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", API_VERSION)
+_KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "fV",  # To NumPy, bfloat16 is of kind V.
+    "complex floating": "c",
+    "numeric": "iufVc",
+}
+_STANDARD = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "c8", "c16")
+
+
+class FloatInfo(NamedTuple):
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+
+class IntegerInfo(NamedTuple):
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def finfo(type: Any, /) -> FloatInfo:
+    """The limits of a floating-point dtype, or of a tensor's; for a complex one, of each part."""
+    dtype = _dtype_of(type)
+    info = import_module("ml_dtypes" if dtype.kind == "V" else "numpy").finfo(dtype)
+    eps, greatest, least, smallest = map(
+        float, (info.eps, info.max, info.min, info.smallest_normal)
+    )
+    return FloatInfo(info.bits, eps, greatest, least, smallest, info.dtype)
+
+
+def iinfo(type: Any, /) -> IntegerInfo:
+    """The limits of an integer dtype, or of a tensor's."""
+    info = np.iinfo(_dtype_of(type))
+    return IntegerInfo(info.bits, info.max, info.min, info.dtype)
+
+
+def can_cast(from_: Any, to: Any, /) -> bool:
+    """Whether promotion would take the dtype or tensor `from_` to the dtype `to`."""
+    return np.can_cast(_dtype_of(from_), dtypes.supported(to))
+
+
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype that tensors, dtypes and Python numbers promote to."""
+    examples = [
+        kind() if isinstance(kind := promotes_as(x), type) else kind
+        for x in arrays_and_dtypes
+        if isinstance(x, Array | Number)
+    ]
+    others = [x for x in arrays_and_dtypes if not isinstance(x, Array | Number)]
+    return dtypes.supported(np.result_type(*examples, *others))
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """Whether `dtype` is a given dtype, of a kind such as "integral", or in a tuple of those."""
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, one) for one in kind)
+    if not isinstance(kind, str):
+        return bool(dtypes.supported(dtype) == np.dtype(kind))
+    if kind not in _KINDS:
+        raise ValueError(f"unknown kind of dtype {kind!r}; the kinds are {', '.join(_KINDS)}")
+    return dtypes.supported(dtype).kind in _KINDS[kind]
+
+
+def namespace(api_version: str | None) -> Any:
+    if api_version not in (None, *_API_VERSIONS):
+        raise ValueError(f"opkiln follows the Array API up to {API_VERSION}, not {api_version!r}")
+    from .. import pytensor
+
+    return pytensor
+
+
+class __array_namespace_info__:
+    """What this namespace supports."""
+
+    def capabilities(self) -> dict[str, Any]:
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_RANK}
+
+    def default_device(self) -> str:
+        return "cpu"
+
+    def devices(self) -> list[str]:
+        from ..aot.cuda import driver
+
+        try:
+            return ["cpu", *(f"cuda:{number}" for number in range(driver.device_count()))]
+        except DeviceError:
+            return ["cpu"]
+
+    def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
+        on_device(device)
+        defaults = {"real floating": F64, "complex floating": np.dtype(complex)}
+        return defaults | {"integral": I64, "indexing": I64}
+
+    def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
+        """The standard's dtypes, which leaves out float16 and bfloat16."""
+        on_device(device)
+        listed = map(np.dtype, _STANDARD)
+        return {dtype.name: dtype for dtype in listed if kind is None or isdtype(dtype, kind)}
+
+
+def _dtype_of(x: Any) -> DType:
+    return dtypes.supported(x.dtype if isinstance(x, Array | np.ndarray) else x)

@@ -1,0 +1,54 @@
+"""Softmax, layer norm and their kin. Compiled over the last axes, each is one kernel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .array import Array
+from .elementwise import exp, isfinite, log, sqrt, where
+from .manipulation import squeeze
+from .operands import as_axes, converted, tensor
+from .reductions import inexact_dtypes, mean, reduce, sum
+
+
+def softmax(x: Any, /, axis: Any = -1) -> Array:
+    """`exp(x)`, scaled to sum to 1 along `axis`, without overflow on the way."""
+    x, dtype = _widened(x)
+    weights = exp(x - reduce("max", x, axis, keepdims=True))
+    return converted(weights / sum(weights, axis, keepdims=True), dtype)
+
+
+def log_softmax(x: Any, /, axis: Any = -1) -> Array:
+    """The logarithm of `softmax`, accurate where that would round to 0."""
+    x, dtype = _widened(x)
+    shifted = x - reduce("max", x, axis, keepdims=True)
+    return converted(shifted - log(sum(exp(shifted), axis, keepdims=True)), dtype)
+
+
+def logsumexp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """`log(sum(exp(x)))`, without overflow on the way, and -inf for no elements."""
+    x, dtype = _widened(x)
+    greatest = reduce("max", x, axis, keepdims=True)
+    shift = where(isfinite(greatest), greatest, 0)
+    result = converted(log(sum(exp(x - shift), axis, keepdims=True)) + shift, dtype)
+    return result if keepdims else squeeze(result, as_axes(axis, x.ndim))
+
+
+def layer_norm(
+    x: Any, /, weight: Any = None, bias: Any = None, eps: Any = 1e-5, *, axis: Any = -1
+) -> Array:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, with statistics along `axis`."""
+    x, dtype = _widened(x)
+    centred = x - mean(x, axis, keepdims=True)
+    result = converted(centred / sqrt(mean(centred * centred, axis, keepdims=True) + eps), dtype)
+    result = result if weight is None else result * weight
+    return result if bias is None else result + bias
+
+
+def _widened(x: Any) -> tuple[Array, Any]:
+    """`x` in the dtype to compute in, and the dtype of the result."""
+    x = tensor(x)
+    if x.dtype.kind == "c":
+        raise TypeError(f"expected real numbers, got {x.dtype}")
+    working, result = inexact_dtypes(x.dtype)
+    return converted(x, working), result

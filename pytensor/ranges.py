@@ -1,0 +1,134 @@
+"""Tensors that are made from positions: ranges, grids and triangles."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..ir import dtypes, shapes
+from ..ir.dtypes import F64, I64, DType
+from ..ir.sizes import ceildiv, le, maximum
+from .array import Array
+from .backend import Backend, backend_of, on_device
+from .creation import astype
+from .elementwise import floor, where
+from .manipulation import broadcast_arrays, broadcast_to, expand_dims, reshape
+from .operands import as_dtype, as_size, common_dtype, converted, operand, shown, static, tensor
+
+
+def arange(
+    start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
+) -> Array:
+    """From `start` up to `stop`, in steps of `step`. Integer bounds may be symbolic."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    backend = on_device(device)
+    has_floats = any(isinstance(x, float | np.floating) for x in (start, stop, step))
+    wanted = (F64 if has_floats else I64) if dtype is None else dtypes.supported(dtype)
+    step = step if has_floats else static(as_size(step), "the step of arange", "a constant step")
+    if step == 0:
+        raise ZeroDivisionError("arange: the step cannot be zero")
+    if not has_floats:
+        first, sign = as_size(start), 1 if step > 0 else -1
+        count = maximum(ceildiv((as_size(stop) - first) * sign, abs(step)), 0)
+        return _progression(backend, count, shown(first), step, wanted)
+    start, step = float(start), float(step)
+    if not (steps := (float(stop) - start) / step) < 2**62:
+        raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}")
+    count = max(math.ceil(max(steps, -1)), int(steps == 0 and (stop - start) * step > 0))
+    # As in NumPy, the step is the difference between the first two elements.
+    kind = int if wanted.kind in "iu" else float
+    difference = kind(start + step) - kind(start) if count > 1 else kind(0)
+    return _progression(backend, count, kind(start), difference, wanted)
+
+
+def _progression(backend: Backend, count: Any, first: Any, step: Any, dtype: DType) -> Array:
+    backend.require(
+        le(count, 2**60) if isinstance(count, int) else 1, ValueError, "arange: too long"
+    )
+    values = backend.iota(count)
+    known = [x for x in (first, step) if isinstance(x, int)]
+    if dtype.kind in "iu":  # Arithmetic wraps, so the low 64 bits of each are enough.
+        first, step = (
+            (x + 2**63) % 2**64 - 2**63 if isinstance(x, int) else x for x in (first, step)
+        )
+    elif any(abs(x) >= 2**31 for x in known):
+        first, step = first * 1.0, step * 1.0
+    values = values if type(step) is int and step == 1 else values * step
+    return converted(values if type(first) is int and first == 0 else values + first, dtype)
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    /,
+    num: Any,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    endpoint: bool = True,
+) -> Array:
+    """`num` evenly spaced numbers from `start` to `stop`, which `endpoint=False` leaves out."""
+    backend, count, ends = on_device(device), as_size(num), [operand(start), operand(stop)]
+    wide = common_dtype([*ends, 0.0])
+    first, last = (converted(as_dtype(x, wide, backend), wide) for x in ends)
+    backend.require(le(0, count), ValueError, "linspace: num cannot be negative, got {}", count)
+    positions = astype(backend.iota(count), wide)
+    values = positions * ((last - first) / shown(maximum(count - int(endpoint), 1))) + first
+    if endpoint:
+        values = where(positions == shown(maximum(count - 1, 1)), last, values)
+    values = where(positions == 0, first, values)
+    wanted = wide if dtype is None else dtypes.supported(dtype)
+    return converted(floor(values) if wanted.kind in "iu" else values, wanted)
+
+
+def eye(
+    n_rows: Any, n_cols: Any = None, /, k: Any = 0, dtype: Any = None, *, device: Any = None
+) -> Array:
+    """A matrix with ones on the diagonal `k` places above the main one, and zeros elsewhere."""
+    backend = on_device(device)
+    shape = shapes.valid(
+        backend.require, (as_size(n_rows), as_size(n_rows if n_cols is None else n_cols))
+    )
+    return converted(
+        _diagonals(backend, shape) == k, F64 if dtype is None else dtypes.supported(dtype)
+    )
+
+
+def tril(x: Any, /, k: Any = 0) -> Array:
+    """`x` with zeros above the diagonal `k` of its last two axes."""
+    x = _matrices(x)
+    return where(_diagonals(backend_of(x), x._shape) <= k, x, False)
+
+
+def triu(x: Any, /, k: Any = 0) -> Array:
+    """`x` with zeros below the diagonal `k` of its last two axes."""
+    x = _matrices(x)
+    return where(_diagonals(backend_of(x), x._shape) >= k, x, False)
+
+
+def meshgrid(*arrays: Any, indexing: str = "xy") -> list[Array]:
+    """The coordinates of a grid, one tensor for each vector. "xy" swaps the first two axes."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f'meshgrid: indexing is "xy" or "ij", got {indexing!r}')
+    places = list(range(len(arrays)))
+    if indexing == "xy" and len(arrays) > 1:
+        places[:2] = 1, 0
+    lines = (
+        expand_dims(reshape(x, -1), [axis for axis in places if axis != place])
+        for x, place in zip(arrays, places, strict=True)
+    )
+    return [grid.copy() for grid in broadcast_arrays(*lines)]
+
+
+def _diagonals(backend: Backend, shape: shapes.Shape) -> Array:
+    """For each element of a matrix, its column less its row."""
+    return backend.iota(shape[-1]) - expand_dims(backend.iota(shape[-2]), 1)
+
+
+def _matrices(x: Any) -> Array:
+    """As in NumPy, a vector stands for the square matrix that has it in every row."""
+    if not (checked := tensor(x)).ndim:
+        raise TypeError("a 0-d tensor has no triangles")
+    return checked if checked.ndim > 1 else broadcast_to(checked, checked._shape * 2)
