@@ -19,8 +19,13 @@ LINKERS = ("ld", "ld.lld", "ld.gold", "mold")  # as in aot/linker.py
 class Prebuild(build_py):
     def run(self) -> None:
         here = (sys.platform, platform.machine(), platform.libc_ver()[0])
-        if here != ("linux", "x86_64", "glibc"):
-            raise SystemExit(f"opkiln supports x86-64 Linux with glibc; this is {' '.join(here)}")
+        if here not in (("linux", "x86_64", "glibc"), ("linux", "aarch64", "glibc")):
+            supported = "x86-64 and aarch64 Linux with glibc"
+            raise SystemExit(f"opkiln supports {supported}; this is {' '.join(here)}")
+        if set(os.environ.get("OPKILN_TARGETS", "").replace(",", " ").split()) - {"cpu", "cuda"}:
+            raise SystemExit(
+                f"OPKILN_TARGETS is cpu or cpu,cuda; got {os.environ['OPKILN_TARGETS']!r}"
+            )
         super().run()
         destination = [] if self.editable_mode else [os.path.abspath(f"{self.build_lib}/opkiln")]
         with tempfile.TemporaryDirectory() as folder:

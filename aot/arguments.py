@@ -37,9 +37,11 @@ class Overload:
         self.lacks_dtype = any(dtype is dtypes.BF16_STAND_IN for dtype, _ in self.results)
         self.returns_tuple: bool = entry["returns_tuple"]
         self.sized_by_data: bool = entry["sized_by_data"]
-        self.scalar_codes = [
+        codes = [
             dtypes.code(dtypes.parse(p.dtype)) if p.shape is None else 0 for p in self.parameters
         ]
+        #: What follows its address in the table that `codegen.runtime.entry` reads.
+        self.row = [len(codes), len(self.results), int(self.returns_tuple), *codes]
 
 
 def bind(

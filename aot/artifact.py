@@ -37,6 +37,11 @@ class Verified(NamedTuple):
     manifest: dict[str, Any]
     #: The header's bytes, which identify this very build.
     header: bytes
+    machine: int
+
+    @property
+    def oldest_runtime(self) -> int:
+        return _Header(*_HEADER.unpack(self.header)).oldest_runtime
 
 
 def section(manifest: dict[str, Any]) -> bytes:
@@ -71,9 +76,7 @@ def verify(data: bytes, path: str) -> Verified:
             intact = header.content_checksum == _content_checksum(file)
         if not intact:
             raise ValueError("it is damaged: its checksum does not match")
-        if file.machine != elf.X86_64:
-            raise ValueError("it was built for another kind of processor")
-        return Verified(json.loads(content[_HEADER.size :]), content[: _HEADER.size])
+        return Verified(json.loads(content[_HEADER.size :]), content[: _HEADER.size], file.machine)
     except ValueError as error:
         raise ArtifactError(f"cannot load {path}: {error}") from None
 

@@ -8,20 +8,19 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from ..ir.errors import BuildError
 from ..ir.graph import Func
 from ..ir.printer import print_ir
 from . import artifact, cache, manifest, settings
-from .targets import DEFAULT_ARCHITECTURES, Targets
+from .targets import Targets
 
 if TYPE_CHECKING:
     from .loader import Library
 
-_EVERY_CPU = Targets()
-#: The newest GPU that the pinned toolkit knows. A later one runs the PTX.
-_NEWEST_CAPABILITY = (12, 1)
+#: What goes in beside the ops: nothing, an allocator and a pool for C, or a module's runtime.
+Runtime = Literal["none", "c", "python"]
 
 
 class Job:
@@ -31,24 +30,29 @@ class Job:
         self,
         name: str,
         funcs: Sequence[Func],
-        targets: Targets = _EVERY_CPU,
+        targets: Targets,
         docs: Mapping[str, str] | None = None,
+        *,
+        runtime: Runtime = "none",
+        sources: Mapping[str, str] | None = None,
         in_place: bool = False,
     ) -> None:
         """`in_place` is for the eager library: each op writes to its first argument."""
-        self.name, self._in_place = name, in_place
-        self._symbols = manifest.symbols(name, funcs)
-        self._manifest = manifest.describe(name, funcs, targets, docs or {})
-        self._text = print_ir(funcs, locations=False)
-        self.key = cache.key(self._text, json.dumps(self._manifest), str(in_place))
+        self.name, self._targets, self._runtime, self._in_place = name, targets, runtime, in_place
+        self.manifest = manifest.describe(name, funcs, targets, docs or {}, sources or {})
+        texts = (print_ir([func], locations=False) for func in funcs)
+        self._texts = dict(zip(manifest.symbols(name, funcs), texts, strict=True))
+        recipe = json.dumps([self.manifest, runtime, in_place])
+        self.key = cache.key(recipe, *self._texts.values())
 
-    def build(self) -> bytes:
+    def build(self, parallel: bool = False) -> bytes:
         """The artifact, from the cache if it is intact there."""
         if path := cache.entry(self.key):
             with contextlib.suppress(OSError):
                 artifact.verify(data := path.read_bytes(), str(path))
+                cache.mark_used(path)
                 return data
-        return self._compile()
+        return self._compile(parallel)
 
     def load(self) -> Library:
         """The artifact, loaded. A cache that cannot be written or loaded from is no obstacle."""
@@ -56,12 +60,13 @@ class Job:
 
         if path := cache.entry(self.key):
             with contextlib.suppress(OSError):
+                cache.mark_used(path)
                 return Library(str(path))
         if not settings.may_compile():
             raise BuildError(
                 f"{self.name} is not prebuilt or cached, and OPKILN_JIT=0 forbids compiling"
             )
-        data = self._compile()
+        data = self._compile(parallel=False)
         if path:
             with contextlib.suppress(OSError):
                 return Library(str(path))
@@ -70,34 +75,24 @@ class Job:
             path.write_bytes(data)
             return Library(str(path))
 
-    def _compile(self) -> bytes:
-        from . import compiler
+    def _compile(self, parallel: bool) -> bytes:
+        """In parallel, each overload is an object file of its own, however many cores there are."""
+        from . import compiler, progress
 
-        if self._manifest["architectures"] and find_spec("numba_cuda") is None:
+        if self._targets.architectures and find_spec("numba_cuda") is None:
             raise BuildError(
                 f"{self.name} is not prebuilt or cached for CUDA, and compiling it needs opkiln's "
                 "`cuda` extra (opkiln[cuda]), which brings Numba CUDA"
             )
-        data = compiler.run(
-            self.name, "artifact", self._text, self._symbols, self._manifest, self._in_place
-        )
-        if path := cache.entry(self.key):
-            with contextlib.suppress(OSError):
-                cache.write_atomically(path, data)
+
+        def compile_part(texts: Mapping[str, str]) -> bytes:
+            return compiler.run(self.name, "object", texts, self._targets, self._in_place)
+
+        if parallel:
+            parts = [dict([item]) for item in self._texts.items()]
+            objects = progress.in_parallel(self.name, compile_part, parts)
+        else:
+            objects = [compile_part(self._texts)]
+        data = compiler.run(self.name, "artifact", objects, self.manifest, self._runtime)
+        cache.store(self.key, data)
         return data
-
-
-def this_cpu() -> Targets:
-    from .runtime import CPU_LEVEL
-
-    return Targets((f"x86-64-v{CPU_LEVEL}",))
-
-
-def these_gpus() -> Targets:
-    from .cuda import driver
-
-    capabilities = {driver.describe(n)[1] for n in range(driver.device_count())}
-    usable = sorted(c for c in capabilities if driver.OLDEST_CAPABILITY <= c <= _NEWEST_CAPABILITY)
-    return Targets(
-        (), tuple(f"sm_{major}{minor}" for major, minor in usable) or DEFAULT_ARCHITECTURES
-    )

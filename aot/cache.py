@@ -8,18 +8,23 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import shutil
 import tempfile
+import time
 from functools import cache
 from pathlib import Path
 
 from . import artifact, settings
+
+_KEY_LENGTH = 40
+_DRAFTS, _ABANDONED_SECONDS = ".writing-", 3600
 
 
 def key(*parts: str) -> str:
     digest = hashlib.sha256(compiler_fingerprint().encode())
     for part in parts:
         digest.update(hashlib.sha256(part.encode()).digest())
-    return digest.hexdigest()[:40]
+    return digest.hexdigest()[:_KEY_LENGTH]
 
 
 @cache
@@ -49,9 +54,49 @@ def entry(key: str) -> Path | None:
     return None
 
 
+def store(key: str, data: bytes) -> None:
+    limit = settings.cache_limit()
+    if path := entry(key):
+        with contextlib.suppress(OSError):
+            write_atomically(path, data)
+            prune(limit)
+
+
+def mark_used(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        os.utime(path)
+
+
+def entries() -> list[tuple[Path, int]]:
+    """Each entry and its size, the most recently used first. Other files are not ours."""
+    found = []
+    for path in Path(settings.cache_directory()).glob("[0-9a-f]" * _KEY_LENGTH + artifact.SUFFIX):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            found.append((status.st_mtime_ns, path, status.st_size))
+    return [(path, size) for _, path, size in sorted(found, reverse=True)]
+
+
+def prune(limit: int) -> list[int]:
+    """Keep the most recently used `limit` bytes, and give the sizes of the entries that went.
+
+    Unlinking is safe for a process that has an entry loaded.
+    """
+    removed = []
+    for path, size in entries():
+        if (limit := limit - size) < 0:
+            path.unlink(missing_ok=True)
+            removed.append(size)
+    for folder in Path(settings.cache_directory()).glob(f"{_DRAFTS}*"):
+        with contextlib.suppress(OSError):
+            if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(folder)
+    return removed
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Overwriting a loaded library would crash its users, and a killed write would leave half."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=_DRAFTS) as folder:
         draft = Path(folder, "draft")
         draft.write_bytes(data)
         draft.replace(path)

@@ -128,11 +128,8 @@ class CompiledOp:
 
 
 def _table(overloads: Sequence[Overload]) -> bytes:
-    """As `codegen.runtime.entry` reads it."""
-    words: list[int] = []
-    for o in overloads:
-        if o.address and not o.lacks_dtype:
-            words += o.address, len(o.parameters), len(o.results), o.returns_tuple, *o.scalar_codes
+    usable = (o for o in overloads if o.address and not o.lacks_dtype)
+    words = [word for o in usable for word in (o.address, *o.row)]
     return struct.pack(f"{len(words) + 1}q", *words, 0)
 
 

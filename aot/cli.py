@@ -5,15 +5,16 @@ from __future__ import annotations
 import argparse
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..ir.canonicalise import canonicalise
 from ..ir.errors import CHECK_ERRORS, BuildError
 from ..ir.printer import print_ir
-from . import VERSION, artifact, cache
-from .build import Job
-from .doctor import report
+from . import VERSION, artifact, cache, settings
+from .arguments import Parameter
+from .doctor import describe_cache, report
+from .outputs import write_outputs
 from .sources import read_ir, read_source
 from .targets import DEFAULT_ARCHITECTURES, NAMES, parse_targets
 
@@ -22,8 +23,13 @@ _EXPECTED: tuple[type[Exception], ...] = (*CHECK_ERRORS, BuildError, OSError)
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    return reporting_errors(arguments.run, arguments)
+
+
+def reporting_errors(command: Callable[..., None], *arguments: object) -> int:
+    """The exit status."""
     try:
-        arguments.run(arguments)
+        command(*arguments)
     except _EXPECTED as error:
         if _raised_by_user_code(error):
             raise
@@ -58,11 +64,25 @@ def _parser() -> argparse.ArgumentParser:
         help="a GPU architecture to embed a cubin for; may be repeated "
         f"(default: {', '.join(DEFAULT_ARCHITECTURES)})",
     )
+    build.add_argument(
+        "--standalone", action="store_true", help="write an extension module that needs only NumPy"
+    )
+    build.add_argument(
+        "--header", action="store_true", help="also write a header for C and C++ programs"
+    )
     build.set_defaults(run=_build)
 
     opt = commands.add_parser("opt", help="verify an IR file and print its canonical form")
     opt.add_argument("file", metavar="FILE", type=Path)
     opt.set_defaults(run=_opt)
+
+    inspect = commands.add_parser("inspect", help="list an artifact's ops, targets and versions")
+    inspect.add_argument("file", metavar="FILE", type=Path)
+    inspect.set_defaults(run=_inspect)
+
+    caching = commands.add_parser("cache", help="show the cache, shrink it to its cap, or empty it")
+    caching.add_argument("action", choices=["info", "prune", "clear"])
+    caching.set_defaults(run=_cache)
 
     doctor = commands.add_parser("doctor", help="report what this machine can run and build")
     doctor.set_defaults(run=_doctor)
@@ -72,11 +92,30 @@ def _parser() -> argparse.ArgumentParser:
 def _build(arguments: argparse.Namespace) -> None:
     targets = parse_targets(arguments.target or ["cpu"], arguments.cuda_arch)
     source = read_source(arguments.source)
-    data = Job(source.name, source.funcs, targets, source.docs).build()
-    path = arguments.output / (source.name + artifact.SUFFIX)
-    arguments.output.mkdir(parents=True, exist_ok=True)
-    cache.write_atomically(path, data)
-    print(path)
+    options = {"standalone": arguments.standalone, "header": arguments.header}
+    stem = source.name.rpartition(".")[2] if arguments.standalone else source.name
+    print(*write_outputs(source, arguments.output, stem, targets, **options), sep="\n")
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    verified = artifact.verify(arguments.file.read_bytes(), str(arguments.file))
+    manifest = verified.manifest
+    gpus = [*manifest["architectures"], "PTX"] if manifest["architectures"] else []
+    print(f"name:     {manifest['name']}\nbuilt by: opkiln {manifest['opkiln']}")
+    print(f"runtime:  version {verified.oldest_runtime} or later")
+    print(f"targets:  {manifest['system']}: {', '.join([*manifest['levels'], *gpus])}")
+    for name, op in manifest["ops"].items():
+        for entry in op["overloads"]:
+            takes = ", ".join(f"{x['name']}: {Parameter(**x)}" for x in entry["arguments"])
+            gives = ", ".join(str(Parameter("", **x)) for x in entry["results"])
+            print(f"{name}({takes}) -> {f'({gives})' if entry['returns_tuple'] else gives}")
+
+
+def _cache(arguments: argparse.Namespace) -> None:
+    if arguments.action != "info":
+        removed = cache.prune(0 if arguments.action == "clear" else settings.cache_limit())
+        print(f"removed {len(removed)} entries, {sum(removed) / 1e6:.1f} MB")
+    print(describe_cache())
 
 
 def _opt(arguments: argparse.Namespace) -> None:

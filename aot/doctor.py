@@ -6,7 +6,8 @@ import os
 from collections.abc import Callable, Iterator
 from importlib import metadata
 
-from . import VERSION, artifact, cache, settings
+from . import VERSION, cache, settings
+from .targets import host_system, this_cpu
 
 
 def report() -> Iterator[str]:
@@ -16,7 +17,7 @@ def report() -> Iterator[str]:
         "threads": lambda: str(settings.threads()),
         "compiler": lambda: _package("llvmlite", "compile"),
         "linker": _linker,
-        "cache": _cache,
+        "cache": describe_cache,
         "CUDA compiler": lambda: _package("numba-cuda", "cuda"),
         "CUDA driver": _driver,
         "CUDA devices": _devices,
@@ -30,9 +31,7 @@ def report() -> Iterator[str]:
 
 
 def _cpu() -> str:
-    from .runtime import CPU_LEVEL
-
-    return f"x86-64-v{CPU_LEVEL}" + " (OPKILN_CPU is set)" * bool(os.environ.get("OPKILN_CPU"))
+    return this_cpu().levels[0] + " (OPKILN_CPU is set)" * bool(os.environ.get("OPKILN_CPU"))
 
 
 def _package(name: str, extra: str) -> str:
@@ -45,16 +44,17 @@ def _package(name: str, extra: str) -> str:
 def _linker() -> str:
     from .linker import find_linker
 
-    return " ".join(find_linker())
+    return " ".join(find_linker(host_system()))
 
 
-def _cache() -> str:
-    entry, folder = cache.entry("doctor"), settings.cache_directory()
-    if entry is None:
+def describe_cache() -> str:
+    folder = settings.cache_directory()
+    if cache.entry("doctor") is None:
         return f"{folder} is not used: it cannot be made, or other users can write to it"
-    sizes = [path.stat().st_size for path in entry.parent.glob(f"*{artifact.SUFFIX}")]
+    sizes = [size for _, size in cache.entries()]
+    used = f"{sum(sizes) / 1e6:.1f} MB of {settings.cache_limit() / 1e6:.0f}"
     state = "" if os.access(folder, os.W_OK) else ", read-only"
-    return f"{folder} ({len(sizes)} entries, {sum(sizes) / 1e6:.1f} MB{state})"
+    return f"{folder} ({len(sizes)} entries, {used}{state})"
 
 
 def _driver() -> str:

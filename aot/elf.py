@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
-X86_64 = 62
+MACHINES = {"x86_64-linux": 62, "aarch64-linux": 183}
 PROGBITS, RELA, NOBITS = 1, 4, 8
 ALLOCATED = 2
 
@@ -51,12 +51,9 @@ class Elf:
         section = self.sections[name]
         return memoryview(self.data)[section.offset : section.offset + section.size]
 
-    def undefined_symbols(self) -> set[str]:
-        names = self.sections[".strtab"].offset
-        symbols = _SYMBOL.iter_unpack(self.content(".symtab"))
-        return {
-            self._string(names + name) for name, _, _, where, _, _ in symbols if name and not where
-        }
+    def symbols(self, defined: bool) -> set[str]:
+        names, rows = self.sections[".strtab"].offset, _SYMBOL.iter_unpack(self.content(".symtab"))
+        return {self._string(names + row[0]) for row in rows if row[0] and bool(row[3]) == defined}
 
     def _table(self, row: struct.Struct, offset: int, count: int) -> list[tuple[int, ...]]:
         return [row.unpack_from(self.data, offset + n * row.size) for n in range(count)]

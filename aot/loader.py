@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from ..ir.errors import ArtifactError
-from . import artifact
+from . import artifact, elf, settings
 from .calls import CompiledOp, Tensors
 
 #: The builds loaded from each path, oldest first. None is ever unloaded.
@@ -20,7 +20,11 @@ class Library:
     def __init__(self, path: str) -> None:
         self.path = path = os.path.abspath(path)
         with open(path, "rb") as file:
-            self.manifest, header = artifact.verify(file.read(), path)
+            self.manifest, header, machine = artifact.verify(file.read(), path)
+        if machine != elf.MACHINES.get(here := settings.system()):
+            raise ArtifactError(
+                f"cannot load {path}: it was built for another kind of processor than {here}"
+            )
         # The dynamic loader answers a path that it knows with the old library, even if the file
         # has been replaced. So each new build gets a new spelling of the path.
         builds = _builds.setdefault(path, [])

@@ -18,7 +18,11 @@ CUDA_SUFFIX = "_cuda"
 
 
 def describe(
-    name: str, funcs: Sequence[Func], targets: Targets, docs: Mapping[str, str]
+    name: str,
+    funcs: Sequence[Func],
+    targets: Targets,
+    docs: Mapping[str, str],
+    sources: Mapping[str, str],
 ) -> dict[str, Any]:
     """Functions of one name are the overloads of one op."""
     ops: dict[str, Any] = {}
@@ -38,16 +42,25 @@ def describe(
     return {
         "name": name,
         "opkiln": VERSION,
+        "system": targets.system,
         "levels": list(targets.levels),
         "architectures": list(targets.architectures),
+        "sources": dict(sources),
         "ops": ops,
     }
 
 
 def symbols(name: str, funcs: Sequence[Func]) -> list[str]:
     """The C name of each function."""
-    words = (f"opkiln_{name}_{func.name}_{number}" for number, func in enumerate(funcs))
-    return [re.sub(r"[^A-Za-z0-9]+", "_", word) for word in words]
+    return [c_name(f"opkiln_{name}_{func.name}_{number}") for number, func in enumerate(funcs)]
+
+
+def defaults_symbol(name: str) -> str:
+    return c_name(f"opkiln_{name}_defaults")
+
+
+def c_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", text)
 
 
 def _type(type: TensorType) -> dict[str, Any]:

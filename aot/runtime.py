@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-
 from . import settings
 
 try:
@@ -16,10 +14,5 @@ except ImportError as error:
 
 __all__ = ["CPU_LEVEL", "native"]
 
-_numpy_api = import_module("numpy._core._multiarray_umath")._ARRAY_API
 #: The x86-64 level that kernels run at in this process.
-CPU_LEVEL = native.start(_numpy_api, settings.threads(), settings.highest_level())
-if min(settings.LEVELS.values()) > CPU_LEVEL:
-    raise ImportError(
-        "opkiln needs a CPU with x86-64-v2 (SSE4.2 and POPCNT), and this one lacks it"
-    )
+CPU_LEVEL = settings.start_runtime(native)

@@ -1,12 +1,43 @@
-"""The environment variables, and their defaults. An empty value counts as unset."""
+"""What this machine and the environment variables say. An empty variable counts as unset."""
 
 from __future__ import annotations
 
 import math
 import os
+import sys
+from importlib import import_module
+from typing import Any
 
 LEVELS = {"x86-64-v2": 2, "x86-64-v3": 3, "x86-64-v4": 4}
 _MAX_THREADS = 1024
+
+
+def start_runtime(native: Any) -> int:
+    """Give a native runtime its settings, and the pool of the first in this process."""
+    numpy_api = import_module("numpy._core._multiarray_umath")._ARRAY_API
+    pool = vars(sys).setdefault("_opkiln_pool_1", native.POOL)
+    level: int = native.start(numpy_api, threads(), highest_level(), pool)
+    if level < min(LEVELS.values()):
+        raise ImportError(
+            "opkiln needs a CPU with x86-64-v2 (SSE4.2 and POPCNT), and this one lacks it"
+        )
+    return level
+
+
+def system() -> str:
+    """Such as "x86_64-linux", which stands for Linux with glibc."""
+    if sys.platform != "linux":
+        return sys.platform
+    has_glibc = "CS_GNU_LIBC_VERSION" in os.confstr_names
+    return f"{os.uname().machine}-{'linux' if has_glibc else 'linux-musl'}"
+
+
+def cache_limit() -> int:
+    """In bytes."""
+    text = _get("OPKILN_CACHE_MB") or "1000"
+    if not (text.isascii() and text.isdigit() and len(text) < 16):
+        raise ValueError(f"OPKILN_CACHE_MB must be a whole number of megabytes, got {text!r}")
+    return int(text) * 1_000_000
 
 
 def cache_directory() -> str:
@@ -41,6 +72,8 @@ def threads() -> int:
 
 def usable_cores() -> int:
     """The cores that we may run on, or fewer if a cgroup rations our time."""
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
     return max(1, min([len(os.sched_getaffinity(0)), *map(math.ceil, _cgroup_quotas())]))
 
 

@@ -27,7 +27,7 @@ def read_source(source: str) -> Source:
     if path.suffix == ".mlir":
         return Source(path.stem, read_ir(path), {})
     is_file = path.suffix == ".py" or path.is_file()
-    with _importing_from(path.resolve().parent if is_file else Path.cwd()):
+    with importing_from(path.resolve().parent if is_file else Path.cwd()):
         with _imported_file(path) if is_file else nullcontext(_import_module(source)) as module:
             found = ops_in(module.__name__, vars(module))
     if not found.funcs:
@@ -57,7 +57,7 @@ def ops_in(name: str, namespace: Mapping[str, object]) -> Source:
 
 
 @contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
+def importing_from(folder: Path) -> Iterator[None]:
     """Only for a while, or a user's `signal.py` would stand in for Python's in the compiler."""
     before = list(sys.path)
     sys.path.insert(0, str(folder))

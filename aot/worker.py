@@ -6,40 +6,56 @@ import os
 import pickle
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..codegen.cpu.levels import LEVELS
+from ..codegen.llvm import Module
 from ..codegen.llvm.machine import object_code
-from ..codegen.pipeline import add_cuda, generate
-from ..codegen.runtime.extension import generate_runtime
+from ..codegen.llvm.systems import SYSTEMS
+from ..codegen.pipeline import add_cpu, add_cuda
+from ..codegen.runtime.defaults import define_defaults
+from ..codegen.runtime.extension import define_runtime, define_standalone
 from ..ir.errors import BuildError
 from ..ir.parser import parse_ir
-from . import artifact
+from . import artifact, standalone
 from .linker import link
-from .manifest import CUDA_SUFFIX
+from .manifest import CUDA_SUFFIX, defaults_symbol
+from .targets import Targets
 
 
-def build_artifact(
-    text: str, symbols: Sequence[str], manifest: dict[str, Any], in_place: bool
-) -> bytes:
-    funcs = dict(zip(symbols, parse_ir(text), strict=True))
-    module = generate(
-        funcs if manifest["levels"] else {}, [LEVELS[name] for name in manifest["levels"]], in_place
-    )
-    if architectures := manifest["architectures"]:
-        add_cuda(
-            module, {name + CUDA_SUFFIX: f for name, f in funcs.items()}, architectures, in_place
-        )
+def build_object(texts: Mapping[str, str], targets: Targets, in_place: bool) -> bytes:
+    """`texts` has the IR of each function, by its symbol."""
+    module, funcs = Module(SYSTEMS[targets.system]), {s: parse_ir(t)[0] for s, t in texts.items()}
+    if targets.levels:
+        add_cpu(module, funcs, [LEVELS[name] for name in targets.levels], in_place)
+    if targets.architectures:
+        on_gpu = {symbol + CUDA_SUFFIX: func for symbol, func in funcs.items()}
+        add_cuda(module, on_gpu, targets.architectures, in_place)
+    return object_code(str(module))
+
+
+def build_artifact(objects: Sequence[bytes], manifest: dict[str, Any], runtime: str) -> bytes:
+    module, name = Module(SYSTEMS[manifest["system"]]), manifest["name"]
     module.section(artifact.SECTION, artifact.section(manifest))
-    return artifact.seal(link(object_code(str(module))))
+    if runtime == "c":
+        define_defaults(module, defaults_symbol(name))
+    elif runtime == "python":
+        define_standalone(module, name.rpartition(".")[2], *standalone.start_up_code(manifest))
+    linked = link([*objects, object_code(str(module))], module.system.name, runtime == "python")
+    return artifact.seal(linked) if module.system.is_linux else linked
 
 
-def build_runtime() -> bytes:
-    return link(object_code(str(generate_runtime())), python=True)
+def build_runtime(system: str) -> bytes:
+    define_runtime(module := Module(SYSTEMS[system]))
+    return link([object_code(str(module))], system, python=True)
 
 
-_JOBS: dict[str, Callable[..., bytes]] = {"artifact": build_artifact, "runtime": build_runtime}
+_JOBS: dict[str, Callable[..., bytes]] = {
+    "object": build_object,
+    "artifact": build_artifact,
+    "runtime": build_runtime,
+}
 
 
 def serve() -> None:

@@ -1,4 +1,4 @@
-"""The C ABI between an artifact and its caller. `docs/artifacts.md` gives it as C declarations.
+"""The C ABI between an artifact and its caller. `aot/opkiln.h` has it as C declarations.
 
 Each overload of an op is a function `int32 op(Context *context, const Tensor *arguments)`. Fields
 may be added at the end of `CONTEXT`, under a higher version; nothing else here may change.

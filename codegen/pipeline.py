@@ -16,22 +16,22 @@ from .llvm import Module
 from .lower import lower
 
 
-def generate(funcs: Mapping[str, Func], levels: Sequence[Level], in_place: bool = False) -> Module:
-    """A module that exports each verified function under its key, with kernels for `levels`."""
-    module = Module()
+def add_cpu(
+    module: Module, funcs: Mapping[str, Func], levels: Sequence[Level], in_place: bool = False
+) -> None:
+    """Export each verified function under its key, with kernels for `levels`."""
     for symbol, func in funcs.items():
         func = canonicalise(func)
         func = accumulate_in_f32(func)
         plan = lower(func, in_place=in_place)  # fusion, kernel IR and host plan: no target yet
         plan = plan_for_cpu(plan)
         CpuHost(module, plan, symbol, levels).emit()  # schedules and emits each kernel it launches
-    return module
 
 
 def add_cuda(
     module: Module, funcs: Mapping[str, Func], architectures: Sequence[str], in_place: bool = False
 ) -> None:
-    """Also export `funcs` for GPUs, with PTX and a cubin for each of `architectures`."""
+    """The same for GPUs, with PTX and a cubin for each of `architectures`."""
     from .cuda.numba_cuda import to_cubin, to_ptx
 
     def images(source: str) -> list[bytes]:

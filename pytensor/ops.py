@@ -17,7 +17,7 @@ from .shards import TENSORS
 
 if TYPE_CHECKING:
     from ..aot.calls import CompiledOp
-    from ..aot.loader import Kernels
+    from ..aot.loader import Kernels, Library
     from ..ir.graph import Func
 
 
@@ -60,6 +60,7 @@ class Op:
         self._location = Location(code.co_filename, code.co_firstlineno, 1) if code else None
         self._function, self._slots = function, _slots(function)
         self._overloads = [self._parameters(text) for text in signatures]
+        self._packages = _importing_packages()
         self._funcs: list[Func] | None = None
         #: For the CPU under False, and for GPUs under True.
         self._compiled: dict[bool, CompiledOp] = {}
@@ -89,13 +90,23 @@ class Op:
             return inline(self.__name__, self._run, self._overloads, args, kwargs)
         on_gpu = any(map(is_on_gpu, [*args, *kwargs.values()]))
         if on_gpu not in self._compiled:
-            from ..aot.build import Job, these_gpus, this_cpu
-
-            job = Job(self.__name__, self._traced(), these_gpus() if on_gpu else this_cpu())
-            self._compiled[on_gpu] = job.load().op(self.__name__, TENSORS)
+            library, name = self._library(on_gpu)
+            self._compiled[on_gpu] = library.op(name, TENSORS)
             if not on_gpu:
                 self.__call__ = self._compiled[on_gpu]._entry(self._call)
         return self._compiled[on_gpu]._call(*args, **kwargs)
+
+    def _library(self, on_gpu: bool) -> tuple[Library, str]:
+        """The op's machine code, from its wheel, the cache or the compiler; and its name there."""
+        from ..aot.installed import find_prebuilt
+
+        if found := find_prebuilt(self, self._packages, "cuda_symbol" if on_gpu else "symbol"):
+            return found
+        from ..aot.build import Job
+        from ..aot.targets import these_gpus, this_cpu
+
+        job = Job(self.__name__, self._traced(), these_gpus() if on_gpu else this_cpu())
+        return job.load(), self.__name__
 
     def _traced(self) -> list[Func]:
         from .tracer import trace
@@ -127,6 +138,15 @@ class Op:
                 f"{signature!r} has {len(types)} entries"
             )
         return dict(zip(names, types, strict=False))
+
+
+def _importing_packages() -> set[str]:
+    """The top-level packages whose import is under way, in one of which an op may get its name."""
+    packages, frame = set(), inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_name == "<module>":
+            packages.add(str(frame.f_globals.get("__name__")).partition(".")[0])
+    return packages
 
 
 def _slots(function: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -10,11 +10,10 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .. import aot
-from ..aot import artifact, cache, compiler, settings
+from ..aot import artifact, cache, compiler, progress
 from ..aot.build import Job
 from ..aot.sources import ops_in
 from ..aot.targets import Targets, parse_targets
@@ -25,18 +24,19 @@ def prebuild(root: Path | None = None) -> None:
     """Whatever the cache has is taken from there, so a second run takes about a second."""
     runtime = (root / "aot" if root else Path(aot.__path__[0])) / "libopkiln.abi3.so"
     folder = root / "pytensor" / "prebuilt" if root else Path(shards.FOLDER)
-    _write(runtime, compiler.run("the native runtime", "runtime"))
-    targets = parse_targets(["cpu", *(os.environ.get("OPKILN_TARGETS") or "cpu").split(",")])
+    names = [name.strip() for name in (os.environ.get("OPKILN_TARGETS") or "cpu").split(",")]
+    targets = parse_targets(names if names != ["cuda"] else ["cpu", "cuda"])
+    _write(runtime, compiler.run("the native runtime", "runtime", targets.system))
     jobs = _jobs(targets._replace(architectures=()))
     if targets.architectures:
         # Tests prebuild a few shards only, as all of them take minutes.
         only = os.environ.get("_OPKILN_CUDA_SHARDS", "").split()
         jobs += _jobs(targets._replace(levels=()), only)
     paths = [folder / (job.name + artifact.SUFFIX) for job in jobs]
-    with ThreadPoolExecutor(settings.usable_cores()) as pool:
-        # The big shards are defined last, and should start first.
-        for path, data in zip(paths[::-1], pool.map(Job.build, jobs[::-1]), strict=True):
-            _write(path, data)
+    # The big shards are defined last, and should start first.
+    built = progress.in_parallel("opkiln's kernels", Job.build, jobs[::-1])
+    for path, data in zip(paths[::-1], built, strict=True):
+        _write(path, data)
     for stale in set(folder.glob(f"*{artifact.SUFFIX}")) - set(paths):
         stale.unlink()
 

@@ -78,7 +78,8 @@ def cuda_overload(shard: str, form: str, dtype: DType) -> Overload:
     if os.path.exists(os.path.join(FOLDER, CUDA_PREFIX + shard + SUFFIX)):
         loaded = _shard(CUDA_PREFIX + shard)
     else:
-        from ..aot.build import Job, these_gpus
+        from ..aot.build import Job
+        from ..aot.targets import these_gpus
         from .library import definitions
 
         funcs = definitions(cuda=True)[shard][name]().__opkiln_ir__(name)

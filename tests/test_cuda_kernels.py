@@ -12,7 +12,8 @@ from modes import CUDA_MODES, assert_same, values
 from test_examples import WORKLOADS
 
 import opkiln.pytensor as pt
-from opkiln.aot.build import Job, these_gpus
+from opkiln.aot.build import Job
+from opkiln.aot.targets import these_gpus
 from opkiln.codegen.cuda.planner import plan_for_cuda
 from opkiln.codegen.lower import lower
 from opkiln.codegen.plan import Launch, flattened

@@ -2,9 +2,7 @@
 
 import os
 import runpy
-import shutil
 import sys
-import venv
 import zipfile
 from importlib import metadata
 from pathlib import Path
@@ -13,12 +11,9 @@ from typing import NamedTuple
 import pytest
 import setuptools
 from processes import build, output, python, python_error, run, write_module
+from wheels import BUILD_CACHE, PACKAGES, ROOT, copy_source, install, wheel_of
 
 from opkiln.aot import cache, linker
-
-ROOT = Path(__file__).parent.parent
-PACKAGES = ("ir", "codegen", "aot", "pytensor")
-PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
 
 
 class Built(NamedTuple):
@@ -28,33 +23,13 @@ class Built(NamedTuple):
 
 def build_wheel(folder, **settings):
     """From a copy of the source, with the cache of `make build`, and a linker that counts."""
-    source, generated = folder / "source", shutil.ignore_patterns("*.so", "prebuilt", "__pycache__")
-    for package in PACKAGES:
-        shutil.copytree(ROOT / package, source / package, ignore=generated)
-    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
-    (folder / "ld").write_text(
-        f'#!/bin/sh\necho >> "{folder}/links"\nexec {" ".join(linker.find_linker())} "$@"\n'
-    )
+    source, real = copy_source(folder / "source"), " ".join(linker.find_linker("x86_64-linux"))
+    (folder / "ld").write_text(f'#!/bin/sh\necho >> "{folder}/links"\nexec {real} "$@"\n')
     (folder / "ld").chmod(0o755)
-    settings |= {"OPKILN_CACHE_DIR": os.environ.get("BUILD_CACHE_DIR", "")}
+    settings |= BUILD_CACHE
     output(sys.executable, "-m", "opkiln.pytensor.prebuild", folder / "warm", **settings)
-    flags = ("--no-build-isolation", "--no-deps", "--no-index", "--wheel-dir", folder)
-    output(*PIP, "wheel", *flags, source, PATH=f"{folder}:{os.environ['PATH']}", **settings)
-    (wheel,) = folder.glob("*.whl")
+    wheel = wheel_of(source, folder, PATH=f"{folder}:{os.environ['PATH']}", **settings)
     return Built(wheel, len((folder / "links").read_text()))
-
-
-def install(wheel, folder):
-    """NumPy is linked in and pip has no index, so any other requirement would fail."""
-    venv.create(folder, symlinks=True)
-    (site,) = folder.glob("lib/*/site-packages")
-    numpy = metadata.distribution("numpy")
-    for name in {file.parts[0] for file in numpy.files} - {".."}:
-        (site / name).symlink_to(numpy.locate_file(name))
-    before = set(site.iterdir())
-    output(*PIP, "--python", folder / "bin/python", "install", "--no-index", wheel)
-    return sorted(path.name for path in set(site.iterdir()) - before)
 
 
 # One test, so that the wheel is built once however the tests are shared among processes.
@@ -66,7 +41,7 @@ def test_the_wheel_needs_only_numpy(tmp_path):
     assert links < 10 < len(shards), "the library should have come from the cache"
 
     env = tmp_path / "env"
-    assert install(wheel, env) == ["opkiln", f"opkiln-{metadata.version('opkiln')}.dist-info"]
+    assert install(env, wheel) == ["opkiln", f"opkiln-{metadata.version('opkiln')}.dist-info"]
     nowhere = tmp_path / "no cache"
     bare = {"cwd": env, "PATH": "", "PYTHONPATH": "", "OPKILN_CACHE_DIR": nowhere}
     there = {"interpreter": [env / "bin/python"], **bare}
@@ -99,7 +74,7 @@ def test_cuda_kernels_can_be_prebuilt(emulated, tmp_path):
     wheel, _ = build_wheel(
         tmp_path, OPKILN_TARGETS="cpu,cuda", _OPKILN_CUDA_SHARDS="exp select fill"
     )
-    install(wheel, env := tmp_path / "env")
+    install(env := tmp_path / "env", wheel)
     bare = {"cwd": env, "PATH": "", "PYTHONPATH": "", "OPKILN_CACHE_DIR": tmp_path / "empty"}
     there = {"interpreter": [env / "bin/python"], **bare, **emulated.environment({})}
     code = """
@@ -136,4 +111,4 @@ def test_with_no_linker_at_all_the_error_names_the_extra(monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setitem(sys.modules, "ziglang", None)
     with pytest.raises(linker.BuildError, match="`linker` extra"):
-        linker.find_linker()
+        linker.find_linker("x86_64-linux")

@@ -1,4 +1,4 @@
-"""The x86-64 instruction-set levels that kernels are compiled for."""
+"""The instruction-set levels that kernels are compiled for."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 class Level(NamedTuple):
     name: str
+    #: On a system with one level, that is 2, as the lowest of x86-64 is.
     number: int
     vector_bits: int
     has_fma: bool
@@ -20,5 +21,6 @@ LEVELS = {
         Level("x86-64-v2", 2, 128, has_fma=False, masked_bits=None),
         Level("x86-64-v3", 3, 256, has_fma=True, masked_bits=32),
         Level("x86-64-v4", 4, 512, has_fma=True, masked_bits=8),
+        Level("armv8-a", 2, 128, has_fma=True, masked_bits=None),
     )
 }

@@ -86,7 +86,7 @@ def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
     if heavy or not all(can_shuffle(lane_stride(node, axis)) for node in loads):
         registers = 1
     elif len(k.reductions(nodes)) > 2:
-        registers = level.vector_bits // 128 if level.has_fma else 2
+        registers = max(level.vector_bits // 128, 2)
     else:
         registers = 4 if weight <= 12 else 2
     return Widths(min(tail * registers, 64), tail)

@@ -12,6 +12,7 @@ class Symbol(NamedTuple):
     parameters: tuple[Type, ...]
     library: str = "libc.so.6"
     #: An unversioned reference would bind to glibc's oldest version, which may be another ABI.
+    #: This is x86-64's. On aarch64, all are in the first version there, GLIBC_2.17.
     version: str = "GLIBC_2.2.5"
     variadic: bool = False
 
@@ -19,6 +20,9 @@ class Symbol(NamedTuple):
 _THREADS, _MATH, _LOADER = "libpthread.so.0", "libm.so.6", "libdl.so.2"
 
 LIBC = {
+    "atoi": Symbol(I32, (PTR,)),
+    "getenv": Symbol(PTR, (PTR,)),
+    "sched_getaffinity": Symbol(I32, (I32, I64, PTR), version="GLIBC_2.3.4"),
     "free": Symbol(VOID, (PTR,)),
     "madvise": Symbol(I32, (PTR, I64, I32)),
     "malloc": Symbol(PTR, (I64,)),

@@ -9,33 +9,36 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from .module import BASELINE
-
-TRIPLE = "x86_64-unknown-linux-gnu"
+from .systems import SYSTEMS
 
 
 def object_code(text: str) -> bytes:
-    """A position-independent ELF object."""
-    return bytes(_machine().emit_object(_optimised(text)))
+    """A position-independent object file, for the system that the first line of `text` names."""
+    return bytes(_machine(_triple(text)).emit_object(_optimised(text)))
 
 
 def assembly(text: str) -> str:
-    return str(_machine().emit_assembly(_optimised(text)))
+    return str(_machine(_triple(text)).emit_assembly(_optimised(text)))
+
+
+def _triple(text: str) -> str:
+    return text.split('"', 2)[1]
 
 
 @cache
-def _machine() -> llvm.TargetMachine:
+def _machine(triple: str) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
-    target = llvm.Target.from_triple(TRIPLE)
-    return target.create_target_machine(cpu=BASELINE, opt=2, reloc="pic", codemodel="small")
+    target = llvm.Target.from_triple(triple)
+    (cpu,) = (system.baseline for system in SYSTEMS.values() if system.triple == triple)
+    return target.create_target_machine(cpu=cpu, opt=2, reloc="pic", codemodel="small")
 
 
 def _optimised(text: str) -> llvm.ModuleRef:
     """Kernels arrive vectorised and hoisted, so a short list of clean-ups does what -O3 would."""
-    machine = _machine()
-    header = f'target triple = "{TRIPLE}"\ntarget datalayout = "{machine.target_data}"\n'
+    machine = _machine(_triple(text))
+    header = f'target datalayout = "{machine.target_data}"\n'
     module = llvm.parse_assembly(header + text, llvm.create_context())
     module.verify()
     passes = llvm.create_new_module_pass_manager()

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .function import Function
+from .systems import X86_64_LINUX, System
 from .types import Type
-
-BASELINE = "x86-64"
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, system: System = X86_64_LINUX) -> None:
+        self.system = system
         self.functions: dict[str, Function] = {}
         self._globals: dict[str, str] = {}
         self._constants: dict[tuple[bytes, int], str] = {}
 
     def __str__(self) -> str:
-        return "\n".join([*self._globals.values(), *map(str, self.functions.values()), ""])
+        triple = f'target triple = "{self.system.triple}"'
+        return "\n".join([triple, *self._globals.values(), *map(str, self.functions.values()), ""])
 
     def function(
         self,
@@ -25,11 +26,12 @@ class Module:
         returns: Type,
         parameters: Sequence[Type],
         *,
-        cpu: str = BASELINE,
+        cpu: str = "",
         exported: bool = False,
         attributes: str = "",
     ) -> Function:
-        """Start a function that may use the instructions of `cpu`, an LLVM processor name."""
+        """Start a function that may use the instructions of `cpu`, a level's name."""
+        cpu = cpu or self.system.baseline
         if name in self.functions:
             raise ValueError(f"{name} is already defined")
         self.functions[name] = Function(
@@ -52,6 +54,7 @@ class Module:
     def section(self, section: str, data: bytes) -> None:
         """Put `data` in a section of its own, exported under the section's name without its dot."""
         name = section.lstrip(".")
+        section = section if self.system.is_linux else f"__TEXT,__{name}"
         self.declare(name, f'@"{name}" = constant {_bytes(data)}, section "{section}", align 8')
 
     def storage(self, name: str, size: int) -> str:
@@ -60,8 +63,9 @@ class Module:
             name, f'@"{name}" = internal global [{size} x i8] zeroinitializer, align 64'
         )
 
-    @staticmethod
-    def cpu_attributes(cpu: str) -> str:
+    def cpu_attributes(self, cpu: str) -> str:
+        if not self.system.is_x86:
+            return f'"target-cpu"="{self.system.baseline}" "target-features"="+neon"'
         # LLVM would otherwise split 512-bit vectors, and jump over guard pages in large frames.
         return f'"target-cpu"="{cpu}" "prefer-vector-width"="512" "probe-stack"="inline-asm"'
 

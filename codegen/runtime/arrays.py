@@ -31,6 +31,7 @@ STATE = Struct(
     array_type=PTR,
     tensor_type=PTR,
     memory_handler=PTR,
+    parallel_for=PTR,
     cpu_level=I32,
 )
 _HANDLER = Struct(

@@ -68,7 +68,7 @@ def _threaded(b: Function, context: Record, task: Value, data: Value, count: Val
     """Work worth sharing is worth releasing the GIL for. We take it back only when we must."""
     with b.if_(context["thread"].eq(0)):
         context["thread"] = Python(b)("PyEval_SaveThread")
-    pool.parallel_for(task, data, count)
+    b.call_pointer(arrays.state(b)["parallel_for"], VOID, task, data, count)
 
 
 def _serial(b: Function, context: Record, task: Value, data: Value, count: Value) -> None:

@@ -1,10 +1,12 @@
-"""Puts the parts of the runtime together as one extension module."""
+"""Puts the parts of the runtime together as an extension module: opkiln's, or a standalone one."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...ir.shapes import MAX_RANK
 from ..cpu.cpuid import cpu_level
-from ..llvm import I32, I64, PTR, Function, Module, Struct
+from ..llvm import I32, I64, PTR, Function, Module, Struct, Value
 from . import arrays, cuda, elementwise, entry, pool, tensor
 from .cpython import METHOD, Python, define_method, fastcall
 
@@ -12,42 +14,66 @@ NAME = "libopkiln"
 _MODULE = Struct(
     references=I64, head=(I64, 4), name=PTR, doc=PTR, size=I64, methods=PTR, rest=(PTR, 4)
 )
-_STABLE_ABI = 3
+_STABLE_ABI, _FILE = 3, 257
+#: The name of the capsule through which modules share a pool. Another signature needs another name.
+_POOL = "opkiln.pool.1"
 
 
-def generate_runtime() -> Module:
-    module = Module()
-    functions = [
-        _define_start(module),
-        _define_empty(module),
-        entry.define_bind(module),
-        entry.define_run(module),
-        elementwise.define_apply(module),
-        cuda.define_run_cuda(module),
-        tensor.define_adopt(module),
-        tensor.define_learn(module),
-        tensor.define_wrap(module),
-    ]
+def define_runtime(module: Module) -> None:
     b = module.function(f"PyInit_{NAME}", PTR, [], exported=True)
-    py, methods = Python(b), METHOD.static(b, "methods", len(functions) + 1)
+    b.return_(_create_runtime(Python(b), eager=True))
+
+
+def define_standalone(module: Module, name: str, script: str, symbols: Sequence[str]) -> None:
+    """A module whose import runs `script`, with a runtime of its own and the addresses of ops."""
+    b = module.function(f"PyInit_{name}", PTR, [], exported=True)
+    py, addresses = Python(b), b.array(PTR, len(symbols))
+    for n, symbol in enumerate(symbols):
+        addresses[n] = b.address(module.declare(symbol, f'declare i32 @"{symbol}"(ptr, ptr)'))
+    native, created = _create_runtime(py, eager=False), _create_module(py, name, "module", [])
+    packed = py.return_if_null(py("PyBytes_FromStringAndSize", addresses, 8 * len(symbols)))
+    names = py.return_if_null(py("PyDict_New"))
+    for key, value in {"_module": created, "_native": native, "_addresses": packed}.items():
+        with b.if_(py("PyDict_SetItemString", names, b.string(key), value) < 0):
+            b.return_(0)
+    code = py.return_if_null(py("Py_CompileString", b.string(script), b.string("<opkiln>"), _FILE))
+    py.return_if_null(py("PyEval_EvalCode", code, names, names))
+    b.return_(created)
+
+
+def _create_runtime(py: Python, eager: bool) -> Value:
+    """Without `eager`, it has only what compiled ops need on the CPU."""
+    b = py.b
+    definitions = [_define_start, entry.define_bind, entry.define_run]
+    if eager:
+        definitions += [_define_empty, elementwise.define_apply, cuda.define_run_cuda]
+        definitions += [tensor.define_adopt, tensor.define_learn, tensor.define_wrap]
+    created = _create_module(py, NAME, "runtime", [define(b.module) for define in definitions])
+    capsule = py("PyCapsule_New", b.address(pool.shareable(b.module)), b.string(_POOL), 0)
+    for name, value in {"POOL": capsule, "TensorBase": tensor.create_type(py)}.items():
+        with b.if_(py("PyModule_AddObjectRef", created, b.string(name), value) < 0):
+            b.return_(0)
+    pool.survive_forks(b)
+    return created
+
+
+def _create_module(py: Python, name: str, role: str, functions: Sequence[Function]) -> Value:
+    b = py.b
+    methods = METHOD.static(b, f"{role}.methods", len(functions) + 1)
     for n, function in enumerate(functions):
         define_method(methods.sibling(n), function.name, function)
-    definition = _MODULE.static(b, "definition")
-    definition.set(references=1, name=b.string(NAME), size=-1, methods=methods.address)
-    created = py.return_if_null(py("PyModule_Create2", definition.address, _STABLE_ABI))
-    base = py.return_if_null(tensor.create_type(py))
-    with b.if_(py("PyModule_AddObjectRef", created, b.string("TensorBase"), base) < 0):
-        b.return_(0)
-    pool.survive_forks(b)
-    b.return_(created)
-    return module
+    definition = _MODULE.static(b, f"{role}.definition")
+    definition.set(references=1, name=b.string(name), size=-1, methods=methods.address)
+    return py.return_if_null(py("PyModule_Create2", definition.address, _STABLE_ABI))
 
 
 def _define_start(module: Module) -> Function:
-    """`start(numpy_api, threads, highest_level)`: the x86-64 level that kernels will use."""
+    """`start(numpy_api, threads, highest_level, pool)`: the level that kernels will use."""
     py, arguments, _ = fastcall(module, "start")
     b = py.b
     arrays.import_numpy(py, arguments[0])
+    shared = py("PyCapsule_GetPointer", arguments[3], b.string(_POOL))
+    arrays.state(b)["parallel_for"] = py.return_if_null(shared)
     pool.thread_limit(b).store(py("PyLong_AsLongLong", arguments[1]))
     level = b.min(cpu_level(b), py("PyLong_AsLongLong", arguments[2]).to(I32))
     arrays.state(b)["cpu_level"] = level

@@ -16,7 +16,7 @@ _POOL = Struct(
     task=PTR,
     data=PTR,
     count=I64,
-    float_mode=I32,
+    float_mode=I64,
     busy=I64,
     workers=I64,
     sleepers=I64,
@@ -27,7 +27,7 @@ _POOL = Struct(
 _HIGH = 1 << 32
 #: Waking a worker costs tens of microseconds, but a longer spin slows other libraries' threads.
 _SPIN_NANOSECONDS = 100_000
-_CLOCK_MONOTONIC, _SIG_SETMASK = 1, 2
+_CLOCK_MONOTONIC, _SIG_SETMASK, _YIELD = 1, 2, 1
 
 
 def thread_limit(b: Function) -> Value:
@@ -36,7 +36,15 @@ def thread_limit(b: Function) -> Value:
 
 
 def parallel_for(task: Value, data: Value, count: Value) -> None:
-    task.b.helper("parallel_for", VOID, _parallel_for, task, data, count)
+    body = _parallel_for if task.b.module.system.is_linux else _dispatch
+    task.b.helper("parallel_for", VOID, body, task, data, count)
+
+
+def shareable(module: Module) -> Function:
+    """`void (Task *, void *data, int64 count)`, which other modules in the process may use too."""
+    b = module.function("shared_pool", VOID, [PTR, PTR, I64])
+    parallel_for(*b.arguments)
+    return b
 
 
 def run_serially(task: Value, data: Value, count: Value) -> None:
@@ -46,6 +54,8 @@ def run_serially(task: Value, data: Value, count: Value) -> None:
 
 def survive_forks(b: Function) -> None:
     """A child has none of its parent's workers, so it starts with a pool that has never run."""
+    if not b.module.system.is_linux:
+        return
     reset = b.module.function("reset_pool", VOID, [])
     reset.libc("memset", _pool(reset).address, 0, _POOL.size)
     b.libc("__register_atfork", 0, 0, b.address(reset), 0)
@@ -63,7 +73,10 @@ def _parallel_for(b: Function, task: Value, data: Value, count: Value) -> None:
         b.goto(alone)  # Another thread has the pool, and so the other cores.
     _start_workers(b, pool, b.min(thread_limit(b).load(), count) - 1)
     pool.set(task=task, data=data, count=count, finished=0)
-    b.extern("llvm.x86.sse.stmxcsr", VOID, [PTR], pool.field("float_mode"))
+    if b.module.system.is_x86:
+        b.extern("llvm.x86.sse.stmxcsr", VOID, [PTR], pool.field("float_mode"))
+    else:
+        pool["float_mode"] = b.extern("llvm.aarch64.get.fpcr", I64, [])
     b.atomic("xchg", pool.field("tickets"), count * _HIGH)
     with b.if_(b.atomic_load(pool.field("sleepers")) > 0):
         b.libc("pthread_mutex_lock", pool.field("mutex"))
@@ -82,6 +95,20 @@ def _parallel_for(b: Function, task: Value, data: Value, count: Value) -> None:
     b.return_()
     b.place(alone)
     run_serially(task, data, count)
+
+
+def _dispatch(b: Function, task: Value, data: Value, count: Value) -> None:
+    """On macOS, the system's own pool does the work."""
+    each = b.module.function("dispatched", VOID, [PTR, I64])
+    job = _POOL.at(each.arguments[0])
+    each.call_pointer(job["task"], VOID, job["data"], each.arguments[1], job["count"])
+    with b.if_(thread_limit(b).load() > 1):
+        job = _POOL.local(b).set(task=task, data=data, count=count)
+        b.extern(
+            "dispatch_apply_f", VOID, [I64, PTR, PTR, PTR], count, 0, job.address, b.address(each)
+        )
+    with b.else_():
+        run_serially(task, data, count)
 
 
 def _claim(b: Function, pool: Record, front: bool, none_left: str) -> Value:
@@ -123,7 +150,10 @@ def _worker(module: Module) -> Function:
     with b.forever():
         with b.forever() as idle:
             number = _claim(b, pool, front=False, none_left=idle)
-            b.extern("llvm.x86.sse.ldmxcsr", VOID, [PTR], pool.field("float_mode"))
+            if module.system.is_x86:
+                b.extern("llvm.x86.sse.ldmxcsr", VOID, [PTR], pool.field("float_mode"))
+            else:
+                b.extern("llvm.aarch64.set.fpcr", VOID, [I64], pool["float_mode"])
             b.call_pointer(pool["task"], VOID, pool["data"], number, pool["count"])
             b.atomic("add", pool.field("finished"), 1)
         deadline, spins = b.variable(_now(b) + _SPIN_NANOSECONDS), b.variable(0)
@@ -148,7 +178,10 @@ def _sleep(b: Function, pool: Record) -> None:
 
 def _relax(b: Function, give_way: Value) -> None:
     """The thread that we wait for may be waiting for this core."""
-    b.extern("llvm.x86.sse2.pause", VOID, [])
+    if b.module.system.is_x86:
+        b.extern("llvm.x86.sse2.pause", VOID, [])
+    else:
+        b.extern("llvm.aarch64.hint", VOID, [I32], _YIELD)
     with b.if_(give_way):
         b.libc("sched_yield")
 

@@ -1,0 +1,1 @@
+"""Hooks into other people's tools: setuptools, hatchling and PyInstaller."""

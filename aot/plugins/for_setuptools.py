@@ -1,0 +1,51 @@
+"""setuptools calls this for every project that is built where opkiln is installed."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .project import Project
+
+
+def finalize_options(distribution: Any) -> None:
+    """A project's own `cmdclass` is read later and would drop ours, so we wait for that."""
+    pyproject = Path(distribution.src_root or ".", "pyproject.toml")
+    if not pyproject.is_file() or b"opkiln" not in pyproject.read_bytes():
+        return
+    parse_config_files = distribution.parse_config_files
+
+    def parse_then_hook(*args: Any, **kwargs: Any) -> None:
+        from ...ir.errors import BuildError
+        from .project import read_project
+
+        parse_config_files(*args, **kwargs)
+        try:
+            if project := read_project(pyproject):
+                _hook(distribution, project)
+        except BuildError as error:
+            raise SystemExit(f"error: {error}") from None
+
+    distribution.parse_config_files = parse_then_hook
+
+
+def _hook(distribution: Any, project: Project) -> None:
+    from ...ir.errors import BuildError
+
+    theirs = distribution.get_command_class("build")
+
+    def run(command: Any) -> None:
+        """An editable install runs only the sub-commands, and so leaves ops to the cache."""
+        theirs.run(command)
+        try:
+            project.prebuild(Path(command.build_lib))
+        except BuildError as error:
+            raise SystemExit(f"error: {error}") from None
+
+    distribution.cmdclass["build"] = type("build", (theirs,), {"run": run})
+    if not distribution.has_ext_modules():  # Otherwise the project's own extensions set the tags.
+        distribution.has_ext_modules = lambda: True
+        options = distribution.get_option_dict("bdist_wheel")
+        options.setdefault("py_limited_api", ("opkiln", "cp311"))
+        options.setdefault("plat_name", ("opkiln", project.platform_tag))

@@ -1,0 +1,80 @@
+"""A project's `[tool.opkiln]` table, and the prebuilding that it asks for."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...ir.errors import BuildError
+from ..artifact import SUFFIX
+from ..targets import SYSTEMS, Targets, parse_targets
+
+#: Each key's type, and what to call that.
+_KEYS = {
+    "modules": (list, "a list of names"),
+    "targets": (list, "a list of names"),
+    "standalone": (bool, "true or false"),
+}
+
+
+class Project(NamedTuple):
+    pyproject: Path
+    modules: list[str]
+    targets: Targets
+    standalone: bool
+
+    @property
+    def platform_tag(self) -> str:
+        return SYSTEMS[self.targets.system][1]
+
+    def prebuild(self, tree: Path) -> list[Path]:
+        """Add kernels to a tree that is laid out as it will be installed. Gives the new files.
+
+        The project's code runs in a process of its own.
+        """
+        for module in self.modules:  # What an earlier build left would be imported instead.
+            stem = tree.joinpath(*module.split("."))
+            for suffix in (SUFFIX, ".abi3.so"):
+                stem.with_name(stem.name + suffix).unlink(missing_ok=True)
+        before = {path: path.stat().st_mtime_ns for path in tree.rglob("*") if path.is_file()}
+        command = [sys.executable, "-B", "-P", "-m", f"{__package__}.prebuild"]
+        if subprocess.run([*command, str(self.pyproject), str(tree)]).returncode:
+            raise BuildError(
+                f"opkiln could not prebuild {', '.join(self.modules)}; the cause is above"
+            )
+        files = (path for path in sorted(tree.rglob("*")) if path.is_file())
+        return [path for path in files if before.get(path) != path.stat().st_mtime_ns]
+
+
+def read_project(pyproject: Path) -> Project | None:
+    """None if the project does not ask for opkiln."""
+    if not pyproject.is_file():
+        return None
+    table = tomllib.loads(pyproject.read_text("utf-8-sig")).get("tool", {}).get("opkiln")
+    try:
+        return None if table is None else _checked(pyproject.resolve(), table)
+    except ValueError as error:
+        raise BuildError(f"[tool.opkiln] in {pyproject}: {error}") from None
+
+
+def _checked(pyproject: Path, table: Any) -> Project:
+    if not isinstance(table, dict):
+        raise ValueError("it must be a table")
+    for key, value in table.items():
+        if key not in _KEYS:
+            raise ValueError(f"unknown key {key!r}; the keys are {', '.join(_KEYS)}")
+        kind, noun = _KEYS[key]
+        items = value if isinstance(value, list) else [""]
+        if not (isinstance(value, kind) and items and all(isinstance(x, str) for x in items)):
+            raise ValueError(f"{key} must be {noun}, got {value!r}")
+    if "modules" not in table:
+        raise ValueError('it needs modules, such as modules = ["mylib.kernels"]')
+    modules = list(dict.fromkeys(name.strip() for name in table["modules"]))
+    for name in modules:
+        if not all(part.isidentifier() for part in name.split(".")):
+            raise ValueError(f"{name!r} is not the name of a module, such as mylib.kernels")
+    targets = parse_targets(table.get("targets", ["cpu"]))
+    return Project(pyproject, modules, targets, table.get("standalone", False))

@@ -1,0 +1,49 @@
+"""The allocator and the thread pool of a `--header` build, for a program that brings neither."""
+
+from __future__ import annotations
+
+from .. import abi
+from ..llvm import I32, I64, PTR, VOID, Function, Module, Value
+from . import allocator, pool
+
+_MAX_THREADS = 1024
+
+
+def define_defaults(module: Module, name: str) -> None:
+    """`void name(Context *)` fills in all but `allocate_result`."""
+    allocate = module.function("default.allocate", PTR, [PTR, I64])
+    allocate.return_(allocator.acquire(allocate.arguments[1]))
+    release = module.function("default.release", VOID, [PTR, PTR])
+    allocator.give_back(release.arguments[1])
+    parallel_for = module.function("default.parallel_for", VOID, [PTR, PTR, PTR, I64])
+    pool.parallel_for(*parallel_for.arguments[1:])
+
+    b = module.function(name, VOID, [PTR], exported=True)
+    limit = pool.thread_limit(b)
+    with b.if_(b.atomic_load(limit).eq(0), rare=True):
+        with b.if_(b.compare_and_swap(limit, 0, _thread_count(b))):
+            pool.survive_forks(b)
+    abi.CONTEXT.at(b.arguments[0]).set(
+        version=abi.VERSION,
+        cpu_level=0,
+        allocate=b.address(allocate),
+        release=b.address(release),
+        parallel_for=b.address(parallel_for),
+        stream=0,
+        device=0,
+    )
+
+
+def _thread_count(b: Function) -> Value:
+    """`OPKILN_NUM_THREADS`, or else the cores that we may run on."""
+    count, setting = b.variable(0), b.libc("getenv", b.string("OPKILN_NUM_THREADS"))
+    with b.if_(setting.ne(0)):
+        count.value = b.libc("atoi", setting).to(I64)
+    with b.if_(count.value <= 0):
+        count.value = _MAX_THREADS
+        if b.module.system.is_linux:
+            mask, count.value = b.array(I64, _MAX_THREADS // 64), 0
+            with b.if_(b.libc("sched_getaffinity", b.const(I32, 0), _MAX_THREADS // 8, mask).eq(0)):
+                with b.loop(_MAX_THREADS // 64) as word:
+                    count.value += b.intrinsic("ctpop", mask[word])
+    return b.min(b.max(count.value, 1), _MAX_THREADS)
