@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 comma := ,
 LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold || command -v mold),,$(comma)linker)
 
-.PHONY: demo test test-cuda gpu fuzz lint bench build
+.PHONY: demo test test-all gpu fuzz lint bench build
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -15,9 +15,9 @@ demo: build
 test: $(VENV)/.with-dev build
 	BUILD_CACHE_DIR="$$OPKILN_CACHE_DIR" $(BIN)/python -m pytest -n auto --dist worksteal
 
-# Every CUDA case under the emulator, where `test` takes a sample.
-test-cuda: $(VENV)/.with-dev build
-	$(BIN)/python -m pytest -n auto --dist worksteal -m cuda --all-cuda
+# Every case, where `test` takes a sample of the compiled and the CUDA ones. It takes hours.
+test-all: $(VENV)/.with-dev build
+	BUILD_CACHE_DIR="$$OPKILN_CACHE_DIR" $(BIN)/python -m pytest -n auto --dist worksteal --exhaustive
 
 # All that needs a real GPU. It installs nothing, and uses the packages that PYTHON has.
 gpu:

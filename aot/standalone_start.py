@@ -67,7 +67,9 @@ def start(
 
     embedded(".aot.settings").start_runtime(native)
     for name, entry in ops.items():
-        symbols = [overload["symbol"] for overload in entry["overloads"]]
+        # A bf16 result needs ml_dtypes, which only the general form looks for.
+        plain = (o for o in entry["overloads"] if all(r["dtype"] != "bf16" for r in o["results"]))
+        symbols = [overload["symbol"] for overload in plain]
         words = [word for symbol in symbols for word in (addresses[symbol], *rows[symbol])]
         op = vars(module)[name] = Op(module.__name__, name, entry["doc"])
         op.__call__ = native.bind(

@@ -14,7 +14,7 @@ from ..ir.shapes import MAX_RANK
 from .array import Array
 from .backend import on_device
 from .number import Number
-from .operands import promotes_as
+from .operands import promoted, promotes_as
 
 API_VERSION = "2024.12"
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", API_VERSION)
@@ -23,9 +23,9 @@ _KINDS = {
     "signed integer": "i",
     "unsigned integer": "u",
     "integral": "iu",
-    "real floating": "fV",  # To NumPy, bfloat16 is of kind V.
+    "real floating": "f",
     "complex floating": "c",
-    "numeric": "iufVc",
+    "numeric": "iufc",
 }
 _STANDARD = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "c8", "c16")
 
@@ -49,7 +49,7 @@ class IntegerInfo(NamedTuple):
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a floating-point dtype, or of a tensor's; for a complex one, of each part."""
     dtype = _dtype_of(type)
-    info = import_module("ml_dtypes" if dtype.kind == "V" else "numpy").finfo(dtype)
+    info = import_module("ml_dtypes" if dtypes.is_bfloat16(dtype) else "numpy").finfo(dtype)
     eps, greatest, least, smallest = map(
         float, (info.eps, info.max, info.min, info.smallest_normal)
     )
@@ -64,18 +64,22 @@ def iinfo(type: Any, /) -> IntegerInfo:
 
 def can_cast(from_: Any, to: Any, /) -> bool:
     """Whether promotion would take the dtype or tensor `from_` to the dtype `to`."""
-    return np.can_cast(_dtype_of(from_), dtypes.supported(to))
+    return promoted([_dtype_of(from_), dtypes.supported(to)]) == dtypes.supported(to)
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype that tensors, dtypes and Python numbers promote to."""
-    examples = [
-        kind() if isinstance(kind := promotes_as(x), type) else kind
-        for x in arrays_and_dtypes
-        if isinstance(x, Array | Number)
-    ]
-    others = [x for x in arrays_and_dtypes if not isinstance(x, Array | Number)]
-    return dtypes.supported(np.result_type(*examples, *others))
+    if not arrays_and_dtypes:
+        raise ValueError("result_type needs at least one tensor or dtype")
+    is_weak = (
+        isinstance(x, Number) or type(x) in (bool, int, float, complex) for x in arrays_and_dtypes
+    )
+    return promoted(
+        [
+            promotes_as(x) if weak else _dtype_of(x)
+            for x, weak in zip(arrays_and_dtypes, is_weak, strict=True)
+        ]
+    )
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
@@ -86,7 +90,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
         return bool(dtypes.supported(dtype) == np.dtype(kind))
     if kind not in _KINDS:
         raise ValueError(f"unknown kind of dtype {kind!r}; the kinds are {', '.join(_KINDS)}")
-    return dtypes.supported(dtype).kind in _KINDS[kind]
+    return dtypes.kind(dtypes.supported(dtype)) in _KINDS[kind]
 
 
 def namespace(api_version: str | None) -> Any:
@@ -127,4 +131,4 @@ class __array_namespace_info__:
 
 
 def _dtype_of(x: Any) -> DType:
-    return dtypes.supported(x.dtype if isinstance(x, Array | np.ndarray) else x)
+    return dtypes.supported(x.dtype if isinstance(x, Array | np.ndarray | np.generic) else x)

@@ -8,6 +8,7 @@ from ..ir import shapes
 from ..ir.expr import product
 from .array import Array
 from .backend import backend_of
+from .elementwise import conj
 from .manipulation import broadcast_to, expand_dims, moveaxis, reshape, squeeze
 from .operands import as_axes, common_dtype, converted, tensor
 
@@ -44,6 +45,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     """The dot product along `axis`, with `x1` conjugated. The other axes broadcast."""
     x, y = (moveaxis(z, axis, -1) for z in (x1, x2))
     shapes.same(backend_of(x, y).require, "the lengths in vecdot", [x._shape[-1:], y._shape[-1:]])
+    x = conj(x) if x.dtype.kind == "c" else x
     return squeeze(matmul(expand_dims(x, -2), expand_dims(y, -1)), (-2, -1))
 
 

@@ -16,7 +16,7 @@ SAMPLE = 2
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-cuda", action="store_true", help="run every CUDA case, not a sample")
+    parser.addoption("--exhaustive", action="store_true", help="run every case, not a sample")
     parser.addoption("--gpu", action="store_true", help="use the real driver, not the emulator")
     parser.addoption("--kernel-cache", metavar="DIR", help="keep compiled ops between runs")
 
@@ -35,7 +35,7 @@ def pytest_generate_tests(metafunc):
     for name in {"mode", "compiled_mode"}.intersection(metafunc.fixturenames):
         from modes import CUDA_MODES, MODES
 
-        whole = metafunc.config.getoption("--all-cuda")
+        whole = metafunc.config.getoption("--exhaustive")
         on_gpu = [mode._replace(budget=None if whole else SAMPLE) for mode in CUDA_MODES]
         chosen = [mode for mode in [*MODES, *on_gpu] if mode.compiled or name == "mode"]
         metafunc.parametrize(name, chosen, ids=str)
@@ -54,7 +54,7 @@ def pytest_collection_modifyitems(config, items):
             groups[item.module.__name__, item.originalname, is_contract and mode.compiled].append(
                 item
             )
-    if not config.getoption("--all-cuda"):
+    if not config.getoption("--exhaustive"):
         kept = {random.Random(str(key)).choice(group) for key, group in groups.items()}
         items[:] = [item for item in items if item in kept or not _cuda_mode(item)]
 

@@ -71,7 +71,7 @@ def test_a_workload(cuda, name, tmp_path):
 def test_the_eager_library(cuda, part, request, tmp_path):
     ops = LIBRARY[part::12]
     for shard, name in (
-        ops if request.config.getoption("--all-cuda") else [ops[part * len(ops) // 12]]
+        ops if request.config.getoption("--exhaustive") else [ops[part * len(ops) // 12]]
     ):
         op = library.definitions(True)[shard][name]()
         assert_assembles_with_no_spills(kernels := ptx_of(op, shard == shards.IN_PLACE), tmp_path)

@@ -22,7 +22,7 @@ NEEDED = ("numpy", "llvmlite", "numba_cuda", "pytest", "xdist", "torch")
 def steps(cache: Path, sample: bool) -> dict[str, tuple[list[str], dict[str, str]]]:
     python = [sys.executable, "-m"]
     pytest = [*python, "pytest", "-q", "--gpu", "-m", "cuda", f"--kernel-cache={cache}"]
-    parallel = [*pytest, "-n", "auto", "--dist", "worksteal", *["--all-cuda"] * (not sample)]
+    parallel = [*pytest, "-n", "auto", "--dist", "worksteal", *["--exhaustive"] * (not sample)]
     sanitizer = [shutil.which("compute-sanitizer") or "compute-sanitizer", "--error-exitcode", "1"]
     sanitizer += ["--report-api-errors", "no", "--target-processes", "application-only"]
     templates = [*pytest, "tests/test_cuda_kernels.py", "tests/test_semantics.py"]
@@ -53,7 +53,7 @@ def run(command: list[str], environment: dict[str, str], seconds: float) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--all-cuda", action="store_true", help="every case on cubins, not a sample"
+        "--exhaustive", action="store_true", help="every case on cubins, not a sample"
     )
     parser.add_argument("--minutes", type=float, default=9.5, help="the deadline")
     parser.add_argument("--only", help="comma-separated names of the steps to run after the build")
@@ -69,7 +69,7 @@ def main() -> int:
         path = os.pathsep.join(filter(None, [scratch, os.environ.get("PYTHONPATH")]))
         cache = Path(scratch, "cache")
         shared = os.environ | {"PYTHONPATH": path, "OPKILN_CACHE_DIR": str(cache)}
-        for name, (command, settings) in steps(cache, not options.all_cuda).items():
+        for name, (command, settings) in steps(cache, not options.exhaustive).items():
             if name == "build" or name in (options.only or name).split(","):
                 print(f"== {name}", flush=True)
                 start = time.monotonic()
