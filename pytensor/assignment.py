@@ -13,9 +13,9 @@ from ..ir.sizes import all_of, eq
 from . import indexing
 from .array import Array
 from .backend import backend_of
-from .manipulation import broadcast_to, reshape
+from .manipulation import broadcast_to, reshape, stack
 from .number import Number
-from .operands import as_axis, common_dtype, converted, holds_traced, operand, tensor
+from .operands import as_axis, common_dtype, converted, operand, tensor
 
 
 def scatter_add(x: Any, indices: Any, values: Any, axis: int = 0) -> Array:
@@ -77,7 +77,7 @@ def _scatter(
 
 def _check_cast(what: str, dtype: dtypes.DType, target: Array) -> None:
     # NumPy does not know what kind of number bf16 is.
-    source, goal = (dtypes.F32 if d.kind == "V" else d for d in (dtype, target.dtype))
+    source, goal = (dtypes.F32 if dtypes.is_bfloat16(d) else d for d in (dtype, target.dtype))
     if not np.can_cast(source, goal, "same_kind"):
         raise TypeError(
             f"{what} gives {dtypes.name(dtype)}, which the same-kind rule does not cast to the "
@@ -89,9 +89,17 @@ def _value_for(x: Array, value: Any) -> Array:
     """With the dtype and the device of `x`. A Python integer must fit, and anything else casts."""
     if isinstance(value, Number):
         value = value.to(x.dtype)
-    elif isinstance(value, int | float | complex | list | tuple) and not holds_traced(value):
+    elif isinstance(value, list | tuple) and _holds_tensors(value):
+        value = stack([_value_for(x, item) for item in value])
+    elif isinstance(value, int | float | complex | list | tuple):
         value = np.array(value, x.dtype)
     return converted(x._backend.adopt(tensor(value)), x.dtype)
+
+
+def _holds_tensors(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        return any(map(_holds_tensors, x))
+    return isinstance(x, Array | Number)
 
 
 def _spread(values: Array, shape: Shape) -> Array:
