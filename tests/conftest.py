@@ -13,6 +13,9 @@ pytest.register_assert_rewrite("modes")
 
 #: The cases that one test of a sample keeps, as each CUDA kernel takes most of a second to compile.
 SAMPLE = 2
+#: These modules compile each case of these dtypes with either static or symbolic sizes, not both.
+THINNED_MODULES = ("test_complex", "test_elementwise", "test_indexing", "test_reductions")
+THINNED_DTYPES = ("i8", "i16", "u16", "u32", "f16", "c64", "c128")
 
 
 def pytest_addoption(parser):
@@ -57,6 +60,16 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--exhaustive"):
         kept = {random.Random(str(key)).choice(group) for key, group in groups.items()}
         items[:] = [item for item in items if item in kept or not _cuda_mode(item)]
+        items[:] = [item for item in items if not _is_thinned_out(item)]
+
+
+def _is_thinned_out(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    dtype = parameters.get("dtype") or parameters.get("source")
+    if item.module.__name__ not in THINNED_MODULES or dtype not in THINNED_DTYPES:
+        return False
+    dropped = random.Random(f"{item.originalname}{dtype}").choice(["static", "symbolic"])
+    return str(parameters.get("mode")) == dropped
 
 
 def _cuda_mode(item):

@@ -144,6 +144,12 @@ def test_statistics_and_products(mode, dtype):
     mode.check(table, ulps=16, zero_signs=False, x=values(dtype, 5, 43))
 
 
+def test_a_running_sum_keeps_negative_zeros(mode):
+    mode.check(
+        ["xp.cumulative_sum(x, axis=0)", "xp.cumulative_sum(x, axis=1)"], x=-np.zeros((3, 70), "c8")
+    )
+
+
 def test_long_sums_are_accurate(mode):
     x = (np.random.default_rng(0).random((10**6, 2), np.float32) + np.float32(0.1)).view("c8")
     assert_same(mode.run(pt.sum, x), x.sum(dtype="c16").astype("c8"), ulps=2)

@@ -141,6 +141,13 @@ def test_reciprocal(mode, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_sigmoid_down_to_subnormal_results(dtype):
+    x = np.linspace(-750, 40, 200_001, dtype=dtypes.parse(dtype))
+    exact = 1 / (1 + np.exp(-x.astype(np.longdouble)))
+    assert_same(pt.sigmoid(x), exact.astype(x.dtype), ulps=3)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
 def test_gelu(mode, dtype):
     """Its error is small beside `x`, though not beside a result far down the negative tail."""
     x = np.concatenate([np.linspace(-12, 12, 999, dtype=dtypes.parse(dtype)), extremes(dtype)])

@@ -115,12 +115,13 @@ def test_statistics_of_more_elements_than_f16_can_count(mode, half):
 
 
 def test_movement_keeps_every_bit(mode, half):
-    x = every(half).reshape(256, 256)
+    inputs = every(half).reshape(256, 256), values("bool", 256)
 
-    def move(xp, x):
-        return x.T.reshape(-1), x[[5, 255], ::2], xp.where(np.arange(256) % 3 > 0, x, x[::-1])
+    def move(xp, x, mask):
+        return x.T.reshape(-1), x[[5, 255], ::2], xp.where(mask, x, x[::-1])
 
-    for got, wanted in zip(mode.run(lambda x: move(pt, x), x), move(np, x), strict=True):
+    results = mode.run(lambda *inputs: move(pt, *inputs), *inputs)
+    for got, wanted in zip(results, move(np, *inputs), strict=True):
         assert (got.dtype, got.tobytes()) == (half, wanted.tobytes())
 
 
@@ -176,9 +177,10 @@ def test_ml_dtypes_is_optional():
         double = pt.op("bf16[n]", "f32[n]")(lambda x: x + x)
         assert double(np.ones(1, "f4")) == 2
         from opkiln.pytensor import library
-        from opkiln.aot.worker import LEVELS, generate
+        from opkiln.codegen.cpu.levels import LEVELS
+        from opkiln.codegen.pipeline import Module, add_cpu
         for ops in library.definitions(False).values():
             for name in (name for name in ops if name.endswith("_bf16")):
                 (func,) = ops[name]().__opkiln_ir__(name)
-                generate({name: func}, [LEVELS["x86-64-v2"]])
+                add_cpu(Module(), {name: func}, [LEVELS["x86-64-v2"]])
     """)

@@ -261,7 +261,11 @@ def _group_scan(
 ) -> tuple[Vector, Value]:
     """For each lane, all the group's lanes before it combined; and all of them combined."""
     me, combine = t.register("tid.x"), partial(_scalar_op, fn, t)
-    prefixes = [_lanes_of(x)[0].like(identity)]
+    if fn == "add" and _lanes_of(x)[0].type.kind == "complex":
+        neutral = t.const(_lanes_of(x)[0].type, complex(identity, identity))
+    else:
+        neutral = _lanes_of(x)[0].like(identity)
+    prefixes = [neutral]
     for lane in _lanes_of(x):
         prefixes.append(combine(prefixes[-1], lane))
 
@@ -270,7 +274,7 @@ def _group_scan(
         place, first = me & (count - 1), me & -count
         for distance in (1 << n for n in range(most.bit_length() - 1)):
             x = t.select(place >= distance, combine(t.shuffle(x, me - distance), x), x)
-        return t.select(of > 0, t.shuffle(x, first + of - 1), identity), t.shuffle(
+        return t.select(of > 0, t.shuffle(x, first + of - 1), neutral), t.shuffle(
             x, first + count - 1
         )
 
