@@ -19,7 +19,7 @@ def softmax(x: Any, /, axis: Any = -1) -> Array:
 
 
 def log_softmax(x: Any, /, axis: Any = -1) -> Array:
-    """The logarithm of `softmax`, accurate where that would round to 0."""
+    """The logarithm of `softmax`, which stays finite where that would round to 0."""
     x, dtype = _widened(x)
     shifted = x - reduce("max", x, axis, keepdims=True)
     return converted(shifted - log(sum(exp(shifted), axis, keepdims=True)), dtype)

@@ -115,6 +115,9 @@ class Tensor(native.TensorBase, Array):
     def __float__(self) -> float:
         return float(self._on_host())
 
+    def __complex__(self) -> complex:
+        return complex(self._on_host())
+
     def __index__(self) -> int:
         return self._on_host().__index__()
 

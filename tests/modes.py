@@ -236,7 +236,7 @@ def _gelu(x, approximate="none"):
 NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in pt.__all__ if hasattr(np, name)}
     | {
-        "erf": lambda x: np.vectorize(math.erf, [np.exp(x).dtype])(x),
+        "erf": lambda x: np.vectorize(math.erf, [np.cbrt(x).dtype])(x),
         "expand": _expand,
         "gelu": _gelu,
         "nextafter": _nextafter,

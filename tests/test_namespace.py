@@ -103,6 +103,7 @@ def test_the_buffer_protocol_and_iteration():
     assert x[0, 2] == 99
     assert [row.tolist() for row in pt.from_dlpack(x)] == x.tolist()
     assert pt.asarray(bytearray(b"ab")).tolist() == [97, 98]
+    assert [complex(z) for z in pt.asarray([1, 2j])] == [1, 2j]
     with pytest.raises(TypeError, match="mask"):
         pt.asarray(np.ma.array(x))
 
