@@ -127,7 +127,6 @@ from .elementwise import (
 )
 from .indexing import nonzero, take
 from .inspection import __array_namespace_info__, can_cast, finfo, iinfo, isdtype, result_type
-from .linalg import matmul, matrix_transpose, tensordot, vecdot
 from .manipulation import (
     broadcast_arrays,
     broadcast_to,
@@ -144,6 +143,7 @@ from .manipulation import (
 )
 from .normalising import layer_norm, log_softmax, logsumexp, softmax
 from .ops import load, op
+from .products import matmul, matrix_transpose, tensordot, vecdot
 from .ranges import arange, eye, linspace, meshgrid, tril, triu
 from .rearranging import diff, pad, repeat, roll, take_along_axis, tile, unstack
 from .reductions import (

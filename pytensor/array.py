@@ -17,7 +17,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Array, Any], Arra
     def method(self: Array, other: Any) -> Any:
         if not operands.is_operand(other):
             return NotImplemented
-        function = getattr(linalg if name == "matmul" else elementwise, name)
+        function = getattr(products if name == "matmul" else elementwise, name)
         return function(other, self) if reflected else function(self, other)
 
     return method
@@ -78,6 +78,14 @@ class Array:
         return self.size * self.itemsize
 
     @property
+    def real(self) -> Array:
+        return elementwise.real(self)
+
+    @property
+    def imag(self) -> Array:
+        return elementwise.imag(self)
+
+    @property
     def T(self) -> Array:
         """With the axes in reverse order."""
         return manipulation.permute_dims(self, range(self.ndim)[::-1])
@@ -85,7 +93,7 @@ class Array:
     @property
     def mT(self) -> Array:
         """With the last two axes swapped."""
-        return linalg.matrix_transpose(self)
+        return products.matrix_transpose(self)
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("subtract")
@@ -203,6 +211,9 @@ class Array:
     def squeeze(self, axis: _Axes = None) -> Array:
         return manipulation.squeeze(self, axis)
 
+    def conj(self) -> Array:
+        return elementwise.conj(self)
+
     def clip(self, min: Any = None, max: Any = None) -> Array:
         return elementwise.clip(self, min, max)
 
@@ -255,8 +266,8 @@ from . import (  # noqa: E402
     creation,
     elementwise,
     indexing,
-    linalg,
     manipulation,
     operands,
+    products,
     reductions,
 )

@@ -16,6 +16,7 @@ def test_the_namespace():
     assert pt.zeros(1).__array_namespace__(api_version=pt.__array_api_version__) is pt
     with pytest.raises(ValueError, match=r"1999\.12"):
         pt.zeros(1).__array_namespace__(api_version="1999.12")
+    assert not hasattr(pt, "linalg"), "libraries take that name to mean the extension"
     theirs = np.__array_namespace_info__()
     assert (INFO.dtypes(), INFO.default_dtypes()) == (theirs.dtypes(), theirs.default_dtypes())
     assert INFO.dtypes(kind=("bool", "real floating")) == theirs.dtypes(
@@ -76,6 +77,11 @@ def test_sizes_and_bounds_may_be_tensors(mode):
     x, sizes = values("f32", 4, 5), np.array([2, 5])
     got = mode.run(resize, x, sizes, signature="f32[n, m], i64[2]")
     assert_same(got, (x[[0, 0]], x[:, 2:5], np.pad(x, 2)))
+
+
+def test_methods(mode):
+    table = ["x.real", "x.imag", "x.conj()", "x.flatten()", "x.swapaxes(0, -1)", "x.cumsum()"]
+    mode.check([*table, "x.cumprod(0)", "x.nbytes"], zero_signs=False, x=values("c64", 2, 3))
 
 
 def test_logsumexp_and_layer_norm(mode):
