@@ -8,6 +8,7 @@ from functools import partial
 
 from . import complex_math
 from .complex_math import Complex
+from .gelu import gelu
 from .integers import floor_divmod
 from .llvm import C128, F32, Function, Value, packed
 from .reals import Reals
@@ -100,7 +101,7 @@ def _sigmoid(m: Reals, x: Value) -> Value:
 
 
 def _gelu(m: Reals, x: Value) -> Value:
-    return _gated(m, x, m.erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
+    return gelu(m.b, x)
 
 
 def _gelu_tanh(m: Reals, x: Value) -> Value:

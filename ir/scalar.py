@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from decimal import Context, Decimal, localcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import dtypes
 from .dtypes import BOOL, F32, I64, U64, DType
+
+_SQRT_HALF = Context(prec=40).sqrt(Decimal("0.5"))
 
 
 class ScalarOp(NamedTuple):
@@ -78,7 +81,24 @@ def _sigmoid(x: Any) -> Any:
 
 
 def _gelu(x: Any) -> Any:
-    return np.maximum(x, -40) * np.vectorize(math.erfc, [x.dtype])(x / -math.sqrt(2)) / 2
+    return np.vectorize(_gelu_of_float, [x.dtype])(x)
+
+
+def _gelu_of_float(x: float) -> float:
+    """`x * erfc(-x / sqrt(2)) / 2`, with all but `erfc` itself in 40 digits."""
+    if math.isnan(x):
+        return x
+    if not 0 < abs(x) < 40:
+        return -0.0 if x < 0 else x
+    with localcontext(Context(prec=40)):
+        wide = Decimal(x)
+        if x < -37:  # Here erfc is about to underflow, and its asymptotic series is ample.
+            series = sum(math.prod(range(1, 2 * k, 2)) / (-wide * wide) ** k for k in range(9))
+            return float(-series * (-wide * wide / 2).exp() / Decimal(math.tau).sqrt())
+        # erfc magnifies the rounding of its argument up to x**2 times, which its slope undoes.
+        z = float(exact := -wide * _SQRT_HALF)
+        slope = -2 / math.sqrt(math.pi) * math.exp(-z * z)
+        return float(wide * (Decimal(math.erfc(z)) + Decimal(slope) * (exact - Decimal(z))) / 2)
 
 
 def _gelu_tanh(x: Any) -> Any:

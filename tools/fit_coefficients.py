@@ -108,6 +108,25 @@ def erfc_fit(limit: int, terms: dict[int, int]) -> Fit:
     )
 
 
+def hazard_fit(limit: float, terms: dict[int, int]) -> Fit:
+    """The normal distribution's hazard rate. Centring the variable keeps the terms small."""
+
+    def argument(u: Real) -> Real:
+        return 3 * (0.5 + u) / (0.5 - u)
+
+    def hazard(u: Real) -> Real:
+        return mp.npdf(argument(u)) / mp.ncdf(-argument(u))
+
+    return Fit(
+        "NORMAL_HAZARD",
+        "phi(x) / Phi(-x) = x + sqrt(2/pi) + t * P(t - 1/2) for t = x / (x + 3), until underflow",
+        lambda u: (hazard(u) - argument(u) - mp.sqrt(2 / mp.pi)) / (u + 0.5),
+        lambda u: (u + 0.5) / hazard(u),
+        (-0.5, mp.mpf(limit) / (limit + 3) - 0.5),
+        terms,
+    )
+
+
 FITS = [
     exp_fit("EXP", {32: 5, 64: 10}),
     log_fit("LOG", 1, {32: 3, 64: 7}),
@@ -131,6 +150,8 @@ FITS = [
     ),
     erfc_fit(4, {32: 7}),
     erfc_fit(6, {64: 18}),
+    hazard_fit(14.4, {32: 9}),
+    hazard_fit(38.6, {64: 24}),
 ]
 
 
@@ -243,6 +264,16 @@ def split_constants() -> Iterator[str]:
     for name, formula, x in ("LN2", "log(2)", mp.ln2), ("LOG10_2", "log10(2)", mp.log10(2)):
         parts = {width: split(x, bits) for width, bits in short_then_full.items()}
         yield table(name, f"{formula}. The first part times any exponent is exact.", parts)
+    yield table(
+        "LOG_SQRT_2PI",
+        "log(sqrt(2 * pi)). The first part ends at the same place as that of LN2.",
+        {width: split(mp.log(2 * mp.pi) / 2, bits) for width, bits in short_then_full.items()},
+    )
+    yield table(
+        "SQRT_2_OVER_PI",
+        "sqrt(2/pi) to twice the precision.",
+        {width: split(mp.sqrt(2 / mp.pi), [bits] * 2) for width, bits in PRECISION.items()},
+    )
     yield table("TWO_THIRDS", "2/3 to twice the precision.", {64: split(mp.mpf(2) / 3, [53, 53])})
     yield table(
         "HALF_PI",
