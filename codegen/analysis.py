@@ -38,9 +38,23 @@ def lane_stride(node: Indexed, axis: Symbol) -> Size | None:
 
 
 def bounding_axes(kernel: Kernel) -> frozenset[Symbol]:
-    """The axes that some reduction's length depends on. They cannot go across vector lanes."""
+    """The axes that some loop's length depends on. They cannot go across vector lanes."""
     inside = k.reductions(k.walk(kernel.roots))
-    return k.loop_variables(*(limit(axis) for r in inside for axis in r.axes))
+    return k.loop_variables(*map(limit, [*kernel.axes, *(axis for r in inside for axis in r.axes)]))
+
+
+def matmul_axes(kernel: Kernel) -> tuple[Symbol, Symbol] | None:
+    """The rows and the columns, if all the kernel's reductions are products of two matrices."""
+    dots = k.reductions(k.outside_reductions(kernel.roots))
+    if not dots or not all(dot.dot and len(dot.body.operands) == 2 for dot in dots):
+        return None
+    found: set[tuple[Symbol, ...]] = set()
+    for dot in dots:
+        x, y = (operand.variables for operand in dot.body.operands)
+        own = [[axis for axis in kernel.axes if axis in only][-1:] for only in (x - y, y - x)]
+        found.add(tuple(sorted(own[0] + own[1], key=kernel.axes.index)))
+    axes = found.pop()
+    return (axes[0], axes[1]) if len(axes) == 2 and not found else None
 
 
 def row_depth(kernel: Kernel) -> int:

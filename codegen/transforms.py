@@ -147,7 +147,7 @@ def splittable(kernel: Kernel) -> list[Reduce]:
 
 def split(kernel: Kernel, axis: Symbol, chunk: Size) -> tuple[list[Buffer], Kernel, Kernel]:
     """Reduce each `chunk` of `axis` in parallel into buffers, then reduce those: both kernels."""
-    part, within = _chunks(axis, chunk)
+    part, within = chunks(axis, chunk)
     narrow = k.substitution({axis: part * chunk + within})
     shape = (limit(part), *map(limit, kernel.axes))
     stores: list[Store] = []
@@ -178,7 +178,7 @@ def split_scan(
 ) -> tuple[list[Buffer], Kernel, Kernel, Kernel]:
     """Reduce each chunk, scan those totals, then scan each chunk from the total before it."""
     assert kernel.scan is not None
-    (part, within), (fn, _, initial) = _chunks(axis, chunk), kernel.scan
+    (part, within), (fn, _, initial) = chunks(axis, chunk), kernel.scan
     (store,) = kernel.substituted({axis: part * chunk + within}).stores
     place = kernel.axes.index(axis)
     axes = (*kernel.axes[:place], part, *kernel.axes[place + 1 :])
@@ -199,10 +199,11 @@ def split_scan(
     )
 
 
-def _chunks(axis: Symbol, chunk: Size) -> tuple[Symbol, Symbol]:
+def chunks(axis: Symbol, chunk: Size) -> tuple[Symbol, Symbol]:
     """Which chunk of `axis`, and which element within it."""
     part = index(f"{axis}.part", ceildiv(limit(axis), chunk))
-    return part, index(f"{axis}.within", minimum(chunk, limit(axis) - part * chunk))
+    left = limit(axis) - (0 if limit(part) == 1 else part * chunk)
+    return part, index(f"{axis}.within", minimum(chunk, left))
 
 
 def _replaced(kernel: Kernel, replacements: dict[Reduce, Node]) -> Kernel:

@@ -119,6 +119,17 @@ def test_matmul_shapes(mode):
     mode.check(table, zero_signs=False, x=values("f32", 3, 7, 5), y=values("i32", 5, 9))
 
 
+def test_matmuls_around_the_sizes_that_are_packed(mode):
+    def products(x, y):
+        return x @ y, x @ y.mT.copy().mT + y[:1].sum(0), x[:1] @ y, y.mT @ x.mT, x @ x.mT
+
+    run = mode.prepare(products, values("f32", 2, 17, 9), values("f32", 9, 65))
+    shapes = [(2, 17, 9, 65), (3, 16, 33, 8), (2, 15, 4, 7), (0, 20, 5, 130), (4, 70, 0, 129)]
+    for b, n, k, m in shapes[: 1 if mode.compiled and not mode.symbolic else None]:
+        x, y = values("f32", b, n, k), values("f32", k, m)
+        assert_same(run(x, y), products(x, y), zero_signs=False)
+
+
 def test_a_big_matmul_with_an_epilogue(mode):
     x, y = values("f32", 131, 300), values("f32", 300, 67)
     got = mode.run(lambda x, y: pt.maximum(x @ y + y[0], 1), x, y)

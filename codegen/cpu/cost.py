@@ -54,22 +54,24 @@ def best_reduction_axis(node: Reduce) -> tuple[float, Symbol | None]:
     return min(((estimate(axis), axis) for axis in choices), key=lambda choice: choice[0])
 
 
-def _estimate(roots: Iterable[Node], axis: Symbol | None) -> float:
+def _estimate(roots: Iterable[Node], axis: Symbol | None, within: Reduce | None = None) -> float:
     total = 0.0
     for node in k.outside_reductions(roots):
-        across = axis in node.variables
+        across, loops = axis in node.variables, node.variables
+        if within and not loops.isdisjoint(within.axes):
+            loops |= within.variables  # It cannot leave the reduction, and is repeated with it.
         if isinstance(node, Reduce):
             total += _reduction_estimate(node, axis) if across else best_reduction_axis(node)[0]
         elif axis and across and isinstance(node, Load):
-            total += _load_cost(lane_stride(node, axis)) * _steps(node.variables, axis)
+            total += _load_cost(lane_stride(node, axis)) * _steps(loops, axis)
         else:
-            total += node_cost(node) * _steps(node.variables, axis)
+            total += node_cost(node) * _steps(loops, axis)
     return total
 
 
 @lru_cache(maxsize=1024)
 def _reduction_estimate(node: Reduce, axis: Symbol | None) -> float:
-    return _estimate([node.body], axis) + _steps({*node.variables, *node.axes}, axis)
+    return _estimate([node.body], axis, node) + _steps({*node.variables, *node.axes}, axis)
 
 
 def _load_cost(stride: Size | None) -> float:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
-from ...ir.expr import Size, Symbol
+from ...ir.expr import Size, Symbol, polynomial, symbols_of, terms
 from ...ir.sizes import stride_of
 from .. import abi
 from .. import kernel as k
@@ -32,6 +33,28 @@ class Emitter(Placer[Value, Lanes]):
         super().__init__(schedule.kernel, symbols)
         self.b, self.level, self.schedule, self.pointers = b, LEVELS[b.cpu], schedule, pointers
         self._row_written = self._row_readable = False
+        #: For a load's index and the loop around it: the terms that the loop changes, and the rest.
+        self._split: dict[tuple[Size, Symbol], tuple[Size, Value]] = {}
+
+    # Placement
+
+    @contextmanager
+    def scope(self, lanes: Lanes | None) -> Iterator[None]:
+        outside, self._split = self._split, dict(self._split)
+        with super().scope(lanes):
+            yield
+        self._split = outside
+
+    def hoist(self, roots: Iterable[Node], loops: Iterable[Symbol]) -> None:
+        """Parts of addresses too, which LLVM leaves in the loop when registers are scarce."""
+        roots, (axis, *inner) = list(roots), loops
+        super().hoist(roots, [axis, *inner])
+        self._split = {key: parts for key, parts in self._split.items() if key[1] is not axis}
+        for node in () if inner else k.outside_reductions(roots):
+            if isinstance(node, Load) and axis in node.variables and not node.lookups:
+                varying = {m: c for m, c in terms(node.index).items() if axis in symbols_of(*m)}
+                rest = polynomial(varying)
+                self._split[node.index, axis] = rest, self.size(node.index - rest)
 
     # Vector loops
 
@@ -137,15 +160,21 @@ class Emitter(Placer[Value, Lanes]):
         offsets = self._across_lanes(index, symbols).splat(lanes.width)
         return [offsets.lane(n) for n in range(lanes.width)]
 
+    def _offset(self, index: Size, symbols: dict[Symbol, Value]) -> Value:
+        innermost = next(reversed(self.symbols), None)
+        if innermost is None or (parts := self._split.get((index, innermost))) is None:
+            return Integers(self.b, symbols)(index)
+        return parts[1] + Integers(self.b, symbols)(parts[0])
+
     def _load(self, node: Load) -> Value:
         base, symbols, lanes = self.pointers[node.buffer], self._bound(node), self.lanes
         if not lanes or self.width(node) == 1:
-            return base[Integers(self.b, symbols)(node.index)]
+            return base[self._offset(node.index, symbols)]
         stride = lane_stride(node, lanes.axis)
         if stride == 1:
-            return memory.load_dense(base + Integers(self.b, symbols)(node.index), lanes)
+            return memory.load_dense(base + self._offset(node.index, symbols), lanes)
         if isinstance(stride, int) and memory.can_shuffle(stride) and lanes.live is None:
-            first = base + Integers(self.b, symbols)(node.index)
+            first = base + self._offset(node.index, symbols)
             return memory.load_shuffled(first, stride, lanes.width)
         return memory.gather(base, self._offsets(node.index, symbols, lanes))
 

@@ -8,10 +8,11 @@ from ...ir.expr import Size, Symbol, product
 from ...ir.sizes import all_of, ceildiv, lt, maximum
 from .. import kernel as k
 from .. import transforms
-from ..analysis import lane_stride, typical
+from ..analysis import lane_stride, matmul_axes, typical
 from ..kernel import Kernel, Load, limit
 from ..plan import Launch, Plan, Step, branch, with_scratch
 from . import cost
+from .packing import packed_matmul
 from .strided import MAX_TASKS
 
 _LONGEST_UNROLLED = 8
@@ -42,6 +43,8 @@ def _refined(step: Step) -> list[Step]:
 def _split(kernel: Kernel) -> list[Step]:
     """Cut long reductions into chunks where that feeds the threads, or streams memory in order."""
     whole = transforms.splittable(kernel)
+    if len(k.reductions(k.walk(kernel.roots))) == len(whole) == 1 and (axes := matmul_axes(kernel)):
+        return packed_matmul(kernel, whole[0], *axes)
     if not whole or not whole[0].axes:
         return [Launch(kernel)]
     axis = max(whole[0].axes, key=lambda axis: typical(limit(axis)))

@@ -11,7 +11,7 @@ from ...ir.expr import Symbol, bounds
 from ...ir.sizes import stride_of
 from .. import kernel as k
 from .. import transforms
-from ..analysis import lane_stride, row_depth, typical
+from ..analysis import bounding_axes, lane_stride, row_depth, typical
 from ..kernel import Kernel, Load, Node, Reduce, Store, limit
 from . import cost
 from .levels import Level
@@ -62,6 +62,7 @@ def schedule(kernel: Kernel) -> Schedule:
         kernel = transforms.jam(kernel, *tile)
     rows = row_depth(kernel)
     shared = min(rows, kernel.axes.index(axis) + 1) if axis else rows
+    shared -= bool(shared and k.loop_variables(limit(kernel.axes[shared - 1])))  # a panel's lanes
     if shared > 1 and not k.reductions(k.walk(kernel.roots)):
         shared -= bounds(limit(kernel.axes[shared - 1]))[1] <= _SHORT_ROW
     row = kernel.axes[rows:]
@@ -100,7 +101,8 @@ def _lane_bytes(dtype: DType) -> int:
 def _tile(kernel: Kernel, axis: Symbol) -> tuple[Symbol, int] | None:
     """Another axis along which to do several points at once, and how many."""
     nodes = list(k.walk(kernel.roots))
-    others = [a for a in reversed(kernel.axes) if a is not axis and typical(limit(a)) >= 4]
+    fixed = (a for a in reversed(kernel.axes) if a not in (axis, *bounding_axes(kernel)))
+    others = [a for a in fixed if typical(limit(a)) >= 4 and not k.loop_variables(limit(a))]
     reductions = k.reductions(nodes)
     if any(k.loop_variables(*map(limit, r.axes)) for r in reductions) or len(nodes) > 64:
         return None

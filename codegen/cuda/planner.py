@@ -63,7 +63,7 @@ def _scatter(kernel: Kernel, scatter: Scatter) -> list[Step]:
 def _split(kernel: Kernel) -> list[Step]:
     if kernel.scan:
         axis, by_rows = kernel.scan.axis, kernel.scan.axis is kernel.axes[-1]
-    elif (whole := transforms.splittable(kernel)) and not tiles.matmul_axes(kernel):
+    elif (whole := transforms.splittable(kernel)) and not tiles.tiled_axes(kernel):
         axis, by_rows = max(whole[0].axes, key=lambda a: typical(limit(a))), is_by_rows(kernel)
     else:
         return [Launch(kernel)]

@@ -28,7 +28,7 @@ def write_kernel(kernel: Kernel) -> DeviceKernel:
     if kernel.scan:
         scan = _row_scan if kernel.scan.axis is kernel.axes[-1] else _column_scan
         return e.finish(scan(e, kernel.scan))
-    if axes := tiles.matmul_axes(kernel):
+    if axes := tiles.tiled_axes(kernel):
         return e.finish(tiles.matmul(e, *axes))
     if axis := tiles.transposed_axis(kernel):
         return e.finish(tiles.transpose(e, axis))

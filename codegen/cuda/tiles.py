@@ -9,7 +9,7 @@ from ...ir import dtypes
 from ...ir.dtypes import DType
 from ...ir.expr import Size, Symbol, product
 from .. import kernel as k
-from ..analysis import extent, typical
+from ..analysis import extent, matmul_axes, typical
 from ..kernel import Kernel, Node, Reduce, limit
 from .emitter import Emitter, in_memory
 from .geometry import BLOCK, adjacent_loads, is_adjacent
@@ -63,20 +63,11 @@ def transpose(e: Emitter, row: Symbol) -> Size:
     return blocks
 
 
-def matmul_axes(kernel: Kernel) -> tuple[Symbol, Symbol] | None:
-    """The rows and the columns, if all the kernel's reductions are products of two matrices."""
+def tiled_axes(kernel: Kernel) -> tuple[Symbol, Symbol] | None:
+    """The rows and the columns of a kernel of matmuls whose tiles fit in shared memory."""
     dots = k.reductions(k.outside_reductions(kernel.roots))
-    if not dots or not all(dot.dot and len(dot.body.operands) == 2 for dot in dots):
-        return None
-    if sum(2 * _DEPTH * _PITCH * dot.dtype.itemsize for dot in dots) > _SHARED_BYTES:
-        return None
-    found: set[tuple[Symbol, ...]] = set()
-    for dot in dots:
-        x, y = (operand.variables for operand in dot.body.operands)
-        own = [[axis for axis in kernel.axes if axis in only][-1:] for only in (x - y, y - x)]
-        found.add(tuple(sorted(own[0] + own[1], key=kernel.axes.index)))
-    axes = found.pop()
-    return (axes[0], axes[1]) if len(axes) == 2 and not found else None
+    fits = sum(2 * _DEPTH * _PITCH * dot.dtype.itemsize for dot in dots) <= _SHARED_BYTES
+    return matmul_axes(kernel) if fits else None
 
 
 def matmul(e: Emitter, row: Symbol, column: Symbol) -> Size:
