@@ -8,15 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from decimal import Context, Decimal, localcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import dtypes
 from .dtypes import BOOL, F32, I64, U64, DType
-
-_SQRT_HALF = Context(prec=40).sqrt(Decimal("0.5"))
 
 
 class ScalarOp(NamedTuple):
@@ -86,6 +83,8 @@ def _gelu(x: Any) -> Any:
 
 def _gelu_of_float(x: float) -> float:
     """`x * erfc(-x / sqrt(2)) / 2`, with all but `erfc` itself in 40 digits."""
+    from decimal import Context, Decimal, localcontext  # Not at start-up: only tests come here.
+
     if math.isnan(x):
         return x
     if not 0 < abs(x) < 40:
@@ -96,7 +95,7 @@ def _gelu_of_float(x: float) -> float:
             series = sum(math.prod(range(1, 2 * k, 2)) / (-wide * wide) ** k for k in range(9))
             return float(-series * (-wide * wide / 2).exp() / Decimal(math.tau).sqrt())
         # erfc magnifies the rounding of its argument up to x**2 times, which its slope undoes.
-        z = float(exact := -wide * _SQRT_HALF)
+        z = float(exact := -wide * Decimal("0.5").sqrt())
         slope = -2 / math.sqrt(math.pi) * math.exp(-z * z)
         return float(wide * (Decimal(math.erfc(z)) + Decimal(slope) * (exact - Decimal(z))) / 2)
 

@@ -11,12 +11,12 @@ Every function here works both eagerly and inside an op.
 
 from __future__ import annotations
 
+import importlib as _importlib
 import typing as _typing
 
 from .. import aot as _aot
 from ..ir.errors import ArtifactError, BuildError, DeviceError, InternalError
 from . import array as _array  # noqa: F401 (first, as it closes an import cycle)
-from . import inspection as _inspection
 from .assignment import scatter_add
 from .constants import (
     bool,
@@ -126,7 +126,6 @@ from .elementwise import (
     where,
 )
 from .indexing import nonzero, take
-from .inspection import __array_namespace_info__, can_cast, finfo, iinfo, isdtype, result_type
 from .manipulation import (
     broadcast_arrays,
     broadcast_to,
@@ -141,11 +140,8 @@ from .manipulation import (
     squeeze,
     stack,
 )
-from .normalising import layer_norm, log_softmax, logsumexp, softmax
 from .ops import load, op
 from .products import matmul, matrix_transpose, tensordot, vecdot
-from .ranges import arange, eye, linspace, meshgrid, tril, triu
-from .rearranging import diff, pad, repeat, roll, take_along_axis, tile, unstack
 from .reductions import (
     all,
     any,
@@ -162,23 +158,33 @@ from .reductions import (
     sum,
     var,
 )
-from .sets import unique_all, unique_counts, unique_inverse, unique_values
-from .sorting import argsort, searchsorted, sort, topk
 
 __version__ = _aot.VERSION
-__array_api_version__ = _inspection.API_VERSION
+__array_api_version__ = "2024.12"
+
+#: Imported when they are first wanted, which shortens start-up. `tensor` must be, as it needs the
+#: native runtime, which tracing and building do not.
+_LAZY = ("normalising", "ranges", "inspection", "sorting", "rearranging", "sets", "tensor")
 
 if _typing.TYPE_CHECKING:
+    from .inspection import __array_namespace_info__, can_cast, finfo, iinfo, isdtype, result_type
+    from .normalising import layer_norm, log_softmax, logsumexp, softmax
+    from .ranges import arange, eye, linspace, meshgrid, tril, triu
+    from .rearranging import diff, pad, repeat, roll, take_along_axis, tile, unstack
+    from .sets import unique_all, unique_counts, unique_inverse, unique_values
+    from .sorting import argsort, searchsorted, sort, topk
     from .tensor import Tensor
 else:
 
     def __getattr__(name):
-        """`Tensor` needs the native runtime, which tracing and building do not."""
-        if name != "Tensor":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .tensor import Tensor
+        for module in _LAZY if name in __all__ else ():
+            members = vars(_importlib.import_module(f".{module}", __name__))
+            if name in members:
+                return globals().setdefault(name, members[name])
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-        return globals().setdefault(name, Tensor)
+    def __dir__():
+        return __all__
 
 
 __all__ = [

@@ -11,12 +11,12 @@ from ..ir import dtypes
 from ..ir.dtypes import F64, I64, DType
 from ..ir.errors import DeviceError
 from ..ir.shapes import MAX_RANK
+from . import __array_api_version__ as API_VERSION
 from .array import Array
 from .backend import on_device
 from .number import Number
 from .operands import promoted, promotes_as
 
-API_VERSION = "2024.12"
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", API_VERSION)
 _KINDS = {
     "bool": "b",

@@ -36,4 +36,4 @@ def test_the_demo():
 
 
 def test_the_start_up_benchmark():
-    assert output(sys.executable, ROOT / "benchmarks/startup.py", "--runs", 1).count("target") == 3
+    assert output(sys.executable, ROOT / "benchmarks/startup.py", "--runs", 1).count("target") == 5
