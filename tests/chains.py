@@ -118,7 +118,10 @@ def _is_tame(x):
     """Whether `x` is small, and would stay exact in a sum or a product."""
     if x.dtype not in dtypes.SUPPORTED or x.size > _MOST_ELEMENTS or x.ndim > 5:
         return False
-    sizes = abs(x.astype(np.float64))
+    wide = x.astype(np.complex128)
+    if (wide != wide.round()).any():
+        return False
+    sizes = abs(wide)
     return x.dtype.kind == "b" or (sizes.max(initial=0) < 2**20 and (sizes**2).sum() < 2**24)
 
 

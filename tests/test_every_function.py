@@ -17,7 +17,7 @@ EXACT_UNARY = """negative positive square floor ceil trunc bitwise_invert logica
     nonzero sum max min argmax argmin all any count_nonzero unique_all unique_counts
     unique_inverse unique_values"""
 ROUNDED_UNARY = """sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh
-    asinh acosh atanh erf abs sign sigmoid mean var std logsumexp"""
+    asinh acosh atanh erf abs sign sigmoid gelu mean var std logsumexp"""
 EXACT_BINARY = """add subtract multiply floor_divide remainder maximum minimum copysign nextafter
     bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift logical_and
     logical_or logical_xor equal not_equal less less_equal greater greater_equal broadcast_arrays
@@ -79,9 +79,8 @@ ROUNDED = [
     *(f"xp.{name}(x)" for name in words(ROUNDED_UNARY)),
     *(f"xp.{name}(x, y)" for name in words("divide atan2 hypot logaddexp")),
     *(f"xp.{name}(m)" for name in words("softmax layer_norm")),
-    # The errors of these two are absolute, so their results are moved away from 0.
+    # Its error is absolute, so its result is moved away from 0.
     "xp.log_softmax(m) - 1",
-    "xp.gelu(x) + 1",
     # NumPy's reciprocal of an integer 0 is whatever the processor makes of infinity.
     "xp.reciprocal(xp.where(x == 0, xp.ones_like(x), x))",
     "xp.pow(x, xp.astype(xp.real(y) > 0, x.dtype) + xp.ones_like(x))",
