@@ -15,7 +15,7 @@ demo: build
 test: $(VENV)/.with-dev build
 	BUILD_CACHE_DIR="$$OPKILN_CACHE_DIR" $(BIN)/python -m pytest -n auto --dist worksteal
 
-# Every case, where `test` takes a sample of the compiled and the CUDA ones. It takes hours.
+# Every case, where `test` takes a sample of the compiled and the CUDA ones.
 test-all: $(VENV)/.with-dev build
 	BUILD_CACHE_DIR="$$OPKILN_CACHE_DIR" $(BIN)/python -m pytest -n auto --dist worksteal --exhaustive
 
