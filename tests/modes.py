@@ -14,6 +14,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
+import mpmath
 import numpy as np
 
 import opkiln.pytensor as pt
@@ -222,9 +223,17 @@ def _nextafter(x, y):
     return np.where((x == 0) & (y == 0), y, stepped).astype(stepped.dtype)
 
 
+def _normal_distribution(x):
+    """In float64, rounding `x / sqrt(2)` would cost the tail about `x * x` ULP."""
+    if not abs(x) < 40:
+        return math.erfc(-x) / 2
+    with mpmath.workprec(100):
+        return float(mpmath.ncdf(x))
+
+
 def _gelu(x, approximate="none"):
     gates = {
-        "none": lambda x: np.vectorize(math.erfc, [float])(-x / math.sqrt(2)) / 2,
+        "none": lambda x: np.vectorize(_normal_distribution, [float])(x),
         "tanh": lambda x: (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
     }
     if approximate not in gates:

@@ -60,7 +60,10 @@ def test_a_chain_of_assignments_shares_one_buffer():
 
 def test_a_matmul_takes_its_epilogue():
     func = traced("f32[n, k], f32[k, m], f32[m]", lambda x, w, b: pt.maximum(x @ w + b, 0))
-    assert launches(plan_for_cpu(lower(func)).steps) == 1
+    assert launches(lower(func).steps) == 1
+    steps = flattened(plan_for_cpu(lower(func)).steps)
+    stored = [[s.buffer.name for s in x.kernel.stores] for x in steps if isinstance(x, Launch)]
+    assert stored == [["panels"], ["result0"], ["result0"]], "with its operand packed, and without"
 
 
 @pytest.mark.parametrize("signature", ["f32[n]", "f32[n, m]"])

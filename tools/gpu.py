@@ -1,6 +1,6 @@
 """Everything that needs a real GPU, with no network: `make gpu`.
 
-The interpreter must have NumPy, llvmlite, numba-cuda, pytest with xdist, and PyTorch. The steps
+The interpreter must have NumPy, llvmlite, numba-cuda, mpmath, pytest, xdist and PyTorch. The steps
 share one deadline, and those that it cuts short are reported as unfinished.
 """
 
@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-NEEDED = ("numpy", "llvmlite", "numba_cuda", "pytest", "xdist", "torch")
+NEEDED = ("numpy", "llvmlite", "numba_cuda", "mpmath", "pytest", "xdist", "torch")
 
 
 def steps(cache: Path, sample: bool) -> dict[str, tuple[list[str], dict[str, str]]]:
