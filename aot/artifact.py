@@ -8,12 +8,15 @@ and after them the code, data and relocations must match a checksum of their own
 from __future__ import annotations
 
 import json
+import os
+import stat
 import struct
 import zlib
 from typing import Any, NamedTuple
 
 from ..ir.errors import ArtifactError
 from . import elf
+from .schema import parse_manifest
 
 SECTION = ".opkiln"
 SUFFIX = ".opkiln.so"
@@ -42,6 +45,19 @@ class Verified(NamedTuple):
     @property
     def oldest_runtime(self) -> int:
         return _Header(*_HEADER.unpack(self.header)).oldest_runtime
+
+    @property
+    def built_size(self) -> int:
+        return _Header(*_HEADER.unpack(self.header)).file_size
+
+
+def read(path: str | os.PathLike[str]) -> tuple[bytes, os.stat_result]:
+    """A file's bytes, and the status of that very file. A pipe or a device might never end."""
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            raise ArtifactError(f"cannot load {path}: it is not a regular file")
+        return file.read(), status
 
 
 def section(manifest: dict[str, Any]) -> bytes:
@@ -76,7 +92,8 @@ def verify(data: bytes, path: str) -> Verified:
             intact = header.content_checksum == _content_checksum(file)
         if not intact:
             raise ValueError("it is damaged: its checksum does not match")
-        return Verified(json.loads(content[_HEADER.size :]), content[: _HEADER.size], file.machine)
+        manifest = parse_manifest(content[_HEADER.size :])
+        return Verified(manifest, content[: _HEADER.size], file.machine)
     except ValueError as error:
         raise ArtifactError(f"cannot load {path}: {error}") from None
 

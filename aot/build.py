@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import json
-import tempfile
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ..ir.errors import BuildError
 from ..ir.graph import Func
 from ..ir.printer import print_ir
-from . import artifact, cache, manifest, settings
+from . import cache, manifest, settings
 from .targets import Targets
 
 if TYPE_CHECKING:
@@ -47,33 +45,22 @@ class Job:
 
     def build(self, parallel: bool = False) -> bytes:
         """The artifact, from the cache if it is intact there."""
-        if path := cache.entry(self.key):
-            with contextlib.suppress(OSError):
-                artifact.verify(data := path.read_bytes(), str(path))
-                cache.mark_used(path)
-                return data
-        return self._compile(parallel)
+        return cache.fetch(self.key) or self._compile(parallel)
 
     def load(self) -> Library:
         """The artifact, loaded. A cache that cannot be written or loaded from is no obstacle."""
         from .loader import Library
 
-        if path := cache.entry(self.key):
-            with contextlib.suppress(OSError):
-                cache.mark_used(path)
-                return Library(str(path))
-        if not settings.may_compile():
+        data = cache.fetch(self.key)
+        if not (data or settings.may_compile()):
             raise BuildError(
                 f"{self.name} is not prebuilt or cached, and OPKILN_JIT=0 forbids compiling"
             )
-        data = self._compile(parallel=False)
-        if path:
+        data = data or self._compile(parallel=False)
+        if path := cache.guarded_entry(self.key):
             with contextlib.suppress(OSError):
-                return Library(str(path))
-        with tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
-            path = Path(folder, self.key + artifact.SUFFIX)
-            path.write_bytes(data)
-            return Library(str(path))
+                return Library(str(path), data)
+        return Library.from_bytes(data, self.name)
 
     def _compile(self, parallel: bool) -> bytes:
         """In parallel, each overload is an object file of its own, however many cores there are."""
@@ -93,6 +80,7 @@ class Job:
             objects = progress.in_parallel(self.name, compile_part, parts)
         else:
             objects = [compile_part(self._texts)]
-        data = compiler.run(self.name, "artifact", objects, self.manifest, self._runtime)
+        keyed = self.manifest | {"key": self.key}
+        data = compiler.run(self.name, "artifact", objects, keyed, self._runtime)
         cache.store(self.key, data)
         return data

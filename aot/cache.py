@@ -9,8 +9,10 @@ import contextlib
 import hashlib
 import os
 import shutil
+import stat
 import tempfile
 import time
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -44,21 +46,49 @@ def entry(key: str) -> Path | None:
     folder = Path(settings.cache_directory())
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
-        # Whoever can write here can run code in this process.
-        shared = status.st_mode & 0o002 or (
-            status.st_mode & 0o020 and status.st_gid != os.getegid()
-        )
-        if status.st_uid in (0, os.geteuid()) and not shared:
+        if _is_ours(folder.stat()):
             return folder / f"{key}{artifact.SUFFIX}"
     return None
+
+
+def fetch(key: str) -> bytes | None:
+    """The entry, if it is byte for byte what was built for `key`, and no other user's to change."""
+    if path := entry(key):
+        with contextlib.suppress(OSError):
+            data, status = artifact.read(path)
+            verified = artifact.verify(data, str(path))
+            is_whole = verified.built_size == len(data)
+            if _is_ours(status) and is_whole and verified.manifest.get("key") == key:
+                mark_used(path)
+                return data
+    return None
+
+
+def guarded_entry(key: str) -> Path | None:
+    """The entry's path, if no other user could swap it between our reading and our loading it."""
+    if path := entry(key):
+        with contextlib.suppress(OSError, RuntimeError):  # Before 3.13, for a loop of links.
+            path = path.resolve()
+            if all(_is_ours(part.stat(), above=True) for part in (path, *path.parents)):
+                return path
+    return None
+
+
+def _is_ours(status: os.stat_result, above: bool = False) -> bool:
+    """Whoever can write to the cache can run code in this process.
+
+    An ACL that lets anyone else write shows as the group's bit. A folder `above` the cache may be
+    shared as /tmp is, where each user can move only their own files.
+    """
+    sticky = above and stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
+    return status.st_uid in (0, os.geteuid()) and bool(sticky or not status.st_mode & 0o022)
 
 
 def store(key: str, data: bytes) -> None:
     limit = settings.cache_limit()
     if path := entry(key):
         with contextlib.suppress(OSError):
-            write_atomically(path, data)
+            write_atomically(path, data, mode=0o644)
             prune(limit)
 
 
@@ -94,9 +124,25 @@ def prune(limit: int) -> list[int]:
     return removed
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
     """Overwriting a loaded library would crash its users, and a killed write would leave half."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=_DRAFTS) as folder:
-        draft = Path(folder, "draft")
-        draft.write_bytes(data)
-        draft.replace(path)
+    write_together(path.parent, {path.name: data}, mode)
+
+
+def write_together(folder: Path, files: Mapping[str, bytes], mode: int = 0o666) -> None:
+    """A full disk changes nothing, and a kill never leaves old files beside new ones.
+
+    The last file is replaced in one step. The others, which describe it, are absent for a moment.
+    """
+    with tempfile.TemporaryDirectory(dir=folder, prefix=_DRAFTS) as drafts:
+        paths = {folder / name: Path(drafts, str(n)) for n, name in enumerate(files)}
+        for (path, draft), data in zip(paths.items(), files.values(), strict=True):
+            try:
+                draft.touch(mode)
+                draft.write_bytes(data)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(path)) from None
+        for path in list(paths)[:-1]:
+            path.unlink(missing_ok=True)
+        for path, draft in reversed(paths.items()):
+            draft.replace(path)

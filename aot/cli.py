@@ -98,7 +98,7 @@ def _build(arguments: argparse.Namespace) -> None:
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
-    verified = artifact.verify(arguments.file.read_bytes(), str(arguments.file))
+    verified = artifact.verify(artifact.read(arguments.file)[0], str(arguments.file))
     manifest = verified.manifest
     gpus = [*manifest["architectures"], "PTX"] if manifest["architectures"] else []
     print(f"name:     {manifest['name']}\nbuilt by: opkiln {manifest['opkiln']}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+from contextlib import suppress
 from typing import Any
 
 from ..ir.errors import ArtifactError
@@ -12,38 +13,87 @@ from .calls import CompiledOp, Tensors
 
 #: The builds loaded from each path, oldest first. None is ever unloaded.
 _builds: dict[str, list[bytes]] = {}
+#: The libraries that were loaded from bytes.
+_copies: dict[bytes, Library] = {}
 
 
 class Library:
     """One loaded artifact."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, expected: bytes | None = None) -> None:
+        """With `expected`, a file that holds anything else is refused."""
         self.path = path = os.path.abspath(path)
-        with open(path, "rb") as file:
-            self.manifest, header, machine = artifact.verify(file.read(), path)
-        if machine != elf.MACHINES.get(here := settings.system()):
-            raise ArtifactError(
-                f"cannot load {path}: it was built for another kind of processor than {here}"
-            )
-        # The dynamic loader answers a path that it knows with the old library, even if the file
-        # has been replaced. So each new build gets a new spelling of the path.
-        builds = _builds.setdefault(path, [])
-        if header not in builds:
-            builds.append(header)
-        folder, name = os.path.split(path)
+        #: The file may be replaced or removed, and these bytes stay those of the loaded build.
+        self.data, _ = artifact.read(path)
+        if expected not in (None, self.data):
+            raise ArtifactError(f"cannot load {path}: it is not the file that was written there")
+        self.manifest, header = _verified(self.data, path)
         try:
-            self._handle = ctypes.CDLL(f"{folder}/{'./' * builds.index(header)}{name}")
+            self._handle = ctypes.CDLL(_spelling(path, header))
         except OSError as error:
             raise ArtifactError(f"cannot load {path}: {error}") from None
         if ctypes.string_at(self.address(artifact.SECTION.lstrip(".")), len(header)) != header:
-            builds[builds.index(header)] = b""
+            _builds[path][_builds[path].index(header)] = b""
             raise ArtifactError(f"cannot load {path}: it was replaced while it was being loaded")
 
+    @staticmethod
+    def from_bytes(data: bytes, what: str) -> Library:
+        """Load a private copy, once for each process. `what` stands for its path in messages."""
+        if data not in _copies:
+            _verified(data, what)
+            library = _copies.setdefault(data, _load_copy(data, what))
+            library.path, library.data = what, data
+        return _copies[data]
+
     def address(self, symbol: str) -> int:
-        return ctypes.addressof(ctypes.c_char.in_dll(self._handle, symbol))
+        try:
+            return ctypes.addressof(ctypes.c_char.in_dll(self._handle, symbol))
+        except ValueError:
+            raise ArtifactError(f"cannot load {self.path}: it has no symbol {symbol}") from None
 
     def op(self, name: str, tensors: Tensors) -> CompiledOp:
         return CompiledOp(name, self.manifest["ops"][name], self.address, tensors)
+
+
+def _verified(data: bytes, path: str) -> tuple[dict[str, Any], bytes]:
+    manifest, header, machine = artifact.verify(data, path)
+    if machine != elf.MACHINES.get(here := settings.system()):
+        raise ArtifactError(
+            f"cannot load {path}: it was built for another kind of processor than {here}"
+        )
+    return manifest, header
+
+
+def _spelling(path: str, header: bytes) -> str:
+    """The dynamic loader answers a path that it knows with the old library, even if the file has
+    been replaced. So each build gets a spelling of its own, with its number in dots and slashes.
+    """
+    builds = _builds.setdefault(path, [])
+    if header not in builds:
+        builds.append(header)
+    bits = f"{builds.index(header):b}".lstrip("0")
+    folder, name = os.path.split(path)
+    return f"{folder}/{''.join('./' if bit == '1' else '/' for bit in bits)}{name}"
+
+
+def _load_copy(data: bytes, what: str) -> Library:
+    """From a temporary file, or from memory where the disk is full, read-only or `noexec`."""
+    import tempfile
+
+    with suppress(OSError), tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
+        with open(path := os.path.join(folder, "copy" + artifact.SUFFIX), "wb") as file:
+            file.write(data)
+        return Library(path, data)
+    try:
+        with open(os.memfd_create("opkiln"), "wb") as file:
+            file.write(data)
+            file.flush()
+            # Others load from /proc/self/fd too, and the dynamic loader would confuse us with them.
+            return Library(f"/proc/thread-self/fd/{file.fileno()}", data)
+    except OSError as error:
+        raise ArtifactError(
+            f"cannot load {what} from the temporary folder, nor from memory: {error}"
+        ) from None
 
 
 class Kernels:

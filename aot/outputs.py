@@ -46,6 +46,5 @@ def write_outputs(
         files[f"{stem}.pyi"] = extension.stub(job.manifest).encode()
         files[stem + extension.SUFFIX] = job.build(parallel=True)
     folder.mkdir(parents=True, exist_ok=True)
-    for name, data in files.items():
-        cache.write_atomically(folder / name, data)
+    cache.write_together(folder, files)
     return [folder / name for name in files]
