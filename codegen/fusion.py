@@ -57,6 +57,8 @@ class Fusion:
         self._users = Counter([*func.results, *(x for op in func.operations for x in op.operands)])
         self._position = len(func.operations)
         self._run()
+        for x, buffer in self.buffers.items():
+            buffer.origin, buffer.reason = x.producer, self.reasons.get(x, "")
 
     def _run(self) -> None:
         for x, buffer in zip(self.func.results, self.results, strict=True):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from ..ir import sizes
 from ..ir.dtypes import I64, DType
 from ..ir.expr import Size, Symbol, bounds, symbols_of
+from ..ir.graph import Operation
 from ..ir.scalar import REDUCTIONS, SCALAR_OPS
 from ..ir.shapes import Shape, dense_strides
 
@@ -39,6 +40,9 @@ class Buffer:
     #: Which argument or result it is.
     position: int = 0
     data: NDArray[Any] | None = None
+    #: For explanations: the op whose result it holds, and why that is not fused into its users.
+    origin: Operation | None = None
+    reason: str = ""
 
 
 def dense_buffer(
@@ -141,6 +145,8 @@ class Kernel:
     #: Whether it is the second half of a split reduction.
     joins_partials: bool = False
     scatter: Scatter | None = None
+    #: For explanations: the ops that were fused into it.
+    ops: tuple[Operation, ...] = field(default=(), compare=False)
 
     @property
     def roots(self) -> list[Node]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..ir import shapes
 from ..ir.expr import MAX_SIZE, Call, Size, Symbol, bounds, call, index, product, symbol, terms
@@ -38,8 +39,10 @@ class _Lowering:
         self.fusion = fusion
         self.nodes: dict[tuple[Group, Value, Indices], Node] = {}
         self.inlined = {(x.group, x.op.result, x.at): x for x in reversed(fusion.inlined)}
-        for key in self.inlined:
+        self.ops = {group: [group.serves] if group.serves else [] for group in fusion.groups}
+        for key, x in self.inlined.items():
             self._node(*key)
+            self.ops[x.group].append(x.op)
 
     def steps(self) -> Iterator[Step]:
         groups = defaultdict(list)
@@ -62,19 +65,22 @@ class _Lowering:
                     stores = (
                         Store(b, i, self._node(group, x, group.at)) for b, i, x in group.stores
                     )
-                    yield Launch(Kernel(group.axes, tuple(stores), scan=_scan(group)))
+                    yield self._launch(group, Kernel(group.axes, tuple(stores), scan=_scan(group)))
+
+    def _launch(self, group: Group, kernel: Kernel) -> Launch:
+        return Launch(replace(kernel, ops=tuple(self.ops[group])))
 
     def _selection(self, group: Group, op: Operation) -> Iterator[Step]:
         """Count, then fill: the buffers are allocated between the two."""
         position = index(f"position.{group.rank}", op["symbol"])
         selection = Selection(self._node(group, op.operands[0], group.at), position)
-        yield Launch(Kernel(group.axes, (), selection))
+        yield self._launch(group, Kernel(group.axes, (), selection))
         yield Count(op["symbol"], position)
         stores = (
             Store(self.fusion.buffers[x], position, k.index_value(i, {}))
             for x, i in zip(op.results, group.at, strict=True)
         )
-        yield Launch(Kernel(group.axes, tuple(stores), selection))
+        yield self._launch(group, Kernel(group.axes, tuple(stores), selection))
 
     def _own_step(self, group: Group, op: Operation, target: Placement) -> Step:
         buffers = self.fusion.buffers
@@ -83,7 +89,7 @@ class _Lowering:
         if op.name == "search":
             right = op["side"] == "right"
             return Search(buffers[op.operands[0]], target.buffer, buffers[op.result], right)
-        return Launch(self._scatter(group, op, target))
+        return self._launch(group, self._scatter(group, op, target))
 
     def _scatter(self, group: Group, op: Operation, target: Placement) -> Kernel:
         x, values, *indices = op.operands

@@ -14,6 +14,22 @@ from .cuda.host import CudaHost
 from .cuda.planner import plan_for_cuda
 from .llvm import Module
 from .lower import lower
+from .plan import Plan
+
+
+def cpu_plans(func: Func, in_place: bool = False) -> tuple[Plan, Plan]:
+    """The plan that fusion gives, and that plan fitted to the target."""
+    func = canonicalise(func)
+    func = accumulate_in_f32(func)
+    plan = lower(func, in_place=in_place)  # fusion, kernel IR and host plan: no target yet
+    return plan, plan_for_cpu(plan)
+
+
+def cuda_plans(func: Func, in_place: bool = False) -> tuple[Plan, Plan]:
+    func = canonicalise(func)
+    func = accumulate_in_f32(func)
+    plan = lower(func, dense_rows=False, in_place=in_place)
+    return plan, plan_for_cuda(plan)
 
 
 def add_cpu(
@@ -21,10 +37,7 @@ def add_cpu(
 ) -> None:
     """Export each verified function under its key, with kernels for `levels`."""
     for symbol, func in funcs.items():
-        func = canonicalise(func)
-        func = accumulate_in_f32(func)
-        plan = lower(func, in_place=in_place)  # fusion, kernel IR and host plan: no target yet
-        plan = plan_for_cpu(plan)
+        _, plan = cpu_plans(func, in_place)
         CpuHost(module, plan, symbol, levels).emit()  # schedules and emits each kernel it launches
 
 
@@ -39,8 +52,5 @@ def add_cuda(
         return [*(to_cubin(ptx, name) for name in architectures), ptx.encode() + b"\0"]
 
     for symbol, func in funcs.items():
-        func = canonicalise(func)
-        func = accumulate_in_f32(func)
-        plan = lower(func, dense_rows=False, in_place=in_place)
-        plan = plan_for_cuda(plan)
+        _, plan = cuda_plans(func, in_place)
         CudaHost(module, plan, symbol, images).emit()

@@ -56,4 +56,4 @@ def _fused(launch: Launch, fills: dict[Size | None, Kernel]) -> Launch:
     if any(counter in root.variables for root in kernel.roots):
         return launch
     stores = kernel.substituted({counter: fill.selection.position}).stores
-    return Launch(replace(fill, stores=stores))
+    return Launch(replace(fill, stores=stores, ops=fill.ops + kernel.ops))

@@ -41,6 +41,8 @@ class DeviceKernel(NamedTuple):
     #: What the host passes: a buffer's address, a scalar argument's value, or a size.
     arguments: list[Buffer | Size]
     blocks: Size
+    #: The elements in a thread's widest vector.
+    width: int = 1
 
 
 class Emitter(Placer[str, Lanes]):
@@ -51,11 +53,12 @@ class Emitter(Placer[str, Lanes]):
         self.group: Group | None = None
         self._parameters: dict[Buffer | Size, str] = {}
         self._vectors: set[str] = set()
+        self._widest = 1
 
     def finish(self, blocks: Size) -> DeviceKernel:
         listed = (f'{name}: "{_annotation(x)}"' for x, name in self._parameters.items())
         source = "\n".join([f"def {KERNEL_NAME}({', '.join(listed)}):", *self.w.lines, ""])
-        return DeviceKernel(source, list(self._parameters), blocks)
+        return DeviceKernel(source, list(self._parameters), blocks, self._widest)
 
     def parameter(self, x: Buffer | Size, hint: str = "size") -> str:
         """The host computes whatever is the same for all threads."""
@@ -71,7 +74,7 @@ class Emitter(Placer[str, Lanes]):
     @contextmanager
     def vector_at(self, axis: Symbol, position: str, width: int) -> Iterator[None]:
         """This thread's `width` elements along `axis`, from `position` on."""
-        lanes = None
+        lanes, self._widest = None, max(self._widest, width)
         if width > 1:
             size = limit(axis)
             left = (
