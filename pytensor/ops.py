@@ -58,7 +58,9 @@ class Op:
         functools.update_wrapper(self, function, ("__module__", "__qualname__"), ())
         code = getattr(inner, "__code__", None)
         self._location = Location(code.co_filename, code.co_firstlineno, 1) if code else None
-        self._function, self._slots = function, _slots(function)
+        #: The plain function, which runs eagerly and so can be stepped through.
+        self.__wrapped__ = function
+        self._slots = _slots(function)
         self._overloads = [self._parameters(text) for text in signatures]
         self._packages = _importing_packages()
         self._funcs: list[Func] | None = None
@@ -119,7 +121,7 @@ class Op:
     def _run(self, *arguments: Any) -> Any:
         slots = list(zip(self._slots, arguments, strict=False))
         named = {slot.name: x for slot, x in slots if slot.kind is slot.KEYWORD_ONLY}
-        return self._function(*arguments[: len(arguments) - len(named)], **named)
+        return self.__wrapped__(*arguments[: len(arguments) - len(named)], **named)
 
     def _parameters(self, signature: str) -> dict[str, TensorType]:
         """Name each entry of a signature after the function's parameter in that place."""

@@ -251,7 +251,7 @@ def test_writes_that_cannot_be_traced(statement, message):
         exec(code, globals() | {"x": x, "y": x + 1, "eager": eager})
         return x
 
-    line = inspect.getsourcelines(clears._function)[1] + 2
+    line = inspect.getsourcelines(clears.__wrapped__)[1] + 2
     place = f"test_assignment.py:{line}:" if "clears" in statement else "model.py:1:"
     with pytest.raises((TypeError, ValueError), match=f"{place}.*{message}"):
         pt.op("f32[3]")(body).ir()
