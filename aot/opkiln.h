@@ -29,7 +29,7 @@ typedef void opkiln_task(void *data, int64_t index, int64_t count);
 
 typedef struct opkiln_context opkiln_context;
 struct opkiln_context {
-    int32_t version;   /* 1; later versions only add fields at the end */
+    int32_t version;   /* 2; later versions only add fields at the end */
     int32_t cpu_level; /* the highest x86-64 level to use, or 0 for the CPU's own */
     /* Scratch memory, or NULL. The op releases all of it before it returns. */
     void *(*allocate)(opkiln_context *, int64_t bytes);
@@ -45,6 +45,10 @@ struct opkiln_context {
     char text[512];
     void *stream;   /* CUDA only: the CUstream to queue work on */
     int32_t device; /* CUDA only: the device whose primary context is current */
+    /* Since version 2. Set `stop` from any thread or signal handler, and leave it set: the op soon
+       returns status 8. Unless `poll` is NULL, long work calls it often, on any of its threads. */
+    volatile int32_t stop;
+    void (*poll)(opkiln_context *);
 };
 
 /* The rest serves the plain functions. */

@@ -6,6 +6,9 @@ may be added at the end of `CONTEXT`, under a higher version; nothing else here 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ..ir.dtypes import DType, is_bfloat16, is_half
 from .llvm import (
     BF16,
@@ -19,6 +22,7 @@ from .llvm import (
     U8,
     VOID,
     Function,
+    Operand,
     Record,
     Struct,
     Type,
@@ -26,7 +30,7 @@ from .llvm import (
     pointer,
 )
 
-VERSION = 1
+VERSION = 2
 
 #: Strides are in bytes, and `dtype` is `dtypes.code`. A scalar argument has rank 0.
 TENSOR = Struct(data=PTR, shape=pointer(I64), strides=pointer(I64), rank=I32, dtype=I32)
@@ -53,13 +57,21 @@ CONTEXT_FIELDS: dict[str, Type | tuple[Type, int]] = {
     # primary context is current. Its tensors, and the memory that it asks for, are on that device.
     "stream": PTR,
     "device": I32,
+    # Since version 2. Once the caller has set this, from anywhere, the op soon gives `STOPPED`.
+    "stop": I32,
+    # Since version 2. void (Context *), or NULL: called often during long work, on any thread.
+    "poll": PTR,
 }
 CONTEXT = Struct(**CONTEXT_FIELDS)
 TASK_PARAMETERS = (PTR, I64, I64)
+_JOB = Struct(context=PTR, task=PTR, data=PTR)
+_STEPS_BETWEEN_POLLS = 1 << 14
 
 OK = 0
 #: The arguments do not fit this overload's signature, and nothing has been done.
 MISMATCH = -1
+#: The caller set `stop`.
+STOPPED = 8
 #: Every other status, by the Python exception that it becomes.
 ERRORS = {
     "TypeError": 1,
@@ -94,12 +106,71 @@ def release(context: Record, memory: Value) -> None:
     memory.b.call_pointer(context["release"], VOID, context.address, memory)
 
 
+def is_stopped(context: Record) -> Value:
+    b = context.address.b
+    stop = b.variable(0, I32)
+    with b.if_(context["version"] > 1):
+        stop.value = b.atomic_load(context.field("stop"))
+    return stop.value.ne(0)
+
+
+def poll(context: Record) -> Value:
+    """Give the caller a chance to stop the op, and say whether it has. It may read a clock."""
+    return context.address.b.helper("poll", BOOL, _poll, context.address)
+
+
+def _poll(b: Function, address: Value) -> Value:
+    context = CONTEXT.at(address)
+    with b.if_(context["version"] > 1), b.if_(context["poll"].ne(0)):
+        b.call_pointer(context["poll"], VOID, address)
+    return is_stopped(context)
+
+
+class Countdown:
+    """Polls for a task whose loops may run for long. Make it before the first of them."""
+
+    def __init__(self, context: Record) -> None:
+        self._context, self._left = context, context.address.b.variable(_STEPS_BETWEEN_POLLS)
+
+    def spend(self, steps: Operand = 1) -> None:
+        """Count steps of between a nanosecond and ten microseconds. A stopped task returns here."""
+        b = self._context.address.b
+        self._left.value -= steps
+        with b.if_(self._left.value < 0, rare=True):
+            self._left.value = _STEPS_BETWEEN_POLLS
+            with b.if_(poll(self._context)):
+                b.return_()
+
+    @contextmanager
+    def loop(self, stop: Value, *, start: Operand = 0) -> Iterator[Value]:
+        """`b.loop` over such steps, in strips, so that counting them costs nothing."""
+        b = stop.b
+        with b.loop(stop, start=start, step=_STEPS_BETWEEN_POLLS) as begin:
+            end = b.min(begin + _STEPS_BETWEEN_POLLS, stop)
+            with b.loop(end, start=begin) as i:
+                yield i
+            self.spend(end - begin)
+
+
 def run_tasks(b: Function, context: Record, task: Value, data: Value, count: Value) -> None:
-    """One task is a plain call, so small work never touches the pool."""
+    """One task is a plain call, so small work never touches the pool.
+
+    If the context `is_stopped` afterwards, some of the work was skipped: trust none of its results.
+    """
     with b.if_(count > 1):
-        b.call_pointer(context["parallel_for"], VOID, context.address, task, data, count)
+        b.helper("run_tasks", VOID, _run_tasks, context.address, task, data, count)
     with b.else_():
         b.call_pointer(task, VOID, data, b.const(I64, 0), b.const(I64, 1))
+
+
+def _run_tasks(b: Function, context: Value, task: Value, data: Value, count: Value) -> None:
+    each = b.module.function(f"{b.name}.each", VOID, TASK_PARAMETERS)
+    job = _JOB.at(each.arguments[0])
+    with each.if_(~poll(CONTEXT.at(job["context"]))):
+        each.call_pointer(job["task"], VOID, job["data"], *each.arguments[1:])
+    job = _JOB.local(b).set(context=context, task=task, data=data)
+    parallel_for = CONTEXT.at(context)["parallel_for"]
+    b.call_pointer(parallel_for, VOID, context, b.address(each), job.address, count)
 
 
 def share(count: Value, task: Value, tasks: Value) -> tuple[Value, Value]:

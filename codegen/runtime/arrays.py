@@ -31,7 +31,7 @@ STATE = Struct(
     array_type=PTR,
     tensor_type=PTR,
     memory_handler=PTR,
-    parallel_for=PTR,
+    pool=PTR,
     cpu_level=I32,
 )
 _HANDLER = Struct(

@@ -6,13 +6,11 @@ from collections.abc import Callable, Sequence
 
 from .. import abi
 from ..llvm import I32, I64, PTR, VOID, Function, Record, Struct, Type, Value, pointer
-from . import allocator, arrays, pool
+from . import allocator, arrays, pool, signals
 from .cpython import Python
 
 CONTEXT = Struct(
-    **abi.CONTEXT_FIELDS,
-    # Set while the GIL is released.
-    thread=PTR,
+    **signals.FIELDS,
     # The result arrays, and a tuple of arrays (or Nones) to use for them where they fit, or null.
     results=pointer(PTR),
     outs=PTR,
@@ -30,30 +28,28 @@ def new_context(b: Function, *, into_target: bool = False, threaded: bool = True
             body(function, CONTEXT.at(function.arguments[0]), *function.arguments[1:])
         return b.address(name)
 
-    return CONTEXT.local(b).set(
-        version=abi.VERSION,
+    context = signals.begin(CONTEXT.local(b))
+    if not threaded:
+        context["poll"] = 0  # It serves a task, which may be on any thread.
+    return context.set(
         cpu_level=arrays.state(b)["cpu_level"],
         allocate=callback(_allocate, PTR, [PTR, I64]),
         release=callback(_release, VOID, [PTR, PTR]),
         allocate_result=callback(_target if into_target else _result, PTR, RESULT_PARAMETERS),
         parallel_for=callback(_threaded if threaded else _serial, VOID, [PTR, PTR, PTR, I64]),
-        thread=0,
     )
 
 
-def hold_gil(context: Record) -> None:
-    b = context.address.b
-    with b.if_(context["thread"].ne(0)):
-        Python(b)("PyEval_RestoreThread", context["thread"])
-        context["thread"] = 0
-
-
-def raise_for(status: Value, message: Value) -> None:
+def raise_for(context: Record, status: Value) -> None:
+    """`status` is a failure that `signals.finish` gave."""
     b, py = status.b, Python(status.b)
-    exception = py.exception("RuntimeError")
-    for name, code in abi.ERRORS.items():
-        exception = b.select(status.eq(code), py.exception(name), exception)
-    py.raise_(exception, message)
+    with b.if_(status.eq(abi.STOPPED)):
+        signals.raise_again(context)
+    with b.else_():
+        exception = py.exception("RuntimeError")
+        for name, code in abi.ERRORS.items():
+            exception = b.select(status.eq(code), py.exception(name), exception)
+        py.raise_(exception, context["message"])
 
 
 def _allocate(b: Function, context: Record, size: Value) -> None:
@@ -66,9 +62,9 @@ def _release(b: Function, context: Record, block: Value) -> None:
 
 def _threaded(b: Function, context: Record, task: Value, data: Value, count: Value) -> None:
     """Work worth sharing is worth releasing the GIL for. We take it back only when we must."""
-    with b.if_(context["thread"].eq(0)):
-        context["thread"] = Python(b)("PyEval_SaveThread")
-    b.call_pointer(arrays.state(b)["parallel_for"], VOID, task, data, count)
+    signals.release_gil(context)
+    shared = pool.SHARED.at(arrays.state(b)["pool"])
+    b.call_pointer(shared["parallel_for"], VOID, context.address, task, data, count)
 
 
 def _serial(b: Function, context: Record, task: Value, data: Value, count: Value) -> None:
@@ -83,7 +79,7 @@ def _result(
     b: Function, context: Record, index: Value, code: Value, rank: Value, shape: Value
 ) -> None:
     py = Python(b)
-    hold_gil(context)
+    signals.hold_gil(context)
     with b.if_(context["outs"].ne(0)):
         out = arrays.storage(py("PyTuple_GetItem", context["outs"], index.to(I64)))
         with (

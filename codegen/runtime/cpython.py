@@ -10,6 +10,7 @@ FASTCALL, KEYWORDS = 0x80, 0x02
 
 _API: dict[str, tuple[Type, ...]] = {
     # name: the result's type, then the parameters'
+    "Py_AddPendingCall": (I32, PTR, PTR),
     "Py_DecRef": (VOID, PTR),
     "Py_IncRef": (VOID, PTR),
     "Py_CompileString": (PTR, PTR, PTR, I32),
@@ -23,6 +24,7 @@ _API: dict[str, tuple[Type, ...]] = {
     "PyDict_New": (PTR,),
     "PyDict_SetItem": (I32, PTR, PTR, PTR),
     "PyDict_SetItemString": (I32, PTR, PTR, PTR),
+    "PyErr_CheckSignals": (I32,),
     "PyErr_Clear": (VOID,),
     "PyErr_Fetch": (VOID, PTR, PTR, PTR),
     "PyErr_Occurred": (PTR,),
@@ -38,6 +40,7 @@ _API: dict[str, tuple[Type, ...]] = {
     "PyModule_Create2": (PTR, PTR, I32),
     "PyObject_Call": (PTR, PTR, PTR, PTR),
     "PyObject_GetBuffer": (I32, PTR, PTR, I32),
+    "PyThread_get_thread_ident": (I64,),
     "PyTuple_GetItem": (PTR, PTR, I64),
     "PyTuple_New": (PTR, I64),
     "PyTuple_SetItem": (I32, PTR, I64, PTR),

@@ -6,14 +6,14 @@ from ...ir.shapes import MAX_RANK
 from .. import abi
 from ..cuda.driver import OUT_OF_MEMORY, SUCCESS, driver, error_name
 from ..llvm import I32, I64, PTR, VOID, Function, Module, Record, Struct, Value
-from . import arrays
+from . import arrays, signals
 from .context import RESULT_PARAMETERS, raise_for
 from .cpython import fastcall
 
 #: Where each result is reported. The caller may offer memory here for a result of that shape.
 #: Any other memory found here afterwards is the caller's to free, even after a failure.
 _RESULT = Struct(data=PTR, shape=(I64, MAX_RANK))
-_CONTEXT = Struct(**abi.CONTEXT_FIELDS, pool=PTR, results=PTR, failure=I32)
+_CONTEXT = Struct(**signals.FIELDS, pool=PTR, results=PTR, failure=I32)
 
 
 def define_run_cuda(module: Module) -> Function:
@@ -27,8 +27,7 @@ def define_run_cuda(module: Module) -> Function:
         py("PyLong_AsLongLong", arguments[n]) for n in range(6)
     )
     allocate, release, allocate_result = _define_callbacks(module)
-    context = _CONTEXT.local(b).set(
-        version=abi.VERSION,
+    context = signals.begin(_CONTEXT.local(b)).set(
         allocate=b.address(allocate),
         release=b.address(release),
         allocate_result=b.address(allocate_result),
@@ -37,20 +36,21 @@ def define_run_cuda(module: Module) -> Function:
         pool=pool.to(PTR),
         results=results.to(PTR),
     )
-    status, thread = b.variable(abi.OK, I32), py("PyEval_SaveThread")
+    status = b.variable(abi.OK, I32)
+    signals.release_gil(context)
     context["failure"] = driver(b, "cuCtxPushCurrent_v2", current.to(PTR))
     with b.if_(context["failure"].eq(SUCCESS)):
         status.value = b.call_pointer(op.to(PTR), I32, context.address, tensors.to(PTR))
         driver(b, "cuCtxPopCurrent_v2", b.array(PTR, 1))
-    py("PyEval_RestoreThread", thread)
-    failure = context["failure"]
+    status.value = signals.finish(context, status.value)
+    failure = b.select(status.value.eq(abi.STOPPED), SUCCESS, context["failure"])
     with b.if_(failure.ne(SUCCESS) & failure.ne(OUT_OF_MEMORY), rare=True):
         text, template = context.field("text"), b.string("the CUDA driver failed: %s")
         b.libc("snprintf", text, abi.MESSAGE_SIZE, template, error_name(failure))
         py.raise_(py.exception("RuntimeError"), text)
         b.return_(0)
     with b.if_(status.value > abi.OK, rare=True):
-        raise_for(status.value, context["message"])
+        raise_for(context, status.value)
         b.return_(0)
     b.return_(py("PyLong_FromLongLong", (status.value.eq(abi.OK) & failure.eq(SUCCESS)).to(I64)))
     return b

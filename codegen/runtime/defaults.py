@@ -16,7 +16,7 @@ def define_defaults(module: Module, name: str) -> None:
     release = module.function("default.release", VOID, [PTR, PTR])
     allocator.give_back(release.arguments[1])
     parallel_for = module.function("default.parallel_for", VOID, [PTR, PTR, PTR, I64])
-    pool.parallel_for(*parallel_for.arguments[1:])
+    pool.parallel_for(*parallel_for.arguments)
 
     b = module.function(name, VOID, [PTR], exported=True)
     limit = pool.thread_limit(b)
@@ -31,6 +31,8 @@ def define_defaults(module: Module, name: str) -> None:
         parallel_for=b.address(parallel_for),
         stream=0,
         device=0,
+        stop=0,
+        poll=0,
     )
 
 

@@ -12,7 +12,7 @@ from ...ir.shapes import MAX_RANK
 from .. import abi
 from ..cpu import strided
 from ..llvm import I32, I64, PTR, U8, VOID, Function, Module, Record, Struct, Value
-from . import arrays, context
+from . import arrays, context, signals
 from .cpython import fastcall
 
 _MAX_INPUTS = 3
@@ -46,9 +46,9 @@ def define_apply(module: Module) -> Function:
     ours, tasks = context.new_context(b), integer(1)
     with b.if_(_layout(operands)["count"] > 0):
         abi.run_tasks(b, ours, b.address(_define_task(module)), job.address, tasks)
-    context.hold_gil(ours)
-    with b.if_(job["status"].ne(abi.OK), rare=True):
-        context.raise_for(job["status"], job["message"])
+    status = signals.finish(ours, job["status"])
+    with b.if_(status.ne(abi.OK), rare=True):
+        context.raise_for(ours.set(message=job["message"]), status)
         b.return_(0)
     b.return_(py.none())
     return b

@@ -26,7 +26,7 @@ from ..llvm import (
     Value,
     packed,
 )
-from . import arrays, context
+from . import arrays, context, signals
 from .cpython import FASTCALL, KEYWORDS, METHOD, Python, define_method, fastcall
 
 #: An op's table holds one of these for each overload, each followed by a word for each argument:
@@ -122,7 +122,7 @@ def _dispatch(b: Function, table: Value, arguments: Value, count: Value, outs: V
         with b.loop(overload["results"]) as n:
             results[n] = 0
         status = b.call_pointer(overload["address"], I32, ours.address, tensors.address)
-        context.hold_gil(ours)
+        status = signals.finish(ours, status)
         with b.if_(status.eq(abi.OK)):
             returns_tuple = overload["returns_tuple"].ne(0)
             b.return_(
@@ -130,7 +130,7 @@ def _dispatch(b: Function, table: Value, arguments: Value, count: Value, outs: V
             )
         with b.if_(status.ne(abi.MISMATCH)):
             _drop(py, results, overload["results"])
-            context.raise_for(status, ours["message"])
+            context.raise_for(ours, status)
             b.return_(0)
         b.place(skip)
     return _no_match(py)

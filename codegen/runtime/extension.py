@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...ir.shapes import MAX_RANK
 from ..cpu.cpuid import cpu_level
 from ..llvm import I32, I64, PTR, Function, Module, Struct, Value
-from . import arrays, cuda, elementwise, entry, pool, tensor
+from . import arrays, cuda, elementwise, entry, pool, signals, tensor
 from .cpython import METHOD, Python, define_method, fastcall
 
 NAME = "libopkiln"
@@ -46,14 +46,20 @@ def _create_runtime(py: Python, eager: bool) -> Value:
     b = py.b
     definitions = [_define_start, entry.define_bind, entry.define_run]
     if eager:
-        definitions += [_define_empty, elementwise.define_apply, cuda.define_run_cuda]
+        definitions += [
+            _define_empty,
+            _define_set_threads,
+            elementwise.define_apply,
+            cuda.define_run_cuda,
+        ]
         definitions += [tensor.define_adopt, tensor.define_learn, tensor.define_wrap]
     created = _create_module(py, NAME, "runtime", [define(b.module) for define in definitions])
-    capsule = py("PyCapsule_New", b.address(pool.shareable(b.module)), b.string(_POOL), 0)
+    capsule = py("PyCapsule_New", pool.shareable(b).address, b.string(_POOL), 0)
     for name, value in {"POOL": capsule, "TensorBase": tensor.create_type(py)}.items():
         with b.if_(py("PyModule_AddObjectRef", created, b.string(name), value) < 0):
             b.return_(0)
     pool.survive_forks(b)
+    signals.find_main_thread(b)
     return created
 
 
@@ -73,11 +79,20 @@ def _define_start(module: Module) -> Function:
     b = py.b
     arrays.import_numpy(py, arguments[0])
     shared = py("PyCapsule_GetPointer", arguments[3], b.string(_POOL))
-    arrays.state(b)["parallel_for"] = py.return_if_null(shared)
+    arrays.state(b)["pool"] = py.return_if_null(shared)
     pool.thread_limit(b).store(py("PyLong_AsLongLong", arguments[1]))
     level = b.min(cpu_level(b), py("PyLong_AsLongLong", arguments[2]).to(I32))
     arrays.state(b)["cpu_level"] = level
     b.return_(py("PyLong_FromLongLong", level.to(I64)))
+    return b
+
+
+def _define_set_threads(module: Module) -> Function:
+    """`set_threads(count)`: the number from before. A count of 0 changes nothing."""
+    py, arguments, _ = fastcall(module, "set_threads")
+    b, count = py.b, py("PyLong_AsLongLong", arguments[0])
+    before = b.call_pointer(pool.SHARED.at(arrays.state(b)["pool"])["set_threads"], I64, count)
+    b.return_(py("PyLong_FromLongLong", before))
     return b
 
 

@@ -6,6 +6,7 @@ caller never waits for a sleeping worker, and a repeated call finds its data in 
 
 from __future__ import annotations
 
+from .. import abi
 from ..llvm import I32, I64, PTR, VOID, Function, Module, Record, Struct, Value
 
 _POOL = Struct(
@@ -23,11 +24,16 @@ _POOL = Struct(
     # All zeros is a ready mutex and a ready condition variable.
     mutex=(I64, 8),
     wake=(I64, 8),
+    # Workers beyond the limit wait here, where no job wakes them.
+    limit_changed=(I64, 8),
 )
+#: How modules in one process share a pool: `parallel_for` as a context has it, and
+#: `int64 set_threads(int64)`, which gives the number from before, and changes nothing if given 0.
+SHARED = Struct(parallel_for=PTR, set_threads=PTR)
 _HIGH = 1 << 32
 #: Waking a worker costs tens of microseconds, but a longer spin slows other libraries' threads.
 _SPIN_NANOSECONDS = 100_000
-_CLOCK_MONOTONIC, _SIG_SETMASK, _YIELD = 1, 2, 1
+_CLOCK_MONOTONIC, _MACOS_CLOCK_MONOTONIC, _SIG_SETMASK, _YIELD = 1, 6, 2, 1
 
 
 def thread_limit(b: Function) -> Value:
@@ -35,16 +41,17 @@ def thread_limit(b: Function) -> Value:
     return b.address(b.module.storage("thread_limit", 8), I64)
 
 
-def parallel_for(task: Value, data: Value, count: Value) -> None:
+def parallel_for(context: Value, task: Value, data: Value, count: Value) -> None:
     body = _parallel_for if task.b.module.system.is_linux else _dispatch
-    task.b.helper("parallel_for", VOID, body, task, data, count)
+    task.b.helper("parallel_for", VOID, body, context, task, data, count)
 
 
-def shareable(module: Module) -> Function:
-    """`void (Task *, void *data, int64 count)`, which other modules in the process may use too."""
-    b = module.function("shared_pool", VOID, [PTR, PTR, I64])
-    parallel_for(*b.arguments)
-    return b
+def shareable(b: Function) -> Record:
+    """This module's pool, in the form of `SHARED`."""
+    run = b.module.function("shared_pool.run", VOID, [PTR, PTR, PTR, I64])
+    parallel_for(*run.arguments)
+    shared = SHARED.static(b, "shared_pool")
+    return shared.set(parallel_for=b.address(run), set_threads=b.address(_set_threads(b.module)))
 
 
 def run_serially(task: Value, data: Value, count: Value) -> None:
@@ -65,7 +72,18 @@ def _pool(b: Function) -> Record:
     return _POOL.static(b, "pool")
 
 
-def _parallel_for(b: Function, task: Value, data: Value, count: Value) -> None:
+def _set_threads(module: Module) -> Function:
+    b = module.function("shared_pool.set_threads", I64, [I64])
+    pool, before = _pool(b), b.atomic_load(thread_limit(b))
+    with b.if_(b.arguments[0] > 0):
+        b.atomic("xchg", thread_limit(b), b.arguments[0])
+        if module.system.is_linux:
+            _wake_all(b, pool, "limit_changed")
+    b.return_(before)
+    return b
+
+
+def _parallel_for(b: Function, context: Value, task: Value, data: Value, count: Value) -> None:
     pool, alone = _pool(b), b.label()
     with b.if_(thread_limit(b).load() <= 1):
         b.goto(alone)
@@ -79,9 +97,7 @@ def _parallel_for(b: Function, task: Value, data: Value, count: Value) -> None:
         pool["float_mode"] = b.extern("llvm.aarch64.get.fpcr", I64, [])
     b.atomic("xchg", pool.field("tickets"), count * _HIGH)
     with b.if_(b.atomic_load(pool.field("sleepers")) > 0):
-        b.libc("pthread_mutex_lock", pool.field("mutex"))
-        b.libc("pthread_mutex_unlock", pool.field("mutex"))
-        b.libc("pthread_cond_broadcast", pool.field("wake"))
+        _wake_all(b, pool, "wake")
     theirs = b.variable(count)
     with b.forever() as none_left:
         number = _claim(b, pool, front=True, none_left=none_left)
@@ -91,13 +107,17 @@ def _parallel_for(b: Function, task: Value, data: Value, count: Value) -> None:
     with b.while_(lambda: b.atomic_load(pool.field("finished")) < theirs.value):
         spins.value += 1
         _relax(b, give_way=spins.value > 256)
+        with b.if_(spins.value > 256):
+            abi.poll(abi.CONTEXT.at(context))
+            with b.if_(pool["busy"].eq(0), rare=True):
+                b.return_()  # A poll forked, and this is the child, which has no workers.
     b.atomic("xchg", pool.field("busy"), 0)
     b.return_()
     b.place(alone)
     run_serially(task, data, count)
 
 
-def _dispatch(b: Function, task: Value, data: Value, count: Value) -> None:
+def _dispatch(b: Function, context: Value, task: Value, data: Value, count: Value) -> None:
     """On macOS, the system's own pool does the work."""
     each = b.module.function("dispatched", VOID, [PTR, I64])
     job = _POOL.at(each.arguments[0])
@@ -138,17 +158,20 @@ def _start_workers(b: Function, pool: Record, wanted: Value) -> None:
         b.libc("sigfillset", everything)
         b.libc("pthread_sigmask", _SIG_SETMASK, everything, before)
         with b.loop(wanted, start=pool["workers"]):
-            with b.if_(b.libc("pthread_create", thread, 0, b.address(_worker(b.module)), 0).eq(0)):
+            worker, place = b.address(_worker(b.module)), (pool["workers"] + 1).to(PTR)
+            with b.if_(b.libc("pthread_create", thread, 0, worker, place).eq(0)):
                 b.libc("pthread_detach", thread.load())
                 pool["workers"] += 1
         b.libc("pthread_sigmask", _SIG_SETMASK, before, 0)
 
 
 def _worker(module: Module) -> Function:
+    """Its argument is its place among the threads, where the caller's is 0."""
     b = module.function("worker", PTR, [PTR])
     pool = _pool(b)
     with b.forever():
         with b.forever() as idle:
+            _wait_while_spare(b, pool, b.arguments[0].to(I64))
             number = _claim(b, pool, front=False, none_left=idle)
             if module.system.is_x86:
                 b.extern("llvm.x86.sse.ldmxcsr", VOID, [PTR], pool.field("float_mode"))
@@ -156,14 +179,31 @@ def _worker(module: Module) -> Function:
                 b.extern("llvm.aarch64.set.fpcr", VOID, [I64], pool["float_mode"])
             b.call_pointer(pool["task"], VOID, pool["data"], number, pool["count"])
             b.atomic("add", pool.field("finished"), 1)
-        deadline, spins = b.variable(_now(b) + _SPIN_NANOSECONDS), b.variable(0)
+        deadline, spins = b.variable(now(b) + _SPIN_NANOSECONDS), b.variable(0)
         with b.while_(lambda: ~_has_tickets(b, pool)):
             spins.value += 1
             _relax(b, give_way=(spins.value & 255).eq(0))
-            with b.if_((spins.value & 31).eq(0)), b.if_(_now(b) > deadline.value):
+            with b.if_((spins.value & 31).eq(0)), b.if_(now(b) > deadline.value):
                 _sleep(b, pool)
-                deadline.value = _now(b) + _SPIN_NANOSECONDS
+                deadline.value = now(b) + _SPIN_NANOSECONDS
     return b
+
+
+def _wait_while_spare(b: Function, pool: Record, place: Value) -> None:
+    def is_spare() -> Value:
+        return place >= b.atomic_load(thread_limit(b))
+
+    with b.if_(is_spare(), rare=True):
+        b.libc("pthread_mutex_lock", pool.field("mutex"))
+        with b.while_(is_spare):
+            b.libc("pthread_cond_wait", pool.field("limit_changed"), pool.field("mutex"))
+        b.libc("pthread_mutex_unlock", pool.field("mutex"))
+
+
+def _wake_all(b: Function, pool: Record, condition: str) -> None:
+    b.libc("pthread_mutex_lock", pool.field("mutex"))
+    b.libc("pthread_mutex_unlock", pool.field("mutex"))
+    b.libc("pthread_cond_broadcast", pool.field(condition))
 
 
 def _sleep(b: Function, pool: Record) -> None:
@@ -186,7 +226,9 @@ def _relax(b: Function, give_way: Value) -> None:
         b.libc("sched_yield")
 
 
-def _now(b: Function) -> Value:
+def now(b: Function) -> Value:
+    """In nanoseconds."""
     time = b.array(I64, 2)
-    b.libc("clock_gettime", _CLOCK_MONOTONIC, time)
+    clock = _CLOCK_MONOTONIC if b.module.system.is_linux else _MACOS_CLOCK_MONOTONIC
+    b.libc("clock_gettime", clock, time)
     return time[0] * 1_000_000_000 + time[1]

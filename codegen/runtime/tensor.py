@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...ir import dtypes
 from .. import abi
 from ..llvm import I32, I64, PTR, U64, VOID, Function, Module, Record, Struct, Value
-from . import arrays, context
+from . import arrays, context, signals
 from .arrays import ARRAY, TENSOR_OBJECT
 from .cpython import OBJECT, Python, fastcall
 
@@ -122,9 +122,9 @@ def _operate(b: Function, address: Value, left: Value, right: Value) -> Value:
     result = py.return_if_null(arrays.new_array(code, rank, shape))
     ours = context.new_context(b, into_target=True).set(target=ARRAY.at(result)["data"])
     status = b.call_pointer(kernel, I32, ours.address, tensors.address)
-    context.hold_gil(ours)
+    status = signals.finish(ours, status)
     with b.if_(status.ne(abi.OK), rare=True):
         py("Py_DecRef", result)
-        context.raise_for(status, ours["message"])
+        context.raise_for(ours, status)
         b.return_(0)
     return arrays.wrap(result)
