@@ -71,7 +71,7 @@ OK = 0
 #: The arguments do not fit this overload's signature, and nothing has been done.
 MISMATCH = -1
 #: The caller set `stop`.
-STOPPED = 8
+STOPPED, STOPPED_MESSAGE = 8, "stopped by its caller"
 #: Every other status, by the Python exception that it becomes.
 ERRORS = {
     "TypeError": 1,
@@ -127,24 +127,27 @@ def _poll(b: Function, address: Value) -> Value:
 
 
 class Countdown:
-    """Polls for a task whose loops may run for long. Make it before the first of them."""
+    """Polls in a task whose loops may run for long. Make it before the first of them.
 
-    def __init__(self, context: Record) -> None:
-        self._context, self._left = context, context.address.b.variable(_STEPS_BETWEEN_POLLS)
+    The first word of the task's data must be the context.
+    """
+
+    def __init__(self, task: Function) -> None:
+        self._b, self._left = task, task.variable(_STEPS_BETWEEN_POLLS)
 
     def spend(self, steps: Operand = 1) -> None:
         """Count steps of between a nanosecond and ten microseconds. A stopped task returns here."""
-        b = self._context.address.b
+        b = self._b
         self._left.value -= steps
         with b.if_(self._left.value < 0, rare=True):
             self._left.value = _STEPS_BETWEEN_POLLS
-            with b.if_(poll(self._context)):
+            with b.if_(poll(CONTEXT.at(b.arguments[0].pointing_to(PTR)[0]))):
                 b.return_()
 
     @contextmanager
     def loop(self, stop: Value, *, start: Operand = 0) -> Iterator[Value]:
         """`b.loop` over such steps, in strips, so that counting them costs nothing."""
-        b = stop.b
+        b = self._b
         with b.loop(stop, start=start, step=_STEPS_BETWEEN_POLLS) as begin:
             end = b.min(begin + _STEPS_BETWEEN_POLLS, stop)
             with b.loop(end, start=begin) as i:
