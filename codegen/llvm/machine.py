@@ -21,6 +21,10 @@ def assembly(text: str) -> str:
     return str(_machine(_triple(text)).emit_assembly(_optimised(text)))
 
 
+def optimised_text(text: str) -> str:
+    return str(_optimised(text))
+
+
 def _triple(text: str) -> str:
     return text.split('"', 2)[1]
 
