@@ -32,6 +32,7 @@ class Emitter(Placer[Value, Lanes]):
     ) -> None:
         super().__init__(schedule.kernel, symbols)
         self.b, self.level, self.schedule, self.pointers = b, LEVELS[b.cpu], schedule, pointers
+        self.countdown = abi.Countdown(b)
         self._row_written = self._row_readable = False
         #: For a load's index and the loop around it: the terms that the loop changes, and the rest.
         self._split: dict[tuple[Size, Symbol], tuple[Size, Value]] = {}

@@ -13,12 +13,14 @@ from ..plan import Plan, Search, Sort
 from . import cost, sorting, strided
 from .cpuid import cpu_level
 from .levels import Level
-from .loops import data_words, emit_task
+from .loops import emit_task
 from .schedule import schedule
 from .strided import MAX_TASKS
 
 #: The work in one task, in additions: about ten microseconds, which dwarfs handing it over.
 _GRAIN = 1 << 17
+#: An op can be stopped between tasks, so huge work gets more of them, each of about so many grains.
+_LONG_TASK, _MAX_LONG_TASKS = 1 << 10, 1 << 16
 _STACK_BYTES = 256
 #: The elements to sort, or to search for, that are about as much work.
 _KEYS_PER_TASK = 1 << 11
@@ -48,6 +50,7 @@ class CpuHost(Host):
             message = f"cannot allocate a contiguous copy of {buffer.name}"
             self.fail_if(data.eq(0), abi.ERRORS["MemoryError"], message)
             self.owner(buffer).value = data
+            self._leave_if_stopped()
         for axis, stride in enumerate(buffer.strides):
             if isinstance(stride, Symbol):
                 self.symbols[stride] = strides[axis]
@@ -105,12 +108,10 @@ class CpuHost(Host):
     def _run_on_keys(
         self, body: sorting.Body, keys: Buffer, parts: Size, words: list[Value]
     ) -> None:
-        b, data = self.b, self.b.array(I64, len(words))
-        for n, word in enumerate(words):
-            data[n] = word.to(I64)
+        b = self.b
         wanted = b.min(self.size(product(keys.shape)) // _KEYS_PER_TASK, self.size(parts))
         task = b.address(sorting.task(b.module, body, keys.dtype))
-        abi.run_tasks(b, self.context, task, data, b.min(wanted, MAX_TASKS))
+        self._run_on(task, words, b.min(wanted, MAX_TASKS))
 
     def _tasks(self, kernel: Kernel) -> Value:
         """A number that depends on sizes alone, never on how many threads there are."""
@@ -120,7 +121,10 @@ class CpuHost(Host):
             for size in sizes:
                 term *= self.size(size).to(F64)
             total += term
-        return b.min(b.max(total, 1), MAX_TASKS).to(I64)
+        tasks = b.min(b.max(total, 1), MAX_TASKS)
+        if kernel.selection is None:
+            tasks = b.max(b.min(total * (1 / _LONG_TASK), _MAX_LONG_TASKS), tasks)
+        return tasks.to(I64)
 
     def _run_tasks(self, kernel: Kernel, tasks: Value, *counts: Value) -> None:
         b, scheduled = self.b, schedule(kernel)
@@ -132,10 +136,18 @@ class CpuHost(Host):
             task = code if task is None else b.select(self._level >= level.number, code, task)
         assert task is not None
         words = [*map(self.pointer, kernel.buffers()), *map(self.size, kernel.symbols()), *counts]
-        data = b.array(I64, max(data_words(kernel), 1))
-        for n, word in enumerate(words):
+        self._run_on(task, words, tasks)
+
+    def _run_on(self, task: Value, words: Sequence[Value], tasks: Value) -> None:
+        """A task's data is the context, and then `words`."""
+        data = self.b.array(I64, 1 + len(words))
+        for n, word in enumerate([self.context.address, *words]):
             data[n] = word.to(I64)
-        abi.run_tasks(b, self.context, task, data, tasks)
+        abi.run_tasks(self.b, self.context, task, data, tasks)
+        self._leave_if_stopped()
+
+    def _leave_if_stopped(self) -> None:
+        self.fail_if(abi.is_stopped(self.context), abi.STOPPED, abi.STOPPED_MESSAGE)
 
 
 def _dense_rows(

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import count
 
 from ...ir.expr import Symbol
 from ...ir.scalar import REDUCTIONS
 from .. import abi
-from ..kernel import Kernel, Scan, limit
+from ..kernel import Scan, limit
 from ..llvm import BOOL, I64, U64, VOID, Function, Module, Value, pointer
 from .emitter import Emitter
 from .levels import Level
@@ -19,10 +20,10 @@ from .selection import FILL_WIDTHS, SELECTION_UNIT, Counter, Filler
 
 
 def emit_task(module: Module, name: str, schedule: Schedule, level: Level) -> Function:
-    """`data` holds the kernel's buffers, then its symbols, then a selection's table of counts."""
+    """`data` holds the context, the kernel's buffers, its symbols, and a selection's counts."""
     b = module.function(name, VOID, abi.TASK_PARAMETERS, cpu=level.name)
     kernel, (data, task, tasks) = schedule.kernel, b.arguments
-    words = (data.pointing_to(I64)[n] for n in range(data_words(kernel)))
+    words = (data.pointing_to(I64)[n] for n in count(1))
     pointers = {x: next(words).to(pointer(abi.memory_type(x.dtype))) for x in kernel.buffers()}
     e = Emitter(b, schedule, pointers, {symbol: next(words) for symbol in kernel.symbols()})
     axis = schedule.vector_axis
@@ -57,14 +58,10 @@ def _scan(e: Emitter, scan: Scan) -> None:
     b, (store,) = e.b, e.kernel.stores
     e.hoist(e.kernel.roots, [scan.axis])
     running = b.variable(e.value(scan.initial).splat(e.lanes.width if e.lanes else 1))
-    with b.loop(e.size(limit(scan.axis))) as i, e.at(scan.axis, i):
+    with e.countdown.loop(e.size(limit(scan.axis))) as i, e.at(scan.axis, i):
         combine = REDUCTIONS[scan.fn].combine
         running.value = lower_scalar(b, combine, running.value, e.value(store.value))
         e.store(store, running.value)
-
-
-def data_words(kernel: Kernel) -> int:
-    return len(kernel.buffers()) + len(kernel.symbols()) + bool(kernel.selection)
 
 
 class _Nest:
@@ -124,6 +121,8 @@ class _Nest:
         if axis is self.vector_axis:
             for _ in e.sweep(axis, begin, end, self.widths):
                 self._loop(depth + 1, at_first, at_last)
+            if self.kernel.selection:  # Its tasks are few, however long they are.
+                e.countdown.spend(end - begin)
         else:
             with b.loop(end, start=begin) as i, e.at(axis, i):
                 self._loop(depth + 1, at_first & i.eq(begin), at_last & (i + 1).eq(end))

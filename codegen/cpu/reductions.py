@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from ...ir.expr import Symbol, bounds
-from ..kernel import Reduce, limit
+from .. import kernel as k
+from ..kernel import Load, Node, Reduce, limit
 from ..llvm import BOOL, I64, Value
 from . import accumulators, cost
 from .accumulators import read, write
@@ -65,6 +67,9 @@ class _Loops:
         e, b, size = self.e, self.b, self.e.size(limit(axis))
         step = self.widths.main if self.widths else 1
         whole = size & -step
+        repeated = k.loop_variables(*e.symbols) - set(e.kernel.axes)
+        if repeated and _is_long([*repeated, axis]):
+            e.countdown.spend(size // step + 1)
         if bounds(limit(axis))[1] >= step:
             with b.loop(whole, step=self.block) as begin:
                 self._block(axis, begin, b.min(begin + self.block, whole), step, tail=False)
@@ -81,6 +86,8 @@ class _Loops:
             lanes = self.widths and (e.tail(axis, i, self.widths) if tail else Lanes(axis, step))
             with e.at(axis, i, lanes):
                 e.reduce_within(self.bodies)
+                if _is_long([axis]) and not _reads_along(self.bodies, axis):
+                    e.countdown.spend()
                 for n, variables in enumerate(partials):
                     old = read(variables)
                     new = self._step(n, old, number.value)
@@ -99,3 +106,14 @@ class _Loops:
         if node.fn == "sum" and (pair := self.e.factors(node.body)):
             return [self.b.muladd(pair[0], pair[1], state[0])]
         return self.accumulators[n].step(state, self.e.value(node.body), number)
+
+
+def _is_long(axes: Sequence[Symbol]) -> bool:
+    return math.prod(bounds(limit(axis))[1] for axis in axes) > 1024
+
+
+def _reads_along(bodies: Sequence[Node], axis: Symbol) -> bool:
+    """If so, memory bounds the length of a loop over `axis`, and it need not pay for polls."""
+    return any(
+        isinstance(x, Load) and axis in x.variables and not x.lookups for x in k.walk(bodies)
+    )

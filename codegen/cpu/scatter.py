@@ -23,7 +23,9 @@ def emit_scatter(e: Emitter, scatter: Scatter, widths: Widths, task: Value, task
 
         def enter_loops(over: tuple[Symbol, ...]) -> None:
             for axis in over:
-                nest.enter_context(e.at(axis, nest.enter_context(b.loop(e.size(limit(axis))))))
+                nest.enter_context(
+                    e.at(axis, nest.enter_context(e.countdown.loop(e.size(limit(axis)))))
+                )
 
         point = nest.enter_context(b.loop(end, start=begin))
         for axis in reversed(outer):

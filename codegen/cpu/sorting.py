@@ -19,11 +19,11 @@ Body = Callable[[Function, list[Value], Type, Encoding], None]
 
 
 def task(module: Module, body: Body, dtype: DType) -> Function:
-    """`sort_rows` or `search` for a dtype, as a task whose data is six words."""
+    """`sort_rows` or `search` for a dtype, as a task whose data is the context and six words."""
     name = f"{body.__name__}.{dtypes.name(dtype)}"
     if name not in module.functions:
         b = module.function(name, VOID, abi.TASK_PARAMETERS)
-        words = [b.arguments[0].pointing_to(I64)[n] for n in range(6)]
+        words = [b.arguments[0].pointing_to(I64)[n] for n in range(1, 7)]
         body(b, words, Type("uint", 8 * dtype.itemsize), Encoding.of(dtype))
     return module.functions[name]
 
@@ -35,10 +35,11 @@ def sort_rows(b: Function, data: list[Value], word: Type, encoding: Encoding) ->
     )
     rows, size = data[4:]
     begin, end = abi.share(rows, *b.arguments[1:])
+    countdown = abi.Countdown(b)
     with b.loop(end, start=begin) as row:
         keys, order = all_keys + row * size, all_orders + row * size
         first, varying = encoding.key(keys[0]), b.variable(0, word)
-        with b.loop(size) as i:
+        with countdown.loop(size) as i:
             keys[i] = key = encoding.key(keys[i])
             order[i] = i
             varying.value |= key ^ first
@@ -46,7 +47,7 @@ def sort_rows(b: Function, data: list[Value], word: Type, encoding: Encoding) ->
             _insertion_sort(b, keys, order, size)
         with b.else_():
             spares = spare_keys + begin * size, spare_order + begin * size
-            _radix_sort(b, (keys, order), spares, size, varying.value)
+            _radix_sort(countdown, (keys, order), spares, size, varying.value)
 
 
 def _insertion_sort(b: Function, keys: Value, order: Value, size: Value) -> None:
@@ -59,9 +60,14 @@ def _insertion_sort(b: Function, keys: Value, order: Value, size: Value) -> None
 
 
 def _radix_sort(
-    b: Function, row: tuple[Value, Value], spare: tuple[Value, Value], size: Value, varying: Value
+    countdown: abi.Countdown,
+    row: tuple[Value, Value],
+    spare: tuple[Value, Value],
+    size: Value,
+    varying: Value,
 ) -> None:
     """From the lowest digit up, skipping any that has none of the `varying` bits."""
+    b = size.b
     source, target = (list(map(b.variable, pair)) for pair in (row, spare))
     starts = b.array(I64, _DIGITS)
     with b.loop(varying.type.bits, step=_DIGIT_BITS) as shift:
@@ -73,12 +79,12 @@ def _radix_sort(
             keys, order, new_keys, new_order = (x.value for x in (*source, *target))
             with b.loop(_DIGITS) as d:
                 starts[d] = 0
-            with b.loop(size) as i:
+            with countdown.loop(size) as i:
                 starts[digit(keys[i])] += 1
             total = b.variable(0)
             with b.loop(_DIGITS) as d:
                 starts[d], total.value = total.value, total.value + starts[d]
-            with b.loop(size) as i:
+            with countdown.loop(size) as i:
                 start = starts + digit(key := keys[i])
                 start.store((place := start.load()) + 1)
                 new_keys[place], new_order[place] = key, order[i]
@@ -95,5 +101,5 @@ def search(b: Function, data: list[Value], word: Type, encoding: Encoding) -> No
     )
     right, size, count = data[3:]
     begin, end = abi.share(count, *b.arguments[1:])
-    with b.loop(end, start=begin) as i:
+    with abi.Countdown(b).loop(end, start=begin) as i:
         places[i] = place_of(queries[i], table.__getitem__, size, encoding, right)
