@@ -18,6 +18,10 @@ from ..analysis import bounding_axes, lane_stride, longest, typical
 from ..kernel import Apply, Const, Kernel, Load, Node, Reduce, limit
 from .memory import can_shuffle
 
+#: The work in one task, in additions: about ten microseconds, which dwarfs handing it over.
+GRAIN = 1 << 17
+#: The elements to sort, or to search for, that are about as much work.
+KEYS_PER_TASK = 1 << 11
 _LANES = 8
 _HORIZONTAL_COST = 8
 

@@ -17,13 +17,9 @@ from .loops import emit_task
 from .schedule import schedule
 from .strided import MAX_TASKS
 
-#: The work in one task, in additions: about ten microseconds, which dwarfs handing it over.
-_GRAIN = 1 << 17
 #: An op can be stopped between tasks, so huge work gets more of them, each of about so many grains.
 _LONG_TASK, _MAX_LONG_TASKS = 1 << 10, 1 << 16
 _STACK_BYTES = 256
-#: The elements to sort, or to search for, that are about as much work.
-_KEYS_PER_TASK = 1 << 11
 
 
 class CpuHost(Host):
@@ -109,7 +105,7 @@ class CpuHost(Host):
         self, body: sorting.Body, keys: Buffer, parts: Size, words: list[Value]
     ) -> None:
         b = self.b
-        wanted = b.min(self.size(product(keys.shape)) // _KEYS_PER_TASK, self.size(parts))
+        wanted = b.min(self.size(product(keys.shape)) // cost.KEYS_PER_TASK, self.size(parts))
         task = b.address(sorting.task(b.module, body, keys.dtype))
         self._run_on(task, words, b.min(wanted, MAX_TASKS))
 
@@ -117,7 +113,7 @@ class CpuHost(Host):
         """A number that depends on sizes alone, never on how many threads there are."""
         b, total = self.b, self.b.const(F64, 0)
         for sizes, weight in cost.work(kernel).items():
-            term = b.const(F64, weight / _GRAIN)
+            term = b.const(F64, weight / cost.GRAIN)
             for size in sizes:
                 term *= self.size(size).to(F64)
             total += term
