@@ -13,7 +13,20 @@ from .analysis import longest
 from .integers import CheckedIntegers, Integers
 from .kernel import Buffer, Kernel
 from .llvm import I32, I64, PTR, U64, Module, Record, Value, Variable
-from .plan import Allocate, Branch, Check, Count, Launch, Plan, Read, Release, Search, Sort, Step
+from .plan import (
+    Allocate,
+    Branch,
+    Check,
+    Count,
+    Launch,
+    OwnStep,
+    Plan,
+    Read,
+    Release,
+    Search,
+    Sort,
+    Step,
+)
 
 
 class Host(ABC):
@@ -60,6 +73,9 @@ class Host(ABC):
     @abstractmethod
     def search(self, step: Search) -> None:
         """There is at least one query."""
+
+    def own_step(self, step: OwnStep) -> None:
+        raise NotImplementedError
 
     # The plan
 
@@ -124,6 +140,8 @@ class Host(ABC):
                 case Search():
                     with self.unless_empty(step.queries.shape):
                         self.search(step)
+                case OwnStep():
+                    self.own_step(step)
                 case Branch(condition, then, otherwise):
                     with self.b.if_(self.size(condition).ne(0)):
                         self._run(then)

@@ -85,7 +85,13 @@ class Branch(NamedTuple):
     otherwise: list[Step]
 
 
-Step: TypeAlias = Check | Allocate | Release | Read | Count | Launch | Sort | Search | Branch
+class OwnStep:
+    """A step that one back end's planner makes, and that only its host knows."""
+
+
+Step: TypeAlias = (
+    Check | Allocate | Release | Read | Count | Launch | Sort | Search | Branch | OwnStep
+)
 
 
 @dataclass
