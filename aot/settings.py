@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 LEVELS = {"x86-64-v2": 2, "x86-64-v3": 3, "x86-64-v4": 4}
-_MAX_THREADS = 1024
+MAX_THREADS = 1024
 
 
 def start_runtime(native: Any) -> int:
@@ -64,9 +64,12 @@ def highest_level() -> int:
 def threads() -> int:
     text = _get("OPKILN_NUM_THREADS")
     if not text:
-        return usable_cores()
-    if text not in map(str, range(1, _MAX_THREADS + 1)):
-        raise ValueError(f"OPKILN_NUM_THREADS must be from 1 to {_MAX_THREADS}, got {text!r}")
+        # Dask and joblib tell each worker its share this way. A bad value is not ours to refuse.
+        share = _get("OMP_NUM_THREADS").partition(",")[0].strip()
+        most = min(usable_cores(), MAX_THREADS)
+        return int(share) if share in map(str, range(1, most)) else most
+    if text not in map(str, range(1, MAX_THREADS + 1)):
+        raise ValueError(f"OPKILN_NUM_THREADS must be from 1 to {MAX_THREADS}, got {text!r}")
     return int(text)
 
 

@@ -11,6 +11,7 @@ PRELUDE = "import os, sys\nimport numpy as np\nimport opkiln.pytensor as pt\n"
 def environment(**settings):
     """Ours without opkiln's settings, apart from the cache, and then `settings`."""
     kept = {k: v for k, v in os.environ.items() if "OPKILN" not in k or k == "OPKILN_CACHE_DIR"}
+    kept.pop("OMP_NUM_THREADS", None)
     return kept | {"OPENBLAS_NUM_THREADS": "1"} | {k: str(v) for k, v in settings.items()}
 
 
