@@ -6,6 +6,7 @@ import argparse
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from ..ir.canonicalise import canonicalise
@@ -14,8 +15,9 @@ from ..ir.printer import print_ir
 from . import VERSION, artifact, cache, settings
 from .arguments import Parameter
 from .doctor import describe_cache, report
+from .explain import STAGES, TARGETS, explain
 from .outputs import write_outputs
-from .sources import read_ir, read_source
+from .sources import read_ir, read_op, read_source
 from .targets import DEFAULT_ARCHITECTURES, NAMES, parse_targets
 
 _EXPECTED: tuple[type[Exception], ...] = (*CHECK_ERRORS, BuildError, OSError)
@@ -76,6 +78,37 @@ def _parser() -> argparse.ArgumentParser:
     opt.add_argument("file", metavar="FILE", type=Path)
     opt.set_defaults(run=_opt)
 
+    explaining = commands.add_parser("explain", help="show an op's kernels, and why they are so")
+    explaining.add_argument(
+        "op", metavar="SOURCE:OP", help="a source as for build, and an op in it"
+    )
+    explaining.add_argument(
+        "--stage",
+        nargs="?",
+        const="all",
+        choices=(*STAGES, "all"),
+        help="print the op at this level of the compiler; alone, at each level",
+    )
+    explaining.add_argument(
+        "--svg",
+        nargs="?",
+        const="-",
+        metavar="FILE",
+        help="draw the graph with its kernels; with no FILE, to standard output",
+    )
+    explaining.add_argument(
+        "--target", choices=TARGETS, default="cpu", help="what to compile for (default: this CPU)"
+    )
+    explaining.add_argument(
+        "--size",
+        action="append",
+        default=[],
+        type=_size,
+        metavar="NAME=N",
+        help="the value of a symbolic size, for bytes and threads; may be repeated",
+    )
+    explaining.set_defaults(run=_explain)
+
     inspect = commands.add_parser("inspect", help="list an artifact's ops, targets and versions")
     inspect.add_argument("file", metavar="FILE", type=Path)
     inspect.set_defaults(run=_inspect)
@@ -95,6 +128,37 @@ def _build(arguments: argparse.Namespace) -> None:
     options = {"standalone": arguments.standalone, "header": arguments.header}
     stem = source.name.rpartition(".")[2] if arguments.standalone else source.name
     print(*write_outputs(source, arguments.output, stem, targets, **options), sep="\n")
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = text.partition("=")
+    try:
+        return name.strip(), int(value)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected such as n=1000, got {text!r}") from None
+
+
+def _explain(arguments: argparse.Namespace) -> None:
+    show = partial(
+        explain, read_op(arguments.op), target=arguments.target, sizes=dict(arguments.size)
+    )
+    if arguments.svg == "-" and arguments.stage:
+        raise ValueError("--stage and --svg cannot both go to standard output; give --svg a FILE")
+    if arguments.svg or not arguments.stage:
+        explanation = show(None)
+        if arguments.svg not in (None, "-"):
+            Path(arguments.svg).write_text(explanation.svg or "", "utf-8")
+        if not arguments.stage:
+            print(explanation.svg if arguments.svg == "-" else explanation, end="")
+    if arguments.stage == "all":
+        for stage in STAGES:
+            try:
+                text: str = show(stage)
+            except BuildError as error:  # What this machine can show is still worth seeing.
+                text = f"{error}\n"
+            print(f"==== {stage} ====\n{text}")
+    elif arguments.stage:
+        print(show(arguments.stage), end="")
 
 
 def _inspect(arguments: argparse.Namespace) -> None:

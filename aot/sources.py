@@ -26,13 +26,29 @@ def read_source(source: str) -> Source:
     path = Path(source)
     if path.suffix == ".mlir":
         return Source(path.stem, read_ir(path), {})
-    is_file = path.suffix == ".py" or path.is_file()
-    with importing_from(path.resolve().parent if is_file else Path.cwd()):
-        with _imported_file(path) if is_file else nullcontext(_import_module(source)) as module:
-            found = ops_in(module.__name__, vars(module))
+    with _imported(source) as module:
+        found = ops_in(module.__name__, vars(module))
     if not found.funcs:
         raise ValueError(f"{source} defines no ops; decorate a top-level function with @pt.op")
     return found
+
+
+def read_op(text: str) -> list[Func]:
+    """The overloads that `SOURCE:OP` names. No other op is traced, so a broken one does no harm."""
+    source, _, name = text.rpartition(":")
+    if not (source and name):
+        raise ValueError(f"expected SOURCE:OP, such as kernels.py:softmax, got {text!r}")
+    if Path(source).suffix == ".mlir":
+        funcs = read_ir(Path(source))
+        names, funcs = [func.name for func in funcs], [func for func in funcs if func.name == name]
+    else:
+        with _imported(source) as module:
+            names = [key for key, x in vars(module).items() if hasattr(type(x), "__opkiln_ir__")]
+            funcs = ops_in(source, {name: vars(module).get(name)}).funcs
+    if not funcs:
+        listed = ", ".join(dict.fromkeys(names)) or "none"
+        raise ValueError(f"{source} has no op {name!r}; it has {listed}")
+    return funcs
 
 
 def read_ir(path: Path) -> list[Func]:
@@ -65,6 +81,15 @@ def importing_from(folder: Path) -> Iterator[None]:
         yield
     finally:
         sys.path[:] = before
+
+
+@contextmanager
+def _imported(source: str) -> Iterator[ModuleType]:
+    path = Path(source)
+    is_file = path.suffix == ".py" or path.is_file()
+    with importing_from(path.resolve().parent if is_file else Path.cwd()):
+        with _imported_file(path) if is_file else nullcontext(_import_module(source)) as module:
+            yield module
 
 
 @contextmanager

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 import pickle
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..codegen.cpu.levels import LEVELS
 from ..codegen.llvm import Module
@@ -22,6 +23,9 @@ from . import artifact, standalone
 from .linker import link
 from .manifest import CUDA_SUFFIX, defaults_symbol
 from .targets import Targets
+
+if TYPE_CHECKING:
+    from .explain import Request
 
 
 def build_object(texts: Mapping[str, str], targets: Targets, in_place: bool) -> bytes:
@@ -51,10 +55,25 @@ def build_runtime(system: str) -> bytes:
     return link([object_code(str(module))], system, python=True)
 
 
+def build_explanation(request: Request) -> bytes:
+    """The text and the picture, as JSON."""
+    from ..codegen.explain import machines, picture, report, stages, text
+
+    funcs = {symbol: parse_ir(ir)[0] for symbol, ir in request.texts.items()}
+    level = request.level and LEVELS[request.level]
+    machine = machines.Cpu(level, request.threads) if level else machines.Gpu()
+    if request.stage:
+        printed = stages.print_stage(request.stage, funcs, machine, SYSTEMS[request.system])
+        return json.dumps([printed, None]).encode()
+    reports = [report.report(f, machine, request.sizes, request.source) for f in funcs.values()]
+    return json.dumps(["\n".join(map(text.as_text, reports)), picture.as_svg(reports)]).encode()
+
+
 _JOBS: dict[str, Callable[..., bytes]] = {
     "object": build_object,
     "artifact": build_artifact,
     "runtime": build_runtime,
+    "explanation": build_explanation,
 }
 
 

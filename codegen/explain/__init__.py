@@ -1,0 +1,1 @@
+"""Says what the compiler does with an op. It reads the very plans that a build makes."""

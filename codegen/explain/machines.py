@@ -1,0 +1,109 @@
+"""How a target runs one step of its plan: its vectors and its threads."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ...ir.dtypes import I64
+from ...ir.expr import Symbol, product, terms
+from ...ir.graph import Func
+from .. import kernel as k
+from ..analysis import longest
+from ..cpu import cost
+from ..cpu.levels import Level
+from ..cpu.schedule import Schedule, Widths, schedule, widths
+from ..cpu.selection import FILL_WIDTHS
+from ..cpu.strided import MAX_TASKS
+from ..cuda import sorting
+from ..cuda.geometry import BLOCK
+from ..cuda.selection import write_selection
+from ..cuda.templates import write_kernel
+from ..kernel import limit
+from ..pipeline import cpu_plans, cuda_plans
+from ..plan import Launch, Plan, Search, Sort
+from .sizes import Sizes
+from .steps import Work
+from .words import counted
+
+
+class Execution(NamedTuple):
+    vectors: str
+    threads: str
+
+
+class Cpu(NamedTuple):
+    level: Level
+    threads: int
+
+    def __str__(self) -> str:
+        return f"{self.level.name} with {counted(self.threads, 'thread')}"
+
+    def plans(self, func: Func) -> tuple[Plan, Plan]:
+        return cpu_plans(func)
+
+    def execution(self, step: Work, sizes: Sizes) -> Execution:
+        if not isinstance(step, Launch):
+            keys = step.keys if isinstance(step, Sort) else step.queries
+            parts = sizes(product(keys.shape[:-1] if isinstance(step, Sort) else keys.shape))
+            tasks = min(sizes(product(keys.shape)) // cost.KEYS_PER_TASK, max(parts, 2))
+            return Execution("vector width 1", self._threads(tasks, parts))
+        work = cost.work(step.kernel).items()
+        tasks = sum(weight * math.prod(map(sizes, loops)) for loops, weight in work) // cost.GRAIN
+        scheduled = schedule(step.kernel)
+        shared = scheduled.kernel.axes[: scheduled.shared_axes]
+        parts = math.prod(sizes(longest(limit(axis))) for axis in shared)
+        return Execution(self._vectors(scheduled, sizes), self._threads(tasks, parts))
+
+    def _threads(self, tasks: int, parts: int) -> str:
+        if tasks <= 1:
+            return "1 thread, as there is too little work for more"
+        if parts <= 1:
+            return "1 thread, as the work does not divide"
+        number = tasks if tasks <= MAX_TASKS else f"at least {MAX_TASKS}"
+        return f"{counted(min(self.threads, tasks, parts), 'thread')} on {number} tasks"
+
+    def _vectors(self, scheduled: Schedule, sizes: Sizes) -> str:
+        """Lanes go along a parallel axis, and along an axis of each reduction that lacks it."""
+        kernel, axis = scheduled.kernel, scheduled.vector_axis
+        loops: list[tuple[Symbol, Widths]] = []
+        for node in k.reductions(k.walk(kernel.roots)):
+            if axis not in node.variables and (along := cost.best_reduction_axis(node)[1]):
+                loops.append((along, widths([node.body], along, self.level)))
+        if axis:
+            fills = kernel.selection and kernel.stores
+            loops.append((axis, FILL_WIDTHS if fills else widths(kernel.roots, axis, self.level)))
+        if not loops:
+            return "vector width 1"
+        _, (main, tail) = loops[-1]
+        lengths = " and ".join(dict.fromkeys(_length(axis, sizes) for axis, _ in loops))
+        unrolled = f", {main // tail} vectors at a time" if main > tail else ""
+        return f"vector width {tail} along {lengths}{unrolled}"
+
+
+class Gpu(NamedTuple):
+    def __str__(self) -> str:
+        return "CUDA"
+
+    def plans(self, func: Func) -> tuple[Plan, Plan]:
+        return cuda_plans(func)
+
+    def execution(self, step: Work, sizes: Sizes) -> Execution:
+        if isinstance(step, Sort):
+            written = sorting.run_kernel(step)
+        elif isinstance(step, Search):
+            written = sorting.search_kernel(step)
+        elif selection := step.kernel.selection:
+            counts = k.dense_buffer("counts", "temporary", I64, ())
+            written = write_selection(step.kernel, selection, counts)
+        else:
+            written = write_kernel(step.kernel)
+        blocks = counted(sizes(written.blocks), "block")
+        return Execution(f"vector width {written.width}", f"{blocks} of {BLOCK} threads")
+
+
+def _length(axis: Symbol, sizes: Sizes) -> str:
+    """Users know an axis by its length. That of a chunk is a formula which they never wrote."""
+    length = longest(limit(axis))
+    is_plain = all(isinstance(atom, Symbol) for monomial in terms(length) for atom in monomial)
+    return str(length if is_plain else sizes(length))

@@ -1,0 +1,56 @@
+"""The sizes of one imagined call, on contiguous arguments. They settle every choice of a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ...ir.expr import Size, Symbol, product, symbols_of
+from ...ir.shapes import dense_strides
+from ...ir.sizes import substitute
+from ..plan import Plan
+
+#: Sizes that are not given are the power of two that brings the biggest argument up to this.
+_ELEMENTS = 1 << 20
+
+
+class Sizes:
+    def __init__(self, plan: Plan, given: Mapping[str, int]) -> None:
+        self._given = given
+        self._strides = {
+            stride: dense
+            for x in plan.arguments
+            for stride, dense in zip(x.strides, dense_strides(x.shape), strict=True)
+            if isinstance(stride, Symbol)
+        }
+        self._default = self._choose_default([product(x.shape) for x in plan.arguments])
+        #: Each size that has been asked for, beginning with those of the signature.
+        self.used: dict[str, int] = {}
+        for size in (size for x in plan.arguments for size in x.shape):
+            self(size)
+
+    def __call__(self, size: Size) -> int:
+        size = substitute(size, self._strides)
+        values = self._values(size, self._default)
+        self.used |= {symbol.text: value for symbol, value in values.items()}
+        return _evaluated(size, values)
+
+    def _values(self, size: Size, default: int) -> dict[Symbol, int]:
+        return {
+            symbol: self._given.get(symbol.text, max(symbol.lo, min(default, symbol.hi)))
+            for symbol in sorted(symbols_of(size), key=str)
+        }
+
+    def _choose_default(self, counts: list[Size]) -> int:
+        free = [n for n in counts if any(s.text not in self._given for s in symbols_of(n))]
+        default = 2 if free else 1024
+        while free and default < _ELEMENTS:
+            if any(_evaluated(n, self._values(n, 2 * default)) > _ELEMENTS for n in free):
+                break
+            default *= 2
+        return default
+
+
+def _evaluated(size: Size, values: Mapping[Symbol, int]) -> int:
+    value = substitute(size, values)
+    assert isinstance(value, int)
+    return value

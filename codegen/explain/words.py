@@ -1,0 +1,43 @@
+"""Numbers, names and ops as a reader wants them."""
+
+from __future__ import annotations
+
+from ...ir import dtypes
+from ...ir.graph import Operation
+from ...ir.types import TensorType
+from ..kernel import Buffer
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def amount(size: int) -> str:
+    """A number of bytes."""
+    for unit, scale in (("TB", 10**12), ("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if size >= scale:
+            tenths = (10 * size + scale // 2) // scale
+            return f"{tenths // 10}.{tenths % 10} {unit}"
+    return counted(size, "byte")
+
+
+def op_name(op: Operation) -> str:
+    if op.name == "cast":
+        return f"cast to {dtypes.name(op['dtype'])}"
+    if op.name in ("map", "reduce"):
+        return str(op["fn"])
+    return f"{op.name} {op['fn']}" if "fn" in op.attributes else op.name
+
+
+def type_of(buffer: Buffer) -> str:
+    return str(TensorType(buffer.dtype, buffer.shape, buffer.kind == "scalar"))
+
+
+def printable(text: str) -> str:
+    """Text that can neither steer a terminal nor be illegal in XML."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shortened(text: str, length: int) -> str:
+    text = printable(text)
+    return text if len(text) <= length else f"{text[: length - 3]}..."
