@@ -38,7 +38,6 @@ class Traced(Unknowable, Array):
     """A tensor inside an op. It has a dtype and a shape, but no elements yet."""
 
     __slots__ = ("_alias", "_trace", "_value")
-    __array_ufunc__ = None
     #: Not known until the op is called. Passing it as `device=` is harmless.
     device = None
 
@@ -283,7 +282,7 @@ def _frames(error: BaseException) -> list[tuple[FrameType, int]]:
 
 
 def _is_ours(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("opkiln.")
+    return str(frame.f_globals.get("__name__")).startswith(("opkiln.", "numpy."))
 
 
 def _user_location(frame: FrameType | None) -> Location | None:
