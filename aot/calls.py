@@ -15,17 +15,19 @@ from .runtime import native
 
 
 class Tensors(Protocol):
-    """What a call on a GPU needs from the layer above."""
+    """What a call on a GPU, and a pickle, need from the layer above."""
 
     def wrap(self, storage: Any) -> Any: ...
 
     def assign(self, target: Any, source: Any) -> None: ...
 
+    def reduce(self, library: Any, name: str | None) -> tuple[Any, ...]: ...
+
 
 class CompiledOp:
     """`__call__` is a slot that holds a builtin function, so no Python frame lies on the way in."""
 
-    __slots__ = ("__call__", "__dict__")
+    __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
 
     def __init__(

@@ -27,7 +27,7 @@ _RARE = ("i8", "i16", "u16", "u32", "c64", "c128")
 
 
 class _Tensors:
-    """Eager tensors as `aot.calls` needs them, imported only when it does."""
+    """Eager tensors and pickles as `aot.calls` needs them, imported only when it does."""
 
     def wrap(self, storage: Any) -> Any:
         from .eager import wrap
@@ -36,6 +36,11 @@ class _Tensors:
 
     def assign(self, target: Any, source: Any) -> None:
         self.wrap(target)._backend.copy(source, target)
+
+    def reduce(self, library: Library, name: str | None) -> tuple[Any, ...]:
+        from .pickles import of_code
+
+        return of_code(library, name)
 
 
 TENSORS = _Tensors()

@@ -11,7 +11,6 @@ from ..ir.dtypes import DType
 from . import shards
 from .array import Array
 from .backend import Backend, eager, eager_on_gpu
-from .creation import asarray
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -134,12 +133,9 @@ class Tensor(native.TensorBase, Array):
         return f"Tensor({elements}{shape}, dtype={self.dtype}{device})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._on_host(), self.device)
+        from .pickles import of_tensor
 
-
-def _unpickle(array: NDArray[Any], device: str) -> Array:
-    """Stored pickles name this function, so it must stay."""
-    return asarray(array, device=device)
+        return of_tensor(self._on_host(), self.device)
 
 
 def _operator(place: int, fn: str, name: str) -> Any:
