@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..aot.arguments import is_on_gpu
@@ -17,6 +17,7 @@ from .shards import TENSORS
 
 if TYPE_CHECKING:
     from ..aot.calls import CompiledOp
+    from ..aot.explain import Explanation
     from ..aot.loader import Kernels, Library
     from ..ir.graph import Func
 
@@ -73,6 +74,22 @@ class Op:
         from ..ir.printer import print_ir
 
         return print_ir(self._traced())
+
+    def explain(
+        self,
+        stage: str | None = None,
+        *,
+        target: str = "cpu",
+        sizes: Mapping[str, int] | None = None,
+    ) -> Explanation:
+        """The op's kernels, the lines fused into each, why not more, and what they cost.
+
+        `stage` asks for a level of the compiler instead: "tensor", "kernel", "llvm", "assembly",
+        "cuda" or "ptx". `sizes` gives symbolic sizes their values, such as `{"n": 1000}`.
+        """
+        from ..aot.explain import explain
+
+        return explain(self._traced(), stage, target, sizes)
 
     def __repr__(self) -> str:
         signatures = (", ".join(map(str, types.values())) for types in self._overloads)
