@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..ir.dtypes import DType
 from ..ir.expr import product
 from ..ir.shapes import Shape
 from .backend import Backend, on_device
+from .protocols import ReadByNumPy
 
 _Axes = int | tuple[int, ...] | None
 
@@ -39,7 +42,34 @@ def _in_place(name: str) -> Callable[[Array, Any], Array]:
     return method
 
 
-class Array:
+def _numpy_method(name: str) -> Callable[..., Array]:
+    """A method that is NumPy's function of the same name, with all its options."""
+
+    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+        from .from_numpy import dispatch
+
+        return dispatch.call(getattr(np, name), (self, *args), kwargs)
+
+    method.__name__, method.__doc__ = name, f"As `np.{name}`."
+    return method
+
+
+def _reduction(name: str) -> Callable[..., Array]:
+    """As `_numpy_method`, with a short way for the usual options."""
+    general = _numpy_method(name)
+
+    def method(
+        self: Array, axis: _Axes = None, *args: Any, keepdims: bool = False, **kwargs: Any
+    ) -> Any:
+        if args or kwargs:
+            return general(self, axis, *args, keepdims=keepdims, **kwargs)
+        return getattr(reductions, name)(self, axis, keepdims=keepdims)
+
+    method.__name__, method.__doc__ = name, general.__doc__
+    return method
+
+
+class Array(ReadByNumPy):
     __slots__ = ()
     #: Makes `ndarray + tensor` come to us.
     __array_priority__ = 100
@@ -79,11 +109,11 @@ class Array:
 
     @property
     def real(self) -> Array:
-        return elementwise.real(self)
+        return manipulation.standing_for_view(self, elementwise.real(self))
 
     @property
     def imag(self) -> Array:
-        return elementwise.imag(self)
+        return manipulation.standing_for_view(self, elementwise.imag(self))
 
     @property
     def T(self) -> Array:
@@ -214,50 +244,33 @@ class Array:
     def conj(self) -> Array:
         return elementwise.conj(self)
 
+    conjugate = conj
+    argsort, diagonal, dot = map(_numpy_method, ("argsort", "diagonal", "dot"))
+    repeat, round, searchsorted = map(_numpy_method, ("repeat", "round", "searchsorted"))
+    take, trace = map(_numpy_method, ("take", "trace"))
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+        """In place."""
+        self[...] = _numpy_method("sort")(self, operands.as_axis(axis, self.ndim))
+
     def clip(self, min: Any = None, max: Any = None) -> Array:
         return elementwise.clip(self, min, max)
 
     def nonzero(self) -> Any:
         return indexing.nonzero(self)
 
-    def sum(self, axis: _Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-        return reductions.sum(self, axis, dtype=dtype, keepdims=keepdims)
-
-    def prod(self, axis: _Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-        return reductions.prod(self, axis, dtype=dtype, keepdims=keepdims)
-
-    def mean(self, axis: _Axes = None, *, keepdims: bool = False) -> Array:
-        return reductions.mean(self, axis, keepdims=keepdims)
-
-    def var(self, axis: _Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-        return reductions.var(self, axis, correction=ddof, keepdims=keepdims)
-
-    def std(self, axis: _Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-        return reductions.std(self, axis, correction=ddof, keepdims=keepdims)
+    sum, prod, mean, var, std = map(_reduction, ("sum", "prod", "mean", "var", "std"))
+    max, min, argmax, argmin = map(_reduction, ("max", "min", "argmax", "argmin"))
+    all, any = map(_reduction, ("all", "any"))
 
     def cumsum(self, axis: int | None = None, dtype: Any = None) -> Array:
         return reductions.cumulative_sum(self.ravel() if axis is None else self, axis, dtype=dtype)
 
     def cumprod(self, axis: int | None = None, dtype: Any = None) -> Array:
         return reductions.cumulative_prod(self.ravel() if axis is None else self, axis, dtype=dtype)
-
-    def max(self, axis: _Axes = None, *, keepdims: bool = False) -> Array:
-        return reductions.max(self, axis, keepdims=keepdims)
-
-    def min(self, axis: _Axes = None, *, keepdims: bool = False) -> Array:
-        return reductions.min(self, axis, keepdims=keepdims)
-
-    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        return reductions.argmax(self, axis, keepdims=keepdims)
-
-    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Array:
-        return reductions.argmin(self, axis, keepdims=keepdims)
-
-    def all(self, axis: _Axes = None, *, keepdims: bool = False) -> Array:
-        return reductions.all(self, axis, keepdims=keepdims)
-
-    def any(self, axis: _Axes = None, *, keepdims: bool = False) -> Array:
-        return reductions.any(self, axis, keepdims=keepdims)
 
 
 # The functions need `Array`, and its methods need them.

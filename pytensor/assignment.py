@@ -15,7 +15,7 @@ from .array import Array
 from .backend import backend_of
 from .manipulation import broadcast_to, reshape, stack
 from .number import Number
-from .operands import as_axis, common_dtype, converted, operand, tensor
+from .operands import Operand, as_axis, common_dtype, converted, operand, tensor
 
 
 def scatter_add(x: Any, indices: Any, values: Any, axis: int = 0) -> Array:
@@ -29,11 +29,21 @@ def scatter_add(x: Any, indices: Any, values: Any, axis: int = 0) -> Array:
     values = operand(values)
     backend = backend_of(x, picks, values)
     result = backend.cast(backend.adopt(x), x.dtype)
-    if (dtype := common_dtype([x, values])).kind not in "iu" or x.dtype.kind == "b":
-        _check_cast("scatter_add", dtype, x)
+    _check_addend("scatter_add", x, values)
     found = indexing.Located(result, [(picks, along, along)])
     _scatter("add", result, result, _value_for(result, values), found, along)
     return result
+
+
+def add_at(x: Array, key: Any, values: Any) -> None:
+    """`np.add.at`."""
+    _check_addend("np.add.at", x, values := operand(values))
+    found = indexing.locate(x, key)
+    if found.tensors:
+        view, axis = indexing.arranged(x._backend, found)
+        _scatter("add", x, view, _value_for(x, values), found, axis)
+    else:
+        setitem(x, key, found.view + _value_for(x, values))
 
 
 def setitem(x: Array, key: Any, value: Any) -> None:
@@ -59,7 +69,7 @@ def setitem(x: Array, key: Any, value: Any) -> None:
 def update(x: Array, name: str, result: Array) -> Array:
     """The second half of an in-place operator, whose ordinary form has given `result`."""
     backend = x._backend
-    _check_cast(f"in-place {name}", result.dtype, x)
+    check_cast(f"in-place {name}", result.dtype, x)
     what = f"the shapes of an in-place {name} and of its target"
     shapes.same(backend.require, what, [result._shape, x._shape])
     backend.assign(x, x, broadcast_to(_value_for(x, result), x._shape))
@@ -75,13 +85,18 @@ def _scatter(
     backend.scatter(fn, x, view, _spread(values, shape), indices, axis)
 
 
-def _check_cast(what: str, dtype: dtypes.DType, target: Array) -> None:
+def _check_addend(what: str, x: Array, values: Operand) -> None:
+    if (dtype := common_dtype([x, values])).kind not in "iu" or x.dtype.kind == "b":
+        check_cast(what, dtype, x)
+
+
+def check_cast(what: str, dtype: dtypes.DType, target: Array, rule: Any = "same_kind") -> None:
     # NumPy does not know what kind of number bf16 is.
     source, goal = (dtypes.F32 if dtypes.is_bfloat16(d) else d for d in (dtype, target.dtype))
-    if not np.can_cast(source, goal, "same_kind"):
+    if not np.can_cast(source, goal, rule):
         raise TypeError(
-            f"{what} gives {dtypes.name(dtype)}, which the same-kind rule does not cast to the "
-            f"target's {dtypes.name(target.dtype)}; use astype"
+            f"{what} gives {dtypes.name(dtype)}, which the {rule.replace('_', '-')} rule does not "
+            f"cast to the target's {dtypes.name(target.dtype)}; use astype"
         )
 
 

@@ -60,6 +60,13 @@ def moveaxis(x: Any, source: Any, destination: Any, /) -> Array:
     return permute_dims(x, order)
 
 
+def standing_for_view(source: Array, copy: Array) -> Array:
+    """For where NumPy gives a view that we lack: an op refuses the writes that would tell."""
+    if hasattr(source, "_alias") and hasattr(copy, "_alias"):
+        copy._alias = source._alias.view(broadcast=True)
+    return copy
+
+
 def expand_dims(x: Any, /, axis: Any = 0) -> Array:
     """Insert axes of size 1."""
     x = tensor(x)

@@ -10,6 +10,7 @@ from ..aot.arguments import number_types
 from ..ir import dtypes, sizes
 from ..ir.dtypes import BOOL, C128, F64, I64, U64, DType
 from ..ir.expr import Expr, Size, product
+from .protocols import TracesNumPy
 
 if TYPE_CHECKING:
     from .array import Array
@@ -22,7 +23,7 @@ def unknown_value(what: str, use: str, instead: str) -> TypeError:
     )
 
 
-class Unknowable:
+class Unknowable(TracesNumPy):
     """Refuses what Python can do only with a value at hand, and says what to do instead."""
 
     __slots__ = ()
@@ -37,14 +38,23 @@ class Unknowable:
 
     def __index__(self) -> NoReturn:
         self._refuse(
-            "int() or range()", "it as it is in slices, shapes and arithmetic, or pt.arange"
+            "int(), range() or NumPy",
+            "it as it is in slices, shapes and arithmetic, or pt.arange, pt.zeros and the like",
         )
 
     def __float__(self) -> NoReturn:
         self._refuse("float() or the math module", "it as it is in arithmetic, or pt's functions")
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        self._refuse("NumPy", "the function of the same name in pt")
+        self._refuse(
+            "making, indexing or writing to an ndarray",
+            "the function of the same name in pt, np.stack for a list, or pt.asarray(table)[i]",
+        )
+
+    def item(self) -> NoReturn:
+        self._refuse("item() or tolist()", "it as it is")
+
+    tolist = item
 
 
 _SIZE_ARITHMETIC: dict[str, Callable[[Size, Size], Size]] = {
@@ -70,7 +80,6 @@ class Number(Unknowable):
     """Acts as a Python number of type `kind` does. Its `value` is a size, or a 0-d tensor."""
 
     __slots__ = ("_backend", "kind", "value")
-    __array_ufunc__ = None
 
     def __init__(self, backend: Backend, kind: type, value: Size | Array) -> None:
         self._backend, self.kind, self.value = backend, kind, value

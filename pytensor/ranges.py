@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -75,10 +76,11 @@ def linspace(
     first, last = (converted(as_dtype(x, wide, backend), wide) for x in ends)
     backend.require(le(0, count), ValueError, "linspace: num cannot be negative, got {}", count)
     positions = astype(backend.iota(count), wide)
-    values = positions * ((last - first) / shown(maximum(count - int(endpoint), 1))) + first
+    step = (last - first) / shown(maximum(count - int(endpoint), 1))
+    # This `where` also keeps the product from being fused, so the bins of a histogram are NumPy's.
+    values = where(positions == 0, 0, positions * step) + first
     if endpoint:
         values = where(positions == shown(maximum(count - 1, 1)), last, values)
-    values = where(positions == 0, first, values)
     wanted = wide if dtype is None else dtypes.supported(dtype)
     return converted(floor(values) if wanted.kind in "iu" else values, wanted)
 
@@ -110,16 +112,20 @@ def triu(x: Any, /, k: Any = 0) -> Array:
 
 def meshgrid(*arrays: Any, indexing: str = "xy") -> list[Array]:
     """The coordinates of a grid, one tensor for each vector. "xy" swaps the first two axes."""
+    return [grid.copy() for grid in broadcast_arrays(*grid_lines(arrays, indexing))]
+
+
+def grid_lines(arrays: Sequence[Any], indexing: str) -> list[Array]:
+    """Each vector along its own axis."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f'meshgrid: indexing is "xy" or "ij", got {indexing!r}')
     places = list(range(len(arrays)))
     if indexing == "xy" and len(arrays) > 1:
         places[:2] = 1, 0
-    lines = (
+    return [
         expand_dims(reshape(x, -1), [axis for axis in places if axis != place])
         for x, place in zip(arrays, places, strict=True)
-    )
-    return [grid.copy() for grid in broadcast_arrays(*lines)]
+    ]
 
 
 def _diagonals(backend: Backend, shape: shapes.Shape) -> Array:

@@ -14,14 +14,14 @@ from ..ir.slices import span
 from .array import Array
 from .backend import backend_of
 from .creation import asarray
-from .elementwise import abs, clip, remainder
+from .elementwise import abs, clip, minimum, remainder
 from .indexing import check_bounds, getitem
 from .manipulation import broadcast_to, concat, expand_dims, reshape
 from .operands import as_axes, as_axis, as_size, as_sizes, converted, shown, static, tensor
 from .reductions import cumulative_sum
 from .sorting import searchsorted
 
-_PAD_MODES = ("constant", "edge", "reflect", "wrap")
+_PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
 def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
@@ -40,7 +40,11 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
         backend.read, [backend.reduce(fn, counts, (0,), I64) for fn in ("min", "sum")]
     )
     backend.require(le(0, least), ValueError, "repeats cannot be negative, got {}", least)
-    sources = searchsorted(cumulative_sum(counts), backend.iota(total), side="right")
+    # No count is negative, so the first running total that wraps is negative.
+    ends = cumulative_sum(counts)
+    lowest = backend.read(backend.reduce("min", ends, (0,), I64))
+    backend.require(le(0, lowest), ValueError, "repeats add up to 2**63 or more")
+    sources = searchsorted(ends, backend.iota(total), side="right")
     return backend.gather(x, [sources], along)
 
 
@@ -110,8 +114,9 @@ def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Array:
 
 
 def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
-    """Extend each axis, as `np.pad` does in the modes "constant", "edge", "reflect" and "wrap".
+    """Extend each axis, as `np.pad` does.
 
+    The modes are "constant", "edge", "reflect", "symmetric" and "wrap".
     `pad_width` and `constant_values` are each one number, one (before, after) pair, or a pair for
     each axis.
     """
@@ -166,6 +171,9 @@ def _source(position: Array, size: Size, mode: str) -> Array:
         return clip(position, 0, last)
     if mode == "wrap":
         return remainder(position, shown(size))
+    if mode == "symmetric":
+        turn = position % shown(2 * size)
+        return minimum(turn, shown(2 * size - 1) - turn)
     return abs((position + last) % shown(maximum(2 * size - 2, 1)) - last)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..ir.dtypes import I64
 from .array import Array
 from .backend import backend_of
-from .elementwise import imag, real
+from .elementwise import imag, isnan, real
 from .manipulation import concat, reshape
 from .operands import tensor
 from .sorting import order_of
@@ -36,25 +36,25 @@ def unique_all(x: Any, /) -> UniqueAllResult:
     `indices` says where each first occurs in the flattened `x`, and `counts` how often.
     `inverse_indices` has the shape of `x`, and gives each element's place among the values.
     """
-    runs = _Runs(x)
-    return UniqueAllResult(runs.values, runs.at_starts(runs.order), runs.inverse(), runs.counts())
+    runs = Runs(x)
+    return UniqueAllResult(runs.values, runs.indices(), runs.inverse(), runs.counts())
 
 
 def unique_counts(x: Any, /) -> UniqueCountsResult:
     """The distinct `values` of `x` in ascending order, and the `counts` of each."""
-    runs = _Runs(x)
+    runs = Runs(x)
     return UniqueCountsResult(runs.values, runs.counts())
 
 
 def unique_inverse(x: Any, /) -> UniqueInverseResult:
     """The distinct `values` of `x` in ascending order, and `inverse_indices` that give `x` back."""
-    runs = _Runs(x)
+    runs = Runs(x)
     return UniqueInverseResult(runs.values, runs.inverse())
 
 
 def unique_values(x: Any, /) -> Array:
     """The distinct elements of `x`, in ascending order. Each NaN is distinct."""
-    return _Runs(x).values
+    return Runs(x).values
 
 
 def _lexical_order(z: Array) -> Array:
@@ -63,21 +63,28 @@ def _lexical_order(z: Array) -> Array:
     return gather(by_imag, [order_of(gather(real(z), [by_imag], 0))], 0)
 
 
-class _Runs:
+class Runs:
     """The runs of equal elements in a tensor that has been flattened and sorted."""
 
-    def __init__(self, x: Any) -> None:
+    def __init__(self, x: Any, equal_nan: bool = False) -> None:
         self.x = tensor(x)
         flat = reshape(self.x, -1)
         self.backend = backend = backend_of(flat)
         self.order = _lexical_order(flat) if flat.dtype.kind == "c" else order_of(flat)
         ordered, places = backend.gather(flat, [self.order], 0), backend.iota(flat._shape[0])
-        self.is_start = (places == 0) | (ordered != backend.gather(ordered, [places - 1], 0))
+        previous = backend.gather(ordered, [places - 1], 0)
+        differs = ordered != previous
+        if equal_nan:
+            differs = differs & ~(isnan(ordered) & isnan(previous))
+        self.is_start = (places == 0) | differs
         (self.starts,) = backend.nonzero(self.is_start)
         self.values = self.at_starts(ordered)
 
     def at_starts(self, x: Array) -> Array:
         return self.backend.gather(x, [self.starts], 0)
+
+    def indices(self) -> Array:
+        return self.at_starts(self.order)
 
     def counts(self) -> Array:
         end = reshape(self.backend.size(self.order._shape[0]), 1)

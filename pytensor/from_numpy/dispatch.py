@@ -1,0 +1,53 @@
+"""Takes a call of a NumPy function to its implementation."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from .. import assignment
+from . import arithmetic, linear, making, selecting, shaping, statistics  # noqa: F401 (the table)
+from .table import FUNCTIONS, signature_of, unsupported, with_options, writable
+
+#: Options that cannot change a result, as an op has one class of array and chooses its own plan.
+_HARMLESS = ("subok", "optimize", "overwrite_input", "assume_unique", "like")
+
+
+def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    path = f"{function.__module__}.{function.__name__}"
+    name, shown = path.removeprefix("numpy."), path.replace("numpy.", "np.", 1)
+    if (ours := FUNCTIONS.get(name)) is None:
+        raise unsupported(shown)
+    out = kwargs.get("out")
+    try:
+        signature = signature_of(function)
+    except ValueError:  # Before NumPy 2.4, the functions that are written in C have none.
+        signature = signature_of(ours)
+    try:
+        bound = signature.bind(*args, **{k: v for k, v in kwargs.items() if k != "out"})
+    except TypeError as error:
+        raise TypeError(f"{shown}: {error}") from None
+    required, options = _split(bound)
+    out = options.pop("out", out)
+    result = with_options(shown, ours, required, options)
+    return result if out is None else assignment.update(writable(shown, out), shown, result)
+
+
+def _split(bound: inspect.BoundArguments) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments that go by position, and the options that differ from their defaults."""
+    required: list[Any] = []
+    options: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        parameter = bound.signature.parameters[name]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            required += value
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            options |= value
+        elif parameter.default is parameter.empty or parameter.kind is parameter.POSITIONAL_ONLY:
+            required.append(value)
+        elif not (
+            value is parameter.default or (type(value) is str and value == parameter.default)
+        ):
+            options[name] = value
+    return required, {name: x for name, x in options.items() if name not in _HARMLESS}

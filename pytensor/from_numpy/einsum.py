@@ -1,0 +1,136 @@
+"""`np.einsum`, as diagonals, sums and a matmul for each pair of operands."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from string import ascii_letters
+from typing import Any, NamedTuple, TypeAlias
+
+from ...ir import shapes
+from ...ir.expr import Size, product
+from .. import assignment
+from ..array import Array
+from ..backend import backend_of
+from ..creation import asarray
+from ..manipulation import broadcast_to, permute_dims, reshape
+from ..operands import common_dtype, tensor
+
+#: A letter, or for an axis that an ellipsis stands for, its place from the end of those.
+_Label: TypeAlias = str | int
+#: Capitals sort first, so the labels of the list form keep their order.
+_LETTERS = sorted(ascii_letters)
+_SUBSCRIPTS = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
+
+
+class _Term(NamedTuple):
+    x: Array
+    labels: list[_Label]
+
+    def size(self, label: _Label) -> Size:
+        return self.x._shape[self.labels.index(label)]
+
+    def grouped(self, *groups: Sequence[_Label]) -> Array:
+        """With one axis for each group of labels, of size 1 if this term has none of them."""
+        own = [[label for label in group if label in self.labels] for group in groups]
+        x = permute_dims(self.x, [self.labels.index(label) for group in own for label in group])
+        return reshape(x, [product(map(self.size, group)) for group in own])
+
+
+def einsum(*arguments: Any, dtype: Any = None) -> Array:
+    text, *given = arguments if isinstance(arguments[0], str) else _from_lists(arguments)
+    operands = [tensor(x) for x in given]
+    inputs, output = _parse(text, [x.ndim for x in operands])
+    wanted = common_dtype(operands) if dtype is None else dtype
+    terms = []
+    for x, labels in zip(operands, inputs, strict=True):
+        terms.append(_without_repeats(_Term(asarray(x, wanted), labels)))
+        assignment.check_cast("an operand of np.einsum", x.dtype, terms[-1].x, "safe")
+    result, *rest = _broadcast(terms)
+    while rest:
+        # An operand that shares labels comes first, so that no needless outer product is made.
+        shared = [len({*term.labels} & {*result.labels}) for term in rest]
+        other = rest.pop(shared.index(max(shared)))
+        result = _contracted(result, other, {*output, *(n for t in rest for n in t.labels)})
+    return _summed(result, {*output}).grouped(*([label] for label in output))
+
+
+def _from_lists(arguments: Sequence[Any]) -> list[Any]:
+    """The form `x, [0, 1], y, [1, 2], [0, 2]`, as a string and the operands."""
+
+    def subscripts(labels: Sequence[Any]) -> str:
+        if any(n is not ... and not 0 <= n < len(_LETTERS) for n in labels):
+            raise ValueError(f"np.einsum: a label must lie in range({len(_LETTERS)}), got {labels}")
+        return "".join("..." if n is ... else _LETTERS[n] for n in labels)
+
+    text, paired = ",".join(map(subscripts, arguments[1::2])), len(arguments) // 2 * 2
+    output = "".join(f"->{subscripts(labels)}" for labels in arguments[paired:])
+    return [text + output, *arguments[:paired:2]]
+
+
+def _parse(text: str, ranks: Sequence[int]) -> tuple[list[list[_Label]], list[_Label]]:
+    left, arrow, right = text.replace(" ", "").partition("->")
+    parts = left.split(",")
+    if len(parts) != len(ranks) or not all(re.fullmatch(_SUBSCRIPTS, x) for x in (*parts, right)):
+        raise ValueError(f"np.einsum: {text!r} is not the subscripts of {len(ranks)} operands")
+    inputs = [_labels(part, rank) for part, rank in zip(parts, ranks, strict=True)]
+    counts = Counter(label for labels in inputs for label in labels)
+    if not arrow:
+        right = "..." + "".join(sorted(x for x in counts if isinstance(x, str) and counts[x] == 1))
+    hidden = sum(isinstance(label, int) for label in counts)
+    output = _labels(right, len(right.replace("...", "")) + hidden)
+    if len({*output}) < len(output) or not {*output} <= counts.keys():
+        raise ValueError(f"np.einsum: the result in {text!r} repeats a label, or has a new one")
+    return inputs, output
+
+
+def _labels(subscripts: str, rank: int) -> list[_Label]:
+    before, ellipsis, after = subscripts.partition("...")
+    hidden = rank - len(before + after)
+    if hidden < 0 or (hidden and not ellipsis):
+        raise ValueError(f"np.einsum: the subscripts {subscripts!r} do not fit {rank} axes")
+    return [*before, *range(-hidden, 0), *after]
+
+
+def _without_repeats(term: _Term) -> _Term:
+    """A label that is repeated takes a diagonal."""
+    x, labels = term
+    for label in labels:
+        first, *others = (axis for axis, own in enumerate(labels) if own == label)
+        if others:
+            sizes = [(x._shape[axis],) for axis in (first, others[0])]
+            shapes.same(backend_of(x).require, f"np.einsum: the sizes of {label}", sizes)
+            left = [own for axis, own in enumerate(labels) if axis not in (first, others[0])]
+            return _without_repeats(_Term(x.diagonal(0, first, others[0]), [*left, label]))
+    return term
+
+
+def _broadcast(terms: Sequence[_Term]) -> list[_Term]:
+    """With one size for each label."""
+    require, sizes = backend_of(*(term.x for term in terms)).require, dict[_Label, Size]()
+    for x, labels in terms:
+        known = tuple(sizes.get(label, 1) for label in labels)
+        sizes.update(zip(labels, shapes.broadcast(require, [known, x._shape]), strict=True))
+    return [_Term(broadcast_to(x, [sizes[n] for n in labels]), labels) for x, labels in terms]
+
+
+def _summed(term: _Term, needed: set[_Label]) -> _Term:
+    x, labels = term
+    axes = tuple(axis for axis, label in enumerate(labels) if label not in needed)
+    return _Term(x.sum(axes, x.dtype), [n for n in labels if n in needed]) if axes else term
+
+
+def _contracted(a: _Term, b: _Term, needed: set[_Label]) -> _Term:
+    a, b = _summed(a, needed | {*b.labels}), _summed(b, needed | {*a.labels})
+    inner = [label for label in a.labels if label not in needed]
+    batch = [label for label in a.labels if label in b.labels and label in needed]
+    rows = [label for label in a.labels if label not in b.labels]
+    columns = [label for label in b.labels if label not in a.labels]
+    labels = batch + rows + columns
+    if not inner:
+        each = [[label] for label in labels]
+        return _Term(a.grouped(*each) * b.grouped(*each), labels)
+    each = [[label] for label in batch]
+    matrices = a.grouped(*each, rows, inner) @ b.grouped(*each, inner, columns)
+    return _Term(reshape(matrices, [*map(a.size, batch + rows), *map(b.size, columns)]), labels)

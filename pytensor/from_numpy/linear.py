@@ -1,0 +1,132 @@
+"""NumPy's products, convolutions and norms."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ...ir import shapes
+from ...ir.dtypes import F64
+from ...ir.sizes import floordiv, lt, maximum, minimum
+from .. import elementwise as e
+from .. import products
+from ..array import Array
+from ..backend import backend_of
+from ..creation import zeros_like
+from ..manipulation import expand_dims, flip, moveaxis, reshape, squeeze, stack
+from ..operands import as_axes, converted, shown, tensor
+from ..ranges import eye
+from . import statistics
+from .einsum import einsum
+from .table import FUNCTIONS, implements, require_rank, unsupported
+
+FUNCTIONS.update(
+    {"linalg.matmul": products.matmul, "linalg.vecdot": products.vecdot},
+    einsum=einsum,
+    outer=lambda a, b: reshape(a, -1)[:, None] * reshape(b, -1),
+    tensordot=products.tensordot,
+    vdot=lambda a, b: products.vecdot(reshape(a, -1), reshape(b, -1)),
+)
+
+
+@implements("dot")
+def dot(a: Any, b: Any) -> Array:
+    x, y = tensor(a), tensor(b)
+    if not x.ndim or not y.ndim:
+        return x * y
+    return x @ y if y.ndim <= 2 else products.tensordot(x, y, (-1, -2))
+
+
+@implements("inner")
+def _inner(a: Any, b: Any) -> Array:
+    x, y = tensor(a), tensor(b)
+    return products.tensordot(x, y, (-1, -1)) if x.ndim and y.ndim else x * y
+
+
+@implements("kron")
+def _kron(a: Any, b: Any) -> Array:
+    rank = max(tensor(a).ndim, tensor(b).ndim)
+    x, y = (expand_dims(z, [*range(rank - z.ndim)]) for z in map(tensor, (a, b)))
+    pairs = expand_dims(x, [*range(1, 2 * rank, 2)]) * expand_dims(y, [*range(0, 2 * rank, 2)])
+    return reshape(pairs, [m * n for m, n in zip(x._shape, y._shape, strict=True)])
+
+
+@implements("cross", "linalg.cross")
+def _cross(a: Any, b: Any, axis: int = -1) -> Array:
+    x, y = (moveaxis(z, axis, 0) for z in (a, b))
+    what = "the lengths of the vectors in np.cross, and 3,"
+    shapes.same(backend_of(x, y).require, what, [x._shape[:1], y._shape[:1], (3,)])
+    return stack([x[i] * y[j] - x[j] * y[i] for i, j in ((1, 2), (2, 0), (0, 1))], axis)
+
+
+@implements("linalg.matrix_power")
+def _matrix_power(a: Any, n: int) -> Array:
+    x = require_rank("linalg.matrix_power", tensor(a), 2)
+    shapes.same(backend_of(x).require, "a matrix's sizes", [x._shape[-1:], x._shape[-2:-1]])
+    if n < 0:
+        raise unsupported("np.linalg.matrix_power with a negative power")
+    if n < 2:
+        return x if n else e.where(eye(x.shape[-1], dtype=bool), True, zeros_like(x))
+    half = _matrix_power(x @ x, n // 2)
+    return half @ x if n % 2 else half
+
+
+@implements("convolve")
+def _convolve(a: Any, v: Any, mode: str = "full", *, mirrored: bool = False) -> Array:
+    """`mirrored` is for a correlation, whose "same" part leans the other way if `v` is longer."""
+    x, w = (reshape(require_rank("convolve", tensor(z), 0, 1), -1) for z in (a, v))
+    backend, n, m = backend_of(x, w), x._shape[0], w._shape[0]
+    backend.require(lt(0, n) * lt(0, m), ValueError, "cannot convolve an empty tensor")
+    short, long = minimum(n, m), maximum(n, m)
+    parts = {
+        "full": (0, n + m - 1),
+        "same": (floordiv(short - 1 + (lt(n, m) if mirrored else 0), 2), long),
+        "valid": (short - 1, long - short + 1),
+    }
+    if mode not in parts:
+        raise ValueError(f'the mode is "full", "same" or "valid", got {mode!r}')
+    start, count = parts[mode]
+    places = backend.iota(maximum(count, 0))[:, None] + shown(start) - backend.iota(m)
+    terms = backend.gather(x, [places], 0) * w
+    return e.where((places >= 0) & (places < shown(n)), terms, False).sum(1, terms.dtype)
+
+
+@implements("correlate")
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Array:
+    w = tensor(v)
+    return _convolve(a, flip(e.conj(w) if w.dtype.kind == "c" else w), mode, mirrored=True)
+
+
+@implements("linalg.vector_norm")
+def _vector_norm(x: Any, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    z = tensor(x)
+    z = converted(z, F64) if z.dtype.kind in "biu" else z
+    if ord == 2:
+        squares = e.real(z) ** 2 + e.imag(z) ** 2 if z.dtype.kind == "c" else z * z
+        return e.sqrt(squares.sum(axis, keepdims=keepdims))
+    if isinstance(ord, str):
+        raise ValueError(f"{ord!r} is not the order of a vector's norm")
+    sizes = abs(z)
+    if ord == math.inf:
+        return statistics.max(sizes, axis, keepdims, initial=0)
+    if ord == -math.inf:
+        return sizes.min(axis, keepdims=keepdims)
+    if ord in (0, 1):
+        return (sizes if ord else sizes != 0).sum(axis, sizes.dtype, keepdims=keepdims)
+    return (sizes ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / float(ord))
+
+
+@implements("linalg.norm")
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    axes = as_axes(axis, tensor(x).ndim)
+    if len(axes) not in (1, 2) and (ord, axis) != (None, None):
+        raise ValueError(f"np.linalg.norm is over one axis or two, got {len(axes)}")
+    if ord is None or (ord == "fro" and len(axes) == 2):
+        return _vector_norm(x, axes, keepdims)
+    if len(axes) == 1:
+        return _vector_norm(x, axes, keepdims, ord)
+    if ord not in (1, -1, math.inf, -math.inf):
+        raise unsupported(f"np.linalg.norm of a matrix with ord={ord!r}")
+    summed, compared = axes if ord in (1, -1) else axes[::-1]
+    result = _vector_norm(_vector_norm(x, summed, True, 1), compared, True, ord * math.inf)
+    return result if keepdims else squeeze(result, axes)

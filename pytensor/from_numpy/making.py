@@ -1,0 +1,67 @@
+"""NumPy's functions that make arrays. Those that take no array come here by `stand_ins`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import creation, inspection, ranges
+from ..array import Array
+from ..operands import tensor
+from .table import FUNCTIONS, implements, require_rank
+
+
+@implements("full_like")
+def _full_like(a: Any, fill_value: Any, dtype: Any = None, shape: Any = None) -> Array:
+    x = tensor(a)
+    return creation.full(
+        x._shape if shape is None else shape, fill_value, x.dtype if dtype is None else dtype
+    )
+
+
+def _filled_like(value: int) -> Callable[..., Array]:
+    return lambda a, dtype=None, shape=None: _full_like(a, value, dtype, shape)
+
+
+@implements("arange")
+def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+    return ranges.arange(start, stop, step, dtype)
+
+
+@implements("linspace")
+def _linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None
+) -> Array:
+    for end in (start, stop):
+        require_rank("linspace", tensor(end), 0, 0)
+    return ranges.linspace(start, stop, num, dtype=dtype, endpoint=endpoint)
+
+
+@implements("meshgrid")
+def _meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Array, ...]:
+    if not sparse:
+        return tuple(ranges.meshgrid(*xi, indexing=indexing))
+    return tuple(line.copy() for line in ranges.grid_lines(xi, indexing))
+
+
+FUNCTIONS.update(
+    array=lambda obj, dtype=None, copy=True: creation.asarray(obj, dtype, copy=copy),
+    asanyarray=creation.asarray,
+    asarray=creation.asarray,
+    ascontiguousarray=lambda a, dtype=None: FUNCTIONS["atleast_1d"](creation.asarray(a, dtype)),
+    astype=creation.astype,
+    can_cast=inspection.can_cast,
+    copy=lambda a: tensor(a).copy(),
+    empty=creation.empty,
+    empty_like=_filled_like(0),
+    eye=lambda N, M=None, k=0, dtype=None: ranges.eye(N, M, k, dtype),
+    full=creation.full,
+    identity=lambda n, dtype=None: ranges.eye(n, dtype=dtype),
+    iscomplexobj=lambda x: tensor(x).dtype.kind == "c",
+    isrealobj=lambda x: tensor(x).dtype.kind != "c",
+    ones=creation.ones,
+    ones_like=_filled_like(1),
+    result_type=inspection.result_type,
+    zeros=creation.zeros,
+    zeros_like=_filled_like(0),
+)

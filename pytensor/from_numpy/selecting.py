@@ -1,0 +1,183 @@
+"""NumPy's functions that choose, sort, search, count and put."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...ir import dtypes, shapes
+from ...ir.dtypes import BOOL, F64, I64
+from ...ir.sizes import le, lt, maximum
+from .. import assignment, indexing, ranges, rearranging, sets, sorting
+from .. import elementwise as e
+from ..array import Array
+from ..backend import backend_of
+from ..creation import asarray, zeros
+from ..manipulation import concat, flip, reshape
+from ..operands import as_size, as_sizes, common_dtype, converted, operand, shown, tensor
+from .statistics import mask_for
+from .table import FUNCTIONS, implements, require_all, require_rank, unsupported, writable
+
+FUNCTIONS.update(
+    argsort=lambda a, axis=-1, kind=None, stable=None: sorting.argsort(a, axis),
+    argwhere=lambda a: indexing.nonzero(a, as_tuple=False),
+    compress=lambda condition, a, axis=None: indexing.take(
+        a, indexing.nonzero(require_rank("compress", tensor(condition), 1, 1))[0], axis
+    ),
+    flatnonzero=lambda a: indexing.nonzero(reshape(a, -1))[0],
+    nonzero=indexing.nonzero,
+    searchsorted=sorting.searchsorted,
+    sort=lambda a, axis=-1, kind=None, stable=None: sorting.sort(a, axis),
+    unique_all=sets.unique_all,
+    unique_counts=sets.unique_counts,
+    unique_inverse=sets.unique_inverse,
+    unique_values=sets.unique_values,
+)
+
+
+@implements("where")
+def _where(condition: Any, *choices: Any) -> Any:
+    if len(choices) == 1:
+        raise ValueError("np.where takes both x and y, or neither")
+    return e.where(condition, *choices) if choices else indexing.nonzero(condition)
+
+
+@implements("select")
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError("np.select needs as many choices as conditions, and at least one")
+    dtype = common_dtype(map(operand, [*choicelist, default]))
+    result = asarray(default, dtype)
+    for condition, choice in reversed(list(zip(map(tensor, condlist), choicelist, strict=True))):
+        if condition.dtype != BOOL:
+            raise TypeError(f"np.select takes boolean conditions, got {condition.dtype}")
+        result = e.where(condition, asarray(choice, dtype), result)
+    return result
+
+
+@implements("take")
+def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Array:
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f'take: mode is "raise", "wrap" or "clip", got {mode!r}')
+    if mode != "raise":
+        size, picks = FUNCTIONS["size"](a, axis), converted(indexing.index_tensor(indices), I64)
+        indices = picks % size if mode == "wrap" else e.clip(picks, 0, size - 1)
+    return indexing.take(a, indices, axis)
+
+
+@implements("take_along_axis")
+def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
+    return rearranging.take_along_axis(
+        reshape(arr, -1) if axis is None else arr, indices, axis or 0
+    )
+
+
+@implements("unravel_index")
+def _unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
+    flat, digits = converted(indexing.index_tensor(indices), I64), []
+    for size in reversed(as_sizes(shape)):
+        flat, digit = divmod(flat, shown(size))
+        digits.append(digit)
+    require_all(flat == 0, "np.unravel_index: an index is out of bounds for the shape")
+    return tuple(reversed(digits))
+
+
+@implements("copyto")
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    target, source = writable("np.copyto", dst), operand(src)
+    dtype = source.dtype if isinstance(source, Array) else common_dtype([target, source])
+    assignment.check_cast("np.copyto", dtype, target, casting)
+    values = asarray(source, target.dtype)
+    target[...] = values if where is True else e.where(mask_for(target, where), values, target)
+
+
+@implements("fill_diagonal")
+def _fill_diagonal(a: Any, val: Any) -> None:
+    target = require_rank("fill_diagonal", writable("np.fill_diagonal", a), 2, 2)
+    steps = ranges.arange(target.diagonal().shape[0])
+    target[steps, steps] = val
+
+
+# Sets and bins
+
+
+@implements("unique")
+def _unique(
+    ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+) -> Any:
+    found = sets.Runs(ar, equal_nan=True)
+    wanted = [
+        (return_index, found.indices),
+        (return_inverse, found.inverse),
+        (return_counts, found.counts),
+    ]
+    more = [make() for flag, make in wanted if flag]
+    return (found.values, *more) if more else found.values
+
+
+@implements("isin")
+def _isin(element: Any, test_elements: Any, invert: bool = False) -> Array:
+    x, table = tensor(element), sorting.sort(test_elements, None)
+    first, end = (sorting.searchsorted(table, x, side) for side in ("left", "right"))
+    return ((first < end) & ~e.isnan(x)) != invert
+
+
+@implements("digitize")
+def _digitize(x: Any, bins: Any, right: bool = False) -> Array:
+    edges = require_rank("digitize", tensor(bins), 1, 1)
+    rising, falling = (edges[1:] >= edges[:-1]).all(), (edges[1:] <= edges[:-1]).all()
+    require_all(rising | falling, "np.digitize: bins must rise or fall throughout")
+    table = e.where(rising, edges, flip(edges))
+    places = sorting.searchsorted(table, x, "left" if right else "right")
+    return e.where(rising, places, edges.shape[0] - places)
+
+
+@implements("bincount")
+def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
+    numbers, least = require_rank("bincount", tensor(x), 1, 1), as_size(minlength)
+    if numbers.dtype.kind not in "biu":
+        raise TypeError(f"np.bincount counts integers, got {dtypes.name(numbers.dtype)}")
+    backend, numbers = backend_of(numbers, least), converted(numbers, I64)
+    backend.require(le(0, least), ValueError, "np.bincount: minlength is negative: {}", least)
+    require_all(numbers >= 0, "np.bincount cannot count negative numbers")
+    count = maximum(backend.read(backend.reduce("max", numbers, (0,), I64)), least - 1) + 1
+    return _totals(count, numbers, None if weights is None else asarray(weights, F64))
+
+
+def _totals(count: Any, bins: Array, weights: Array | None) -> Array:
+    if weights is None:
+        return assignment.scatter_add(zeros(count, I64), bins, 1)
+    what = "the shapes of the values and of their weights"
+    shapes.same(backend_of(bins, weights).require, what, [bins._shape, weights._shape])
+    return assignment.scatter_add(zeros(count, weights.dtype), bins, weights)
+
+
+@implements("histogram")
+def _histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> tuple[Array, Array]:
+    x = tensor(a)
+    if isinstance(bins, str):
+        raise unsupported(f"np.histogram with bins={bins!r}")
+    if tensor(bins).ndim:
+        edges = require_rank("histogram", asarray(bins, copy=True), 1, 1)
+        require_all(edges[:-1] <= edges[1:], "np.histogram: bins must rise")
+    else:
+        edges = _even_edges(x, as_size(bins), range)
+    # Bin 0 is for what lies below the edges, and the last for what lies above.
+    places = sorting.searchsorted(edges, x, "right") - (x == edges[-1])
+    weighed = None if weights is None else tensor(weights)
+    counts = _totals(edges.shape[0] + 1, places, weighed)[1:-1]
+    return counts / rearranging.diff(edges).astype(F64) / counts.sum() if density else counts, edges
+
+
+def _even_edges(x: Array, count: Any, ends: Any) -> Array:
+    backend_of(x, count).require(lt(0, count), ValueError, "np.histogram needs at least one bin")
+    if ends is None:  # With no elements, it is from 0 to 1.
+        spare = asarray([0, 1], x.dtype)[: 2 * (x.size == 0)]
+        ends = (flat := concat([x, spare], None)).min(), flat.max()
+    dtype = common_dtype([x, *map(operand, ends)])
+    low, high = (asarray(end, F64 if tensor(end).dtype.kind in "biu" else None) for end in ends)
+    text = "np.histogram: the range must be finite, and must not fall"
+    require_all(e.isfinite(low) & e.isfinite(high) & (low <= high), text)
+    low, high = e.where(low == high, low - 0.5, low), e.where(low == high, high + 0.5, high)
+    return ranges.linspace(low, high, count + 1, dtype=F64 if dtype.kind in "biu" else dtype)

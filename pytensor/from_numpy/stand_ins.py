@@ -1,0 +1,94 @@
+"""Lets `np.zeros(x.shape)`, `np.arange(n)` and `np.asarray(x)` trace, which no protocol does.
+
+NumPy itself is never patched. An op traces a copy of its function, in whose globals these few names
+are stand-ins. One that is given nothing traced calls NumPy, so no working program changes.
+"""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from ..operands import holds_traced
+
+_MAKERS = frozenset(
+    {"array", "asarray", "asanyarray", "ascontiguousarray", "empty", "zeros", "ones", "full"}
+    | {"arange", "linspace", "eye", "identity"}
+)
+
+
+def with_stand_ins(function: Any) -> Any:
+    """`function` itself, unless it or a helper that it names in its package uses a maker."""
+    if type(function) is partial:
+        return partial(with_stand_ins(function.func), *function.args, **function.keywords)
+    if isinstance(function, MethodType):
+        return MethodType(with_stand_ins(function.__func__), function.__self__)
+    if not isinstance(function, FunctionType) or not _uses_makers(function):
+        return function
+    code = function.__code__
+    writes = ("STORE_GLOBAL", "DELETE_GLOBAL")  # These would not reach the real globals.
+    if any(step.opname in writes for part in _parts(code) for step in dis.get_instructions(part)):
+        return function
+    copy = FunctionType(code, _Globals(function), None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__
+    return copy
+
+
+class _Globals(dict[str, Any]):
+    """A function's globals as they are at each moment, but with stand-ins."""
+
+    def __init__(self, function: FunctionType) -> None:
+        super().__init__(function.__globals__)
+        self._function = function
+
+    def __getitem__(self, name: str) -> Any:
+        found = self._function.__globals__[name]
+        if found is np:
+            return _NumPy(np.__name__)
+        if name in _MAKERS and found is getattr(np, name):
+            return partial(_make, found)
+        return with_stand_ins(found) if _is_helper(found, self._function) else found
+
+
+class _NumPy(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        return partial(_make, getattr(np, name)) if name in _MAKERS else getattr(np, name)
+
+
+def _make(maker: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not holds_traced([*args, *kwargs.values()]):
+        return maker(*args, **kwargs)
+    from . import dispatch
+
+    return dispatch.call(maker, args, kwargs)
+
+
+def _uses_makers(function: FunctionType) -> bool:
+    reached = [function]
+    for user in reached:
+        names = {name for part in _parts(user.__code__) for name in part.co_names}
+        if names & _MAKERS:
+            return True
+        named = map(user.__globals__.get, names)
+        reached += [x for x in named if _is_helper(x, user) and x not in reached]
+    return False
+
+
+def _is_helper(x: Any, user: FunctionType) -> TypeGuard[FunctionType]:
+    def package(function: FunctionType) -> str:
+        return str(function.__globals__.get("__name__")).partition(".")[0]
+
+    return isinstance(x, FunctionType) and package(x) == package(user)
+
+
+def _parts(code: CodeType) -> Iterator[CodeType]:
+    """`code`, and that of the functions and comprehensions within it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _parts(constant)

@@ -1,0 +1,284 @@
+"""NumPy's reductions and statistics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ...ir import dtypes, shapes
+from ...ir.dtypes import BOOL, F64, I64
+from ...ir.expr import product
+from ...ir.scalar import REDUCTIONS
+from .. import elementwise as e
+from .. import reductions, sorting
+from ..array import Array
+from ..backend import backend_of
+from ..creation import asarray
+from ..indexing import take
+from ..manipulation import broadcast_to, concat, expand_dims, moveaxis, reshape, squeeze
+from ..operands import as_axes, common_dtype, converted, operand, shown, tensor
+from .table import FUNCTIONS, implements, require_all, require_rank, unsupported
+
+
+def mask_for(x: Array, where: Any) -> Array:
+    """A `where=` argument, in the shape of `x`."""
+    if (mask := tensor(where)).dtype != BOOL:
+        raise TypeError(f"where= takes booleans, got {dtypes.name(mask.dtype)}")
+    return broadcast_to(mask, x._shape)
+
+
+def _masked(a: Any, where: Any, elsewhere: Any) -> Array:
+    x = tensor(a)
+    return x if where is True else e.where(mask_for(x, where), x, asarray(elsewhere, x.dtype))
+
+
+def _without_nan(a: Any, instead: Any) -> Array:
+    return _masked(a, ~e.isnan(a), instead)
+
+
+@implements("sum")
+def sum(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    total = reductions.sum(_masked(a, where, 0), axis, dtype=dtype, keepdims=keepdims)
+    return total if initial is None else total + asarray(initial, total.dtype)
+
+
+@implements("prod")
+def prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    total = reductions.prod(_masked(a, where, 1), axis, dtype=dtype, keepdims=keepdims)
+    return total if initial is None else total * asarray(initial, total.dtype)
+
+
+def _extreme(fn: str) -> Callable[..., Array]:
+    @implements(fn, f"a{fn}")
+    def function(
+        a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Array:
+        x = tensor(a)
+        if initial is None:
+            if where is not True:
+                raise ValueError(f"{fn} has no identity, so where= needs initial=")
+            return (reductions.max if fn == "max" else reductions.min)(x, axis, keepdims=keepdims)
+        found = reductions.reduce(fn, _masked(x, where, initial), axis, keepdims)
+        return (e.maximum if fn == "max" else e.minimum)(found, asarray(initial, x.dtype))
+
+    return function
+
+
+def _extreme_of_numbers(fn: str) -> Callable[..., Array]:
+    @implements(f"nan{fn}")
+    def function(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
+        x = tensor(a)
+        found = FUNCTIONS[fn](_without_nan(x, REDUCTIONS[fn].identity(x.dtype)), axis, keepdims)
+        if x.dtype.kind in "biu":
+            return tensor(found)
+        return e.where(all(e.isnan(x), axis, keepdims), math.nan, found)
+
+    return function
+
+
+max, min = _extreme("max"), _extreme("min")
+nanmax, nanmin = _extreme_of_numbers("max"), _extreme_of_numbers("min")
+
+
+@implements("all")
+def all(a: Any, axis: Any = None, keepdims: bool = False, where: Any = True) -> Array:
+    return reductions.all(_masked(a, where, 1), axis, keepdims=keepdims)
+
+
+@implements("any")
+def any(a: Any, axis: Any = None, keepdims: bool = False, where: Any = True) -> Array:
+    return reductions.any(_masked(a, where, 0), axis, keepdims=keepdims)
+
+
+@implements("mean")
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True
+) -> Array:
+    x = tensor(a) if dtype is None else asarray(a, dtype)
+    if where is True:
+        result = reductions.mean(x, axis, keepdims=keepdims)
+    else:
+        working, own = reductions.inexact_dtypes(x.dtype)
+        count = sum(mask_for(x, where), axis, keepdims=keepdims)
+        result = converted(sum(x, axis, working, keepdims, where=where) / count, own)
+    return result if dtype is None else converted(result, x.dtype)
+
+
+@implements("var")
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: Any = None,
+) -> Array:
+    x = tensor(a) if dtype is None else asarray(a, dtype)
+    if dtype is not None and dtypes.kind(x.dtype) != "f":
+        raise unsupported(f"a variance in {dtypes.name(x.dtype)}")
+    ddof = ddof if correction is None else correction
+    if where is True:
+        return reductions.var(x, axis, correction=ddof, keepdims=keepdims)
+    working, own = reductions.inexact_dtypes(x.dtype)
+    x = converted(x, working)
+    squares = abs(x - mean(x, axis, keepdims=True, where=where)) ** 2
+    count = e.maximum(sum(mask_for(x, where), axis, keepdims=keepdims) - ddof, 0)
+    return converted(sum(squares, axis, None, keepdims, None, where) / count, dtypes.real_part(own))
+
+
+@implements("std")
+def std(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: Any = None,
+) -> Array:
+    return e.sqrt(var(a, axis, dtype, ddof, keepdims, where, correction))
+
+
+@implements("nanmean")
+def _nanmean(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
+    return mean(a, axis, dtype, keepdims, ~e.isnan(a))
+
+
+@implements("nanvar")
+def _nanvar(a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False) -> Array:
+    if tensor(a).dtype.kind in "biu":
+        return var(a, axis, None, ddof, keepdims)
+    enough = sum(known := ~e.isnan(a), axis, keepdims=keepdims) > ddof
+    return e.where(enough, var(a, axis, None, ddof, keepdims, known), math.nan)
+
+
+@implements("nanstd")
+def _nanstd(a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False) -> Array:
+    return e.sqrt(_nanvar(a, axis, ddof, keepdims))
+
+
+@implements("average")
+def _average(a: Any, axis: Any = None, weights: Any = None, keepdims: bool = False) -> Array:
+    x = tensor(a)
+    if weights is None:
+        return mean(x, axis, keepdims=keepdims)
+    backend, w, axes = backend_of(x, weights), tensor(weights), as_axes(axis, x.ndim)
+    if w.ndim != x.ndim and axis is None:
+        raise TypeError("np.average needs an axis for weights of another shape")
+    own = axes if w.ndim != x.ndim else tuple(range(x.ndim))
+    what = "np.average: the shapes of the weights and of the axes that they weigh"
+    shapes.same(backend.require, what, [w._shape, tuple(x._shape[n] for n in own)])
+    w = moveaxis(reshape(w, w._shape + (1,) * (x.ndim - w.ndim)), range(w.ndim), own)
+    dtype = common_dtype([x, w, asarray(0.0) if x.dtype.kind in "biu" else x])
+    total = sum(w, axis, dtype, keepdims)
+    require_all(total != 0, "np.average: the weights sum to zero", ZeroDivisionError)
+    return sum(converted(x, dtype) * converted(w, dtype), axis, None, keepdims) / total
+
+
+# Order statistics
+
+
+def _sorted_rows(x: Array, axis: Any) -> Array:
+    """With the axes of `axis` as one last axis, in order. Reduced axes stay before it, as 1."""
+    axes = as_axes(axis, x.ndim)
+    kept = [1 if n in axes else size for n, size in enumerate(x._shape)]
+    rows = moveaxis(x, axes, range(-len(axes), 0))
+    return sorting.sort(reshape(rows, (*kept, product(x._shape[n] for n in axes))))
+
+
+def _finished(result: Array, rows: Array, axis: Any, keepdims: bool) -> Array:
+    """NaN for each row that has one."""
+    if rows.dtype.kind not in "biu":
+        result = e.where(any(e.isnan(rows[..., -1:]), -1), math.nan, result)
+    rank = rows.ndim - 1
+    return result if keepdims else squeeze(result, [n - rank for n in as_axes(axis, rank)])
+
+
+@implements("median")
+def _median(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
+    rows = _sorted_rows(tensor(a), axis)
+    n = rows.shape[-1]
+    return _finished(mean(rows[..., (n - 1) // 2 : n // 2 + 1], -1), rows, axis, keepdims)
+
+
+@implements("quantile")
+def _quantile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Array:
+    rows, share = _sorted_rows(tensor(a), axis), operand(q)
+    dtype = common_dtype([rows, share, 0.0])
+    share, last = tensor(share), rows.shape[-1] - 1
+    require_all((share >= 0) & (share <= 1), "a quantile is from 0 to 1, a percentile to 100")
+    place = converted(share, F64 if share.dtype.kind in "biu" else share.dtype) * last
+    below = e.floor(place).astype(I64)
+    low, high = (
+        moveaxis(take(rows, i, -1), range(-share.ndim, 0), range(share.ndim))
+        for i in (below, e.minimum(below + 1, last))
+    )
+    t = reshape(place - e.floor(place), share._shape + (1,) * (rows.ndim - 1))
+    gap = high - low
+    from_low, from_high = low + gap * converted(t, dtype), high - gap * converted(1 - t, dtype)
+    return _finished(e.where(t >= 0.5, from_high, from_low), rows, axis, keepdims)
+
+
+@implements("percentile")
+def _percentile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Array:
+    return _quantile(a, operand(q) / 100, axis, keepdims)
+
+
+# Covariance
+
+
+@implements("cov")
+def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Array:
+    parts = [require_rank("cov", tensor(x), 1, 2) for x in (m, y) if x is not None]
+    x = concat([expand_dims(x, 0) if x.ndim == 1 else x if rowvar else x.T for x in parts])
+    x = converted(x, common_dtype([x, asarray(0.0)]))
+    centred = x - mean(x, 1, keepdims=True)
+    freedom = shown(x._shape[1]) - (int(not bias) if ddof is None else ddof)
+    result = centred @ e.conj(centred).T / e.maximum(freedom, 0)
+    return reshape(result, ()) if x._shape[0] == 1 else result
+
+
+@implements("corrcoef")
+def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Array:
+    c = _cov(x, y, rowvar)
+    if c.dtype.kind == "c":
+        raise unsupported("np.corrcoef of complex numbers")
+    if not c.ndim:
+        return c / c
+    spread = e.sqrt(c.diagonal())
+    return e.clip(c / spread[:, None] / spread, -1, 1)
+
+
+FUNCTIONS.update(
+    argmax=reductions.argmax,
+    argmin=reductions.argmin,
+    count_nonzero=reductions.count_nonzero,
+    cumulative_prod=reductions.cumulative_prod,
+    cumulative_sum=reductions.cumulative_sum,
+    cumprod=lambda a, axis=None, dtype=None: tensor(a).cumprod(axis, dtype),
+    cumsum=lambda a, axis=None, dtype=None: tensor(a).cumsum(axis, dtype),
+    nancumsum=lambda a, axis=None, dtype=None: _without_nan(a, 0).cumsum(axis, dtype),
+    nansum=lambda a, axis=None, dtype=None, keepdims=False: sum(
+        _without_nan(a, 0), axis, dtype, keepdims
+    ),
+    nanprod=lambda a, axis=None, dtype=None, keepdims=False: prod(
+        _without_nan(a, 1), axis, dtype, keepdims
+    ),
+    ptp=lambda a, axis=None, keepdims=False: max(a, axis, keepdims) - min(a, axis, keepdims),
+)

@@ -1,0 +1,67 @@
+"""The table of NumPy's functions, and what their implementations share."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from ...ir.dtypes import I64
+from ...ir.shapes import MAX_RANK
+from ...ir.sizes import eq
+from ..array import Array
+from ..backend import backend_of
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+#: By their names under `np.`. Required arguments come by position, and options by name.
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+signature_of = cache(inspect.signature)
+
+
+def implements(*names: str) -> Callable[[_F], _F]:
+    def register(function: _F) -> _F:
+        FUNCTIONS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def unsupported(what: str, advice: str = "") -> TypeError:
+    return TypeError(f"{what} is not supported inside an op{advice and '; '}{advice}")
+
+
+def with_options(
+    name: str, function: Callable[..., Any], required: Sequence[Any], options: Mapping[str, Any]
+) -> Any:
+    """Call `function`, unless it lacks one of the options."""
+    if unknown := options.keys() - signature_of(function).parameters.keys():
+        raise unsupported(f"{name} with {min(unknown)}=")
+    return function(*required, **options)
+
+
+def require_all(condition: Array, text: str, error: type[Exception] = ValueError) -> None:
+    """Raise unless every element is true, which is checked at each call."""
+    backend, axes = backend_of(condition), tuple(range(condition.ndim))
+    least = backend.reduce("min", condition, axes, I64)
+    backend.require(1 - eq(backend.read(least), 0), error, text)
+
+
+def require_rank(name: str, x: Array, least: int, most: int = MAX_RANK) -> Array:
+    if not least <= x.ndim <= most:
+        raise ValueError(f"np.{name} does not take a tensor with {x.ndim} axes")
+    return x
+
+
+def writable(name: str, target: Any) -> Array:
+    """What `out=` names, or another argument that the function `name` writes to."""
+    if not isinstance(target, Array):
+        raise TypeError(
+            f"{name} cannot write traced values to a NumPy {type(target).__name__}; make the "
+            "target with np.zeros_like(x) or pt.zeros(shape)"
+        )
+    target._backend.check_writable(target)
+    return target

@@ -1,0 +1,165 @@
+"""NumPy's ufuncs, with their methods `reduce`, `accumulate`, `outer` and `at`."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...ir import dtypes
+from .. import assignment, products, reductions
+from .. import elementwise as e
+from ..array import Array
+from ..creation import asarray
+from ..manipulation import broadcast_to, reshape
+from ..normalising import logsumexp
+from ..operands import converted, operand, promotes_as, tensor
+from . import statistics
+from .table import unsupported, with_options, writable
+
+_Function = Callable[..., Any]
+
+_RENAMED = {
+    "absolute": "abs",
+    "conjugate": "conj",
+    "invert": "bitwise_invert",
+    "left_shift": "bitwise_left_shift",
+    "power": "pow",
+    "right_shift": "bitwise_right_shift",
+    **{f"arc{x}": f"a{x}" for x in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+}
+
+
+def _cbrt(x: Array) -> Array:
+    """A step of Newton's method makes up for the rounding of 1/3."""
+    root = e.copysign(abs(x) ** (1 / 3), x)
+    return e.where(e.isfinite(x) & (x != 0), root - (root - x / (root * root)) / 3, x)
+
+
+def _fmod(x: Array, y: Array) -> Array:
+    if x.dtype.kind in "iu":
+        rest = x % y
+        return e.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
+    return e.copysign(abs(x) % abs(y), x)
+
+
+def _modf(x: Array) -> tuple[Array, Array]:
+    return e.copysign(e.where(e.isinf(x), 0, x - e.trunc(x)), x), e.trunc(x)
+
+
+#: The ufuncs that `pt` has no like of. Each gets tensors of the dtype of NumPy's loop.
+_COMPOSITES: dict[str, _Function] = {
+    "cbrt": _cbrt,
+    "deg2rad": lambda x: x * (math.pi / 180),
+    "degrees": lambda x: x * (180 / math.pi),
+    "divmod": divmod,
+    "exp2": lambda x: 2**x,
+    "fabs": e.abs,
+    "float_power": e.pow,
+    "fmax": lambda x, y: e.where((x >= y) | e.isnan(y), x, y),
+    "fmin": lambda x, y: e.where((x <= y) | e.isnan(y), x, y),
+    "fmod": _fmod,
+    "heaviside": lambda x, y: e.where(x == 0, y, e.maximum(e.sign(x), 0)),
+    "modf": _modf,
+    "rad2deg": lambda x: x * (180 / math.pi),
+    "radians": lambda x: x * (math.pi / 180),
+    "rint": e.round,
+}
+_PRODUCTS: dict[str, _Function] = {"matmul": products.matmul, "vecdot": products.vecdot}
+_FROM_SCIPY: dict[str, _Function] = {"erf": e.erf, "expit": e.sigmoid}
+
+_REDUCTIONS: dict[str, _Function] = {
+    "add": statistics.sum,
+    "multiply": statistics.prod,
+    "maximum": statistics.max,
+    "minimum": statistics.min,
+    "fmax": statistics.nanmax,
+    "fmin": statistics.nanmin,
+    "logical_and": statistics.all,
+    "logical_or": statistics.any,
+    "logical_xor": lambda x, axis, keepdims=False: (
+        reductions.count_nonzero(x, axis, keepdims=keepdims) % 2 == 1
+    ),
+    "logaddexp": lambda x, axis, keepdims=False: logsumexp(
+        _in_loop_dtypes(np.exp, [x])[0], axis, keepdims=keepdims
+    ),
+}
+_ACCUMULATIONS: dict[str, _Function] = {
+    "add": reductions.cumulative_sum,
+    "multiply": reductions.cumulative_prod,
+}
+
+
+def call(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """NumPy has checked the number of inputs, and has put `out` in a tuple."""
+    own = getattr(np, ufunc.__name__, None) is ufunc
+    name = f"np.{ufunc.__name__}" if own else f"the ufunc {ufunc.__name__}"
+    options = {key: x for key, x in kwargs.items() if key not in ("subok", "order")}
+    if method == "outer":
+        x, y = map(tensor, inputs)
+        method, inputs = "__call__", [reshape(x, x._shape + (1,) * y.ndim), y]
+    if method == "__call__":
+        return _elementwise(name, ufunc, inputs, options)
+    name = f"{name}.{method}"
+    if method == "at" and ufunc in (np.add, np.subtract):
+        target, key, values = inputs
+        addend = -tensor(values) if ufunc is np.subtract else values
+        return assignment.add_at(writable(name, target), key, addend)
+    table = {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, {})
+    if not own or ufunc.__name__ not in table:
+        raise unsupported(name)
+    (out,), axis = options.pop("out", [None]), options.pop("axis", 0)
+    if options.get("dtype", ...) is None:
+        del options["dtype"]
+    result = with_options(name, table[ufunc.__name__], [*inputs, axis], options)
+    return result if out is None else assignment.update(writable(name, out), name, result)
+
+
+def _elementwise(name: str, ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    function = _find(ufunc)
+    if function is None:
+        raise unsupported(name)
+    outs, where = options.pop("out", [None] * ufunc.nout), options.pop("where", True)
+    dtype, casting = options.pop("dtype", None), options.pop("casting", "same_kind")
+    if dtype is not None or casting != "same_kind" or ufunc.__name__ in _COMPOSITES | _FROM_SCIPY:
+        inputs = _in_loop_dtypes(ufunc, inputs, dtype, casting)
+    results = with_options(name, function, inputs, options)
+    results = [
+        result if out is None else _written(name, out, result, where, casting)
+        for result, out in zip(results if ufunc.nout > 1 else [results], outs, strict=True)
+    ]
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def _find(ufunc: np.ufunc) -> _Function | None:
+    name = ufunc.__name__
+    if getattr(np, name, None) is ufunc:
+        return (_COMPOSITES | _PRODUCTS).get(name) or getattr(e, _RENAMED.get(name, name), None)
+    is_scipys = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+    return _FROM_SCIPY.get(name) if is_scipys else None
+
+
+def _in_loop_dtypes(
+    ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any = None, casting: Any = "same_kind"
+) -> list[Array]:
+    operands = [operand(x) for x in inputs]
+    wanted = None if dtype is None else dtypes.supported(dtype)
+    signature: Any = (None,) * ufunc.nin + (wanted,) * ufunc.nout
+    kinds: Any = [promotes_as(x) for x in operands]
+    if all(isinstance(kind, type) for kind in kinds):
+        kinds = map(np.dtype, kinds)
+    given = (*kinds, *[None] * ufunc.nout)
+    loop = ufunc.resolve_dtypes(given, signature=signature, casting=casting)
+    return [asarray(x, dtype) for x, dtype in zip(operands, loop, strict=False)]
+
+
+def _written(name: str, out: Any, result: Array, where: Any, casting: Any) -> Array:
+    target = writable(name, out)
+    assignment.check_cast(name, result.dtype, target, casting)
+    result = broadcast_to(converted(result, target.dtype), target._shape)
+    if where is not True:
+        result = e.where(statistics.mask_for(target, where), result, target)
+    return assignment.update(target, name, result)
