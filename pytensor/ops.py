@@ -136,9 +136,12 @@ class Op:
         return self._funcs
 
     def _run(self, *arguments: Any) -> Any:
+        from .from_numpy.stand_ins import with_stand_ins
+
         slots = list(zip(self._slots, arguments, strict=False))
         named = {slot.name: x for slot, x in slots if slot.kind is slot.KEYWORD_ONLY}
-        return self.__wrapped__(*arguments[: len(arguments) - len(named)], **named)
+        function = with_stand_ins(self.__wrapped__)
+        return function(*arguments[: len(arguments) - len(named)], **named)
 
     def _parameters(self, signature: str) -> dict[str, TensorType]:
         """Name each entry of a signature after the function's parameter in that place."""

@@ -18,7 +18,7 @@ MISTAKES = [
     (lambda x: x * int(x.shape[0]), TypeError, "not known until run time"),
     (lambda x: [x[i] for i in range(x.shape[0])], TypeError, "pt.arange"),
     (lambda x: x / math.sqrt(x.shape[0]), TypeError, "pt's functions"),
-    (lambda x: np.asarray(x), TypeError, "the same name in pt"),
+    (lambda x: np.asfortranarray(x), TypeError, "the same name in pt"),
     (lambda x: x[:: x.shape[0]], TypeError, "a constant step"),
     (lambda x: x.squeeze(), TypeError, "axis="),
     (lambda x: x + x[:, :2], ValueError, r"\(n, 3\) and \(n, 2\) cannot be broadcast"),
