@@ -4,6 +4,7 @@ import pytest
 from modes import assert_same, values
 
 import opkiln.pytensor as pt
+from opkiln.codegen.cpu.blocks import Blocks
 from opkiln.codegen.cpu.planner import plan_for_cpu
 from opkiln.codegen.fusion import Fusion
 from opkiln.codegen.lower import lower
@@ -62,8 +63,8 @@ def test_a_matmul_takes_its_epilogue():
     func = traced("f32[n, k], f32[k, m], f32[m]", lambda x, w, b: pt.maximum(x @ w + b, 0))
     assert launches(lower(func).steps) == 1
     steps = flattened(plan_for_cpu(lower(func)).steps)
-    stored = [[s.buffer.name for s in x.kernel.stores] for x in steps if isinstance(x, Launch)]
-    assert stored == [["panels"], ["result0"], ["result0"]], "with its operand packed, and without"
+    (blocks,) = (step for step in steps if isinstance(step, Blocks))
+    assert [store.buffer.name for store in blocks.stages[-1].stores] == ["result0"]
 
 
 @pytest.mark.parametrize("signature", ["f32[n]", "f32[n, m]"])

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
-from ...ir.expr import Size, Symbol, product
+from ...ir.dtypes import BOOL
+from ...ir.expr import Size, Symbol, product, symbol
+from ...ir.sizes import minimum
 from .. import abi
 from ..host import Host
-from ..kernel import Buffer, Kernel, limit
+from ..kernel import Buffer, Kernel, dense_buffer, limit
 from ..llvm import F64, I64, PTR, U8, Function, Module, Record, Value, Variable
-from ..plan import Plan, Search, Sort
+from ..plan import OwnStep, Plan, Search, Sort
 from . import cost, sorting, strided
+from .block_tasks import MAX_SLOTS, emit_blocks, slot_bytes
+from .blocks import Blocks
 from .cpuid import cpu_level
 from .levels import Level
-from .loops import emit_task
+from .loops import emit_task, task_data
 from .schedule import schedule
 from .strided import MAX_TASKS
 
 #: An op can be stopped between tasks, so huge work gets more of them, each of about so many grains.
 _LONG_TASK, _MAX_LONG_TASKS = 1 << 10, 1 << 16
 _STACK_BYTES = 256
+_SLOTS = symbol("block.slots", 1, MAX_SLOTS)
 
 
 class CpuHost(Host):
@@ -68,7 +74,7 @@ class CpuHost(Host):
     def launch(self, kernel: Kernel) -> None:
         if kernel.selection is None:
             with self.unless_empty(map(limit, kernel.axes)):
-                self._run_tasks(kernel, self._tasks(kernel))
+                self._run_tasks(kernel, self._tasks(cost.work(kernel)))
             return
         position = kernel.selection.position
         if position not in self._counts:
@@ -80,7 +86,7 @@ class CpuHost(Host):
         else:
             tasks.value = 0
             with self.unless_empty(map(limit, kernel.axes)):
-                tasks.value = self._tasks(kernel)
+                tasks.value = self.b.min(self._tasks(cost.work(kernel)), MAX_TASKS)
                 self._run_tasks(kernel, tasks.value, starts)
 
     def count(self, position: Symbol) -> Value:
@@ -109,36 +115,49 @@ class CpuHost(Host):
         task = b.address(sorting.task(b.module, body, keys.dtype))
         self._run_on(task, words, b.min(wanted, MAX_TASKS))
 
-    def _tasks(self, kernel: Kernel) -> Value:
+    def own_step(self, step: OwnStep) -> None:
+        assert isinstance(step, Blocks)
+        b, extents = self.b, [limit(axis) for axis in step.axes]
+        with self.unless_empty(extents):
+            most = self.size(minimum(product(extents), step.most_tasks))
+            tasks = b.min(self._tasks(step.work), most)
+            self.symbols[_SLOTS], states = b.min(tasks, MAX_SLOTS), b.array(I64, MAX_SLOTS)
+            b.libc("memset", states, 0, self.symbols[_SLOTS] * I64.size)
+            slots = dense_buffer("slots", "temporary", BOOL, (_SLOTS, slot_bytes(step.locals)))
+            words = [*map(self.pointer, step.buffers()), *map(self.size, step.symbols())]
+            words += self.allocate(slots), self.symbols[_SLOTS], states
+            self._run_best(partial(emit_blocks, blocks=step), words, tasks)
+            self._release(slots)
+
+    def _tasks(self, work: Mapping[tuple[Size, ...], int]) -> Value:
         """A number that depends on sizes alone, never on how many threads there are."""
         b, total = self.b, self.b.const(F64, 0)
-        for sizes, weight in cost.work(kernel).items():
+        for sizes, weight in work.items():
             term = b.const(F64, weight / cost.GRAIN)
             for size in sizes:
                 term *= self.size(size).to(F64)
             total += term
         tasks = b.min(b.max(total, 1), MAX_TASKS)
-        if kernel.selection is None:
-            tasks = b.max(b.min(total * (1 / _LONG_TASK), _MAX_LONG_TASKS), tasks)
-        return tasks.to(I64)
+        return b.max(b.min(total * (1 / _LONG_TASK), _MAX_LONG_TASKS), tasks).to(I64)
 
     def _run_tasks(self, kernel: Kernel, tasks: Value, *counts: Value) -> None:
-        b, scheduled = self.b, schedule(kernel)
-        kernel, self._kernels = scheduled.kernel, self._kernels + 1
-        task = None
+        scheduled = schedule(kernel)
+        kernel = scheduled.kernel
+        words = [*map(self.pointer, kernel.buffers()), *map(self.size, kernel.symbols()), *counts]
+        self._run_best(partial(emit_task, schedule=scheduled), words, tasks)
+
+    def _run_best(self, emit: Callable[..., Function], words: list[Value], tasks: Value) -> None:
+        """Emit a task for each level, and run the best one that the CPU has."""
+        b, task, self._kernels = self.b, None, self._kernels + 1
         for level in self._levels:
             name = f"{b.name}.kernel{self._kernels}.v{level.number}"
-            code = b.address(emit_task(b.module, name, scheduled, level))
+            code = b.address(emit(b.module, name, level=level))
             task = code if task is None else b.select(self._level >= level.number, code, task)
         assert task is not None
-        words = [*map(self.pointer, kernel.buffers()), *map(self.size, kernel.symbols()), *counts]
         self._run_on(task, words, tasks)
 
     def _run_on(self, task: Value, words: Sequence[Value], tasks: Value) -> None:
-        """A task's data is the context, and then `words`."""
-        data = self.b.array(I64, 1 + len(words))
-        for n, word in enumerate([self.context.address, *words]):
-            data[n] = word.to(I64)
+        data = task_data(self.context.address, words)
         abi.run_tasks(self.b, self.context, task, data, tasks)
         self._leave_if_stopped()
 

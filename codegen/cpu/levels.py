@@ -13,14 +13,16 @@ class Level(NamedTuple):
     has_fma: bool
     #: The narrowest element that masked loads and stores handle natively, or None.
     masked_bits: int | None
+    #: The rows and the panels of a matmul whose sums fill most of the registers.
+    register_tile: tuple[int, int]
 
 
 LEVELS = {
     level.name: level
     for level in (
-        Level("x86-64-v2", 2, 128, has_fma=False, masked_bits=None),
-        Level("x86-64-v3", 3, 256, has_fma=True, masked_bits=32),
-        Level("x86-64-v4", 4, 512, has_fma=True, masked_bits=8),
-        Level("armv8-a", 2, 128, has_fma=True, masked_bits=None),
+        Level("x86-64-v2", 2, 128, has_fma=False, masked_bits=None, register_tile=(3, 1)),
+        Level("x86-64-v3", 3, 256, has_fma=True, masked_bits=32, register_tile=(6, 1)),
+        Level("x86-64-v4", 4, 512, has_fma=True, masked_bits=8, register_tile=(6, 4)),
+        Level("armv8-a", 2, 128, has_fma=True, masked_bits=None, register_tile=(6, 1)),
     )
 }

@@ -64,6 +64,13 @@ def _scan(e: Emitter, scan: Scan) -> None:
         e.store(store, running.value)
 
 
+def task_data(context: Value, words: Sequence[Value]) -> Value:
+    data = context.b.array(I64, 1 + len(words))
+    for n, word in enumerate([context, *words]):
+        data[n] = word.to(I64)
+    return data
+
+
 class _Nest:
     """The parallel loops. A task takes a row-major range of the points of the shared axes.
 

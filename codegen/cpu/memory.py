@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...ir.expr import Size, Symbol
-from ..llvm import BOOL, I32, I64, VOID, Function, Value
+from ..llvm import BOOL, I32, I64, PTR, VOID, Function, Value
 from .levels import LEVELS
 
 #: Up to this stride, loading whole vectors and shuffling beats loading lane by lane.
@@ -80,6 +80,12 @@ def _has_masks(pointer: Value) -> bool:
     """Elsewhere LLVM would spell out a branch for each lane, so tails call a small loop instead."""
     narrowest = LEVELS[pointer.b.cpu].masked_bits
     return narrowest is not None and narrowest <= pointer.pointee.bits <= 64
+
+
+def prefetch(address: Value) -> None:
+    """Start to bring a line into the cache. Any address will do, mapped or not."""
+    read, keep, data = 0, 3, 1
+    address.b.extern("llvm.prefetch.p0", VOID, [PTR, I32, I32, I32], address, read, keep, data)
 
 
 def can_shuffle(stride: Size | None) -> bool:

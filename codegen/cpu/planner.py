@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ...ir.expr import Size, Symbol, product
-from ...ir.sizes import all_of, ceildiv, lt, maximum
+from ...ir.sizes import all_of, ceildiv, eq, lt, maximum
 from .. import kernel as k
 from .. import transforms
-from ..analysis import lane_stride, matmul_axes, typical
+from ..analysis import lane_stride, typical
 from ..kernel import Kernel, Load, limit
-from ..plan import Launch, Plan, Step, branch, with_scratch
-from . import cost
-from .packing import packed_matmul
+from ..plan import Allocate, Launch, Plan, Release, Step, branch, with_scratch
+from . import cost, matmul
+from .blocks import Blocks
+from .row_chains import Chain, blocked_chain, find_chain
 from .strided import MAX_TASKS
+from .transposing import tiled_transposes
+from .unflattening import unflatten
 
 _LONGEST_UNROLLED = 8
 #: The fewest elements that are worth a chunk of their own.
@@ -25,26 +29,73 @@ _FEW_RESULTS = 32
 
 
 def plan_for_cpu(plan: Plan) -> Plan:
-    return replace(plan, steps=[new for step in plan.steps for new in _refined(step)])
+    return replace(plan, steps=_planned(plan.steps))
+
+
+def _planned(steps: list[Step]) -> list[Step]:
+    planned: list[Step] = []
+    position = 0
+    while position < len(steps):
+        if chain := find_chain(steps, position):
+            planned += _chain(chain)
+            position += chain.length
+        else:
+            planned += _each([steps[position]])
+            position += 1
+    return planned
+
+
+def _each(steps: Iterable[Step]) -> list[Step]:
+    return [new for step in steps for new in _refined(step)]
+
+
+def _chain(chain: Chain) -> list[Step]:
+    together = _after_copies(*blocked_chain(chain, _LONGEST_UNROLLED))
+    return [*_each(chain.before), *branch(chain.pays, together, _each(chain.inside)), *chain.after]
 
 
 def _refined(step: Step) -> list[Step]:
     if not isinstance(step, Launch) or step.kernel.scatter:
         return [step]
     contiguous, dense = transforms.assume_dense(step.kernel)
-    general, dense = (transforms.simplify(x, _LONGEST_UNROLLED) for x in (step.kernel, dense))
+    general, dense = (
+        transforms.simplify(unflatten(x), _LONGEST_UNROLLED) for x in (step.kernel, dense)
+    )
     # A second copy of the kernel must earn its code: by fewer loops, or by cheaper loads.
     fewer_loops = transforms.loop_count(dense) < transforms.loop_count(general)
     if fewer_loops or cost.best_axis(dense)[0] < 0.8 * cost.best_axis(general)[0]:
-        return branch(contiguous, _split(dense), _split(general))
-    return _split(general)
+        return branch(contiguous, _shaped(dense), _shaped(general))
+    return _shaped(general)
+
+
+def _shaped(kernel: Kernel) -> list[Step]:
+    """The steps that suit the kernel's kind."""
+    if found := matmul.find_product(kernel):
+        return _product(found)
+    blocks = tiled_transposes(kernel)
+    return [blocks] if blocks else _split(kernel)
+
+
+def _product(found: matmul.Product) -> list[Step]:
+    """With one row or one column, each element of the matrix is used once, so none is packed."""
+    copies, plain = matmul.with_plain_operands(found)
+    steps = _after_copies(copies, matmul.blocked_product(plain))
+    for axis in () if found.is_prepacked else (found.row, found.column):
+        if (is_vector := eq(limit(axis), 1)) != 0:
+            others = tuple(other for other in found.kernel.axes if other is not axis)
+            vector = replace(found.kernel.substituted({axis: 0}), axes=others)
+            steps = branch(is_vector, _split(vector), steps)
+    return steps
+
+
+def _after_copies(copies: list[Kernel], blocks: Blocks) -> list[Step]:
+    buffers = [copy.stores[0].buffer for copy in copies]
+    return [*map(Allocate, buffers), *_each(map(Launch, copies)), blocks, *map(Release, buffers)]
 
 
 def _split(kernel: Kernel) -> list[Step]:
     """Cut long reductions into chunks where that feeds the threads, or streams memory in order."""
     whole = transforms.splittable(kernel)
-    if len(k.reductions(k.walk(kernel.roots))) == len(whole) == 1 and (axes := matmul_axes(kernel)):
-        return packed_matmul(kernel, whole[0], *axes)
     if not whole or not whole[0].axes:
         return [Launch(kernel)]
     axis = max(whole[0].axes, key=lambda axis: typical(limit(axis)))

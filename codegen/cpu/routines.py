@@ -1,0 +1,179 @@
+"""The routines that `Blocks` call. A module has one copy of each for each level and dtype.
+
+Each takes a pointer and a stride for each matrix, then its sizes.
+"""
+
+from __future__ import annotations
+
+from ..llvm import I64, VOID, Function, Type, Value
+from . import memory
+from .blocks import PANEL_BYTES, Multiply, Routine, Transpose
+from .levels import LEVELS
+
+#: A sum takes this many products in a row, as in BLAS. That much of a panel stays in L1.
+_DEPTH = 256
+_UNROLL = 4
+
+
+def call(b: Function, routine: Routine, arguments: list[Value]) -> None:
+    element = arguments[0].pointee
+    if isinstance(routine, Multiply):
+        b.helper(f"multiply.{element.mangled}", VOID, _multiply, *arguments)
+    elif isinstance(routine, Transpose):
+        _call_transpose(b, *arguments)
+    elif routine.transposed:
+        b.helper(f"pack_transposed.{element.mangled}", VOID, _pack_transposed, *arguments)
+    else:
+        b.helper(f"pack.{element.mangled}", VOID, _pack, *arguments)
+
+
+# Multiplying
+
+
+def _multiply(b: Function, *arguments: Value) -> None:
+    """A piece of a panel meets all the rows, while the next piece is fetched bit by bit."""
+    out, out_stride, left, left_stride, panels, panel_stride, rows, depth, columns = arguments
+    lanes, (tallest, widest) = PANEL_BYTES // out.pointee.size, LEVELS[b.cpu].register_tile
+    count, tiles = (columns + lanes - 1) // lanes, (rows + tallest - 1) // tallest
+    # Tiles of nearly one height, as a low one would wait for its own additions.
+    least, taller = rows // tiles, rows % tiles
+    pace = (2 * PANEL_BYTES + tiles - 1) // tiles
+    with b.loop(b.max(depth, 1), step=_DEPTH) as first:
+        steps, panel = b.min(depth - first, _DEPTH), b.variable(0)
+        for width in sorted({widest, 1}, reverse=True):
+            with b.loop(count - (width - 1), start=panel.value, step=width) as p:
+                panel.value = p + width
+                right = panels + p * panel_stride + first * lanes
+                wraps = (panel.value >= count) & (first + _DEPTH < depth)
+                ahead = b.select(
+                    wraps, panels + (first + _DEPTH) * lanes, right + width * panel_stride
+                ).pointing_to(Type("uint", 8))
+                with b.loop(tiles) as n:
+                    row = n * least + b.min(n, taller)
+                    tile = _Tile(
+                        (left + row * left_stride + first, left_stride),
+                        (right, panel_stride),
+                        (ahead + n * pace * (steps >> 1), b.min(pace, PANEL_BYTES)),
+                    )
+                    for height in range(tallest, 0, -1):
+                        with b.if_((least + (n < taller).to(I64)).eq(height)):
+                            sums = tile.product(height, width, steps)
+                            _deposit(sums, out + row * out_stride + p * lanes, out_stride, first)
+
+
+class _Tile:
+    """Each of its arguments is a pointer and a stride."""
+
+    def __init__(self, *operands: tuple[Value, Value]) -> None:
+        self.left, self.right, self.ahead = operands
+
+    def product(self, height: int, width: int, steps: Value) -> list[list[Value]]:
+        """`height` rows of `width` panels, summed in registers."""
+        b, element = steps.b, self.left[0].pointee
+        lanes = PANEL_BYTES // element.size
+        rows = [self.left[0] + self.left[1] * n for n in range(height)]
+        panels = [self.right[0] + self.right[1] * n for n in range(width)]
+        sums = [[b.variable(0, element.vector(lanes)) for _ in panels] for _ in rows]
+        ahead = b.variable(self.ahead[0])
+
+        def step(i: Value, offset: int) -> None:
+            ys = [(panel + i * lanes + offset * lanes).load(lanes) for panel in panels]
+            for row, totals in zip(rows, sums, strict=True):
+                x = (row + i)[offset]
+                for y, total in zip(ys, totals, strict=True):
+                    is_float = element.kind == "float"
+                    total.value = b.muladd(x, y, total.value) if is_float else x * y + total.value
+
+        unroll = _UNROLL if height > 3 else 2
+        whole = steps & -unroll
+        with b.loop(whole, step=unroll) as i:
+            for offset in range(unroll):
+                step(i, offset)
+                if offset % 2:
+                    memory.prefetch(ahead.value)
+                    ahead.value += self.ahead[1]
+        with b.loop(steps, start=whole) as i:
+            step(i, 0)
+        return [[total.value for total in totals] for totals in sums]
+
+
+def _deposit(sums: list[list[Value]], out: Value, stride: Value, first: Value) -> None:
+    b, lanes = out.b, sums[0][0].type.lanes
+    places = [
+        (out + stride * row + lanes * n, total)
+        for row, totals in enumerate(sums)
+        for n, total in enumerate(totals)
+    ]
+    with b.if_(first.eq(0)):
+        for place, total in places:
+            place.store(total)
+    with b.else_():
+        for place, total in places:
+            place.store(place.load(lanes) + total)
+
+
+# Packing
+
+
+def _pack(b: Function, *arguments: Value) -> None:
+    panels, panel_stride, source, stride, depth, columns = arguments
+    lanes = PANEL_BYTES // source.pointee.size
+    whole = columns // lanes
+    _clear_last_panel(b, panels + whole * panel_stride, depth, columns)
+    with b.loop(depth) as i:
+        row, place = source + i * stride, panels + i * lanes
+        with b.loop(whole) as p:
+            memory.prefetch(row + p * lanes + 16 * stride)
+            (place + p * panel_stride).store((row + p * lanes).load(lanes))
+        with b.loop(columns, start=whole * lanes) as j:
+            (place + whole * panel_stride)[j - whole * lanes] = row[j]
+
+
+def _pack_transposed(b: Function, *arguments: Value) -> None:
+    panels, panel_stride, source, stride, depth, columns = arguments
+    lanes = PANEL_BYTES // source.pointee.size
+    _clear_last_panel(b, panels + columns // lanes * panel_stride, depth, columns)
+    with b.loop(columns, step=lanes) as j:
+        target = panels + j // lanes * panel_stride, b.const(I64, lanes)
+        _call_transpose(b, *target, source + j * stride, stride, b.min(columns - j, lanes), depth)
+
+
+def _clear_last_panel(b: Function, panel: Value, depth: Value, columns: Value) -> None:
+    """The padding's products are never used, but a stray subnormal would slow the rest."""
+    with b.if_((columns % (PANEL_BYTES // panel.pointee.size)).ne(0)):
+        b.libc("memset", panel, 0, depth * PANEL_BYTES)
+
+
+# Transposing
+
+
+def _call_transpose(b: Function, *arguments: Value) -> None:
+    b.helper(f"transpose.{arguments[0].pointee.mangled}", VOID, _transpose, *arguments)
+
+
+def _transpose(b: Function, *arguments: Value) -> None:
+    """Squares go through registers, and what is left at the edges element by element."""
+    target, target_stride, source, stride, rows, columns = arguments
+    size = source.pointee.size
+    side = min(max(min(LEVELS[b.cpu].vector_bits, 256) // 8 // size, 1), 8)
+    whole_rows, whole_columns = rows & -side, columns & -side
+    with b.loop(whole_rows, step=side) as i, b.loop(whole_columns, step=side) as j:
+        corner = source + i * stride + j
+        square = [(corner + stride * n).load(side) for n in range(side)]
+        for n, column in enumerate(_transposed(square)):
+            (target + (j + n) * target_stride + i).store(column)
+    with b.loop(rows) as i:
+        with b.loop(columns, start=b.select(i < whole_rows, whole_columns, 0)) as j:
+            target[j * target_stride + i] = source[i * stride + j]
+
+
+def _transposed(rows: list[Value]) -> list[Value]:
+    """Swap the off-diagonal corners of each square of 2, then of 4, and so on."""
+    side, rows = len(rows), list(rows)
+    for bit in (1 << n for n in range(side.bit_length() - 1)):
+        low = [side + n - bit if n & bit else n for n in range(side)]
+        high = [side + n if n & bit else n + bit for n in range(side)]
+        for n in (n for n in range(side) if not n & bit):
+            x, y = rows[n], rows[n + bit]
+            rows[n], rows[n + bit] = x.shuffle(low, y), x.shuffle(high, y)
+    return rows
