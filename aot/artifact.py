@@ -2,7 +2,7 @@
 
 `dlopen` of a damaged file kills the process or runs wrong code, so we verify it first. A file that
 still has its size must match the checksum of all its bytes. `strip` and `patchelf` change the size,
-and after them the code, data and relocations must match a checksum of their own.
+and after them all that the loader will use must match a checksum of its own.
 """
 
 from __future__ import annotations
@@ -68,7 +68,8 @@ def section(manifest: dict[str, Any]) -> bytes:
 
 def seal(linked: bytes) -> bytes:
     file = elf.Elf(bytearray(linked))
-    header = _Header(_MAGIC, RUNTIME_VERSION, _content_checksum(file), file_size=len(linked))
+    header = _Header(_MAGIC, RUNTIME_VERSION, file_size=len(linked))
+    header = header._replace(content_checksum=_content_checksum(file, header))
     header = header._replace(file_checksum=_file_checksum(file, header))
     _HEADER.pack_into(file.content(SECTION), 0, *header)
     return bytes(file.data)
@@ -89,7 +90,7 @@ def verify(data: bytes, path: str) -> Verified:
         if len(data) == header.file_size:
             intact = header.file_checksum == _file_checksum(file, header)
         else:
-            intact = header.content_checksum == _content_checksum(file)
+            intact = header.content_checksum == _content_checksum(file, header)
         if not intact:
             raise ValueError("it is damaged: its checksum does not match")
         manifest = parse_manifest(content[_HEADER.size :])
@@ -111,11 +112,10 @@ def _file_checksum(file: elf.Elf, header: _Header) -> int:
     return checksum
 
 
-def _content_checksum(file: elf.Elf) -> int:
-    checksum = 0
-    for name, found in sorted(file.sections.items()):
-        loaded = found.flags & elf.ALLOCATED and found.type in (elf.PROGBITS, elf.RELA)
-        if loaded and not name.startswith(".got"):
-            skipped = _HEADER.size if name == SECTION else 0
-            checksum = zlib.crc32(file.content(name)[skipped:], checksum)
+def _content_checksum(file: elf.Elf, header: _Header) -> int:
+    from . import image
+
+    checksum = zlib.crc32(_HEADER.pack(*header._replace(content_checksum=0, file_checksum=0)))
+    for name, part in image.parts(file):
+        checksum = zlib.crc32(part[_HEADER.size if name == SECTION else 0 :], checksum)
     return checksum

@@ -6,11 +6,11 @@ import struct
 from typing import NamedTuple
 
 MACHINES = {"x86_64-linux": 62, "aarch64-linux": 183}
-PROGBITS, RELA, NOBITS = 1, 4, 8
-ALLOCATED = 2
+PROGBITS, NOBITS = 1, 8
+WRITABLE, ALLOCATED, EXECUTABLE = 1, 2, 4
 
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
-_SEGMENT = struct.Struct("<IIQQQQQQ")
+_SEGMENT = struct.Struct("<IIQQ8xQQ8x")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
 
@@ -18,8 +18,27 @@ _SYMBOL = struct.Struct("<IBBHQQ")
 class Section(NamedTuple):
     type: int
     flags: int
+    address: int
     offset: int
     size: int
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    #: Its bytes in the file, and in memory.
+    stored: int
+    size: int
+
+
+class Symbol(NamedTuple):
+    name: str
+    kind: int
+    visibility: int
+    defined: bool
+    address: int
 
 
 class Elf:
@@ -32,14 +51,11 @@ class Elf:
         try:
             header = _HEADER.unpack_from(data)
             self.machine: int = header[2]
-            segments = self._table(_SEGMENT, header[5], header[10])
+            self.segments = [Segment(*row) for row in self._table(_SEGMENT, header[5], header[10])]
             rows = self._table(_SECTION, header[6], header[12])
             names = rows[header[13]][4]
-            self.sections = {
-                self._string(names + row[0]): Section(row[1], row[2], row[4], row[5])
-                for row in rows
-            }
-            ends = [segment[2] + segment[5] for segment in segments]
+            self.sections = {self._string(names + row[0]): Section(*row[1:6]) for row in rows}
+            ends = [segment.offset + segment.stored for segment in self.segments]
             ends += [s.offset + s.size for s in self.sections.values() if s.type != NOBITS]
             whole = max(ends) <= len(data)
         except (struct.error, IndexError, OverflowError, ValueError):
@@ -52,8 +68,21 @@ class Elf:
         return memoryview(self.data)[section.offset : section.offset + section.size]
 
     def symbols(self, defined: bool) -> set[str]:
-        names, rows = self.sections[".strtab"].offset, _SYMBOL.iter_unpack(self.content(".symtab"))
-        return {self._string(names + row[0]) for row in rows if row[0] and bool(row[3]) == defined}
+        rows = self.symbol_rows(".symtab", ".strtab")
+        return {row.name for row in rows if row.name and row.defined == defined}
+
+    def symbol_rows(self, table: str, names: str) -> list[Symbol]:
+        return [
+            Symbol(self.string(names, name), kind, visibility, bool(section), address)
+            for name, kind, visibility, section, address, _ in _SYMBOL.iter_unpack(
+                self.content(table)
+            )
+        ]
+
+    def string(self, table: str, offset: int) -> str:
+        if offset >= self.sections[table].size:
+            raise ValueError("it is truncated or damaged")
+        return self._string(self.sections[table].offset + offset)
 
     def _table(self, row: struct.Struct, offset: int, count: int) -> list[tuple[int, ...]]:
         return [row.unpack_from(self.data, offset + n * row.size) for n in range(count)]

@@ -30,7 +30,7 @@ class Library:
         self.manifest, header = _verified(self.data, path)
         try:
             self._handle = ctypes.CDLL(_spelling(path, header))
-        except OSError as error:
+        except (OSError, UnicodeError) as error:  # ctypes takes the loader's message for UTF-8.
             raise ArtifactError(f"cannot load {path}: {error}") from None
         if ctypes.string_at(self.address(artifact.SECTION.lstrip(".")), len(header)) != header:
             _builds[path][_builds[path].index(header)] = b""
