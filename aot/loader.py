@@ -52,7 +52,25 @@ class Library:
             raise ArtifactError(f"cannot load {self.path}: it has no symbol {symbol}") from None
 
     def op(self, name: str, tensors: Tensors) -> CompiledOp:
-        return CompiledOp(name, self.manifest["ops"][name], self.address, tensors)
+        return LoadedOp(self, name, tensors)
+
+    def token(self, name: str) -> object:
+        """Equal for two ops only if they are the same code."""
+        return self.manifest.get("key", self.data), name
+
+
+class LoadedOp(CompiledOp):
+    """An op that knows its artifact, and pickles with it."""
+
+    def __init__(self, library: Library, name: str, tensors: Tensors) -> None:
+        super().__init__(name, library.manifest["ops"][name], library.address, tensors)
+        self._library = library
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._tensors.reduce(self._library, self.__name__)
+
+    def __dask_tokenize__(self) -> object:
+        return self._library.token(self.__name__)
 
 
 def _verified(data: bytes, path: str) -> tuple[dict[str, Any], bytes]:
@@ -103,11 +121,12 @@ class Kernels:
         self.__library, self.__tensors = library, tensors
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_Kernels_"):  # `copy` makes an instance without calling `__init__`.
-            raise AttributeError(name)
         if name not in self.__library.manifest["ops"]:
             raise AttributeError(f"{self!r} has no op {name!r}")
         return vars(self).setdefault(name, self.__library.op(name, self.__tensors))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.__tensors.reduce(self.__library, None)
 
     def __dir__(self) -> list[str]:
         return list(self.__library.manifest["ops"])
