@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from ..codegen.explain.words import printable
 from ..ir.canonicalise import canonicalise
 from ..ir.errors import CHECK_ERRORS, BuildError
 from ..ir.printer import print_ir
@@ -24,6 +27,8 @@ _EXPECTED: tuple[type[Exception], ...] = (*CHECK_ERRORS, BuildError, OSError)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A path need not be valid in any encoding.
+        sys.stdout.reconfigure(errors="surrogateescape")
     arguments = _parser().parse_args(argv)
     return reporting_errors(arguments.run, arguments)
 
@@ -162,17 +167,26 @@ def _explain(arguments: argparse.Namespace) -> None:
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
-    verified = artifact.verify(artifact.read(arguments.file)[0], str(arguments.file))
+    data, _ = artifact.read(arguments.file)
+    print(*map(printable, _summary(artifact.verify(data, str(arguments.file)))), sep="\n")
+
+
+def _summary(verified: artifact.Verified) -> Iterator[str]:
     manifest = verified.manifest
     gpus = [*manifest["architectures"], "PTX"] if manifest["architectures"] else []
-    print(f"name:     {manifest['name']}\nbuilt by: opkiln {manifest['opkiln']}")
-    print(f"runtime:  version {verified.oldest_runtime} or later")
-    print(f"targets:  {manifest['system']}: {', '.join([*manifest['levels'], *gpus])}")
+    yield f"name:     {manifest['name']}"
+    yield f"built by: opkiln {manifest['opkiln']}"
+    yield f"runtime:  version {verified.oldest_runtime} or later"
+    yield f"targets:  {manifest['system']}: {', '.join([*manifest['levels'], *gpus])}"
+
+    def type_of(x: Mapping[str, Any]) -> str:
+        return str(Parameter("", x["dtype"], x["shape"]))
+
     for name, op in manifest["ops"].items():
         for entry in op["overloads"]:
-            takes = ", ".join(f"{x['name']}: {Parameter(**x)}" for x in entry["arguments"])
-            gives = ", ".join(str(Parameter("", **x)) for x in entry["results"])
-            print(f"{name}({takes}) -> {f'({gives})' if entry['returns_tuple'] else gives}")
+            takes = ", ".join(f"{x['name']}: {type_of(x)}" for x in entry["arguments"])
+            gives = ", ".join(map(type_of, entry["results"]))
+            yield f"{name}({takes}) -> {f'({gives})' if entry['returns_tuple'] else gives}"
 
 
 def _cache(arguments: argparse.Namespace) -> None:

@@ -27,7 +27,10 @@ def run(what: str, job: str, *arguments: Any) -> bytes:
             f"{what} is not prebuilt or cached, and compiling needs opkiln's `compile` extra "
             "(opkiln[compile]), which brings llvmlite"
         )
-    worker = _take_idle() or _Worker()
+    try:
+        worker = _take_idle() or _Worker()
+    except OSError as error:
+        raise BuildError(f"cannot start the compiler to build {what}: {error}") from None
     try:
         reply = worker.ask((job, arguments))
     except (OSError, EOFError, pickle.UnpicklingError):

@@ -78,7 +78,7 @@ def _is_mapped(file: Elf, loaded: dict[str, Section]) -> bool:
     written = [s for name, s in loaded.items() if name in (".data", ".bss")]
     return (
         all(a.address + a.size <= b.address for a, b in pairwise(loads))
-        and all(load.stored <= load.size for load in loads)
+        and all(x.stored <= x.size and not (x.address - x.offset) % _PAGE for x in loads)
         and all(any(_holds(load, section) for load in loads) for section in loaded.values())
         and dynamic == [loaded[".dynamic"].address]
         and all(_may_freeze(s, loads, written) for s in file.segments if s.type == _RELRO)

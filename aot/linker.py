@@ -85,5 +85,12 @@ def _run(
         command = [*find_linker(system), *flags, *inputs]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         if done.returncode:
-            raise BuildError(f"the linker {command[0]} failed: {done.stderr.strip()}")
-        return Path(folder, "linked").read_bytes()
+            cause = done.stderr.strip() or f"its exit status is {done.returncode}"
+            raise BuildError(f"the linker {command[0]} failed: {cause}")
+        try:
+            linked = Path(folder, "linked").read_bytes()
+            if "linux" in system:
+                Elf(linked)
+        except (FileNotFoundError, ValueError):
+            raise BuildError(f"the linker {command[0]} did not write a whole library") from None
+        return linked

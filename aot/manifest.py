@@ -52,6 +52,8 @@ def describe(
 
 def symbols(name: str, funcs: Sequence[Func]) -> list[str]:
     """The C name of each function."""
+    if not all(func.name for func in funcs):
+        raise ValueError("an op's name cannot be empty")
     return [c_name(f"opkiln_{name}_{func.name}_{number}") for number, func in enumerate(funcs)]
 
 

@@ -81,7 +81,10 @@ def _overload(x: Any) -> None:
 
 _TEXT = _value("a string", lambda x: type(x) is str)
 _FLAG = _value("true or false", lambda x: type(x) is bool)
-_SYMBOL = _value("a C name", lambda x: type(x) is str and x.isascii() and x.isidentifier())
+_SYMBOL = _value(
+    "the C name of an op",
+    lambda x: type(x) is str and x.startswith("opkiln_") and x.isascii() and x.isidentifier(),
+)
 _SIZE = _value("a size", lambda x: type(x) is str or (type(x) is int and x >= 0))
 _TYPE = {
     "dtype": _value("a dtype such as f32", lambda x: type(x) is str and x in _DTYPES),

@@ -44,6 +44,8 @@ def cache_directory() -> str:
     base = os.environ.get("XDG_CACHE_HOME", "")
     if not os.path.isabs(base):  # The XDG specification has a relative path ignored.
         base = os.path.expanduser("~/.cache")
+    if not os.path.isabs(base):  # The user has no home, as in many containers.
+        base = f"/tmp/cache-{os.geteuid()}"
     return os.path.abspath(os.environ.get("OPKILN_CACHE_DIR") or os.path.join(base, "opkiln"))
 
 

@@ -63,9 +63,7 @@ def test_a_truncated_file_is_refused(path, tmp_path):
 def test_a_changed_bit_is_refused_wherever_it_is(path):
     data = path.read_bytes()
     start = elf.Elf(data).sections[artifact.SECTION].offset
-    # With another `file_size` the file counts as stripped, and its content is then found intact.
-    size_field = range(start + 20, start + 28)
-    offsets = {*range(64), *range(start, start + 20), *range(0, len(data), 7)} - set(size_field)
+    offsets = {*range(64), *range(start, start + 28), *range(0, len(data), 7)}
     for offset in offsets:
         with pytest.raises(pt.ArtifactError):
             artifact.verify(flipped(data, offset), "ops.so")

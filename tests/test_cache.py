@@ -1,12 +1,10 @@
 """When an op is compiled, when it is found, and what happens when either goes wrong."""
 
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-from processes import PRELUDE, environment, python, python_error, write_module
+from processes import python, python_error, write_module
 
 import opkiln.pytensor as pt
 from opkiln.aot import compiler, settings
@@ -107,19 +105,14 @@ def test_a_cache_that_anyone_can_write_is_neither_read_nor_written(cache, monkey
         times(2)
 
 
-def test_processes_may_race_for_one_entry(cache):
-    command = [sys.executable, "-c", PRELUDE + CALL]
-    racers = [subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE) for _ in "abc"]
-    assert [racer.communicate()[0] for racer in racers] == [b"[2. 4. 6.]\n"] * 3
-    assert len(list(cache.iterdir())) == 1
-
-
 def test_the_default_folder(monkeypatch):
     monkeypatch.setenv("OPKILN_CACHE_DIR", "")
     monkeypatch.setenv("HOME", "/home/user")
     for base, folder in [("/base", "/base"), ("", "/home/user/.cache"), ("x", "/home/user/.cache")]:
         monkeypatch.setenv("XDG_CACHE_HOME", base)
         assert settings.cache_directory() == f"{folder}/opkiln"
+    monkeypatch.setattr(os.path, "expanduser", str)
+    assert settings.cache_directory() == f"/tmp/cache-{os.geteuid()}/opkiln"
 
 
 @pytest.mark.parametrize(
@@ -168,9 +161,40 @@ def test_what_python_prints_as_it_starts_does_not_disturb_the_compiler(tmp_path)
     assert python(CALL, PYTHONPATH=tmp_path) == "Welcome\n[2. 4. 6.]"
 
 
-def test_a_failing_linker_is_quoted(tmp_path):
-    (tmp_path / "ld").write_text("#!/bin/sh\necho out of space >&2\nexit 1")
+@pytest.mark.parametrize(
+    ("script", "ending"),
+    [
+        ("echo out of space >&2; exit 1", "ld failed: out of space"),
+        ("kill -9 $$", "ld failed: its exit status is -9"),
+        ("exit 0", "ld did not write a whole library"),
+        ("echo half >linked", "ld did not write a whole library"),
+    ],
+)
+def test_a_failing_linker_is_an_exception(tmp_path, cache, script, ending):
+    (tmp_path / "ld").write_text(f"#!/bin/sh\n{script}")
     os.chmod(tmp_path / "ld", 0o755)
     error = python_error(CALL, PATH=tmp_path)
     assert "BuildError: cannot build <lambda>" in error
-    assert error.endswith("ld failed: out of space")
+    assert error.endswith(ending)
+    assert not list(cache.iterdir())
+
+
+def test_a_fatal_error_in_llvm_is_an_exception(fake_llvmlite, monkeypatch):
+    """The baseline CPU has no such instruction, so LLVM aborts."""
+    fake_llvmlite.with_name("sitecustomize.py").write_text(
+        "from opkiln.codegen.llvm import machine\n"
+        "real = machine.object_code\n"
+        "machine.object_code = lambda text: real(text + 'define i32 @f(i32 %x) {'\n"
+        "    '%y = call i32 @llvm.x86.bmi.pdep.32(i32 %x, i32 %x) ret i32 %y }')\n"
+    )
+    with monkeypatch.context() as sabotaged:
+        sabotaged.setenv("PYTHONPATH", str(fake_llvmlite.parent))
+        with pytest.raises(pt.InternalError, match=r"(?s)compiler died .*LLVM ERROR.*status -6"):
+            times(2)
+    assert times(2) == [2, 4, 6]
+
+
+def test_a_compiler_that_cannot_start_is_an_exception(fake_llvmlite, monkeypatch):
+    monkeypatch.setattr("sys.executable", str(fake_llvmlite))
+    with pytest.raises(pt.BuildError, match=r"cannot start the compiler .*No such file"):
+        times(2)

@@ -68,4 +68,4 @@ def wire(points: Sequence[Point], arrow: bool) -> str:
 
 
 def _escaped(words: str) -> str:
-    return escape(printable(words), quote=False)
+    return escape(printable(words), quote=False).encode("ascii", "xmlcharrefreplace").decode()
