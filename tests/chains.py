@@ -1,46 +1,40 @@
-"""Random programs: chains of ops over a few inputs, each with several sets of sizes.
-
-Values are small whole numbers, so every order of evaluation gives exactly the same results.
-"""
+"""Random programs: chains of `steps` over a few inputs, each with several sets of sizes."""
 
 import random
-import warnings
+import re
+from dataclasses import dataclass, replace
+from math import prod
+from typing import NamedTuple
 
-import numpy as np
-from modes import DTYPES, ERRORS, NUMPY, values
+from exact import MOST_ELEMENTS, Unfit, evaluate, sample
+from modes import DTYPES
+from steps import BLOCKED, LOOPS, ROUNDING, STEPS
 
+import opkiln.pytensor as pt
 from opkiln.ir import dtypes
 
 _SIZES = [2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65]
 _LONG = [130, 257, 1025, 4100, 17000, 40000]
-_BOUNDS = [0, 1, 1, 2, 3, 5, 8, -1, -1, -2, -3, -9, 40, -40, 2**63 - 1, -(2**63)]
-_MOST_ELEMENTS = 300_000
+#: Around the register tiles and the cache blocks.
+_BLOCKS = [5, 6, 7, 12, 13, 24, 47, 48, 49, 64, 96, 97, 127, 129, 255, 256, 257, 300, 513, 770]
 
 
-class Program:
-    """Every line runs in NumPy in the first of `worlds`. In the others it may raise."""
+class World(NamedTuple):
+    """One call's sizes, scalar argument and data."""
 
-    def __init__(self, seed):
-        self.rng = rng = random.Random(seed)
-        self.lines, self.made, self.results = [], [], []
-        axes = ["n", "m", "k", "n", "m", rng.choice([1, 2, 3, 4]), rng.choice([0, *_SIZES])]
-        main = rng.choice(["f32", "f32", "f64", "i32", "i64", "u8"])
-        self.types = {}
-        for name in "abc"[: rng.randint(1, 3)]:
-            shape = rng.choices(axes, k=rng.choice([1, 1, 2, 2, 2, 2, 3, 3, 4]))
-            if self.types and rng.random() < 0.5:
-                shape = self.types["a"][1][:: rng.choice([1, -1])][rng.randrange(2) :]
-            self.types[name] = rng.choice([main, main, rng.choice(DTYPES)]), shape
-        self.inputs = [self._inputs(world) for world in range(4)]
-        self.worlds = [{"xp": NUMPY, **inputs} for inputs in self.inputs]
-        self.made = list(self.types)
-        length = rng.choice([2, 4, 6, 9, 14])
-        # A few kinds of step pile up in ways that a mixture of all seldom does.
-        steps = rng.choice([_STEPS, [_unary, *rng.sample(_STEPS, rng.choice([2, 4]))]])
-        while len(self.lines) < length:
-            self._try(rng.choice(steps))
-        unused = [v for v in self.made[len(self.types) :] if self.source().count(v) == 1]
-        self.results = [*unused[-4:], *rng.choices(self.made, k=rng.choice([0, 0, 1, 2]))]
+    sizes: dict
+    s: int
+    seed: int
+    wild: bool
+
+
+@dataclass(frozen=True)
+class Chain:
+    #: The dtype and the shape of each tensor argument. The scalar `s` follows them.
+    types: dict
+    lines: list
+    results: list
+    worlds: list
 
     def signature(self):
         tensors = (f"{t}[{', '.join(map(str, shape))}]" for t, shape in self.types.values())
@@ -54,36 +48,98 @@ class Program:
         exec(self.source(), scope := {"xp": xp})
         return scope["chain"]
 
-    def _inputs(self, world):
-        rng = self.rng
-        while True:
-            choices = [_SIZES, _SIZES + [1] * 9, _SIZES + _LONG * 3, _SIZES + [0, 0, 1] * 6][world]
-            sizes = {name: rng.choice(choices) for name in "nmk"}
-            shapes = [[sizes.get(x, x) for x in shape] for _, shape in self.types.values()]
-            if all(np.prod(shape, dtype=float) <= _MOST_ELEMENTS for shape in shapes):
-                break
-            if rng.random() < 0.1:
-                shapes = [[2 if x in sizes else x for x in s] for _, s in self.types.values()]
-                break
-        pairs = zip(self.types.items(), shapes, strict=True)
-        arrays = {x: values(t, *shape, seed=rng.randrange(99)) for (x, (t, _)), shape in pairs}
-        return arrays | {"s": rng.randint(-4, 9)}
+    def inputs(self, world):
+        arrays = {
+            name: sample(t, [world.sizes.get(x, x) for x in shape], world.seed + n, world.wild)
+            for n, (name, (t, shape)) in enumerate(self.types.items())
+        }
+        return arrays | {"s": world.s}
+
+    def expected(self, world):
+        """NumPy's results, or its exception."""
+        names = self.inputs(world)
+        for line in self.lines:
+            if isinstance(value := evaluate(line, names), Exception):
+                return value
+            names[line.partition(" ")[0]] = value
+        return tuple(names[name] for name in self.results)
+
+    def static(self, world):
+        """With the sizes of `world` in the signature."""
+        types = {x: (t, [world.sizes.get(n, n) for n in s]) for x, (t, s) in self.types.items()}
+        return replace(self, types=types, worlds=[world._replace(sizes={})])
+
+
+def names_in(text):
+    return re.findall(r"(?<![\w.])(?:[xyz]|[vr]\d\d)\b", text)
+
+
+def random_chain(seed):
+    """Every line runs in NumPy in the first world. In the others it may raise."""
+    return _Draft(random.Random(seed)).finished()
+
+
+Program = random_chain
+
+
+class _Draft:
+    def __init__(self, rng):
+        self.rng, self.lines, blocked = rng, [], rng.random() < 0.15
+        types = _blocked_types(rng) if blocked else _types(rng)
+        choices = [_SIZES, _SIZES + [1] * 9, _SIZES + _LONG * 3, _SIZES + [0, 0, 1] * 6, _SIZES]
+        if blocked:
+            choices = [_SIZES, _BLOCKS, _BLOCKS + _LONG[:4], _SIZES + [0, 1] * 6, _SIZES + _BLOCKS]
+        worlds = [_world(rng, types, sizes, wild=n == 4) for n, sizes in enumerate(choices)]
+        self.chain = Chain(types, self.lines, [], worlds)
+        #: The values so far in each world in which no line has raised.
+        self.worlds = [self.chain.inputs(world) for world in worlds]
+        self.made = list(types)
+        # A few kinds of step pile up in ways that a mixture of all seldom does.
+        every = STEPS + LOOPS * 2 * hasattr(pt, "scan")
+        steps = rng.choice([every, [every[0], *rng.sample(every, rng.choice([2, 4]))]])
+        length = rng.choice([1, 1, 2, 3] if blocked else [1, 2, 2, 2, 3, 3, 3, 4, 4, 6, 11])
+        for _ in range(8 * length):
+            if len(self.lines) < length:
+                self._try(rng.choice(BLOCKED if blocked else steps))
+
+    def finished(self):
+        used = names_in(
+            "\n".join(line.partition(" = ")[2].partition(";")[0] for line in self.lines)
+        )
+        unused = [name for line in self.lines if (name := line.partition(" ")[0]) not in used]
+        more = self.rng.choices(self.made, k=self.rng.choice([0, 0, 1, 2]))
+        return replace(self.chain, results=[*unused[-4:], *more] or self.made[-1:])
+
+    @property
+    def next_name(self):
+        return f"v{len(self.lines):02}"
 
     def _try(self, step):
         x = self.rng.choice([self.made[-1], self.rng.choice(self.made)])
+        name = self.next_name.replace("v", "r") if step in ROUNDING else self.next_name
         try:
-            expression = step(self, x)
-        except (IndexError, ValueError):  # There was nothing to choose from.
+            line = f"{name} = {step(self, x)}"
+            results = [evaluate(line, world) for world in self.worlds]
+        except (IndexError, ValueError, Unfit):
             return
-        results = [_evaluated(expression, world) for world in self.worlds]
-        raises = any(result is None for result in results)
-        if results[0] is None or (raises and self.rng.random() < 0.7):
+        raised = [isinstance(result, Exception) for result in results]
+        if raised[0] or (any(raised) and self.rng.random() < 0.7):
             return
-        if all(result is None or _is_tame(result) for result in results):
-            self.made.append(name := f"v{len(self.lines):02}")
-            self.lines.append(f"{name} = {expression}")
-            pairs = zip(self.worlds, results, strict=True)
-            self.worlds = [world | {name: r} for world, r in pairs if r is not None]
+        if self._promotes_bfloat16(line, results[0]):
+            return
+        self.lines.append(line)
+        self.made += [name] * (step not in ROUNDING)
+        outcomes = zip(self.worlds, results, raised, strict=True)
+        self.worlds = [world | {name: result} for world, result, failed in outcomes if not failed]
+
+    def _promotes_bfloat16(self, line, result):
+        """ml_dtypes does that by other rules than ours, so it is no oracle there."""
+        kinds = {self.dtype(name) for name in names_in(line) if name in self.made}
+        if not any(map(dtypes.is_bfloat16, kinds)):
+            return False
+        return len(kinds) > 1 or not (result.dtype in kinds or result.dtype.kind in "bi")
+
+    # What the steps ask
 
     def rank(self, x):
         return self.worlds[0][x].ndim
@@ -101,193 +157,43 @@ class Program:
 
     def room(self, x, y):
         """`y`, unless every element of it by every element of `x` would be too many."""
-        if any(w[x].size * w[y].size > 10 * _MOST_ELEMENTS for w in self.worlds):
+        if any(w[x].size * w[y].size > 10 * MOST_ELEMENTS for w in self.worlds):
             raise ValueError("too big")
         return y
 
 
-def _evaluated(expression, world):
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return np.asarray(eval(expression, dict(world)))
-    except (*ERRORS, MemoryError):
-        return None
+def _types(rng):
+    axes = ["n", "m", "k", "n", "m", rng.choice([1, 2, 3, 4]), rng.choice([0, *_SIZES])]
+    main = rng.choice(["f32", "f32", "f32", "f64", "i32", "i64", "u8", *rng.sample(DTYPES, 2)])
+    main, types = "bf16" if rng.random() < 0.03 else main, {}
+    for name in "xyz"[: rng.randint(1, 3)]:
+        shape = rng.choices(axes, k=rng.choice([1, 1, 2, 2, 2, 2, 3, 3, 4]))
+        if types and rng.random() < 0.5:
+            shape = types["x"][1][:: rng.choice([1, -1])][rng.randrange(2) :]
+        if prod(n for n in shape if isinstance(n, int)) > 5000:
+            shape = shape[:2]
+        types[name] = rng.choice([main, main, rng.choice(DTYPES)]), shape
+    return types
 
 
-def _is_tame(x):
-    """Whether `x` is small, and would stay exact in a sum or a product."""
-    if x.dtype not in dtypes.SUPPORTED or x.size > _MOST_ELEMENTS or x.ndim > 5:
-        return False
-    wide = x.astype(np.complex128)
-    if (wide != wide.round()).any():
-        return False
-    sizes = abs(wide)
-    return x.dtype.kind == "b" or (sizes.max(initial=0) < 2**20 and (sizes**2).sum() < 2**24)
-
-
-# Each step gives an expression that uses `x`.
-
-
-def _unary(p, x):
-    forms = [
-        "-{0}",
-        "abs({0})",
-        "{0} + 1",
-        "{0} * s",
-        "{0} % 3",
-        "{0} // 2",
-        "{0} > 0",
-        "{0} == 2",
-        "xp.clip({0}, 1, 5)",
-        "xp.floor(xp.tanh({0}) * 2.5)",
-        "xp.floor(xp.sqrt(abs({0})))",
-        f"abs({{0}}).astype(xp.{dtypes.parse(p.rng.choice(['bool', 'i32', 'i64', 'f32', 'f64']))})",
-        f"({{0}} % 7).astype(xp.{p.rng.choice(['uint8', 'uint64', 'float32'])})",
+def _blocked_types(rng):
+    """Matrices, or stacks of them, that multiply."""
+    n, m, k = (rng.choice([name, name, name, rng.choice(_BLOCKS[:12])]) for name in "nmk")
+    batch = rng.choice([[], [], [], [2], [3], [2, 1]])
+    dtype = rng.choice(["f32", "f32", "f32", "f64", rng.choice(DTYPES)])
+    shapes = [
+        [*batch, n, k],
+        rng.choice([[k, m], [m, k], [*batch, m, k]]),
+        [*batch, m, rng.choice([n, k])],
     ]
-    return p.rng.choice(forms).format(x)
+    return {name: (dtype, shape) for name, shape in zip("xyz", shapes, strict=True)}
 
 
-def _combined(p, x, y):
-    forms = ["{} + {}", "{} - {}", "{} * {}", "xp.maximum({}, {})", "{} < {}", "{0} * {1} + {0}"]
-    forms += ["xp.where({0} > 1, {0}, {1})"]
-    return p.rng.choice(forms).format(*p.rng.sample([x, y], 2))
-
-
-def _binary(p, x):
-    return _combined(p, x, p.like(x, lambda a, b: len(b) <= len(a) and a[len(a) - len(b) :] == b))
-
-
-def _outer(p, x):
-    y = p.room(x, p.rng.choice(p.made))
-    return _combined(p, f"{x}[..., {'None, ' * p.rank(y)}]", y)
-
-
-def _along(p, x, item):
-    return f"{x}[{':, ' * p.axis(x)}{item}]"
-
-
-def _shifted(p, x):
-    before = ":, " * p.axis(x)
-    pairs = [("1:", ":-1"), (":", "::-1"), (":", ":1"), (":", "-1:"), (":-2", "2:")]
-    return _combined(p, *(f"{x}[{before}{item}]" for item in p.rng.choice(pairs)))
-
-
-def _reduction(p, x, keepdims):
-    fn = p.rng.choice(["sum", "sum", "sum", "max", "min", "argmax", "argmin", "any", "all"])
-    axes = tuple(p.rng.sample(range(p.rank(x)), p.rng.randint(1, p.rank(x))))
-    axis = p.rng.choice([None, -1, -1, p.axis(x), p.axis(x) if "arg" in fn else axes])
-    return f"xp.{fn}({x}, axis={axis}, keepdims={keepdims})"
-
-
-def _reduce(p, x):
-    return _reduction(p, x, p.rng.random() < 0.2)
-
-
-def _normalise(p, x):
-    return _combined(p, x, _reduction(p, p.like(x, lambda a, b: a == b), keepdims=True))
-
-
-def _passes(p, x):
-    """Like softmax: a costly value that several passes over a row need."""
-    costly = f"xp.floor(xp.tanh(xp.astype({_normalise(p, x)}, xp.float32)) * 2.5)"
-    return _combined(p, costly, _reduction(p, x, keepdims=True).replace(f"({x},", f"({costly},"))
-
-
-def _slice(p, x):
-    def bound():
-        size = f"{x}.shape[{p.axis(x)}]"
-        choices = ["", "", "", "s", f"{size} // 2", f"{size} - s", *p.rng.sample(_BOUNDS, 4)]
-        return p.rng.choice(choices)
-
-    return _along(
-        p, x, f"{bound()}:{bound()}:{p.rng.choice([1, 1, 1, 2, 3, 4, 5, -1, -1, -2, -4])}"
-    )
-
-
-def _view(p, x):
-    order = p.rng.sample(range(p.rank(x)), p.rank(x))
-    forms = [
-        f"xp.permute_dims({x}, {order})",
-        f"{x}.T",
-        f"xp.flip({x})",
-        f"xp.broadcast_to({x}, ({p.rng.choice(['2', '9', 'abs(s)'])}, *{x}.shape))",
-        f"xp.broadcast_to({x}[..., None], (*{x}.shape, {p.rng.choice([1, 3, 17])}))",
-        _along(p, x, p.rng.choice(["None", "0", "-1", "1", "s"])),
-    ]
-    return p.rng.choice(forms)
-
-
-def _reshape(p, x):
-    axis, rank = p.axis(x), p.rank(x)
-    sizes = [f"{x}.shape[{n}]" for n in range(rank)]
-    merged = [*sizes[:axis], " * ".join(sizes[axis : axis + 2]), *sizes[axis + 2 :]]
-    shape = p.rng.choice([["-1"], merged, p.rng.sample(sizes, rank), ["-1", sizes[axis]]])
-    factor = p.rng.choice([2, 3, 4, 8])
-    blocks = f"{x}.ravel()[: {x}.size // {factor} * {factor}].reshape(-1, {factor})"
-    return blocks if p.rng.random() < 0.2 else f"{x}.reshape({', '.join(shape)})"
-
-
-def _concat(p, x):
-    axis = p.axis(x)
-
-    def fits(a, b):
-        return len(a) == len(b) and a[:axis] + a[axis + 1 :] == b[:axis] + b[axis + 1 :]
-
-    if p.rng.random() < 0.3:
-        return f"xp.stack([{x}, {p.like(x, lambda a, b: a == b)}], axis={p.rng.choice([axis, -1])})"
-    pieces = [x, *(p.like(x, fits) for _ in range(p.rng.randint(1, 2)))]
-    return f"xp.concat([{', '.join(p.rng.sample(pieces, len(pieces)))}], axis={axis})"
-
-
-def _gather(p, x):
-    axis, y = p.axis(x), p.room(x, p.rng.choice(p.made))
-
-    def index(axis):
-        size, whole = f"{x}.shape[{axis}]", f"xp.astype({y}, xp.int64)"
-        forms = [f"{whole} % {size}", f"{whole} % {size} - {size}", f"{whole} % 2", whole]
-        return p.rng.choice(forms)
-
-    last = p.rank(x) - 1
-    forms = [
-        f"{x}[{':, ' * axis}{index(axis)}]",
-        f"{x}[{':, ' * axis}xp.arange({x}.shape[{axis}])[::{p.rng.choice([1, -1, 2])}]]",
-        f"{x}[{index(0)}, ..., {index(last)}]",
-        f"{x}[{index(0)}, {index(min(1, last))}]",
-        f"{x}[..., [0, -1, 1]]",
-        f"{x}[xp.argmax({x}.reshape({x}.shape[0], -1)[:, :3], axis=0)]",
-    ]
-    return p.rng.choice(forms)
-
-
-def _mask(p, x):
-    axis, test = p.rng.choice([0, p.axis(x)]), p.rng.choice(["> 0", "> 7", "% 2 == 0", "< 99"])
-    mask = f"{p.like(x, lambda a, b: b and a[axis : axis + len(b)] == b)} {test}"
-    forms = [
-        f"{x}[{':, ' * axis}{mask}]",
-        f"{x}[{':, ' * axis}{mask}]",
-        f"{x}[{':, ' * axis}xp.nonzero({mask})[0]]",
-        f"xp.nonzero({mask}, as_tuple=False)",
-        f"xp.nonzero({mask})[-1]",
-    ]
-    return p.rng.choice(forms)
-
-
-def _matmul(p, x):
-    if p.rng.random() < 0.5:
-        y = p.like(x, lambda a, b: a and 0 < len(b) < 3 and a[-1] == b[0])
-        return f"{x} @ {p.room(x, y)}"
-    y = p.room(x, p.like(x, lambda a, b: a == b))
-    return p.rng.choice([f"{x} @ {y}.mT", f"{x}.mT @ {y}"])
-
-
-def _positions(p, x):
-    axis = p.axis(x)
-    after = "None, " * (p.rank(x) - axis - 1)
-    return _combined(p, x, f"(xp.arange({x}.shape[{axis}])[:, {after}] % 5)")
-
-
-_STEPS = [
-    *[_unary, _binary, _reduce, _normalise, _slice, _view] * 3,
-    *[_reshape, _concat, _gather, _mask, _matmul] * 2,
-    *[_outer, _shifted, _positions, _passes, _passes],
-]
+def _world(rng, types, choices, wild):
+    for _ in range(20):
+        sizes = {name: rng.choice(choices) for name in "nmk"}
+        if all(prod(sizes.get(n, n) for n in s) <= MOST_ELEMENTS for _, s in types.values()):
+            break
+    else:
+        sizes = dict.fromkeys("nmk", 2)
+    return World(sizes, rng.randint(-4, 9), rng.randrange(99), wild)

@@ -1,67 +1,185 @@
 """Compares random programs among NumPy, the IR interpreter, eager use and compiled code.
 
-python tests/fuzz.py --count 1000 [--first SEED] [--wide] [--cuda] [--verbose]
+    python tests/fuzz.py --count 1000 [--first SEED] [--engines eager,v3,cuda] [--rotate]
+
+A batch of programs is one compile for each engine, in a child process, so a crash or a hang is one
+more failure. Each failure is printed as a short script, which runs with `tests` on PYTHONPATH.
 """
 
 import argparse
+import ctypes
 import faulthandler
+import gc
 import os
+import random
 import sys
 import tempfile
 import traceback
+from collections import Counter
+from functools import partial
+from unittest import mock
 
 import emulator
 import numpy as np
-from chains import Program
+from chains import random_chain
+from exact import Unfit, is_rounded
 from guarded import guarded
-from modes import CUDA_MODES, EAGER, MODES, NUMPY, STATIC, SYMBOLIC, assert_same, outcome, reference
+from modes import CUDA_MODES, EAGER, assert_same, outcome
+from shrink import shrunk
 
 import opkiln.pytensor as pt
+from opkiln.aot import compiler, worker
+from opkiln.aot.build import Job
+from opkiln.aot.runtime import CPU_LEVEL
+from opkiln.aot.targets import this_cpu
+from opkiln.codegen.cpu.levels import LEVELS
+from opkiln.ir.expr import symbols_of
 from opkiln.ir.interpreter import interpret
+from opkiln.pytensor.shards import TENSORS
+
+#: "wide" has the vectors and masks of x86-64-v4, which LLVM splits to fit a CPU with only v3.
+CPU_ENGINES = [f"v{n}" for n in range(2, CPU_LEVEL + 1)] + ["wide"] * (CPU_LEVEL == 3)
+ENGINES = ["interpreter", "eager", *CPU_ENGINES, "cuda", "cuda-eager"]
+_BATCH = 20
+_SECONDS_PER_CHAIN = 60
+_M_PERTURB = -6
 
 
-def compare(program, modes=(EAGER, STATIC, SYMBOLIC)):
-    """Raise unless every way of running `program` agrees with NumPy, at each of its sizes."""
-    function, signature = program.function(pt), program.signature()
-    (func,) = pt.op(signature)(function).__opkiln_ir__("chain")
-    anywhere = {m: m.prepare(function, signature=signature) for m in modes if m.symbolic}
-    static = program.rng.randrange(len(program.inputs))
-    for world, inputs in enumerate(program.inputs):
-        wanted = reference(program.function(NUMPY), inputs)
-        arguments = [_placed(x, program.rng) for x in inputs.values()]
-        ways = {"interpreter": lambda *arguments: interpret(func, *arguments), **anywhere}
-        for mode in modes:
-            if not mode.compiled or (not mode.symbolic and world == static):
-                ways[mode] = mode.prepare(program.function(mode.xp), *arguments)
-        for name, way in ways.items():
-            got = outcome(way, *arguments)
-            # A trace can refuse a later line before an earlier one has failed at run time.
-            if not all(isinstance(x, Exception) for x in (got, wanted)) or name not in (
-                STATIC,
-                CUDA_MODES[1],
-            ):
-                shown = [getattr(x, "shape", x) for x in arguments]
-                assert_same(got, wanted, f"{name} on {shown}", zero_signs=False)
+def check(chains, engines):
+    """Raise unless each engine agrees with NumPy on each chain, in each of its worlds."""
+    ops = [pt.op(chain.signature())(chain.function(pt)) for chain in chains]
+    funcs = [outcome(op.__opkiln_ir__, f"chain{n}") for n, op in enumerate(ops)]
+    ways = {engine: _prepared(engine, chains, funcs) for engine in engines}
+    for n, chain in enumerate(chains):
+        for world in chain.worlds:
+            wanted, rng = chain.expected(world), random.Random(world.seed)
+            arguments = [_placed(x, rng) for x in chain.inputs(world).values()]
+            if isinstance(funcs[n], Exception):
+                # A trace can refuse a later line before an earlier one has failed at run time.
+                assert isinstance(wanted, Exception), f"the trace raised {funcs[n]!r}"
+                continue
+            options = _poisoned_outputs(wanted, funcs[n]) if rng.random() < 0.7 else {}
+            for engine, way in ways.items():
+                got = outcome(way[n], *arguments, **(options if engine in CPU_ENGINES else {}))
+                _compare(got, wanted, chain.results, f"{engine} in {world}")
+
+
+def _prepared(engine, chains, funcs):
+    """A function of ndarrays for each chain whose trace has not raised."""
+    traced = {n: found[0] for n, found in enumerate(funcs) if not isinstance(found, Exception)}
+    if engine == "interpreter":
+        return {n: partial(interpret, func) for n, func in traced.items()}
+    if engine in CPU_ENGINES:
+        library = traced and _compiled(engine, list(traced.values()))
+        return {n: library.op(func.name, TENSORS) for n, func in traced.items()}
+    mode = {"eager": EAGER, "cuda-eager": CUDA_MODES[0], "cuda": CUDA_MODES[2]}[engine]
+    if mode.device == "cuda":
+        emulator.load()
+    return [mode.prepare(x.function(mode.xp), signature=x.signature()) for x in chains]
+
+
+def _compiled(engine, funcs):
+    level = this_cpu().levels[0]
+    targets, levels = this_cpu(), {}
+    if engine == "wide":
+        levels[level] = LEVELS["x86-64-v4"]._replace(name=level, number=CPU_LEVEL)
+    elif level.startswith("x86"):
+        targets = targets._replace(levels=(f"x86-64-{engine}",))
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(LEVELS, levels):
+        with mock.patch.dict(os.environ, OPKILN_CACHE_DIR=cache):
+            return Job("chains", funcs, targets).load()
 
 
 def _placed(x, rng):
-    """Beside a guard page, and now and then with gaps between its rows or in reverse."""
+    """Beside a guard page, and now and then with gaps between its rows, transposed or reversed."""
     if not isinstance(x, np.ndarray):
         return x
     at_end, layout = rng.random() < 0.7, rng.random()
     if x.ndim > 1 and layout < 0.2:
         return guarded(np.concat([x[..., :1], x], -1), at_end)[..., 1:]
-    return guarded(x[::-1], at_end)[::-1] if x.ndim and layout < 0.3 else guarded(x, at_end)
+    if x.ndim and layout < 0.3:
+        return guarded(x[::-1], at_end)[::-1]
+    return guarded(x.T, at_end).T if layout < 0.35 else guarded(x, at_end)
 
 
-def use_wide_vectors():
-    """Compile here, with the vectors and masks of x86-64-v4, which LLVM splits to fit this CPU."""
-    from opkiln.aot import compiler, worker
-    from opkiln.codegen.cpu.levels import LEVELS
+def _poisoned_outputs(wanted, funcs):
+    """`out=`, beside guard pages, unless a result's size may depend on the data."""
+    if isinstance(wanted, Exception) or any(
+        op.name in ("nonzero", "read") and op["symbol"] in symbols_of(*x.type.shape)
+        for op in funcs[0].operations
+        for x in funcs[0].results
+    ):
+        return {}
+    poison = (np.full(x.nbytes, 0xA5, np.uint8).view(x.dtype).reshape(x.shape) for x in wanted)
+    return {"out": tuple(guarded(x, writable=True) for x in poison)}
 
-    widest = LEVELS["x86-64-v4"]
-    level = LEVELS["x86-64-v3"]
-    LEVELS[level.name] = widest._replace(name=level.name, number=level.number)
+
+def _compare(got, wanted, names, what):
+    if isinstance(got, Exception) or isinstance(wanted, Exception):
+        return assert_same(got, wanted, what)
+    for name, ours, theirs in zip(names, got, wanted, strict=True):
+        if is_rounded(name):
+            np.testing.assert_allclose(
+                ours, theirs, 1e-4, 1e-4, True, f"{what}, {name}", strict=True
+            )
+        else:
+            assert_same(ours, theirs, f"{what}, {name}", zero_signs=False)
+    return None
+
+
+def failure(chains, engines):
+    """What `check` says in a child process, or how that dies; and "" if all is well."""
+    with tempfile.TemporaryFile("w+") as report:
+        if not (child := os.fork()):
+            gc.disable()
+            os.dup2(report.fileno(), 2)
+            faulthandler.enable(2)
+            faulthandler.dump_traceback_later(_SECONDS_PER_CHAIN * len(chains), file=2, exit=True)
+            try:
+                check(chains, engines)
+                os._exit(0)
+            except BaseException as error:
+                os.write(2, "".join(traceback.format_exception(error, limit=-4)).encode())
+                os._exit(1)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        report.seek(0)
+        return f"{report.read()[-3000:]}(exit status {status})" if status else ""
+
+
+def script(chain, engines):
+    """A short script that fails as `chain` does."""
+    engine = next((engine for engine in engines if failure([chain], [engine])), engines[-1])
+
+    def fails(smaller):
+        """Not by a new mistake in the program, which the two sides may refuse differently."""
+        try:
+            return _errors(smaller) <= errors and failure([smaller], [engine])
+        except Unfit:
+            return False
+
+    errors = _errors(chain)
+    small = shrunk(chain, fails)
+    lines = "".join(f"\n    {line!r}," for line in small.lines)
+    said = "".join(f"# {line}\n" for line in failure([small], [engine]).splitlines())
+    return (
+        f"from chains import Chain, World\nfrom fuzz import check\n\nlines = [{lines}\n]\n"
+        f"chain = Chain({small.types}, lines, {small.results}, {small.worlds})\n"
+        f"check([chain], [{engine!r}])\n{said}"
+    )
+
+
+def _errors(chain):
+    return {type(x) for x in map(chain.expected, chain.worlds) if isinstance(x, Exception)}
+
+
+def chains_of(seed):
+    """The program with symbolic sizes, and for one seed in seven also with those of one world."""
+    chain = random_chain(seed)
+    return [chain] if seed % 7 else [chain, chain.static(chain.worlds[seed % len(chain.worlds)])]
+
+
+def compile_here():
+    """The children are the compiler's subprocesses, and they start with it loaded."""
     compiler.run = lambda what, job, *arguments: worker._JOBS[job](*arguments)
     sys.setrecursionlimit(10_000)
 
@@ -70,31 +188,32 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=100, help="how many programs to run")
     parser.add_argument("--first", type=int, default=0, help="the seed of the first")
-    parser.add_argument("--wide", action="store_true", help="use 512-bit vectors at x86-64-v3")
-    parser.add_argument("--verbose", action="store_true", help="print each seed, to find a crash")
-    parser.add_argument("--cuda", action="store_true", help="run on CUDA, under the emulator")
+    parser.add_argument("--engines", default=",".join(ENGINES[:-2]), help=f"from {ENGINES}")
+    parser.add_argument("--rotate", action="store_true", help="one CPU level for each batch")
     options = parser.parse_args()
-    faulthandler.enable()
-    if options.wide:
-        use_wide_vectors()
-    if options.cuda:
-        emulator.load()
-    failures = 0
-    for seed in range(options.first, options.first + options.count):
-        if options.verbose:
-            print(f"seed {seed}", flush=True)
-        program = Program(seed)
-        try:
-            with tempfile.TemporaryDirectory() as os.environ["OPKILN_CACHE_DIR"]:
-                compare(program, CUDA_MODES if options.cuda else MODES)
-        except Exception as error:
-            failures += 1
-            if options.cuda:
-                emulator.reset()
-            print(f"FAILED seed {seed}: {program.signature()}\n{program.source()}")
-            print(*traceback.format_exception(error, limit=-2), flush=True)
-    print(f"{options.count - failures} of {options.count} programs agree")
-    return int(failures > 0)
+    chosen = options.engines.split(",")
+    if unknown := {*chosen} - {*ENGINES}:
+        parser.error(f"this machine has no engine {min(unknown)}")
+    compile_here()
+    ctypes.CDLL(None).mallopt(_M_PERTURB, 0x5A)  # Fresh results and temporaries hold poison.
+    levels, end = [x for x in chosen if x in CPU_ENGINES], options.first + options.count
+    runs, failed = Counter(), 0
+    for first in range(options.first, end, _BATCH):
+        turn = first // _BATCH % max(len(levels), 1)
+        resting = levels[:turn] + levels[turn + 1 :] if options.rotate else []
+        engines = [x for x in chosen if x not in resting]
+        batch = {seed: chains_of(seed) for seed in range(first, min(first + _BATCH, end))}
+        if said := failure([x for chains in batch.values() for x in chains], engines):
+            alone = ((seed, x) for seed, chains in batch.items() for x in chains)
+            culprits = {seed: x for seed, x in alone if failure([x], engines)}
+            for seed, chain in culprits.items():
+                print(f"# FAILED seed {seed}\n{script(chain, engines)}", flush=True)
+            if not culprits:
+                print(f"# FAILED seeds {[*batch]}, but only together\n{said}", flush=True)
+            failed += len(culprits) or 1
+        runs.update(dict.fromkeys(engines, len(batch)))
+        print(f"# Up to seed {max(batch)}: {failed} failed; ran {dict(runs)}", flush=True)
+    return int(failed > 0)
 
 
 if __name__ == "__main__":

@@ -9,15 +9,16 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
-def guarded(x, at_end=True):
-    """A read-only copy of `x` that ends at such a page, or else starts at one."""
+def guarded(x, at_end=True, writable=False):
+    """A copy of `x` that ends at such a page, or else starts at one."""
     room = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
     start = mmap.PAGESIZE + (room - x.nbytes if at_end else 0)
     copy = pages[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
     copy[...] = x
-    copy.flags.writeable = False
-    for offset, length, rights in (0, len(pages), 0), (mmap.PAGESIZE, room, mmap.PROT_READ):
+    copy.flags.writeable = writable
+    allowed = mmap.PROT_READ | mmap.PROT_WRITE * writable
+    for offset, length, rights in (0, len(pages), 0), (mmap.PAGESIZE, room, allowed):
         if _libc.mprotect(pages.ctypes.data + offset, length, rights):
             raise OSError(ctypes.get_errno(), "mprotect failed")
     return copy
