@@ -18,6 +18,8 @@ def accumulate_in_f32(func: Func) -> Func:
 
 
 def _widened(op: Operation) -> Iterator[Operation]:
+    if op.body:
+        op.body.operations = [new for inner in op.body.operations for new in _widened(inner)]
     if op.name not in _ACCUMULATING or not dtypes.is_half(op.operands[0].type.dtype):
         yield op
         return

@@ -8,17 +8,19 @@ on to the operands, or gives the value a buffer; `policy` chooses, and says why.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from ..ir.expr import MAX_SIZE, Size, symbol
-from ..ir.graph import Func, Operation, Value
+from ..ir.expr import Size
+from ..ir.graph import Operation, Region, Value, nested
 from ..ir.shapes import Shape, dense_strides
 from ..ir.slices import span
 from .groups import Group, Loop, Placement, Use
 from .indexing import Access, IndexMaps, Indices, axes_of, offset
 from .kernel import Buffer, dense_buffer
 from .policy import ASSEMBLED, Policy
+from .recurrences import Part, Recurrence
 
 #: How many of the most recent kernels a stored value may try to join.
 _JOIN_WINDOW = 8
@@ -33,51 +35,84 @@ class Inlined(NamedTuple):
     access: Access
 
 
+#: Values, each with a place where it must end up.
+Outputs: TypeAlias = "list[tuple[Value, Placement]]"
+
+
 class Fusion:
-    def __init__(self, func: Func, dense_rows: bool = True, in_place: bool = False) -> None:
-        self.func = func
+    """For one block: a function, or the body of a loop that the host runs."""
+
+    def __init__(
+        self, operations: list[Operation], inputs: Mapping[Value, Buffer], outputs: Outputs
+    ) -> None:
+        self.operations = operations
         self.maps = IndexMaps()
         #: Kernels and inlined elements, both from last to first.
         self.groups: list[Group] = []
         self.inlined: list[Inlined] = []
-        self.buffers: dict[Value, Buffer] = {
-            x: _argument(name, x, n, dense_rows)
-            for n, (name, x) in enumerate(func.arguments.items())
-        }
-        self.results = [
-            dense_buffer(f"result{i}", "result", x.type.dtype, x.type.shape, i)
-            for i, x in enumerate(func.results)
-        ]
-        if in_place:
-            self.results = [*self.buffers.values()][:1]
+        self.recurrences: dict[Group, Recurrence] = {}
+        self.buffers = dict(inputs)
         #: Why each stored value was not fused into its users.
         self.reasons: dict[Value, str] = {}
-        self._policy = Policy(func, self.maps)
+        self._inputs = inputs
+        self._policy = Policy(operations, self.maps)
         self._uses: defaultdict[Value, dict[Use, None]] = defaultdict(dict)
-        self._users = Counter([*func.results, *(x for op in func.operations for x in op.operands)])
-        self._position = len(func.operations)
-        self._run()
+        self._users = Counter(x for op in operations for x in op.inputs())
+        self._users.update(x for x, _ in outputs)
+        self._position = len(operations)
+        self._run(outputs)
         for x, buffer in self.buffers.items():
-            buffer.origin, buffer.reason = x.producer, self.reasons.get(x, "")
+            if x not in inputs and not buffer.origin:
+                buffer.origin, buffer.reason = x.producer, self.reasons.get(x, "")
 
-    def _run(self) -> None:
-        for x, buffer in zip(self.func.results, self.results, strict=True):
-            if x in self.buffers or (x.producer and x.producer.name == "constant"):
-                self._place(x, Placement.whole(buffer), after=-1)
+    def _run(self, outputs: Outputs) -> None:
+        for x, placement in outputs:
+            is_ready = x in self.buffers or (x.producer and x.producer.name == "constant")
+            if is_ready or placement != Placement.whole(placement.buffer):
+                self._place(x, placement, after=-1)
             else:
-                self.buffers[x] = buffer
-        for op in reversed(self.func.operations):
+                self.buffers[x] = placement.buffer
+        for op in reversed(self.operations):
             self._position -= 1
             if op.name == "constant":
-                self.buffers[op.result] = replace(
-                    self._temporary(op.result), kind="constant", data=op["value"]
-                )
+                self._constant(op)
             elif op.name == "read":
                 self._want(op.operands[0], self._group((), host=True).root_use())
             elif op.name == "nonzero":
                 self._select(op)
+            elif op.body:
+                self._loop(op, op.body)
             elif op.results:
                 self._compute(op)
+
+    def _constant(self, op: Operation) -> None:
+        buffer = self._temporary(op.result)
+        self.buffers[op.result] = replace(buffer, kind="constant", data=op["value"])
+
+    def _loop(self, op: Operation, body: Region) -> None:
+        """`loop_forms` has said which kernels run it, or why the host must."""
+        for x in op.results:
+            self.buffers.setdefault(x, self._temporary(x))
+            self.reasons[x] = op.attributes.get("refusal", "a loop is a kernel of its own")
+        if "parts" in op.attributes:
+            for inner in nested(body.operations):
+                if inner.name == "constant":
+                    self._constant(inner)
+            for part in op["parts"]:
+                self._recur(op, part)
+            return
+        step = self._group((), host=True, serves=op)
+        for x in body.captures():
+            self._want(x, step.root_use())
+        for first, x in zip(op.operands, op.results, strict=False):
+            self._place(first, Placement.whole(self.buffers[x]), after=step.rank)
+
+    def _recur(self, op: Operation, part: Part) -> None:
+        group = self._group(part.shape, serves=op)
+        recurrence = self.recurrences[group] = Recurrence(op, part, self.maps)
+        for x, at in recurrence.outside.values():
+            inner = sorted(self.maps.depends_on(at) - set(group.axes), key=str)
+            self._want(x, Use(group, at, tuple(map(Loop, (*group.axes, *inner)))))
 
     def _select(self, op: Operation) -> None:
         for x in op.results:
@@ -129,7 +164,7 @@ class Fusion:
 
     def _place(self, x: Value, placement: Placement, after: int, own: bool = False) -> None:
         """Store `x` in a kernel whose rank is above `after`."""
-        op, shape = x.producer, x.type.shape
+        op, shape = None if x in self._inputs else x.producer, x.type.shape
         if 0 in shape or (not op and placement == Placement.whole(self.buffers[x])):
             return
         if op and (own or self._users[x] == 1):
@@ -182,10 +217,3 @@ class Fusion:
 
     def _temporary(self, x: Value) -> Buffer:
         return dense_buffer(f"t{len(self.buffers)}", "temporary", x.type.dtype, x.type.shape)
-
-
-def _argument(name: str, x: Value, position: int, dense_rows: bool) -> Buffer:
-    dtype, shape, scalar = x.type
-    strides: Shape = tuple(symbol(f"stride.{position}.{n}", -MAX_SIZE) for n in range(len(shape)))
-    strides = (*strides[:-1], 1) if shape and dense_rows else strides
-    return Buffer(name, "scalar" if scalar else "argument", dtype, shape, strides, position)

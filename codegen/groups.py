@@ -29,7 +29,7 @@ class Group:
     shape: Shape
     at: Indices
     axes: tuple[Symbol, ...]
-    #: Not a kernel, but the host reading a value, sorting or searching.
+    #: Not a kernel, but the host reading a value, sorting, searching or running a loop.
     host: bool = False
     #: The op with loops of its own whose operands this group computes. Nothing else may join it.
     serves: Operation | None = None

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from ..ir import dtypes, shapes
-from ..ir.expr import MAX_SIZE, Size, Symbol, product
+from ..ir.expr import MAX_SIZE, LoopCounter, Size, Symbol, product
 from . import abi
 from .analysis import longest
 from .integers import CheckedIntegers, Integers
@@ -23,10 +23,13 @@ from .plan import (
     Plan,
     Read,
     Release,
+    Repeat,
     Search,
     Sort,
     Step,
 )
+
+_CHECKS_BETWEEN_POLLS = 1 << 12
 
 
 class Host(ABC):
@@ -73,6 +76,10 @@ class Host(ABC):
     @abstractmethod
     def search(self, step: Search) -> None:
         """There is at least one query."""
+
+    def copy(self, target: Value, source: Value, size: Value) -> None:
+        """There is at least one byte."""
+        self.b.libc("memcpy", target, source, size)
 
     def own_step(self, step: OwnStep) -> None:
         raise NotImplementedError
@@ -126,10 +133,7 @@ class Host(ABC):
                 case Release(buffer):
                     self._release(buffer)
                 case Read(symbol, buffer):
-                    element = self.read(buffer).pointing_to(abi.memory_type(buffer.dtype))
-                    self.symbols[symbol] = (
-                        element.load().to(abi.register_type(buffer.dtype)).to(I64)
-                    )
+                    self.symbols[symbol] = self._integer(buffer)
                 case Count(symbol, position):
                     self.symbols[symbol] = self.count(position)
                 case Launch(kernel):
@@ -140,6 +144,8 @@ class Host(ABC):
                 case Search():
                     with self.unless_empty(step.queries.shape):
                         self.search(step)
+                case Repeat():
+                    self._repeat(step)
                 case OwnStep():
                     self.own_step(step)
                 case Branch(condition, then, otherwise):
@@ -147,6 +153,39 @@ class Host(ABC):
                         self._run(then)
                     with self.b.else_():
                         self._run(otherwise)
+
+    def _integer(self, buffer: Buffer) -> Value:
+        element = self.read(buffer).pointing_to(abi.memory_type(buffer.dtype))
+        return element.load().to(abi.register_type(buffer.dtype)).to(I64)
+
+    def _repeat(self, step: Repeat) -> None:
+        b, control, done = self.b, step.control, self.b.variable(0)
+        homes = {buffer: self.pointers[buffer] for pair in step.states for buffer in pair}
+        memory = {buffer: b.variable(home) for buffer, home in homes.items()}
+        with b.forever() as end:
+            self.pointers |= {buffer: x.value for buffer, x in memory.items()}
+            if isinstance(control, LoopCounter):
+                self.symbols[control] = done.value
+                finished = done.value >= self.size(control.count)
+            else:
+                finished = self._integer(control).eq(0)
+            with b.if_(finished):
+                b.goto(end)
+            only_checks = all(isinstance(x, Check) for x in step.body)
+            with b.if_((done.value % (_CHECKS_BETWEEN_POLLS if only_checks else 1)).eq(0)):
+                self.fail_if(abi.poll(self.context), abi.STOPPED, abi.STOPPED_MESSAGE)
+            self._run(step.body)
+            for state, spare in step.states:
+                memory[state].value, memory[spare].value = (
+                    self.pointers[spare],
+                    self.pointers[state],
+                )
+            done.value += 1
+        self.pointers |= homes
+        for state, spare in step.states:
+            size = self.size(product(state.shape) * state.dtype.itemsize)
+            with b.if_((done.value & 1).ne(0) & (size > 0)):
+                self.copy(homes[state], homes[spare], size)
 
     # Services for the steps, and for targets
 

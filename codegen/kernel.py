@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..ir import sizes
-from ..ir.dtypes import I64, DType
+from ..ir.dtypes import BOOL, I64, DType
 from ..ir.expr import Size, Symbol, bounds, symbols_of
 from ..ir.graph import Operation
 from ..ir.scalar import REDUCTIONS, SCALAR_OPS
@@ -99,6 +99,44 @@ class Reduce(Node):
         return self.operands[0]
 
 
+class State(Indexed):
+    """In the loop over `axis`, the element at offset `index` of a state, as a step finds it."""
+
+    axis: Symbol
+    number: int
+
+
+class Loop(Node):
+    """A recurrence of scalars. It has no value itself: `Final` gives those of its states."""
+
+    #: The one variable that counts its steps. If it `stops`, the limit of that is only a guess.
+    axes: tuple[Symbol]
+    #: Whether it runs for as long as its first state is true, which each step then finds it to be.
+    stops: bool
+
+    @property
+    def axis(self) -> Symbol:
+        return self.axes[0]
+
+    @property
+    def states(self) -> tuple[Node, ...]:
+        return self.operands[0::3]
+
+    @property
+    def first(self) -> tuple[Node, ...]:
+        return self.operands[1::3]
+
+    @property
+    def next(self) -> tuple[Node, ...]:
+        return self.operands[2::3]
+
+
+class Final(Node):
+    """The last value of one of the states of its operand, a loop."""
+
+    number: int
+
+
 class Store(NamedTuple):
     buffer: Buffer
     offset: Size
@@ -145,17 +183,24 @@ class Kernel:
     #: Whether it is the second half of a split reduction.
     joins_partials: bool = False
     scatter: Scatter | None = None
+    #: A loop that runs at each point. The stores whose offsets use its axis are made at each step.
+    loop: Loop | None = None
     #: For explanations: the ops that were fused into it.
     ops: tuple[Operation, ...] = field(default=(), compare=False)
 
     @property
     def roots(self) -> list[Node]:
         values = [store.value for store in self.stores]
+        if self.loop:
+            return [self.loop, *values]
         if self.scatter:
             return [self.scatter.place, *values]
         if self.scan:
             return [self.scan.initial, *values]
         return [self.selection.predicate, *values] if self.selection else values
+
+    def stores_at_steps(self) -> list[Store]:
+        return [s for s in self.stores if self.loop and self.loop.axis in loop_variables(s.offset)]
 
     def buffers(self) -> list[Buffer]:
         loaded = (node.buffer for node in walk(self.roots) if isinstance(node, Load))
@@ -167,7 +212,7 @@ class Kernel:
         for node in walk(self.roots):
             if isinstance(node, Indexed):
                 used += [node.index, *map(limit, node.lookups)]
-            elif isinstance(node, Reduce):
+            elif isinstance(node, Reduce | Loop):
                 used += map(limit, node.axes)
         return sorted((s for s in symbols_of(*used) if s.limit is None), key=str)
 
@@ -176,7 +221,9 @@ class Kernel:
         kept = self.selection and Selection(change(self.selection[0]), self.selection[1])
         scan = self.scan and self.scan._replace(initial=change(self.scan.initial))
         scatter = self.scatter and self.scatter._replace(place=change(self.scatter.place))
-        return replace(self, stores=stores, selection=kept, scan=scan, scatter=scatter)
+        loop = self.loop and change(self.loop)
+        assert loop is None or isinstance(loop, Loop)
+        return replace(self, stores=stores, selection=kept, scan=scan, scatter=scatter, loop=loop)
 
     def substituted(self, values: Mapping[Symbol, Size]) -> Kernel:
         return self.rewritten(substitution(values), lambda x: _substituted(x, values))
@@ -212,6 +259,8 @@ def _node(kind: type[_N], dtype: DType, operands: Iterable[Node], /, **fields: A
         variables = frozenset[Symbol]().union(*(x.variables for x in operands))
         if "index" in fields:
             variables |= loop_variables(fields["index"]) - set(fields["lookups"])
+        if "axis" in fields:
+            variables |= {fields["axis"]}
         if "axes" in fields:
             variables = variables - set(fields["axes"]) | loop_variables(
                 *map(limit, fields["axes"])
@@ -248,6 +297,19 @@ def reduce(fn: str, axes: Iterable[Symbol], body: Node, dot: bool = False) -> No
     )
 
 
+def state(dtype: DType, axis: Symbol, number: int, index: Size) -> Node:
+    return _node(State, dtype, (), axis=axis, number=number, index=index, lookups=())
+
+
+def loop(axis: Symbol, stops: bool, states: Iterable[tuple[Node, Node, Node]]) -> Loop:
+    """Each state comes with its first value, and with its next one."""
+    return _node(Loop, BOOL, (x for row in states for x in row), axes=(axis,), stops=stops)
+
+
+def final(loop: Loop, number: int) -> Node:
+    return _node(Final, loop.states[number].dtype, [loop], number=number)
+
+
 def _bind(index: Size, lookups: Bindings) -> tuple[Size, dict[Symbol, Node]]:
     """Keep the lookups that `index` uses. One whose value is a known index becomes that index."""
     used = {s: lookups[s] for s in sorted(symbols_of(index), key=str) if s in lookups}
@@ -277,8 +339,8 @@ def walk(roots: Iterable[Node], enter: Callable[[Node], bool] = lambda _: True) 
 
 
 def outside_reductions(roots: Iterable[Node]) -> Iterator[Node]:
-    """`walk`, without entering the body of any reduction."""
-    return walk(roots, lambda node: not isinstance(node, Reduce))
+    """`walk`, without entering the body of any reduction or loop."""
+    return walk(roots, lambda node: not isinstance(node, Reduce | Loop))
 
 
 def reductions(nodes: Iterable[Node]) -> list[Reduce]:
@@ -292,7 +354,13 @@ def rebuilt(node: Node, operands: Iterable[Node], index: Size | None = None) -> 
         lookups = dict(zip(node.lookups, operands, strict=True))
         if isinstance(node, Load):
             return load(node.buffer, index, lookups)
+        if isinstance(node, State):
+            return state(node.dtype, node.axis, node.number, index)
         return index_value(index, lookups)
+    if isinstance(node, Loop):
+        return _node(Loop, BOOL, operands, axes=node.axes, stops=node.stops)
+    if isinstance(node, Final):
+        return _node(Final, node.dtype, operands, number=node.number)
     if isinstance(node, Reduce):
         return reduce(node.fn, node.axes, next(iter(operands)), node.dot)
     return _node(Apply, node.dtype, operands, fn=node.fn) if isinstance(node, Apply) else node

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
-from ..ir import shapes
-from ..ir.expr import MAX_SIZE, Call, Size, Symbol, bounds, call, index, product, symbol, terms
+from ..ir.expr import MAX_SIZE, Size, Symbol, index, symbol
 from ..ir.graph import Func, Operation, Value
-from ..ir.ops import OPS
-from ..ir.sizes import all_of, le
+from ..ir.shapes import Shape
 from . import kernel as k
-from .fusion import Fusion, Inlined
+from .checks import checks_of
+from .elements import element
+from .fusion import Fusion, Outputs
 from .groups import Group, Placement
 from .indexing import Indices, axes_of, offset
-from .kernel import Buffer, Kernel, Node, Scan, Scatter, Selection, Store
-from .plan import Allocate, Check, Count, Launch, Plan, Read, Release, Search, Sort, Step
+from .kernel import Buffer, Kernel, Load, Node, Scan, Scatter, Selection, Store, dense_buffer
+from .loop_forms import place_loops, writes_in_place
+from .plan import Allocate, Count, Launch, OwnStep, Plan, Read, Release, Repeat, Search, Sort, Step
 from .selection import fuse_selections
 
 
@@ -26,10 +28,70 @@ def lower(func: Func, dense_rows: bool = True, in_place: bool = False) -> Plan:
     With `in_place`, the result is written to the first argument, which the function must not read
     except as the target of a scatter.
     """
-    fusion = Fusion(func, dense_rows, in_place)
-    steps = fuse_selections(list(_Lowering(fusion).steps()))
-    arguments = [fusion.buffers[x] for x in func.arguments.values()]
-    return Plan(func, arguments, list(_with_memory(steps, fusion.results)))
+    arguments = {
+        x: _argument(name, x, n, dense_rows) for n, (name, x) in enumerate(func.arguments.items())
+    }
+    results = [
+        dense_buffer(f"result{n}", "result", x.type.dtype, x.type.shape, n)
+        for n, x in enumerate(func.results)
+    ]
+    if in_place:
+        results = [*arguments.values()][:1]
+    outputs = list(zip(func.results, map(Placement.whole, results), strict=True))
+    operations = place_loops(func.operations, func.results)
+    steps = list(_with_memory(_block(operations, arguments, outputs), ()))
+    allocated = {step.buffer for step in steps if isinstance(step, Allocate)}
+    steps += [Allocate(b) for b in results if b.kind == "result" and b not in allocated]
+    return Plan(func, list(arguments.values()), steps)
+
+
+def _argument(name: str, x: Value, position: int, dense_rows: bool) -> Buffer:
+    dtype, shape, scalar = x.type
+    strides: Shape = tuple(symbol(f"stride.{position}.{n}", -MAX_SIZE) for n in range(len(shape)))
+    strides = (*strides[:-1], 1) if shape and dense_rows else strides
+    return Buffer(name, "scalar" if scalar else "argument", dtype, shape, strides, position)
+
+
+def _block(
+    operations: list[Operation], inputs: Mapping[Value, Buffer], outputs: Outputs
+) -> list[Step]:
+    steps = _Lowering(Fusion(operations, inputs, outputs)).steps()
+    return fuse_selections(list(steps), (place.buffer for _, place in outputs))
+
+
+def _repeat(op: Operation, buffers: Mapping[Value, Buffer]) -> Repeat:
+    """A loop that the host runs. Each state lives in the buffer of the loop's result."""
+    body, count = op["body"], len(op.operands)
+    homes = [buffers[x] for x in op.results]
+    states = dict(zip(body.arguments, homes, strict=False))
+    inputs = states | {x: buffers[x] for x in body.captures()}
+    writes = writes_in_place(body)
+    outputs: Outputs = []
+    updates: Outputs = []
+    spares: list[tuple[Buffer, Buffer]] = []
+    for (old, home), new in zip(states.items(), body.results, strict=False):
+        if new is old or new.producer in writes:
+            updates.append((new, Placement.whole(home)))
+        else:
+            spares.append((home, _temporary("next", new)))
+            outputs.append((new, Placement.whole(spares[-1][1])))
+    for y, stack, axis in zip(
+        body.results[count:], homes[count:], op.attributes.get("axes", ()), strict=True
+    ):
+        strides = list(stack.strides)
+        outputs.append((y, Placement(stack, op["counter"] * strides.pop(axis), tuple(strides))))
+    # What is written in place is all computed first, as it may read the states that it changes.
+    staged = {x: _temporary("staged", x) for write in writes for x in write.operands[1:]}
+    outputs += [(x, Placement.whole(buffer)) for x, buffer in staged.items()]
+    steps = _block([x for x in body.operations if x not in writes], inputs, outputs)
+    steps += _block(list(writes), states | staged, updates)
+    shared = dict.fromkeys([*homes, *inputs.values(), *(spare for _, spare in spares)])
+    control = op["counter"] if op.name == "for" else homes[0]
+    return Repeat(list(_with_memory(steps, shared)), control, tuple(shared), tuple(spares))
+
+
+def _temporary(name: str, x: Value) -> Buffer:
+    return dense_buffer(name, "temporary", x.type.dtype, x.type.shape)
 
 
 class _Lowering:
@@ -39,6 +101,9 @@ class _Lowering:
         self.fusion = fusion
         self.nodes: dict[tuple[Group, Value, Indices], Node] = {}
         self.inlined = {(x.group, x.op.result, x.at): x for x in reversed(fusion.inlined)}
+        self.resolve: dict[Group, Callable[[Node], Node]] = {
+            group: k.rewriting(partial(self._resolved, group)) for group in fusion.recurrences
+        }
         self.ops = {group: [group.serves] if group.serves else [] for group in fusion.groups}
         for key, x in self.inlined.items():
             self._node(*key)
@@ -49,14 +114,18 @@ class _Lowering:
         for group in reversed(self.fusion.groups):
             groups[group.position].append(group)
         checked: set[Size] = {1}
-        for position, op in enumerate([*self.fusion.func.operations, None]):
-            for check in _checks(op) if op else ():
+        for position, op in enumerate([*self.fusion.operations, None]):
+            for check in checks_of(op) if op else ():
                 if check.condition not in checked:
                     checked.add(check.condition)
                     yield check
             for group in groups[position]:
                 if group.serves and group.serves.name == "nonzero":
                     yield from self._selection(group, group.serves)
+                elif group in self.fusion.recurrences:
+                    yield self._launch(group, self._loop_kernel(group))
+                elif group.serves and group.serves.body:
+                    yield _repeat(group.serves, self.fusion.buffers)
                 elif group.serves and group.target:
                     yield self._own_step(group, group.serves, group.target)
                 elif op and group.host:
@@ -116,8 +185,12 @@ class _Lowering:
         """A gather's source may come before its indices, which are then built out of turn."""
         if (key := (group, x, at)) in self.inlined:
             if key not in self.nodes:
-                self.nodes[key] = self._compute(self.inlined[key])
+                op, _, _, access = self.inlined[key]
+                sources = partial(self._node, group), partial(self._lookups, group)
+                self.nodes[key] = element(op, at, access, *sources)
             return self.nodes[key]
+        if (recurrence := self.fusion.recurrences.get(group)) and recurrence.defines(x):
+            return self.resolve[group](recurrence.node(x, at))
         buffer = self.fusion.buffers[x]
         if buffer.data is not None and buffer.data.size == 1:
             return k.const(buffer.dtype, buffer.data.item())
@@ -129,21 +202,19 @@ class _Lowering:
             s: self._node(group, *looked_up[s]) for s in k.loop_variables(*at) if s in looked_up
         }
 
-    def _compute(self, inlined: Inlined) -> Node:
-        op, group, at, access = inlined
-        if op.name in ("iota", "size"):
-            return k.index_value(at[0] if at else op["value"], self._lookups(group, at))
-        pairs = zip(op.operands, access.operands, strict=True)
-        if op.name == "gather" or OPS[op.name].view:
-            return self._node(group, *next(pairs))
-        operands = [self._node(group, x, indices) for x, indices in pairs]
-        if op.name == "cast":
-            return k.cast(operands[0], op["dtype"])
-        if op.name == "map":
-            return k.apply(op["fn"], *operands)
-        if op.name == "matmul":
-            return k.reduce("sum", access.axes, k.apply("multiply", *operands), dot=True)
-        return k.reduce(op["fn"], access.axes, operands[0])
+    def _resolved(self, group: Group, node: Node) -> Node:
+        """A recurrence has a load in the place of each element from outside its loop."""
+        outside = self.fusion.recurrences[group].outside
+        return self._node(group, *outside[node.buffer]) if isinstance(node, Load) else node
+
+    def _loop_kernel(self, group: Group) -> Kernel:
+        recurrence, buffers = self.fusion.recurrences[group], self.fusion.buffers
+        stores = (
+            Store(buffers[x], offset(at, buffers[x].strides), node)
+            for x, at, node in recurrence.results
+        )
+        kernel = Kernel(group.axes, tuple(stores), loop=recurrence.loop)
+        return kernel.rewritten(self.resolve[group], lambda index: index)
 
 
 def _scan(group: Group) -> Scan | None:
@@ -155,58 +226,23 @@ def _scan(group: Group) -> Scan | None:
     return Scan(op["fn"], axis, k.const(dtype, zero if op["fn"] == "sum" else 1))
 
 
-def _checks(op: Operation) -> list[Check]:
-    """The checks that the IR states, and those that it leaves to the host."""
-    if op.name == "check":
-        return [Check(op["condition"], op["error"], op["message"], op["sizes"])]
-    checks = []
-
-    def require(condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
-        checks.append(Check(condition, error.__name__, text, sizes))
-
-    if op.name == "slice":
-        shapes.slice(require, op.operands[0].type.shape, **op.attributes)
-    elif op.name == "insert":
-        x, piece = op.operands
-        shapes.insert(require, x.type.shape, piece.type.shape, **op.attributes)
-    elif op.name in ("iota", "expand", "reshape", "concat", "gather", "matmul"):
-        shape = op.result.type.shape
-        fits = all_of(*(le(size, MAX_SIZE) for size in (*shape, product(shape))))
-        require(fits, ValueError, f"a tensor of shape {shapes.holes(shape)} is too big", *shape)
-    sizes = [op["value"]] if op.name == "size" else op.sizes()
-    overflows = [_fits_64_bits(size) for size in sizes if _may_overflow(size)]
-    return overflows + checks if op.name in ("slice", "insert") else checks + overflows
-
-
-def _may_overflow(size: Size) -> bool:
-    """Proofs assume exact arithmetic, so they say nothing of a size with a part that wraps."""
-    atoms = (atom for monomial in terms(size) for atom in monomial)
-    parts = (part for atom in atoms if isinstance(atom, Call) for part in atom.arguments)
-    lo, hi = bounds(size)
-    return lo < -(2**63) or hi >= 2**63 or any(map(_may_overflow, parts))
-
-
-def _fits_64_bits(size: Size) -> Check:
-    """The condition is kept from the prover, so that the host evaluates all of it."""
-    condition = call("le", (size, 2**63 - 1), 0, 1)
-    return Check(condition, "OverflowError", f"computing {size} overflows 64 bits")
-
-
-def _with_memory(steps: list[Step], results: list[Buffer]) -> Iterator[Step]:
+def _with_memory(steps: list[Step], given: Collection[Buffer]) -> Iterator[Step]:
     """Allocate each buffer just before its first use, and release a temporary after its last."""
     touched = [_buffers(step) for step in steps]
     last = {buffer: n for n, buffers in enumerate(touched) for buffer in buffers}
-    allocated: set[Buffer] = set()
+    allocated = set(given)
     for n, (step, buffers) in enumerate(zip(steps, touched, strict=True)):
-        ours = [b for b in buffers if b.kind in ("result", "temporary")]
+        ours = [b for b in buffers if b.kind in ("result", "temporary") and b not in given]
         yield from (Allocate(b) for b in ours if b not in allocated)
         allocated.update(ours)
         yield step
         yield from (Release(b) for b in ours if b.kind == "temporary" and last[b] == n)
-    yield from (Allocate(b) for b in results if b.kind == "result" and b not in allocated)
 
 
 def _buffers(step: Step) -> list[Buffer]:
     if isinstance(step, Launch):
         return step.kernel.buffers()
+    if isinstance(step, Repeat):
+        return list(step.shared)
+    assert not isinstance(step, OwnStep)
     return [field for field in step if isinstance(field, Buffer)]

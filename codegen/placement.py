@@ -15,7 +15,7 @@ from typing import Generic, Protocol, TypeVar
 from ..ir.dtypes import F32, F64
 from ..ir.expr import Symbol
 from . import kernel as k
-from .kernel import Apply, Kernel, Node, Reduce
+from .kernel import Apply, Kernel, Loop, Node, Reduce
 
 
 class VectorLoop(Protocol):
@@ -48,6 +48,15 @@ class Placer(ABC, Generic[_Value, _Lanes]):
     def reduce(self, nodes: list[Reduce]) -> None:
         """Put in `values` reductions with the same axes, which are all vectors or all scalars."""
 
+    def iterate(self, loop: Loop) -> None:
+        """Run `loop`. Put in `values` its finals that are in use, and anything for itself."""
+        raise NotImplementedError
+
+    def finals(self, loop: Loop) -> dict[int, Node]:
+        """Those that are in use. The other states' first values may be read only if a step runs."""
+        finals = {n: k.final(loop, n) for n in range(len(loop.states))}
+        return {n: final for n, final in finals.items() if self._users[final]}
+
     @contextmanager
     def scope(self, lanes: _Lanes | None) -> Iterator[None]:
         """A region whose values are not there after it."""
@@ -75,7 +84,9 @@ class Placer(ABC, Generic[_Value, _Lanes]):
         def varies(node: Node) -> bool:
             return not loops.isdisjoint(node.variables)
 
-        for node in k.walk(roots, lambda node: varies(node) and not isinstance(node, Reduce)):
+        for node in k.walk(
+            roots, lambda node: varies(node) and not isinstance(node, Reduce | Loop)
+        ):
             if not varies(node):
                 yield node
             elif isinstance(node, Reduce) and not self.may_be_empty(node):
@@ -92,11 +103,14 @@ class Placer(ABC, Generic[_Value, _Lanes]):
         return [self.value(root) for root in roots]
 
     def reduce_within(self, roots: Sequence[Node]) -> None:
-        """Evaluate the reductions that `roots` need. Those over the same axes share their loops."""
+        """Evaluate the loops and reductions that `roots` need. Reductions alike share loops."""
 
         def is_open(node: Node) -> bool:
-            return node not in self.values and not isinstance(node, Reduce)
+            return node not in self.values and not isinstance(node, Reduce | Loop)
 
+        for node in k.walk(roots, is_open):
+            if isinstance(node, Loop) and node not in self.values:
+                self.iterate(node)
         while pending := [r for r in k.reductions(k.walk(roots, is_open)) if r not in self.values]:
             first, *others = (r for r in pending if set(k.walk([r.body])).isdisjoint(pending))
             shape = first.axes, self.width(first)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from ..ir.expr import Size, Symbol
+from ..ir.expr import LoopCounter, Size, Symbol
 from ..ir.graph import Func
 from ..ir.shapes import Shape
 from .kernel import Buffer, Kernel, dense_buffer
@@ -85,12 +85,23 @@ class Branch(NamedTuple):
     otherwise: list[Step]
 
 
+class Repeat(NamedTuple):
+    """A loop that the host runs. The body allocates and releases all buffers but the `shared`."""
+
+    body: list[Step]
+    #: What counts the steps, or a 0-d bool that is read before each and says whether to go on.
+    control: LoopCounter | Buffer
+    shared: tuple[Buffer, ...]
+    #: Each state, and the buffer in which a step leaves its next value. The two then swap memory.
+    states: tuple[tuple[Buffer, Buffer], ...]
+
+
 class OwnStep:
     """A step that one back end's planner makes, and that only its host knows."""
 
 
 Step: TypeAlias = (
-    Check | Allocate | Release | Read | Count | Launch | Sort | Search | Branch | OwnStep
+    Check | Allocate | Release | Read | Count | Launch | Sort | Search | Branch | Repeat | OwnStep
 )
 
 
@@ -102,11 +113,13 @@ class Plan:
 
 
 def flattened(steps: Iterable[Step]) -> Iterator[Step]:
-    """Every step, on both sides of every branch."""
+    """Every step, on both sides of every branch and in every loop."""
     for step in steps:
         yield step
         if isinstance(step, Branch):
             yield from flattened([*step.then, *step.otherwise])
+        elif isinstance(step, Repeat):
+            yield from flattened(step.body)
 
 
 def with_scratch(buffers: list[Buffer], kernels: Iterable[Kernel]) -> list[Step]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 from ..ir.expr import Call, Size, Symbol, bounds, product, terms
-from ..ir.graph import Func, Operation, Value
+from ..ir.graph import Operation, Value
 from ..ir.ops import OPS
 from ..ir.scalar import SCALAR_OPS
 from ..ir.shapes import Shape
@@ -27,6 +27,7 @@ _SERIAL = 16384
 #: Ops whose result is put together in its buffer, part by part.
 ASSEMBLED = ("concat", "insert", "scatter")
 _OWN_LOOPS = (*ASSEMBLED, "cumulative", "sort", "search")
+_NOT_APPRAISED = ("constant", "nonzero", "expand", "for", "while")
 
 
 class _Weight(IntEnum):
@@ -38,14 +39,14 @@ class _Weight(IntEnum):
 
 
 class Policy:
-    def __init__(self, func: Func, maps: IndexMaps) -> None:
+    def __init__(self, operations: list[Operation], maps: IndexMaps) -> None:
         self._maps = maps
         self._cost: dict[Value, int] = {}
         self._weight: dict[Value, _Weight] = {}
         #: The shape and the axes of the last reduction behind a value.
         self._reduced: dict[Value, tuple[Shape, tuple[int, ...]]] = {}
-        for op in func.operations:
-            if op.results and op.name not in (*_OWN_LOOPS, "constant", "nonzero", "expand"):
+        for op in operations:
+            if op.results and op.name not in (*_OWN_LOOPS, *_NOT_APPRAISED):
                 self._appraise(op)
 
     def _appraise(self, op: Operation) -> None:
@@ -72,6 +73,8 @@ class Policy:
 
     def refusal(self, op: Operation, uses: list[Use]) -> str | None:
         """Why the result of `op` must be stored, or None if its users should compute it."""
+        if any(use.group.host and use.group.serves and use.group.serves.body for use in uses):
+            return "a loop that the host runs uses it"
         if any(use.group.host and use.group.serves for use in uses):
             return "it is the table of a search"
         if any(use.group.host for use in uses):
@@ -101,6 +104,8 @@ class Policy:
         if len({(use.group, use.at, self.hoisted(use, guarded=True)) for use in uses}) > 1:
             return "it involves a reduction, and several loops use it"
         use = uses[0]
+        if use.group.serves and use.group.serves.body:
+            return "it involves a reduction, and a loop uses it"
         if use.group.serves:
             return "it involves a reduction, and a mask or a scan may be computed twice"
         if not all(map(self._is_affine, use.at)):

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ..ir.expr import Size
 from . import kernel as k
-from .kernel import Kernel, Load, Node
-from .plan import Launch, Search, Step
+from .kernel import Buffer, Kernel, Load, Node
+from .plan import Launch, Repeat, Search, Step
 
 
-def fuse_selections(steps: list[Step]) -> list[Step]:
+def fuse_selections(steps: list[Step], outputs: Iterable[Buffer]) -> list[Step]:
+    """`outputs` are the buffers that are needed afterwards."""
     fills = {
         step.kernel.selection.position.limit: step.kernel
         for step in steps
@@ -20,12 +22,11 @@ def fuse_selections(steps: list[Step]) -> list[Step]:
     kernels = [step.kernel for step in fused if isinstance(step, Launch)]
     loaded = {n.buffer for kernel in kernels for n in k.walk(kernel.roots) if isinstance(n, Load)}
     loaded |= {step.table for step in fused if isinstance(step, Search)}
+    loaded.update(outputs, *(step.shared for step in fused if isinstance(step, Repeat)))
     kept: list[Step] = []
     for step in fused:
         if isinstance(step, Launch) and step.kernel in fills.values():
-            stores = [
-                s for s in step.kernel.stores if s.buffer.kind == "result" or s.buffer in loaded
-            ]
+            stores = [s for s in step.kernel.stores if s.buffer in loaded]
             kept += [Launch(replace(step.kernel, stores=tuple(stores)))] if stores else []
         else:
             kept.append(step)
@@ -39,6 +40,7 @@ def _fused(launch: Launch, fills: dict[Size | None, Kernel]) -> Launch:
         kernel.selection
         or kernel.scan
         or kernel.scatter
+        or kernel.loop
         or len(kernel.axes) != 1
         or k.reductions(k.walk(kernel.roots))
     ):

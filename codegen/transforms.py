@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import product as points
 from typing import TypeVar
 
-from ..ir.dtypes import BOOL, I64
+from ..ir.dtypes import BOOL, I64, DType
 from ..ir.expr import Size, Symbol, index, product
 from ..ir.scalar import REDUCTIONS
 from ..ir.shapes import dense_strides
@@ -53,12 +53,18 @@ def unroll_short_reductions(kernel: Kernel, longest: int) -> Kernel:
             k.substitution(dict(zip(node.axes, point, strict=True)))(node.body)
             for point in (points(*ranges) if count else ())
         ]
-        if not terms or (node.fn == "sum" and node.dtype.kind in "fc"):
-            # A sum starts from +0.0, so that of negative zeros alone is positive, as in NumPy.
-            terms.insert(0, k.const(node.dtype, reduction.identity(node.dtype)))
-        return _chained(terms, lambda x, y: k.apply(reduction.combine, x, y))
+        return spelled_out(node.fn, node.dtype, terms)
 
     return kernel.rewritten(k.rewriting(unroll), lambda index: index)
+
+
+def spelled_out(fn: str, dtype: DType, terms: Sequence[Node]) -> Node:
+    """The reduction of a few terms."""
+    reduction = REDUCTIONS[fn]
+    if not terms or (fn == "sum" and dtype.kind in "fc"):
+        # A sum starts from +0.0, so that of negative zeros alone is positive, as in NumPy.
+        terms = [k.const(dtype, reduction.identity(dtype)), *terms]
+    return _chained(terms, lambda x, y: k.apply(reduction.combine, x, y))
 
 
 def _chained(items: Sequence[_T], combine: Callable[[_T, _T], _T]) -> _T:
@@ -142,7 +148,7 @@ def splittable(kernel: Kernel) -> list[Reduce]:
         for r in outermost
         for inner in k.reductions(k.walk([r.body]))
     )
-    return outermost if alike and not hoisted and not kernel.selection else []
+    return outermost if alike and not hoisted and not (kernel.selection or kernel.loop) else []
 
 
 def split(kernel: Kernel, axis: Symbol, chunk: Size) -> tuple[list[Buffer], Kernel, Kernel]:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
 from . import dtypes, shapes
 from .errors import Location
-from .expr import MAX_SIZE, Size, Symbol, symbol, symbols_of
-from .graph import Func, Operation, Value
+from .expr import MAX_SIZE, Call, Size, Symbol, symbol, symbols_of
+from .graph import Func, Operation, Region, Value
+from .limits import MAX_NESTING, MAX_OPERATIONS, MAX_RESULTS
 from .ops import OPS
 from .types import TensorType
 
@@ -21,12 +23,17 @@ class Builder:
         self, name: str, arguments: Mapping[str, TensorType], location: Location | None = None
     ) -> None:
         self.func = Func(name, {n: Value(type) for n, type in arguments.items()}, location=location)
+        #: The block that is being built: the function's, or the body of a loop.
+        self.operations = self.func.operations
         #: Asked for the source location of each new operation.
         self.locate: Callable[[], Location | None] = lambda: None
         sizes = (size for type in arguments.values() for size in type.shape)
-        self._symbols = {s.text: s for s in symbols_of(*sizes)}
-        self._checked: set[Size] = set()
-        self._fresh = count()
+        self._names = {s.text for s in symbols_of(*sizes)}
+        #: For each open block, the conditions that it has checked, and their parts.
+        self._checked: list[set[Size]] = [set()]
+        #: The values and sizes of finished bodies.
+        self._ended: set[Value | Symbol] = set()
+        self._fresh, self._made = count(), 0
 
     def create(self, name: str, /, *operands: Value, **attributes: Any) -> tuple[Value, ...]:
         """Append an operation, and return its results."""
@@ -38,11 +45,9 @@ class Builder:
             return ()
         if name in ("expand", "reshape") and isinstance(types, TensorType):
             attributes["shape"] = types.shape
-        if "symbol" in attributes:
-            self._symbols[attributes["symbol"].text] = attributes["symbol"]
         operation = Operation(name, operands, attributes, self.locate())
-        self.func.operations.append(operation)
-        return operation.give([types] if isinstance(types, TensorType) else types).results
+        self._append(operation.give([types] if isinstance(types, TensorType) else types))
+        return operation.results
 
     def value(self, name: str, /, *operands: Value, **attributes: Any) -> Value:
         """Append an operation that has one result."""
@@ -51,21 +56,70 @@ class Builder:
 
     def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
         shapes.require_now(condition, error, text, *sizes)
-        if not isinstance(condition, int) and condition not in self._checked:
-            self._checked.add(condition)
+        if not isinstance(condition, int) and not self.knows(condition):
             check = {"condition": condition, "error": error.__name__, "message": text}
-            self.func.operations.append(
-                Operation("check", (), check | {"sizes": sizes}, self.locate())
+            self._append(Operation("check", (), check | {"sizes": sizes}, self.locate()))
+            self._checked[-1].add(condition)
+            if isinstance(condition, Call) and condition.function == "min":
+                self._checked[-1].update(condition.arguments)
+
+    def knows(self, condition: Size) -> bool:
+        """Whether `condition` has been proved or checked by now."""
+        return condition == 1 or any(condition in checked for checked in self._checked)
+
+    @contextmanager
+    def region(self, types: Iterable[TensorType]) -> Iterator[Region]:
+        """Build the body of a loop. The caller sets its results, and then creates the loop."""
+        if len(self._checked) > MAX_NESTING:
+            raise ValueError(f"loops nest more than {MAX_NESTING} deep")
+        body = Region(tuple(Value(type._replace(scalar=False)) for type in types))
+        outside, self.operations = self.operations, body.operations
+        self._checked.append(set())
+        try:
+            yield body
+            self.check_in_scope(body.results)
+        finally:
+            self.operations = outside
+            self._checked.pop()
+            self._ended.update(body.arguments, *(op.results for op in body.operations))
+            self._ended |= body.symbols()
+
+    def check_in_scope(self, used: Iterable[Value | Symbol]) -> None:
+        if self._ended and not self._ended.isdisjoint(used):
+            raise TypeError(
+                "a value from the body of a loop is used after the loop; make it part of the state"
             )
+
+    def _append(self, op: Operation) -> None:
+        self._made += 1
+        if self._made > MAX_OPERATIONS:
+            raise ValueError(
+                f"an op has at most {MAX_OPERATIONS:,} operations; a Python loop is unrolled, "
+                "where pt.fori_loop and pt.scan are not"
+            )
+        if len(op.results) > MAX_RESULTS:
+            raise ValueError(f"a loop has at most {MAX_RESULTS} results, got {len(op.results)}")
+        self.check_in_scope([*op.operands, *symbols_of(*op.sizes())])
+        if op.symbol is not None:
+            self._names.add(op.symbol.text)
+            self._ended.update([op.symbol] if op.body else [])
+        self.operations.append(op)
+
+    def new_name(self, stem: str, hint: str = "") -> str:
+        """A name that no other size has or will be given: `hint`, or else `stem` and a number."""
+        name = hint if hint.isascii() else ""
+        while not name or name in self._names:
+            name = f"{stem}{next(self._fresh)}"
+        self._names.add(name)
+        return name
 
     def new_symbol(self, op: str, operand: TensorType, hint: str = "") -> Symbol:
         """An unused symbol for a `nonzero` or a `read` of `operand`."""
-        name = hint if hint.isascii() else ""
-        while not name or name in self._symbols:
-            name = f"{'count' if op == 'nonzero' else 'value'}{next(self._fresh)}"
+        name = self.new_name("count" if op == "nonzero" else "value", hint)
         return defined_symbol(op, operand, name)
 
     def finish(self, results: Sequence[Value], returns_tuple: bool) -> Func:
+        self.check_in_scope(results)
         self.func.results = tuple(results)
         self.func.returns_tuple = returns_tuple or len(results) != 1
         return self.func

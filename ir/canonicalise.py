@@ -5,14 +5,16 @@ No rewrite changes a value, a type or an error: there is no algebra on floats, a
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Hashable
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from .builder import Builder
-from .expr import Size, Symbol, symbols_of
-from .graph import Func, Operation, Value
+from .expr import LoopCounter, Size, Symbol, loop_counter, symbols_of
+from .graph import Func, Operation, Region, Value, nested
 from .scalar import SCALAR_OPS, cast
 from .sizes import substitute
 from .slices import Span, span
@@ -24,7 +26,9 @@ _FOLDED_SIZE = 64
 
 
 def canonicalise(func: Func) -> Func:
-    return _without_dead_code(_Rewriter(func).run())
+    func = _Rewriter(func).run()
+    func.operations = _without_dead_code(func.operations, {*func.results})
+    return func
 
 
 class _Rewriter:
@@ -34,18 +38,36 @@ class _Rewriter:
         self.source = source
         types = {name: x.type for name, x in source.arguments.items()}
         self.builder = Builder(source.name, types, source.location)
-        self.seen: dict[Hashable, Operation] = {}
+        arguments = self.builder.func.arguments.values()
+        self.new = dict(zip(source.arguments.values(), arguments, strict=True))
+        self.seen = ChainMap[Hashable, Operation]()
         self.renamed: dict[Symbol, Size] = {}
 
     def run(self) -> Func:
-        source, builder = self.source, self.builder
-        new = dict(zip(source.arguments.values(), builder.func.arguments.values(), strict=True))
-        for op in source.operations:
-            builder.locate = lambda at=op.location: at  # type: ignore[misc]
+        self._block(self.source.operations)
+        results = [self.new[x] for x in self.source.results]
+        return self.builder.finish(results, self.source.returns_tuple)
+
+    def _block(self, operations: list[Operation]) -> None:
+        for op in operations:
+            if isinstance(counter := op.symbol, LoopCounter):
+                self.renamed[counter] = loop_counter(counter.text, self._rename(counter.count))
             attributes = {key: self._rename(value) for key, value in op.attributes.items()}
-            results = self.create(op.name, *(new[x] for x in op.operands), **attributes)
-            new.update(zip(op.results, results, strict=True))
-        return builder.finish([new[x] for x in source.results], source.returns_tuple)
+            if op.body:
+                attributes["body"] = self._body(op.body)
+            self.builder.locate = lambda at=op.location: at  # type: ignore[misc]
+            results = self.create(op.name, *(self.new[x] for x in op.operands), **attributes)
+            self.new.update(zip(op.results, results, strict=True))
+
+    def _body(self, old: Region) -> Region:
+        types = (x.type._replace(shape=self._rename(x.type.shape)) for x in old.arguments)
+        self.seen = self.seen.new_child()
+        with self.builder.region(types) as body:
+            self.new.update(zip(old.arguments, body.arguments, strict=True))
+            self._block(old.operations)
+            body.results = tuple(self.new[x] for x in old.results)
+        self.seen = self.seen.parents
+        return body
 
     def create(self, name: str, /, *operands: Value, **attributes: Any) -> tuple[Value, ...]:
         op = Operation(name, operands, attributes)
@@ -57,7 +79,7 @@ class _Rewriter:
         key = (name, operands, *(_key(v) for k, v in sorted(attributes.items()) if k != "symbol"))
         if key not in self.seen:
             self.builder.create(name, *operands, **attributes)
-            self.seen[key] = self.builder.func.operations[-1]
+            self.seen[key] = self.builder.operations[-1]
         elif "symbol" in attributes:
             self.renamed[op["symbol"]] = self.seen[key]["symbol"]
         return self.seen[key].results
@@ -177,13 +199,24 @@ _REWRITES: dict[str, list[Callable[[_Rewriter, Operation], Value | None]]] = {
 }
 
 
-def _without_dead_code(func: Func) -> Func:
-    """Keep the checks, and whatever they or the results need, be it a value or a symbol."""
-    live: set[object] = set(func.results)
+def _without_dead_code(operations: list[Operation], live: set[object]) -> list[Operation]:
+    """Keep the checks, and whatever they or `live` need, be it a value or a symbol."""
     kept = []
-    for op in reversed(func.operations):
-        if op.name == "check" or not live.isdisjoint([*op.results, op.attributes.get("symbol")]):
+    for op in reversed(operations):
+        has_effect = any(inner.name == "check" for inner in nested([op]))
+        if has_effect or not live.isdisjoint([*op.results, op.symbol]):
+            if op.name == "for":
+                _drop_unused_stacks(op, live)
+            if op.body:
+                live.update(op.body.results)
+                op.body.operations = _without_dead_code(op.body.operations, live)
             live.update(op.operands, symbols_of(*op.sizes()))
             kept.append(op)
-    func.operations = kept[::-1]
-    return func
+    return kept[::-1]
+
+
+def _drop_unused_stacks(op: Operation, live: set[object]) -> None:
+    states, body = len(op.operands), op["body"]
+    used = [n < states or x in live for n, x in enumerate(op.results)]
+    op.attributes = {**op.attributes, "axes": tuple(compress(op["axes"], used[states:]))}
+    op.results, body.results = (tuple(compress(xs, used)) for xs in (op.results, body.results))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, TypeVar, cast
 
 _E = TypeVar("_E", bound=Exception)
@@ -59,3 +61,12 @@ def located(error: _E, where: object) -> _E:
         kind for kind in type(error).__mro__ if kind.__module__ in ("builtins", "numpy.exceptions")
     )
     return cast(_E, next(kinds)(f"{where}: {error}"))
+
+
+@contextmanager
+def blaming(where: object) -> Iterator[None]:
+    """Put `where` in front of any error that the block raises."""
+    try:
+        yield
+    except CHECK_ERRORS as error:
+        raise located(error, where) from None

@@ -73,6 +73,13 @@ class Symbol(Expr):
         return self.limit is not None or super().__bool__()
 
 
+class LoopCounter(Symbol):
+    """The number of a loop's step, which exists only inside the loop, where it is below `count`."""
+
+    __slots__ = ("count",)
+    count: Size
+
+
 class Call(Expr):
     """One of the functions in `sizes.FUNCTIONS`, applied to arguments that it cannot simplify."""
 
@@ -99,6 +106,14 @@ def symbol(name: str, lo: int = 0, hi: int = MAX_SIZE, limit: Size | None = None
 def index(name: str, limit: Size) -> Symbol:
     """A symbol that runs over `range(limit)`."""
     return symbol(name, 0, max(bounds(limit)[1] - 1, 0), limit)
+
+
+def loop_counter(name: str, count: Size) -> LoopCounter:
+    def fill(new: LoopCounter) -> None:
+        new.lo, new.hi = 0, max(min(bounds(count)[1], 2**63 - 1) - 1, 0)
+        new.text, new.limit, new.count, new.symbols = name, None, count, frozenset([new])
+
+    return _intern(LoopCounter, (name, count), fill)
 
 
 def call(function: str, arguments: Iterable[Size], lo: int, hi: int) -> Size:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from .dtypes import F32, is_half
 from .errors import CHECK_ERRORS
 from .expr import Expr, Size, Symbol
-from .graph import Func
+from .graph import Func, Operation, Region, Value
 from .scalar import REDUCTIONS, SCALAR_OPS, cast
 from .shapes import require_now
 from .sizes import substitute
@@ -18,34 +18,68 @@ from .sizes import substitute
 
 def interpret(func: Func, *arguments: Any) -> tuple[Any, ...]:
     """The results of `func` for arguments that match its signature."""
-    pairs = zip(func.arguments.values(), arguments, strict=True)
-    values = {x: np.asarray(argument, x.type.dtype) for x, argument in pairs}
-    sizes: dict[Symbol, Size] = {
-        size: actual
-        for x, array in values.items()
-        for size, actual in zip(x.type.shape, array.shape, strict=True)
-        if isinstance(size, Symbol)
-    }
+    return _Interpreter(func, arguments).run(func.operations, func.results)
 
-    def evaluate(attribute: Any) -> Any:
+
+class _Interpreter:
+    def __init__(self, func: Func, arguments: Sequence[Any]) -> None:
+        pairs = zip(func.arguments.values(), arguments, strict=True)
+        self.values = {x: np.asarray(argument, x.type.dtype) for x, argument in pairs}
+        self.sizes: dict[Symbol, Size] = {
+            size: actual
+            for x, array in self.values.items()
+            for size, actual in zip(x.type.shape, array.shape, strict=True)
+            if isinstance(size, Symbol)
+        }
+
+    def run(self, operations: list[Operation], results: Sequence[Value]) -> tuple[Any, ...]:
+        for op in operations:
+            given = self._results(op, [self.values[x] for x in op.operands])
+            self.values.update(zip(op.results, map(np.asarray, given), strict=True))
+        return tuple(self.values[x] for x in results)
+
+    def _results(self, op: Operation, operands: list[Any]) -> Sequence[Any]:
+        match op.name:
+            case "read":
+                self.sizes[op["symbol"]] = int(operands[0])
+                return ()
+            case "nonzero":
+                self.sizes[op["symbol"]] = int(np.count_nonzero(operands[0]))
+                return np.nonzero(operands[0])
+            case "for":
+                return self._for(op, operands)
+            case "while":
+                return self._while(op, operands)
+        attributes = {key: self._evaluate(value) for key, value in op.attributes.items()}
+        with np.errstate(all="ignore"):
+            result = _MEANINGS[op.name](*operands, **attributes)
+        return [result] if op.results else []
+
+    def _evaluate(self, attribute: Any) -> Any:
         if isinstance(attribute, tuple):
-            return tuple(map(evaluate, attribute))
-        return substitute(attribute, sizes) if isinstance(attribute, Expr) else attribute
+            return tuple(map(self._evaluate, attribute))
+        return substitute(attribute, self.sizes) if isinstance(attribute, Expr) else attribute
 
-    for op in func.operations:
-        operands = [values[x] for x in op.operands]
-        if op.name == "read":
-            sizes[op["symbol"]] = int(operands[0])
-        elif op.name == "nonzero":
-            values.update(zip(op.results, np.nonzero(operands[0]), strict=True))
-            sizes[op["symbol"]] = len(values[op.results[0]])
-        else:
-            attributes = {key: evaluate(value) for key, value in op.attributes.items()}
-            with np.errstate(all="ignore"):
-                result = _MEANINGS[op.name](*operands, **attributes)
-            if op.results:
-                values[op.result] = np.asarray(result)
-    return tuple(values[x] for x in func.results)
+    def _step(self, body: Region, states: Sequence[Any]) -> tuple[Any, ...]:
+        self.values.update(zip(body.arguments, states, strict=True))
+        return self.run(body.operations, body.results)
+
+    def _for(self, op: Operation, states: Sequence[Any]) -> list[Any]:
+        types = [x.type for x in op.results[len(states) :]]
+        stacks = [np.empty(self._evaluate(type.shape), type.dtype) for type in types]
+        for i in range(self._evaluate(op["count"])):
+            self.sizes[op["counter"]] = i
+            given = self._step(op["body"], states)
+            states, ys = given[: len(states)], given[len(states) :]
+            for stack, axis, y in zip(stacks, op["axes"], ys, strict=True):
+                np.moveaxis(stack, axis, 0)[i] = y
+        return [*states, *stacks]
+
+    def _while(self, op: Operation, states: list[Any]) -> list[Any]:
+        while (running := states[0]).any():
+            pairs = zip(self._step(op["body"], states), states, strict=True)
+            states = [np.where(running.T, new.T, old.T).T for new, old in pairs]
+        return states[1:]
 
 
 def _reduce(x: Any, *, fn: str, axes: tuple[int, ...]) -> Any:

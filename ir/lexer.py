@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TypeVar
 
-from .errors import CHECK_ERRORS, Location, located
+from .errors import Location
 
 _T = TypeVar("_T")
 
@@ -81,12 +80,3 @@ class Lexer:
     def unexpected(self, expected: str) -> ValueError:
         got = "the end of the file" if self.kind == "end" else repr(self.token[:40])
         return ValueError(f"{self.location}: expected {expected}, got {got}")
-
-
-@contextmanager
-def blaming(location: Location) -> Iterator[None]:
-    """Put `location` in front of any error that the block raises."""
-    try:
-        yield
-    except CHECK_ERRORS as error:
-        raise located(error, location) from None

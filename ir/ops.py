@@ -11,9 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 from . import dtypes, shapes
 from .dtypes import BOOL, I64, DType
 from .errors import CHECK_ERRORS
-from .expr import Size, Symbol
+from .expr import LoopCounter, Size, Symbol, symbols_of
+from .graph import Region
 from .scalar import REDUCTIONS, SCALAR_OPS
 from .shapes import Require, Shape
+from .sizes import maximum
 from .types import TensorType
 
 _T = TypeVar("_T")
@@ -26,7 +28,7 @@ class OpDefinition(NamedTuple):
     rule: Rule
     #: The least and the greatest number of operands.
     operands: tuple[int, int | None]
-    #: The kind of each attribute: int, ints, size, sizes, symbol, str, dtype or tensor.
+    #: The kind of each attribute: int, ints, size, sizes, symbol, str, dtype, tensor or region.
     attributes: Mapping[str, str]
     #: A view only renumbers its operand's elements, so fusion makes it free.
     view: bool
@@ -206,6 +208,71 @@ def _search(require: Require, table: TensorType, queries: TensorType, *, side: s
     if _one_dtype("the operands of search", table, queries).kind == "c" or table.rank != 1:
         raise TypeError(f"search needs a real table with one axis, got {table}")
     return TensorType(I64, queries.shape)
+
+
+# Loops. The operands are the first states, and the first results are the last states.
+
+
+@_op(0, more=True, body="region", count="size", counter="symbol", axes="ints")
+def _for(
+    require: Require,
+    *states: TensorType,
+    body: Region,
+    count: Size,
+    counter: Symbol,
+    axes: tuple[int, ...],
+) -> list[TensorType]:
+    """Runs `count` times, if that is positive. The body takes the states, and gives new ones.
+
+    It then gives one more value for each of `axes`, along which those of all steps are stacked.
+    """
+    if not isinstance(counter, LoopCounter) or counter.count != count:
+        raise ValueError(f"{counter} is not a counter of {count} steps")
+    kept, given = [x._replace(scalar=False) for x in states], _yielded(body)
+    _check_states("take", [x.type for x in body.arguments], kept)
+    if len(given) != len(kept) + len(axes):
+        raise TypeError(
+            f"the body must yield {len(kept)} states and a value for each of {len(axes)} axes, "
+            f"got {len(given)} values"
+        )
+    _check_states("yield", given[: len(kept)], kept)
+    for y, axis in zip(given[len(kept) :], axes, strict=True):
+        if not 0 <= axis <= y.rank:
+            raise ValueError(f"cannot stack {y} along axis {axis}")
+        if not symbols_of(*y.shape).isdisjoint({counter, *body.symbols()}):
+            raise ValueError(f"cannot stack {y}, whose shape may change from step to step")
+        shape = (*y.shape[:axis], maximum(count, 0), *y.shape[axis:])
+        kept.append(TensorType(y.dtype, shapes.valid(require, shape)))
+    return kept
+
+
+@_op(1, more=True, body="region")
+def _while(
+    require: Require, running: TensorType, *states: TensorType, body: Region
+) -> list[TensorType]:
+    """Runs while any element of `running` is true. The body takes that and the states.
+
+    It gives new ones, which take effect only in the elements that were running.
+    """
+    if running.dtype != BOOL:
+        raise TypeError(f"the first operand of while must be bool, got {running}")
+    for state in states:
+        if state.shape[: running.rank] != running.shape:
+            raise ValueError(f"the shape of {running} must be a prefix of that of {state}")
+    kept = [x._replace(scalar=False) for x in (running, *states)]
+    _check_states("take", [x.type for x in body.arguments], kept)
+    _check_states("yield", _yielded(body), kept)
+    return kept[1:]
+
+
+def _yielded(body: Region) -> list[TensorType]:
+    return [x.type._replace(scalar=False) for x in body.results]
+
+
+def _check_states(verb: str, got: list[TensorType], states: list[TensorType]) -> None:
+    if got != states:
+        wanted, found = (", ".join(map(str, types)) for types in (states, got))
+        raise TypeError(f"the body must {verb} the states ({wanted}), got ({found})")
 
 
 # From data to sizes, and from sizes to errors

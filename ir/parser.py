@@ -7,10 +7,11 @@ from typing import Any
 
 from . import dense, dtypes, shapes
 from .builder import defined_symbol
-from .errors import Location
-from .expr import MAX_SIZE, Size, Symbol, bounds, symbol
-from .graph import Func, Operation, Value
-from .lexer import Lexer, blaming
+from .errors import Location, blaming
+from .expr import MAX_SIZE, Expr, Size, Symbol, bounds, loop_counter, symbol
+from .graph import Func, Operation, Region, Value, nested
+from .lexer import Lexer
+from .limits import MAX_NESTING, MAX_RESULTS
 from .printer import VERSION
 from .sizes import FUNCTIONS
 from .types import TensorType
@@ -27,6 +28,9 @@ class _Parser:
         self.lexer = lexer
         self.values: dict[str, Value] = {}
         self.symbols: dict[str, Symbol] = {}
+        #: The sizes that operations have named, even those of bodies that have ended.
+        self.names: set[str] = set()
+        self.depth = 0
         #: Operations first carry their place in the text, which errors name, and then their `loc`.
         self.sources: dict[Location | None, Location] = {}
 
@@ -47,45 +51,82 @@ class _Parser:
 
     def _func(self) -> Func:
         lexer, start = self.lexer, self.lexer.location
-        self.values, self.symbols = {}, {}
-        lexer.expect('"opkiln.func"', "(", ")", "(", "{")
-        if lexer.token.startswith("^"):
-            lexer.next()
-            if lexer.token == "(":
-                lexer.listed("(", self._argument, ")")
-            lexer.expect(":")
-        arguments = dict(self.values)
-        operations = [self._operation()]
-        while operations[-1].name != "return":
-            operations.append(self._operation())
-        lexer.expect("}", ")")
+        self.values, self.symbols, self.names = {}, {}, set()
+        lexer.expect('"opkiln.func"', "(", ")")
+        arguments, operations = self._region("return")
         attributes = self._attributes()
         lexer.expect(":", "(", ")", "->", "(", ")")
         with blaming(start):
             func = _func_from(attributes, arguments, operations)
         func.location = self._location() or start
         func = verify(func)
-        for op in func.operations:
+        for op in nested(func.operations):
             op.location = self.sources.get(op.location, op.location)
         return func
 
-    def _argument(self) -> None:
+    def _region(self, end: str) -> tuple[dict[str, Value], list[Operation]]:
+        """The arguments of one block, and its operations up to `end`."""
+        lexer, arguments = self.lexer, dict[str, Value]()
+        lexer.expect("(", "{")
+        if lexer.token.startswith("^"):
+            lexer.next()
+            if lexer.token == "(":
+                arguments.update(lexer.listed("(", self._argument, ")"))
+            lexer.expect(":")
+        operations = [self._operation(end)]
+        while operations[-1].name != end:
+            operations.append(self._operation(end))
+        lexer.expect("}", ")")
+        return arguments, operations
+
+    def _argument(self) -> tuple[str, Value]:
         at, name = self.lexer.location, self.lexer.take("value", "an argument such as %x")
         self.lexer.expect(":")
-        type = self._type(defining=True)
-        if any(not isinstance(size, int | Symbol) for size in type.shape):
+        type = self._type(defining=not self.depth)
+        if not self.depth and any(not isinstance(size, int | Symbol) for size in type.shape):
             raise ValueError(f"{at}: the sizes of an argument must be names or numbers, got {type}")
         self._define(name, Value(type), at)
         self._location()
+        return name, self.values[name]
 
-    def _operation(self) -> Operation:
+    def _loop(self, name: str, at: Location) -> dict[str, Any]:
+        """The attributes in `<{...}>`, and then the body."""
+        lexer, attributes = self.lexer, dict[str, Any]()
+        if self.depth == MAX_NESTING:
+            raise ValueError(f"{at}: loops nest more than {MAX_NESTING} deep")
+        if lexer.accept("<"):
+            attributes = self._attributes(name)
+            lexer.expect(">")
+        values, symbols = len(self.values), len(self.symbols)
+        if name == "for":
+            counter, count = attributes.get("counter"), attributes.get("count")
+            if counter is None or not isinstance(count, int | Expr):
+                raise TypeError(f"{at}: for needs <{{count = a size, counter = a new size}}>")
+            attributes["counter"] = self.symbols[counter] = loop_counter(counter, count)
+            attributes.setdefault("axes", ())
+        self.depth += 1
+        arguments, (*operations, end) = self._region("yield")
+        self.depth -= 1
+        while len(self.values) > values:
+            self.values.popitem()
+        while len(self.symbols) > symbols:
+            self.symbols.popitem()
+        if "body" in attributes:
+            raise TypeError(f"{at}: {name} has no attribute 'body'")
+        return attributes | {"body": Region(tuple(arguments.values()), operations, end.operands)}
+
+    def _operation(self, end: str) -> Operation:
         lexer, at = self.lexer, self.lexer.location
         names = self._result_names()
         if not lexer.token.startswith('"opkiln.'):
-            raise lexer.unexpected('an op such as "opkiln.map", or "opkiln.return"')
+            raise lexer.unexpected(f'an op such as "opkiln.map", or "opkiln.{end}"')
         name = lexer.next().strip('"').removeprefix("opkiln.")
+        if name in ("return", "yield") and name != end:
+            raise ValueError(f"{at}: this block must end in opkiln.{end}, not opkiln.{name}")
         operands = tuple(lexer.listed("(", self._operand, ")"))
-        op = Operation(name, operands, self._attributes(name, operands), at)
+        is_loop = name in ("for", "while")
+        attributes = self._loop(name, at) if is_loop else self._attributes(name, operands)
+        op = Operation(name, operands, attributes, at)
         lexer.expect(":")
         takes = lexer.listed("(", self._type, ")")
         lexer.expect("->")
@@ -93,8 +134,8 @@ class _Parser:
         if takes != [x.type for x in operands]:
             actual, said = (", ".join(map(str, ts)) for ts in ((x.type for x in operands), takes))
             raise TypeError(f"{at}: the operands are ({actual}), but the op's type says ({said})")
-        if name == "return" and (op.attributes or op.results):
-            raise TypeError(f"{at}: return has no attributes and no results")
+        if name == end and (op.attributes or op.results):
+            raise TypeError(f"{at}: {end} has no attributes and no results")
         if len(names) != len(op.results):
             raise ValueError(f"{at}: {len(names)} names for {len(op.results)} results")
         for result_name, result in zip(names, op.results, strict=True):
@@ -107,7 +148,7 @@ class _Parser:
         lexer, names = self.lexer, list[str]()
         while lexer.kind == "value":
             name = lexer.next()
-            number = min(self._integer(), shapes.MAX_RANK + 1) if lexer.accept(":") else None
+            number = min(self._integer(), MAX_RESULTS + 1) if lexer.accept(":") else None
             names += [name] if number is None else [f"{name}#{i}" for i in range(number)]
             if not lexer.accept(","):
                 lexer.expect("=")
@@ -188,22 +229,28 @@ class _Parser:
             if key in attributes:
                 raise ValueError(f"{at}: the attribute {key!r} is given twice")
             lexer.expect("=")
-            defines = key == "symbol" and operands
-            attributes[key] = self._new_symbol(op, operands[0]) if defines else self._attribute()
+            if key == "symbol" and operands:
+                name = self._new_name()
+                attributes[key] = self.symbols[name] = defined_symbol(op, operands[0].type, name)
+            elif key == "counter" and op == "for":
+                attributes[key] = self._new_name()
+            else:
+                attributes[key] = self._attribute()
 
         if lexer.token == "{":
             lexer.listed("{", entry, "}")
         return attributes
 
-    def _new_symbol(self, op: str, operand: Value) -> Symbol:
+    def _new_name(self) -> str:
         self.lexer.expect("#opkiln.size", "<")
         at, name = self.lexer.location, self.lexer.take("name", "the name of a new size")
         self.lexer.expect(">")
         if not name.isidentifier():
             raise ValueError(f"{at}: {name} cannot be the name of a size")
-        if name in self.symbols:
+        if name in self.symbols or name in self.names:
             raise ValueError(f"{at}: the size {name} is already defined")
-        return self.symbols.setdefault(name, defined_symbol(op, operand.type, name))
+        self.names.add(name)
+        return name
 
     def _attribute(self) -> Any:
         lexer = self.lexer

@@ -33,29 +33,41 @@ class _Printer:
 
     def text(self) -> str:
         func = self.func
-        arguments = ", ".join(f"{name}: {_type(x.type)}" for x, name in self.names.items())
-        body = [*func.operations, Operation("return", func.results, {}, func.location)]
         attributes = {"arg_names": tuple(func.arguments), "sym_name": func.name, "version": VERSION}
         if func.returns_tuple and len(func.results) == 1:
             attributes["returns_tuple"] = True
+        end = Operation("return", func.results, {}, func.location)
+        region = self._region(func.arguments.values(), [*func.operations, end], "")
         return (
-            f'"opkiln.func"() ({{\n^bb0({arguments}):\n'
-            + "".join(f"  {self._operation(op)}\n" for op in body)
-            + f"}}){_attributes(attributes)} : () -> (){self._location(func.location)}\n"
+            f'"opkiln.func"() {region}{_attributes(attributes)} : () -> ()'
+            f"{self._location(func.location)}\n"
         )
 
-    def _operation(self, op: Operation) -> str:
-        self.names.update((x, f"%{next(self.numbers)}") for x in op.results)
-        results, operands = (
-            ", ".join(self.names[x] for x in xs) for xs in (op.results, op.operands)
-        )
+    def _region(self, arguments: Iterable[Value], operations: list[Operation], indent: str) -> str:
+        listed = ", ".join(f"{self._name(x)}: {_type(x.type)}" for x in arguments)
+        lines = "".join(f"{indent}  {self._operation(op, indent + '  ')}\n" for op in operations)
+        return f"({{\n{indent}^bb0({listed}):\n{lines}{indent}}})"
+
+    def _operation(self, op: Operation, indent: str) -> str:
+        results, operands = (", ".join(map(self._name, xs)) for xs in (op.results, op.operands))
         takes, gives = (", ".join(_type(x.type) for x in xs) for xs in (op.operands, op.results))
+        details = _attributes({key: x for key, x in op.attributes.items() if key != "body"})
+        if body := op.body:
+            # As MLIR's properties, a loop's attributes come before the body, which uses them.
+            end = Operation("yield", body.results, {}, op.location)
+            region = self._region(body.arguments, [*body.operations, end], indent)
+            details = f" <{details.lstrip()}> {region}" if details else f" {region}"
         return (
             (f"{results} = " if results else "")
-            + f'"opkiln.{op.name}"({operands}){_attributes(op.attributes)} : ({takes}) -> '
+            + f'"opkiln.{op.name}"({operands}){details} : ({takes}) -> '
             + (gives if len(op.results) == 1 else f"({gives})")
             + self._location(op.location)
         )
+
+    def _name(self, x: Value) -> str:
+        if x not in self.names:
+            self.names[x] = f"%{next(self.numbers)}"
+        return self.names[x]
 
     def _location(self, at: Location | None) -> str:
         return f" loc({_string(at.file)}:{at.line}:{at.column})" if at and self.locations else ""

@@ -10,7 +10,20 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
-from .expr import Call, Expr, Size, Symbol, Terms, bounds, call, polynomial, product, terms, total
+from .expr import (
+    Call,
+    Expr,
+    LoopCounter,
+    Size,
+    Symbol,
+    Terms,
+    bounds,
+    call,
+    polynomial,
+    product,
+    terms,
+    total,
+)
 
 _PROOF_DEPTH = 4
 
@@ -41,8 +54,9 @@ def _nonnegative(x: Size, depth: int) -> bool:
             continue
         rising = bounds(slope)[0] >= 0
         if isinstance(atom, Symbol):
-            if not rising and atom.limit is not None:
-                return _nonnegative(rest + slope * (atom.limit - 1), depth)
+            limit = atom.count if isinstance(atom, LoopCounter) else atom.limit
+            if not rising and limit is not None:
+                return _nonnegative(rest + slope * (limit - 1), depth)
         elif isinstance(atom, Call) and _call_nonnegative(atom, slope, rest, rising, depth - 1):
             return True
     return False

@@ -9,9 +9,9 @@ import numpy as np
 
 from . import slices
 from .builder import Builder
-from .errors import CHECK_ERRORS, located
+from .errors import blaming
 from .expr import Expr, Symbol, bounds, symbols_of
-from .graph import Func, Operation, Value
+from .graph import Func, Operation, Region, Value
 from .ops import OPS
 
 _KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
@@ -21,6 +21,7 @@ _KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "str": ("a string", (str,)),
     "dtype": ("a dtype", (np.dtype,)),
     "tensor": ("a dense tensor", (np.ndarray,)),
+    "region": ("a region", (Region,)),
 }
 
 
@@ -32,34 +33,49 @@ def verify(func: Func) -> Func:
     builder = Builder(func.name, {n: x.type for n, x in func.arguments.items()}, func.location)
     rebuilt = dict(zip(func.arguments.values(), builder.func.arguments.values(), strict=True))
     defined = set(symbols_of(*(size for x in rebuilt for size in x.type.shape)))
-    for operation in func.operations:
-        builder.locate = lambda at=operation.location: at  # type: ignore[misc]
-        try:
-            _check_definitions(operation, rebuilt, defined)
-            results = _rebuild(builder, operation, [rebuilt[x] for x in operation.operands])
-        except CHECK_ERRORS as error:
-            raise located(error, operation.location or func.name) from None
-        rebuilt.update(zip(operation.results, results, strict=True))
+
+    def block(operations: list[Operation]) -> None:
+        for op in operations:
+            with blaming(op.location or func.name):
+                _check_definitions(op, rebuilt, defined)
+            attributes = (
+                {**op.attributes, "body": body_of(op, op.body)} if op.body else op.attributes
+            )
+            builder.locate = lambda at=op.location: at  # type: ignore[misc]
+            with blaming(op.location or func.name):
+                results = _rebuild(builder, op, [rebuilt[x] for x in op.operands], attributes)
+            rebuilt.update(zip(op.results, results, strict=True))
+
+    def body_of(op: Operation, old: Region) -> Region:
+        with builder.region(x.type for x in old.arguments) as new:
+            rebuilt.update(zip(old.arguments, new.arguments, strict=True))
+            block(old.operations)
+            new.results = tuple(rebuilt[x] for x in old.results)
+        return new
+
+    block(func.operations)
     return builder.finish([rebuilt[x] for x in func.results], func.returns_tuple)
 
 
 def _check_definitions(op: Operation, values: Mapping[Value, Value], defined: set[Symbol]) -> None:
     if any(x not in values for x in op.operands):
         raise ValueError(f"an operand of {op.name} is used before it is defined")
-    if isinstance(new := op.attributes.get("symbol"), Symbol):
-        defined.add(new)
+    if op.symbol is not None:
+        defined.add(op.symbol)
     if unknown := symbols_of(*op.sizes()) - defined:
         raise ValueError(f"the size {min(map(str, unknown))} is used before it is defined")
 
 
-def _rebuild(builder: Builder, op: Operation, operands: list[Value]) -> tuple[Value, ...]:
+def _rebuild(
+    builder: Builder, op: Operation, operands: list[Value], attributes: Mapping[str, Any]
+) -> tuple[Value, ...]:
     if op.name not in OPS:
         raise ValueError(f"unknown op opkiln.{op.name}; the ops are {', '.join(OPS)}")
     least, most = OPS[op.name].operands
     if not least <= len(operands) <= (len(operands) if most is None else most):
         expected = f"at least {least}" if most is None else least
         raise TypeError(f"{op.name} takes {expected} operands, got {len(operands)}")
-    attributes = _normal_slice(op) if op.name == "slice" else op.attributes
+    attributes = _normal_slice(op) if op.name == "slice" else attributes
     _check_attributes(op.name, attributes, OPS[op.name].attributes)
     results = builder.create(op.name, *operands, **attributes)
     given, declared = ([x.type for x in values] for values in (results, op.results))

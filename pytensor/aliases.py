@@ -6,12 +6,19 @@ on the same memory out of date. Using one of those is an error.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 
 from ..ir.errors import Location
 
 ARGUMENT = "an op cannot write to its argument, or to a view of one; write to a copy, as x.copy()"
 CAPTURED = "an op cannot write to an array that it captured, or to a view of one; write to a copy"
+OUTSIDE_LOOP = (
+    "the body of a loop cannot write to a tensor from outside it; make that part of the state"
+)
+
+#: Orders the making of memories, and the starts of loops.
+clock = count()
 
 
 @dataclass(eq=False)
@@ -20,6 +27,7 @@ class Memory:
     refusal: str = ""
     writes: int = 0
     last_write: Location | None = None
+    made: int = field(default_factory=clock.__next__)
 
 
 @dataclass(eq=False)
@@ -44,9 +52,11 @@ class Alias:
                 "assign to the tensor itself, as in x[i, j] = ..., and copy a view that must last"
             )
 
-    def check_writable(self) -> None:
+    def check_writable(self, loop_start: int) -> None:
         if self.memory.refusal:
             raise TypeError(self.memory.refusal)
+        if self.memory.made < loop_start:
+            raise TypeError(OUTSIDE_LOOP)
         if self.is_broadcast:
             raise ValueError("cannot write to a broadcast tensor, which is read-only; use a copy")
 

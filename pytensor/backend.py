@@ -28,6 +28,10 @@ class Backend(ABC):
     @abstractmethod
     def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None: ...
 
+    def knows(self, condition: Size) -> bool:
+        """Whether `condition` has been proved or required by now."""
+        return condition == 1
+
     @abstractmethod
     def adopt(self, x: Array) -> Array:
         """`x` as one of this back end's own tensors, copied only if it is not one already."""

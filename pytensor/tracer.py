@@ -18,14 +18,14 @@ from ..ir.canonicalise import canonicalise
 from ..ir.dtypes import I64, U64, DType
 from ..ir.errors import CHECK_ERRORS, Location, located
 from ..ir.expr import Size
-from ..ir.graph import Func, Value
+from ..ir.graph import Func, Region, Value
 from ..ir.scalar import REDUCTIONS
 from ..ir.shapes import Shape
 from ..ir.sizes import le
 from ..ir.slices import Span
 from ..ir.types import TensorType
 from . import operands
-from .aliases import ARGUMENT, CAPTURED, Alias, Memory
+from .aliases import ARGUMENT, CAPTURED, Alias, Memory, clock
 from .array import Array
 from .backend import Backend, eager, tracing
 from .number import Number, Unknowable
@@ -65,6 +65,7 @@ class Trace(Backend):
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
+        self._loop_start = 0
 
     def value(self, x: Array) -> Value:
         """An eager tensor is copied into a constant."""
@@ -72,6 +73,7 @@ class Trace(Backend):
             raise TypeError("a traced value has escaped from the op that it belongs to")
         if isinstance(x, Traced):
             x._alias.check_current()
+            self.builder.check_in_scope([x._value])
             return x._value
         return self.value(self.constant(np.asarray(eager().adopt(x))))
 
@@ -101,6 +103,9 @@ class Trace(Backend):
 
     def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
         self.builder.require(condition, error, text, *sizes)
+
+    def knows(self, condition: Size) -> bool:
+        return self.builder.knows(condition)
 
     def constant(self, value: NDArray[Any]) -> Array:
         """A broadcast axis stays one, and takes no room in the artifact."""
@@ -176,7 +181,7 @@ class Trace(Backend):
         return self._op("search", table, queries, side=side)
 
     def check_writable(self, x: Array) -> None:
-        cast(Traced, self.adopt(x))._alias.check_writable()
+        cast(Traced, self.adopt(x))._alias.check_writable(self._loop_start)
 
     def assign(self, x: Array, view: Array, values: Array) -> None:
         """Undoes the views that lead from `x` to `view`, and gives `x` the result as its value."""
@@ -217,6 +222,24 @@ class Trace(Backend):
             return tuple(self.constant(positions).copy() for positions in np.nonzero(known))
         count = self.builder.new_symbol("nonzero", value.type)
         return tuple(Traced(self, x) for x in self.builder.create("nonzero", value, symbol=count))
+
+    def body(
+        self, states: Sequence[Array], step: Callable[[list[Array]], Sequence[Array]]
+    ) -> Region:
+        """What `step` does with stand-ins for `states`, as the body of a loop."""
+        types = [self.value(x).type for x in states]
+        outside, self._loop_start = self._loop_start, next(clock)
+        try:
+            with self.builder.region(types) as body:
+                given = step([Traced(self, x) for x in body.arguments])
+                body.results = tuple(map(self.value, given))
+        finally:
+            self._loop_start = outside
+        return body
+
+    def loop(self, name: str, states: Sequence[Array], /, **attributes: Any) -> list[Array]:
+        results = self.builder.create(name, *map(self.value, states), **attributes)
+        return [Traced(self, x) for x in results]
 
     def argument(self, name: str) -> Array | Number:
         value = self.builder.func.arguments[name]

@@ -6,7 +6,6 @@ from modes import assert_same, values
 import opkiln.pytensor as pt
 from opkiln.codegen.cpu.blocks import Blocks
 from opkiln.codegen.cpu.planner import plan_for_cpu
-from opkiln.codegen.fusion import Fusion
 from opkiln.codegen.lower import lower
 from opkiln.codegen.plan import Allocate, Branch, Launch, flattened
 
@@ -88,7 +87,8 @@ def test_mask_selection_stores_no_positions(signature):
     ],
 )
 def test_a_refusal_has_a_reason(function, reason):
-    assert reason in "; ".join(Fusion(traced("f32[n, m]", function)).reasons.values())
+    allocated = temporaries(lower(traced("f32[n, m]", function)))
+    assert reason in "; ".join(buffer.reason for buffer in allocated)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def every_fn():
 
 def test_every_op_round_trips_with_its_location():
     (parsed,) = parse_ir(every_op.ir())
-    assert {op.name for op in parsed.operations} == set(OPS)
+    assert {op.name for op in parsed.operations} == set(OPS) - {"for", "while"}  # test_loops.py
     assert all(op.location.file.endswith("ir_samples.py") for op in parsed.operations)
     assert print_ir([parsed]) == every_op.ir()
 

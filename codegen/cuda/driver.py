@@ -15,6 +15,7 @@ _PARAMETERS: dict[str, tuple[Type, ...]] = {
     "cuMemAllocFromPoolAsync": (PTR, I64, PTR, PTR),
     "cuMemAlloc_v2": (PTR, I64),
     "cuMemFreeAsync": (PTR, PTR),
+    "cuMemcpyDtoDAsync_v2": (PTR, PTR, I64, PTR),
     "cuMemcpyDtoHAsync_v2": (PTR, PTR, I64, PTR),
     "cuMemcpyHtoDAsync_v2": (PTR, PTR, I64, PTR),
     "cuModuleGetFunction": (PTR, PTR, PTR),

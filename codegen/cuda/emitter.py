@@ -13,9 +13,10 @@ from ...ir.expr import Call, Expr, Size, Symbol, bounds, product, terms
 from ...ir.sizes import stride_of
 from .. import kernel as k
 from ..analysis import extent, lane_stride
-from ..kernel import Apply, Buffer, Const, Indexed, Kernel, Load, Node, Reduce, Store, limit
+from ..kernel import Apply, Buffer, Const, Indexed, Kernel, Load, Loop, Node, Reduce, Store, limit
 from ..placement import Placer
 from .geometry import KERNEL_NAME
+from .recurrences import emit_loop
 from .reductions import emit_reductions
 from .writer import Writer, literal
 
@@ -116,6 +117,9 @@ class Emitter(Placer[str, Lanes]):
 
     def reduce(self, nodes: list[Reduce]) -> None:
         emit_reductions(self, nodes)
+
+    def iterate(self, loop: Loop) -> None:
+        emit_loop(self, loop, ())
 
     def value(self, node: Node) -> str:
         if node not in self.values:

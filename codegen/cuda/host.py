@@ -84,9 +84,10 @@ class CudaHost(Host):
         table = k.dense_buffer("counts", "temporary", I64_DTYPE, (MOST_BLOCKS,))
         counts, _ = self._counts.setdefault(selection.position, (table, block_count(kernel.axes)))
         with self.unless_empty(map(limit, [selection.position] if kernel.stores else kernel.axes)):
-            self.pointers[counts] = (
-                self.owner(counts).value if kernel.stores else self.allocate(counts)
-            )
+            if not kernel.stores:
+                with self.b.if_(self.owner(counts).value.eq(0)):  # A loop's steps share one.
+                    self.allocate(counts)
+            self.pointers[counts] = self.owner(counts).value
             self._launch(write_selection(kernel, selection, counts))
 
     def count(self, position: Symbol) -> Value:
@@ -116,6 +117,10 @@ class CudaHost(Host):
 
     def search(self, step: Search) -> None:
         self._launch(sorting.search_kernel(step))
+
+    def copy(self, target: Value, source: Value, size: Value) -> None:
+        arguments = (target, source, size, self.context["stream"])
+        self._check("copy a state", driver(self.b, "cuMemcpyDtoDAsync_v2", *arguments))
 
     def _launch(self, kernel: DeviceKernel, *more: Value) -> None:
         b, blocks = self.b, self.size(kernel.blocks)

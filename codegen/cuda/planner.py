@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from ...ir.dtypes import I64
 from ...ir.expr import product
@@ -12,7 +13,8 @@ from .. import transforms
 from ..analysis import typical
 from ..indexing import offset
 from ..kernel import Kernel, Scatter, Store, dense_buffer, limit
-from ..plan import Allocate, Launch, Plan, Release, Sort, Step, branch, with_scratch
+from ..layouts import by_layout
+from ..plan import Allocate, Launch, Plan, Release, Repeat, Sort, Step, branch, with_scratch
 from . import tiles
 from .templates import is_by_rows
 
@@ -26,19 +28,23 @@ _SHORTEST_ROW, _SHORTEST_COLUMN = 1 << 13, 16
 
 
 def plan_for_cuda(plan: Plan) -> Plan:
-    return replace(plan, steps=[new for step in plan.steps for new in _refined(step)])
+    return replace(plan, steps=_planned(plan.steps))
+
+
+def _planned(steps: list[Step]) -> list[Step]:
+    return [new for step in steps for new in _refined(step)]
 
 
 def _refined(step: Step) -> list[Step]:
+    if isinstance(step, Repeat):
+        return [step._replace(body=_planned(step.body))]
     if not isinstance(step, Launch):
         return [step]
     if step.kernel.scatter:
         return _scatter(step.kernel, step.kernel.scatter)
-    contiguous, dense = transforms.assume_dense(step.kernel)
-    general, dense = (transforms.simplify(x, _LONGEST_UNROLLED) for x in (step.kernel, dense))
-    if transforms.loop_count(dense) < transforms.loop_count(general):
-        return branch(contiguous, _split(dense), _split(general))
-    return _split(general)
+    return by_layout(
+        step.kernel, partial(transforms.simplify, longest_unrolled=_LONGEST_UNROLLED), _split
+    )
 
 
 def _scatter(kernel: Kernel, scatter: Scatter) -> list[Step]:

@@ -10,10 +10,11 @@ from ...ir.scalar import REDUCTIONS
 from ...ir.sizes import ceildiv, maximum
 from .. import kernel as k
 from ..analysis import bounding_axes, longest, point_count, row_depth
-from ..kernel import Buffer, Kernel, Scan, Scatter, limit
+from ..kernel import Buffer, Kernel, Loop, Scan, Scatter, limit
 from . import geometry, tiles
 from .emitter import DeviceKernel, Emitter, Group
 from .geometry import BLOCK, adjacent_loads
+from .recurrences import emit_loop
 from .reductions import shared_axis
 from .writer import literal
 
@@ -25,6 +26,8 @@ def write_kernel(kernel: Kernel) -> DeviceKernel:
         return e.finish(_sorted_scatter(e, kernel.scatter, kernel.scatter.sorted))
     if kernel.scatter:
         return e.finish(_scatter(e, kernel.scatter))
+    if kernel.loop:
+        return e.finish(_loop(e, kernel.loop))
     if kernel.scan:
         scan = _row_scan if kernel.scan.axis is kernel.axes[-1] else _column_scan
         return e.finish(scan(e, kernel.scan))
@@ -58,6 +61,16 @@ def _points(e: Emitter) -> Size:
         e, axes, geometry.store_width(e.kernel, axes[-1]) if axes else 1
     ) as blocks:
         e.store_all()
+    return blocks
+
+
+def _loop(e: Emitter, loop: Loop) -> Size:
+    """A thread for each point."""
+    with _thread_at_point(e, e.kernel.axes, 1) as blocks:
+        emit_loop(e, loop, at_steps := e.kernel.stores_at_steps())
+        for store in e.kernel.stores:
+            if store not in at_steps:
+                e.store(store)
     return blocks
 
 

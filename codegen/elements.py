@@ -1,0 +1,34 @@
+"""One element of an op's result, as a kernel node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..ir.graph import Operation, Value
+from ..ir.ops import OPS
+from . import kernel as k
+from .indexing import Access, Indices
+from .kernel import Node
+
+
+def element(
+    op: Operation,
+    at: Indices,
+    access: Access,
+    node: Callable[[Value, Indices], Node],
+    lookups: Callable[[Indices], k.Bindings],
+) -> Node:
+    """`node` gives the elements of the operands, and `lookups` the values of those in indices."""
+    if op.name in ("iota", "size"):
+        return k.index_value(at[0] if at else op["value"], lookups(at))
+    pairs = zip(op.operands, access.operands, strict=True)
+    if op.name == "gather" or OPS[op.name].view:
+        return node(*next(pairs))
+    operands = [node(x, indices) for x, indices in pairs]
+    if op.name == "cast":
+        return k.cast(operands[0], op["dtype"])
+    if op.name == "map":
+        return k.apply(op["fn"], *operands)
+    if op.name == "matmul":
+        return k.reduce("sum", access.axes, k.apply("multiply", *operands), dot=True)
+    return k.reduce(op["fn"], access.axes, operands[0])
