@@ -31,7 +31,7 @@ def header(manifest: Mapping[str, Any]) -> str:
         "/* Fills in all of a context but allocate_result, with this library's own pool. */",
         f"void {defaults_symbol(manifest['name'])}(opkiln_context *context);",
     ]
-    taken: set[str] = set()
+    taken = set(re.findall(r"\w+", "\n".join(lines[1:])))
     for name, op in manifest["ops"].items():
         for entry in op["overloads"]:
             first = [x["dtype"] for x in entry["arguments"][:1]] if len(op["overloads"]) > 1 else []
@@ -104,4 +104,5 @@ def _unused(name: str, taken: set[str]) -> str:
 
 def _comment(text: str) -> str:
     """Text that can neither end a comment nor start one, even through a trigraph or a splice."""
-    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", re.sub(r"[\\\0]", "", text))
+    text = "".join(c for c in text if c in "\n\t" or (c.isprintable() and c != "\\"))
+    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", text)
