@@ -16,6 +16,7 @@ from .operands import holds_traced
 from .shards import TENSORS
 
 if TYPE_CHECKING:
+    from ..aot.build import Job
     from ..aot.calls import CompiledOp
     from ..aot.explain import Explanation
     from ..aot.loader import Kernels, Library
@@ -67,6 +68,8 @@ class Op:
         self._funcs: list[Func] | None = None
         #: For the CPU under False, and for GPUs under True.
         self._compiled: dict[bool, CompiledOp] = {}
+        #: The same for pickles, which have every CPU level, and under True code for GPUs as well.
+        self._portable: dict[bool, tuple[Library, str]] = {}
         self.__call__ = self._call
 
     def ir(self) -> str:
@@ -95,6 +98,26 @@ class Op:
         signatures = (", ".join(map(str, types.values())) for types in self._overloads)
         return f"<opkiln op {self.__name__}({' | '.join(signatures)})>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It comes back as a loaded op. That has code for GPUs if this one has run on any."""
+        on_gpu = True in self._compiled
+        if on_gpu not in self._portable:
+            found = self._prebuilt(on_gpu) or (self._portable_job(on_gpu).load(), self.__name__)
+            self._portable[on_gpu] = found
+        return TENSORS.reduce(*self._portable[on_gpu])
+
+    def __copy__(self) -> Op:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Op:
+        return self
+
+    def __dask_tokenize__(self) -> object:
+        """Dask would otherwise pickle the op, and so compile it for CPUs that may never run it."""
+        if found := self._prebuilt(on_gpu=False):
+            return found[0].token(found[1])
+        return self._portable_job(on_gpu=False).key, self.__name__
+
     def __opkiln_ir__(self, name: str) -> list[Func]:
         """How `opkiln build` gets the overloads, under the name that the op is bound to."""
         from dataclasses import replace
@@ -117,15 +140,27 @@ class Op:
 
     def _library(self, on_gpu: bool) -> tuple[Library, str]:
         """The op's machine code, from its wheel, the cache or the compiler; and its name there."""
-        from ..aot.installed import find_prebuilt
-
-        if found := find_prebuilt(self, self._packages, "cuda_symbol" if on_gpu else "symbol"):
+        if found := self._prebuilt(on_gpu):
             return found
         from ..aot.build import Job
         from ..aot.targets import these_gpus, this_cpu
 
         job = Job(self.__name__, self._traced(), these_gpus() if on_gpu else this_cpu())
         return job.load(), self.__name__
+
+    def _prebuilt(self, on_gpu: bool) -> tuple[Library, str] | None:
+        from ..aot.installed import find_prebuilt
+
+        return find_prebuilt(self, self._packages, "cuda_symbol" if on_gpu else "symbol")
+
+    def _portable_job(self, on_gpu: bool) -> Job:
+        from ..aot.build import Job
+        from ..aot.targets import parse_targets, these_gpus
+
+        architectures = these_gpus().architectures if on_gpu else ()
+        targets = parse_targets(["cpu"])._replace(architectures=architectures)
+        docs = {self.__name__: inspect.cleandoc(self.__doc__)} if self.__doc__ else None
+        return Job(self.__name__, self._traced(), targets, docs)
 
     def _traced(self) -> list[Func]:
         from .tracer import trace
