@@ -164,10 +164,11 @@ __array_api_version__ = "2024.12"
 
 #: Imported when they are first wanted, which shortens start-up. `tensor` must be, as it needs the
 #: native runtime, which tracing and building do not.
-_LAZY = ("normalising", "ranges", "inspection", "sorting", "rearranging", "sets", "tensor")
+_LAZY = ("normalising", "ranges", "inspection", "sorting", "rearranging", "sets", "loops", "tensor")
 
 if _typing.TYPE_CHECKING:
     from .inspection import __array_namespace_info__, can_cast, finfo, iinfo, isdtype, result_type
+    from .loops import fori_loop, scan, while_loop
     from .normalising import layer_norm, log_softmax, logsumexp, softmax
     from .ranges import arange, eye, linspace, meshgrid, tril, triu
     from .rearranging import diff, pad, repeat, roll, take_along_axis, tile, unstack
@@ -253,6 +254,7 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "fori_loop",
     "from_dlpack",
     "full",
     "full_like",
@@ -320,6 +322,7 @@ __all__ = [
     "result_type",
     "roll",
     "round",
+    "scan",
     "scatter_add",
     "searchsorted",
     "sigmoid",
@@ -359,6 +362,7 @@ __all__ = [
     "var",
     "vecdot",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

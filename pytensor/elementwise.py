@@ -14,6 +14,7 @@ from .backend import backend_of
 from .number import Number
 from .operands import as_dtype, common_dtype, operand, promotes_as, shown, tensor
 from .promotion import apply, apply_as, compare, operand_dtype
+from .running import running
 
 _F = TypeVar("_F", bound=Callable[..., Array])
 
@@ -204,7 +205,7 @@ def pow(x1: Any, x2: Any, /) -> Array:
             )
     result = apply_as("pow", [x, y], [dtype] * 2)
     if dtype.kind == "i" and (not isinstance(y, int) or y < 0):
-        exponents = as_dtype(y, dtype, backend)
+        exponents = running(as_dtype(y, dtype, backend))
         least = backend.reduce("min", exponents, tuple(range(exponents.ndim)), dtype)
         allowed = any_of(le(0, backend.read(least)), *(eq(size, 0) for size in result._shape))
         backend.require(allowed, ValueError, "integers to negative integer powers are not allowed")

@@ -18,6 +18,7 @@ from .backend import Backend, backend_of
 from .manipulation import broadcast_to, moveaxis, reshape, slice_axis, stack
 from .number import Number
 from .operands import as_axis, converted, holds_traced, tensor
+from .running import running
 
 
 @overload
@@ -211,6 +212,7 @@ def _fitted_to_mask(backend: Backend, x: Array, mask: Array, axis: int, original
 
 def check_bounds(backend: Backend, index: Array, size: Size, axis: int, used: shapes.Shape) -> None:
     """As in NumPy, indices that broadcast to nothing are not checked."""
+    index = running(index)
     own, everything = backend_of(index), tuple(range(index.ndim))
     extremes = [own.reduce(fn, index, everything, I64) for fn in ("min", "max")]
     least, greatest = map(own.read, extremes)

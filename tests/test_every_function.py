@@ -89,6 +89,7 @@ ROUNDED = [
 #: What takes or gives no tensor is in `test_namespace.py`, and the rest in the files named.
 ELSEWHERE = {
     *words("__array_namespace_info__ can_cast finfo iinfo isdtype result_type from_dlpack"),
+    *words("fori_loop scan while_loop"),  # test_loops.py
     "load",  # test_build.py
     "op",  # test_calls.py
 }
