@@ -158,6 +158,7 @@ from .reductions import (
     sum,
     var,
 )
+from .threads import get_num_threads, set_num_threads
 
 __version__ = _aot.VERSION
 __array_api_version__ = "2024.12"
@@ -259,6 +260,7 @@ __all__ = [
     "full",
     "full_like",
     "gelu",
+    "get_num_threads",
     "greater",
     "greater_equal",
     "hypot",
@@ -325,6 +327,7 @@ __all__ = [
     "scan",
     "scatter_add",
     "searchsorted",
+    "set_num_threads",
     "sigmoid",
     "sign",
     "signbit",
