@@ -73,6 +73,18 @@ def test_a_refused_fusion_has_its_value_its_line_and_its_reason():
     assert "its reduction would be done again all along a broadcast" in refusals
 
 
+def test_kernels_that_run_block_by_block_are_one():
+    op = pt.op("f32[n, 64], f32[m, 64]")(lambda q, k: pt.softmax(q @ k.T, axis=-1) @ k)
+    together = op.explain(target="x86-64-v3", sizes={"n": 1000, "m": 500})
+    assert re.search(r"\n1 kernel for .*\n\nkernel 1 \(\d stages, which hand over", together)
+    assert "reads q (256.0 kB), k (128.0 kB); writes result0 (256.0 kB)" in together
+    assert "vector width 8, in register tiles of" in together
+    assert "not fused" not in together
+    assert re.search(r"not fused\n  t\d+: f32\[n, m\]", op.explain(sizes={"n": 2, "m": 500}))
+    assert re.search(r"(?s)blocks \(.*pack local.*multiply local", op.explain("kernel"))
+    assert "on transposed tiles" in pt.op("f32[n, m]")(lambda x: x.T + 1).explain()
+
+
 @pytest.mark.parametrize(
     ("function", "read", "written"),
     [

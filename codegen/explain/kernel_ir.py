@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from ...ir import dtypes
 from ...ir.expr import Symbol
 from .. import kernel as k
+from ..cpu.blocks import Blocks, Matrix, Stage
 from ..kernel import Apply, Buffer, Const, Indexed, Kernel, Load, Node, Reduce, limit
 from ..plan import Allocate, Branch, Check, Launch, Plan, Step
 from .words import printable, type_of
@@ -36,8 +37,33 @@ def _step(step: Step) -> Iterable[str]:
             return [f"check {condition} else {error}"]
         case Allocate(buffer):
             return [f"allocate {buffer.name}: {type_of(buffer)}"]
-    fields = (x.name if isinstance(x, Buffer) else str(x) for x in step)
-    return [f"{type(step).__name__.lower()} {', '.join(fields)}"]
+        case Blocks():
+            return [f"blocks {_ranges(step.axes)}:", *_indented(_blocks(step))]
+    assert isinstance(step, tuple)
+    return [_record(step)]
+
+
+def _blocks(blocks: Blocks) -> Iterator[str]:
+    yield from (f"{name} = {value}" for name, value in blocks.parameters.items())
+    yield from (f"local {x.name}: {type_of(x)}" for x in blocks.locals)
+    if blocks.setup:
+        yield f"unless this thread has done so for another {blocks.axes[-1]}:"
+        yield from _indented(_stages(blocks.setup))
+    yield from _stages(blocks.stages)
+
+
+def _stages(stages: Iterable[Stage]) -> Iterator[str]:
+    for stage in stages:
+        yield from _step(Launch(stage)) if isinstance(stage, Kernel) else [_record(stage)]
+
+
+def _record(fields: tuple[object, ...]) -> str:
+    def spelt(x: object) -> str:
+        if isinstance(x, Matrix):
+            return f"{x.buffer.name}[{x.start} by {x.stride}]"
+        return x.name if isinstance(x, Buffer) else str(x)
+
+    return f"{type(fields).__name__.lower()} {', '.join(map(spelt, fields))}"
 
 
 def _kernel(kernel: Kernel) -> Iterator[str]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...ir.dtypes import I64
-from ...ir.expr import Symbol, product, terms
+from ...ir.expr import Size, Symbol, product, terms
 from ...ir.graph import Func
 from .. import kernel as k
 from ..analysis import longest
 from ..cpu import cost
+from ..cpu.blocks import PANEL_BYTES, Blocks, Multiply
 from ..cpu.levels import Level
 from ..cpu.schedule import Schedule, Widths, schedule, widths
 from ..cpu.selection import FILL_WIDTHS
@@ -19,7 +21,7 @@ from ..cuda import sorting
 from ..cuda.geometry import BLOCK
 from ..cuda.selection import write_selection
 from ..cuda.templates import write_kernel
-from ..kernel import limit
+from ..kernel import Kernel, limit
 from ..pipeline import cpu_plans, cuda_plans
 from ..plan import Launch, Plan, Search, Sort
 from .sizes import Sizes
@@ -43,13 +45,16 @@ class Cpu(NamedTuple):
         return cpu_plans(func)
 
     def execution(self, step: Work, sizes: Sizes) -> Execution:
+        if isinstance(step, Blocks):
+            parts = min(sizes(product(map(limit, step.axes))), sizes(step.most_tasks))
+            tasks = min(_tasks(step.work, sizes), max(parts, 2))
+            return Execution(self._tiles(step), self._threads(tasks, parts))
         if not isinstance(step, Launch):
             keys = step.keys if isinstance(step, Sort) else step.queries
             parts = sizes(product(keys.shape[:-1] if isinstance(step, Sort) else keys.shape))
             tasks = min(sizes(product(keys.shape)) // cost.KEYS_PER_TASK, max(parts, 2))
             return Execution("vector width 1", self._threads(tasks, parts))
-        work = cost.work(step.kernel).items()
-        tasks = sum(weight * math.prod(map(sizes, loops)) for loops, weight in work) // cost.GRAIN
+        tasks = _tasks(cost.work(step.kernel), sizes)
         scheduled = schedule(step.kernel)
         shared = scheduled.kernel.axes[: scheduled.shared_axes]
         parts = math.prod(sizes(longest(limit(axis))) for axis in shared)
@@ -62,6 +67,16 @@ class Cpu(NamedTuple):
             return "1 thread, as the work does not divide"
         number = tasks if tasks <= MAX_TASKS else f"at least {MAX_TASKS}"
         return f"{counted(min(self.threads, tasks, parts), 'thread')} on {number} tasks"
+
+    def _tiles(self, blocks: Blocks) -> str:
+        for stage in blocks.stages:
+            if isinstance(stage, Multiply):
+                size, (rows, panels) = stage.target.buffer.dtype.itemsize, self.level.register_tile
+                tile = f"register tiles of {rows} x {panels * PANEL_BYTES // size}"
+                return f"vector width {self.level.vector_bits // 8 // size}, in {tile}"
+        kernel, axis, *_ = schedule(next(x for x in blocks.stages if isinstance(x, Kernel)))
+        width = widths(kernel.roots, axis, self.level).tail if axis else 1
+        return f"vector width {width}, on transposed tiles"
 
     def _vectors(self, scheduled: Schedule, sizes: Sizes) -> str:
         """Lanes go along a parallel axis, and along an axis of each reduction that lacks it."""
@@ -89,6 +104,7 @@ class Gpu(NamedTuple):
         return cuda_plans(func)
 
     def execution(self, step: Work, sizes: Sizes) -> Execution:
+        assert not isinstance(step, Blocks)
         if isinstance(step, Sort):
             written = sorting.run_kernel(step)
         elif isinstance(step, Search):
@@ -100,6 +116,11 @@ class Gpu(NamedTuple):
             written = write_kernel(step.kernel)
         blocks = counted(sizes(written.blocks), "block")
         return Execution(f"vector width {written.width}", f"{blocks} of {BLOCK} threads")
+
+
+def _tasks(work: Mapping[tuple[Size, ...], int], sizes: Sizes) -> int:
+    additions = sum(weight * math.prod(map(sizes, loops)) for loops, weight in work.items())
+    return additions // cost.GRAIN
 
 
 def _length(axis: Symbol, sizes: Sizes) -> str:

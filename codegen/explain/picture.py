@@ -45,9 +45,9 @@ def _graph(report: Report) -> tuple[list[str], Layout]:
     edges: dict[tuple[Box, Box], Buffer] = {}
     cards: dict[Buffer, _Card] = {}
     read: set[_Card] = set()
-    for number, kernel in enumerate(report.kernels, 1):
+    for kernel in report.kernels:
         drawn = _Kernel(kernel, report.func)
-        drawn.layer = 2 * number  # Kernels go down the page in the order in which they run.
+        drawn.layer = 2 * kernel.number  # Down the page, in the order in which they run.
         for buffer in drawn.inputs:
             card = cards[buffer] = cards.get(buffer) or _buffer(buffer, report)
             boxes[card], edges[card, drawn] = None, buffer
@@ -170,9 +170,8 @@ def _description(kernel: FusedKernel) -> Iterator[_Row]:
         yield _Row(f"and {len(kernel.lines) - _MOST_LINES} more lines")
     passes = f" in {len(kernel.passes)} passes" if len(kernel.passes) > 1 else ""
     yield _Row(f"{amount(kernel.moved)} moved{passes}", FAINT)
-    if kernel.passes:
-        main = max(reversed(kernel.passes), key=lambda x: sum(x.reads.values()))
-        yield from (_Row(shortened(text, _COLUMNS), FAINT) for text in main.execution)
+    main = max(reversed(kernel.passes), key=lambda x: sum(x.reads.values()))
+    yield from (_Row(shortened(text, _COLUMNS), FAINT) for text in main.execution)
 
 
 def _width(rows: Sequence[_Row]) -> float:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ...ir.expr import Size, product
 from ...ir.graph import Func, Operation
 from ..kernel import Buffer
-from ..plan import Launch, Sort
+from ..plan import Launch, Plan, Sort
 from . import steps
 from .machines import Cpu, Execution, Gpu
 from .sizes import Sizes
@@ -38,14 +37,18 @@ class Pass(NamedTuple):
     execution: Execution
 
 
-@dataclass(eq=False)
-class FusedKernel:
-    title: str
+class FusedKernel(NamedTuple):
+    number: int
+    kind: str
     ops: list[Operation]
     lines: list[Line]
     inputs: list[Buffer]
     outputs: list[Buffer]
-    passes: list[Pass] = field(default_factory=list)
+    passes: list[Pass]
+
+    @property
+    def title(self) -> str:
+        return f"kernel {self.number}" + (f" ({self.kind})" if self.kind else "")
 
     @property
     def moved(self) -> int:
@@ -84,34 +87,63 @@ def report(func: Func, machine: Cpu | Gpu, given: Mapping[str, int], source: Sou
     """Kernels are those that fusion makes, and their passes what the target makes of them."""
     fused, fitted = machine.plans(func)
     sizes = Sizes(fused, given)
-    work = list(steps.work_in(fused.steps, sizes))
     order = {op: n for n, op in enumerate(fused.func.operations)}
-    kernels = [_kernel(number, step, order, source) for number, step in enumerate(work, 1)]
-    current = 0
+    kernels = []
+    for number, (work, passes) in enumerate(_launches(fused, fitted, sizes), 1):
+        stored = [x for step in work for x, _ in steps.writes(step)]
+        # An op that is put together in memory, such as a concat, is computed by no one kernel.
+        ops = {*(op for step in work for op in steps.ops(step)), *(x.origin for x in stored)}
+        in_order = sorted(filter(None, ops), key=order.__getitem__)
+        loaded = (x for step in work for x, _ in steps.reads(step))
+        kernel = FusedKernel(
+            number,
+            _kind(work),
+            in_order,
+            _lines(in_order, source),
+            list(dict.fromkeys(x for x in loaded if len(work) == 1 or x not in stored)),
+            list(dict(steps.writes(passes[-1]))),
+            [_pass(step, machine, sizes) for step in passes],
+        )
+        kernels.append(kernel)
+    return Report(fused.func, str(machine), sizes.used, kernels, _refusals(kernels))
+
+
+def _launches(fused: Plan, fitted: Plan, sizes: Sizes) -> Iterator[tuple[list[Work], list[Work]]]:
+    """Steps of `fused` that run as one, and the steps of `fitted` that run them.
+
+    The last of those writes their outputs, and any before it write only scratch.
+    """
+    waiting: defaultdict[frozenset[Buffer], list[Work]] = defaultdict(list)
+    for step in steps.work_in(fused.steps, sizes):
+        waiting[frozenset(dict(steps.writes(step)))].append(step)
+    passes = []
     for step in steps.work_in(fitted.steps, sizes):
-        reads, writes = (_bytes(x, sizes) for x in (steps.reads(step), steps.writes(step)))
-        kernels[current].passes.append(Pass(reads, writes, machine.execution(step, sizes)))
-        # A kernel's last pass writes its outputs, and any before that write only scratch.
-        current += set(writes) == set(kernels[current].outputs)
-    return Report(fused.func, str(machine), sizes.used, kernels, _refusals(work, kernels))
+        passes.append(step)
+        done = []
+        for part in steps.parts(step):
+            if alike := waiting[frozenset(dict(steps.writes(part)))]:
+                same = (n for n, x in enumerate(alike) if steps.ops(x) == steps.ops(part))
+                done.append(alike.pop(next(same, 0)))
+        if done:
+            yield done, passes
+            passes = []
+    assert not any(waiting.values()), "the target runs a step that explanations do not know"
 
 
-def _kernel(
-    number: int, step: Work, order: Mapping[Operation, int], source: SourceText
-) -> FusedKernel:
-    inputs, outputs = (list(dict(x)) for x in (steps.reads(step), steps.writes(step)))
-    ops = list(step.kernel.ops) if isinstance(step, Launch) else []
-    # An op that is put together in memory, such as a concat, is computed by no one kernel.
-    ops = sorted({*ops, *(x.origin for x in outputs if x.origin)}, key=order.__getitem__)
-    return FusedKernel(f"kernel {number}{_kind(step)}", ops, _lines(ops, source), inputs, outputs)
+def _pass(step: Work, machine: Cpu | Gpu, sizes: Sizes) -> Pass:
+    reads, writes = (_bytes(x, sizes) for x in (steps.reads(step), steps.writes(step)))
+    return Pass(reads, writes, machine.execution(step, sizes))
 
 
-def _kind(step: Work) -> str:
+def _kind(work: list[Work]) -> str:
+    step, *others = work
+    if others:
+        return f"{len(work)} stages, which hand over blocks of rows in cache"
     if not isinstance(step, Launch):
-        return " (sort)" if isinstance(step, Sort) else " (search)"
+        return "sort" if isinstance(step, Sort) else "search"
     if step.kernel.selection:
-        return " (fill)" if step.kernel.stores else " (count)"
-    return " (scan)" if step.kernel.scan else " (scatter)" if step.kernel.scatter else ""
+        return "fill" if step.kernel.stores else "count"
+    return "scan" if step.kernel.scan else "scatter" if step.kernel.scatter else ""
 
 
 def _lines(ops: Iterable[Operation], source: SourceText) -> list[Line]:
@@ -141,10 +173,10 @@ def _bytes(accesses: Iterable[tuple[Buffer, Size]], sizes: Sizes) -> dict[Buffer
     }
 
 
-def _refusals(work: list[Work], kernels: list[FusedKernel]) -> dict[Buffer, Refusal]:
+def _refusals(kernels: list[FusedKernel]) -> dict[Buffer, Refusal]:
     """Every buffer that is stored for another kernel's sake, and every one made in parts."""
     writers = Counter(x for kernel in kernels for x in kernel.outputs)
-    readers = {x: step for step, kernel in zip(work, kernels, strict=True) for x in kernel.inputs}
+    readers = {x: kernel for kernel in kernels for x in kernel.inputs}
     refusals = {}
     for buffer, count in writers.items():
         op, reader = buffer.origin, readers.get(buffer)
@@ -152,9 +184,9 @@ def _refusals(work: list[Work], kernels: list[FusedKernel]) -> dict[Buffer, Refu
             reason = buffer.reason
         elif count > 1:
             reason = "each of its parts is written by a kernel of its own"
-        elif reader is None:
+        elif reader is None and buffer.kind == "result":
             continue
-        elif not isinstance(reader, Launch):
+        elif reader and reader.kind in ("sort", "search"):
             reason = "a sort or a search takes its keys from memory"
         elif op and op.name == "nonzero":
             reason = "what uses the positions is more than one pass over them, in order"

@@ -6,14 +6,16 @@ from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from ...ir.expr import Size, Symbol, product
+from ...ir.graph import Operation
 from .. import kernel as k
 from ..analysis import longest
+from ..cpu.blocks import Blocks
 from ..kernel import Buffer, Load, limit
 from ..plan import Branch, Launch, Search, Sort, Step
 from .sizes import Sizes
 
 #: A step that goes through tensors, as opposed to the host's bookkeeping.
-Work: TypeAlias = Launch | Sort | Search
+Work: TypeAlias = Launch | Sort | Search | Blocks
 
 
 def work_in(steps: Iterable[Step], sizes: Sizes) -> Iterator[Work]:
@@ -21,12 +23,25 @@ def work_in(steps: Iterable[Step], sizes: Sizes) -> Iterator[Work]:
     for step in steps:
         if isinstance(step, Branch):
             yield from work_in(step.then if sizes(step.condition) else step.otherwise, sizes)
-        elif isinstance(step, Launch | Sort | Search):
+        elif isinstance(step, Launch | Sort | Search | Blocks):
             yield step
+
+
+def parts(step: Work) -> list[Work]:
+    """The steps whose work it does."""
+    return [Launch(kernel) for kernel in step.replaces] if isinstance(step, Blocks) else [step]
+
+
+def ops(step: Work) -> tuple[Operation, ...]:
+    return step.kernel.ops if isinstance(step, Launch) else ()
 
 
 def reads(step: Work) -> list[tuple[Buffer, Size]]:
     """Each access to memory, and how many elements it touches at most."""
+    if isinstance(step, Blocks):
+        inputs = [x for x in step.buffers() if x not in dict(writes(step))]
+        known = [access for part in parts(step) for access in reads(part) if access[0] in inputs]
+        return [*known, *_whole(*(x for x in inputs if x not in dict(known)))]
     if not isinstance(step, Launch):
         return _whole(step.keys) if isinstance(step, Sort) else _whole(step.table, step.queries)
     loads = (node for node in k.walk(step.kernel.roots) if isinstance(node, Load))
@@ -34,6 +49,8 @@ def reads(step: Work) -> list[tuple[Buffer, Size]]:
 
 
 def writes(step: Work) -> list[tuple[Buffer, Size]]:
+    if isinstance(step, Blocks):
+        return [x for part in parts(step) for x in writes(part) if x[0] in step.buffers()]
     if not isinstance(step, Launch):
         return _whole(step.order if isinstance(step, Sort) else step.places)
     return [(store.buffer, _points(step.kernel.axes, step)) for store in step.kernel.stores]
