@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from chains import Program
+from chains import random_chain
 from processes import write_module
 from test_artifact import Caller
 
@@ -209,7 +209,7 @@ def test_the_command(tmp_path, capsys):
 
 
 def check_random_program(seed):
-    program = Program(seed)
+    program = random_chain(seed)
     (func,) = pt.op(program.signature())(program.function(pt)).__opkiln_ir__("chain")
     for machine in (machines.Cpu(LEVELS["x86-64-v3"], 4), machines.Gpu()):
         for sizes in ({}, dict.fromkeys("nmk", seed % 3)):
