@@ -95,7 +95,8 @@ class Function:
 
     def string(self, text: str) -> Value:
         """A pointer to `text`, as a C string."""
-        return self.address(self.module.constant(text.encode() + b"\0", align=1))
+        data = text.encode(errors="backslashreplace")  # A name from a file may hold stray bytes.
+        return self.address(self.module.constant(data + b"\0", align=1))
 
     def coerce(self, operand: Operand, type: Type) -> Value:
         if not isinstance(operand, Value):
