@@ -132,6 +132,11 @@ class Blocks(OwnStep):
         return sorted(symbols_of(*used) - {*self.axes, *self.parameters}, key=str)
 
 
+def is_plain(kernel: Kernel) -> bool:
+    """Whether it only stores a value at each point, so that any part of it can run alone."""
+    return not (kernel.scan or kernel.selection or kernel.scatter or kernel.loop)
+
+
 def as_matrix(node: Node, row: Symbol, column: Symbol) -> Matrix | None:
     """Where `node` is in memory, if it is a load that is dense along `column`."""
     if not isinstance(node, Load) or node.lookups or stride_of(node.index, column) != 1:

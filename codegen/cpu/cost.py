@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from ...ir.expr import Size, Symbol
-from ...ir.scalar import SCALAR_OPS
+from ...ir.scalar import REDUCTIONS, SCALAR_OPS
 from ...ir.sizes import stride_of
 from .. import kernel as k
 from ..analysis import bounding_axes, lane_stride, longest, typical
-from ..kernel import Apply, Const, Kernel, Load, Node, Reduce, limit
+from ..kernel import Apply, Const, Kernel, Load, Node, Reduce, Store, limit
+from .interleaving import neighbours, piece_lanes
 from .memory import can_shuffle
 
 #: The work in one task, in additions: about ten microseconds, which dwarfs handing it over.
@@ -24,6 +25,8 @@ GRAIN = 1 << 17
 KEYS_PER_TASK = 1 << 11
 _LANES = 8
 _HORIZONTAL_COST = 8
+#: To load or store one field of several, through shuffles.
+_FIELD_COST = 4
 
 
 def node_cost(node: Node) -> int:
@@ -39,8 +42,15 @@ def best_axis(kernel: Kernel) -> tuple[float, Symbol | None]:
     choices = [None, *(axis for axis in reversed(kernel.axes) if axis not in bounding)]
 
     def estimate(axis: Symbol | None) -> float:
-        strides = [stride_of(store.offset, axis) if axis else 1 for store in kernel.stores]
-        stores = sum(1 if stride == 1 else 2 * _LANES for stride in strides)
+        fields = {x for run in store_runs(kernel.stores, axis) for x in run} if axis else ()
+        stores = sum(
+            1
+            if not axis or stride_of(x.offset, axis) == 1
+            else _FIELD_COST
+            if x in fields
+            else 2 * _LANES
+            for x in kernel.stores
+        )
         return _estimate(kernel.roots, axis) + stores * _steps(kernel.axes, axis)
 
     return min(((estimate(axis), axis) for axis in choices), key=lambda choice: choice[0])
@@ -51,7 +61,8 @@ def best_reduction_axis(node: Reduce) -> tuple[float, Symbol | None]:
     """The same choice for a reduction whose result is a scalar."""
 
     def estimate(axis: Symbol | None) -> float:
-        horizontal = _HORIZONTAL_COST * _steps(node.variables, None) if axis else 0
+        folding = _HORIZONTAL_COST * (5 if REDUCTIONS[node.fn].gives_index else 1)
+        horizontal = folding * _steps(node.variables, None) if axis else 0
         return _reduction_estimate(node, axis) + horizontal
 
     choices = [*reversed(node.axes), None]
@@ -59,15 +70,17 @@ def best_reduction_axis(node: Reduce) -> tuple[float, Symbol | None]:
 
 
 def _estimate(roots: Iterable[Node], axis: Symbol | None, within: Reduce | None = None) -> float:
-    total = 0.0
-    for node in k.outside_reductions(roots):
+    total, nodes = 0.0, list(k.outside_reductions(roots))
+    fields = {x for run in load_runs(nodes, axis) for x in run} if axis else ()
+    for node in nodes:
         across, loops = axis in node.variables, node.variables
         if within and not loops.isdisjoint(within.axes):
             loops |= within.variables  # It cannot leave the reduction, and is repeated with it.
         if isinstance(node, Reduce):
             total += _reduction_estimate(node, axis) if across else best_reduction_axis(node)[0]
         elif axis and across and isinstance(node, Load):
-            total += _load_cost(lane_stride(node, axis)) * _steps(loops, axis)
+            each = _FIELD_COST if node in fields else _load_cost(lane_stride(node, axis))
+            total += each * _steps(loops, axis)
         else:
             total += node_cost(node) * _steps(loops, axis)
     return total
@@ -78,9 +91,23 @@ def _reduction_estimate(node: Reduce, axis: Symbol | None) -> float:
     return _estimate([node.body], axis, node) + _steps({*node.variables, *node.axes}, axis)
 
 
+def load_runs(nodes: Iterable[Node], axis: Symbol) -> Iterator[list[Load]]:
+    """The loads that `interleaving` can do together, with `axis` across the lanes."""
+    loads = (x for x in nodes if isinstance(x, Load) and axis in x.variables and not x.lookups)
+    apart = (x for x in loads if not can_shuffle(lane_stride(x, axis)))
+    for buffer, run in neighbours((x.buffer, x.index, x) for x in apart):
+        if 1 < piece_lanes(buffer.dtype.itemsize) <= len(run):
+            yield run
+
+
+def store_runs(stores: Iterable[Store], axis: Symbol) -> Iterator[list[Store]]:
+    apart = (x for x in stores if stride_of(x.offset, axis) != 1)
+    return (run for _, run in neighbours((x.buffer, x.offset, x) for x in apart) if len(run) > 1)
+
+
 def _load_cost(stride: Size | None) -> float:
     if isinstance(stride, int) and can_shuffle(stride):
-        return 1 if stride == 1 else 2 * abs(stride)
+        return 1 if stride == 1 else 1 + abs(stride)
     return 1.5 * _LANES
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ...ir.expr import Size, Symbol, polynomial, symbols_of, terms
@@ -11,10 +11,10 @@ from .. import abi
 from .. import kernel as k
 from ..analysis import lane_stride
 from ..integers import Integers
-from ..kernel import Apply, Buffer, Const, Indexed, Load, Node, Reduce, Store, limit
+from ..kernel import Apply, Buffer, Const, Indexed, Load, Loop, Node, Reduce, Store, limit
 from ..llvm import Function, Value
 from ..placement import Placer
-from . import memory
+from . import cost, interleaving, memory
 from .levels import LEVELS
 from .memory import Lanes
 from .reductions import emit_reductions
@@ -33,6 +33,8 @@ class Emitter(Placer[Value, Lanes]):
         super().__init__(schedule.kernel, symbols)
         self.b, self.level, self.schedule, self.pointers = b, LEVELS[b.cpu], schedule, pointers
         self.countdown = abi.Countdown(b)
+        #: For `memory.store_streaming`, in a kernel that may be big enough for that.
+        self.stream_mask: Value | None = None
         self._row_written = self._row_readable = False
         #: For a load's index and the loop around it: the terms that the loop changes, and the rest.
         self._split: dict[tuple[Size, Symbol], tuple[Size, Value]] = {}
@@ -51,21 +53,30 @@ class Emitter(Placer[Value, Lanes]):
         roots, (axis, *inner) = list(roots), loops
         super().hoist(roots, [axis, *inner])
         self._split = {key: parts for key, parts in self._split.items() if key[1] is not axis}
-        for node in () if inner else k.outside_reductions(roots):
-            if isinstance(node, Load) and axis in node.variables and not node.lookups:
-                varying = {m: c for m, c in terms(node.index).items() if axis in symbols_of(*m)}
-                rest = polynomial(varying)
-                self._split[node.index, axis] = rest, self.size(node.index - rest)
+        if inner:
+            return
+        nodes = k.outside_reductions(roots)
+        indices = [node.index for node in nodes if isinstance(node, Load) and not node.lookups]
+        indices += [store.offset for store in self.kernel.stores]
+        for index in indices:
+            if axis in (used := symbols_of(index)) and used - {axis} <= self.symbols.keys():
+                rest = polynomial({m: c for m, c in terms(index).items() if axis in symbols_of(*m)})
+                self._split[index, axis] = rest, self.size(index - rest)
 
     # Vector loops
 
     def sweep(self, axis: Symbol, begin: Value, end: Value, widths: Widths) -> Iterator[None]:
-        """A vector loop. Yields once for each copy of its body: the main one, then the tail."""
-        whole = self.b.min(end, self.size(limit(axis)) & -widths.main)
-        if not isinstance(size := limit(axis), int) or size >= widths.main:
-            with self.b.loop(whole, start=begin, step=widths.main) as i:
-                with self.at(axis, i, Lanes(axis, widths.main)):
-                    yield
+        """A vector loop. Yields once for each copy of its body: from the widest to the tail."""
+        size, whole = limit(axis), begin
+        for width in filter(None, (widths.wide, widths.main)):
+            start, whole = whole, self.b.max(self.b.min(end, self.size(size) & -width), begin)
+            if (
+                not isinstance(size, int)
+                or (size % widths.wide if widths.wide > width else size) >= width
+            ):
+                with self.b.loop(whole, start=start, step=width) as i:
+                    with self.at(axis, i, Lanes(axis, width)):
+                        yield
         if count := self.tail_lanes(axis, widths):
             with self.b.loop(end, start=whole, step=count) as i:
                 with self.at(axis, i, self.tail(axis, i, widths)):
@@ -90,6 +101,22 @@ class Emitter(Placer[Value, Lanes]):
     def reduce(self, nodes: list[Reduce]) -> None:
         emit_reductions(self, nodes)
         self._row_readable |= self._row_written and self.kernel.axes[-1] not in self.symbols
+
+    def reduce_within(self, roots: Sequence[Node]) -> None:
+        """First, load together the fields that `roots` will need."""
+        if (lanes := self.lanes) is not None:
+            nodes = k.walk(
+                roots, lambda x: x not in self.values and not isinstance(x, Reduce | Loop)
+            )
+            loads = (x for x in nodes if isinstance(x, Load) and x not in self.values)
+            for run in cost.load_runs(loads, lanes.axis):
+                if lanes.width >= interleaving.piece_lanes(run[0].dtype.itemsize):
+                    firsts = self._addresses(run[0].buffer, run[0].index, lanes)
+                    for x, field in zip(
+                        run, interleaving.load_fields(firsts, len(run)), strict=True
+                    ):
+                        self.values[x] = field.to(abi.register_type(x.dtype))
+        super().reduce_within(roots)
 
     def size(self, x: Size) -> Value:
         return Integers(self.b, self.symbols)(x)
@@ -161,6 +188,9 @@ class Emitter(Placer[Value, Lanes]):
         offsets = self._across_lanes(index, symbols).splat(lanes.width)
         return [offsets.lane(n) for n in range(lanes.width)]
 
+    def _addresses(self, buffer: Buffer, index: Size, lanes: Lanes) -> list[Value]:
+        return [self.pointers[buffer] + x for x in self._offsets(index, self.symbols, lanes)]
+
     def _offset(self, index: Size, symbols: dict[Symbol, Value]) -> Value:
         innermost = next(reversed(self.symbols), None)
         if innermost is None or (parts := self._split.get((index, innermost))) is None:
@@ -173,18 +203,67 @@ class Emitter(Placer[Value, Lanes]):
             return base[self._offset(node.index, symbols)]
         stride = lane_stride(node, lanes.axis)
         if stride == 1:
-            return memory.load_dense(base + self._offset(node.index, symbols), lanes)
+            first = base + self._offset(node.index, symbols)
+            if lanes.live is None and (later := self.schedule.prefetches.get(node)):
+                self._prefetch(later, lanes)
+            return memory.load_dense(first, lanes)
         if isinstance(stride, int) and memory.can_shuffle(stride) and lanes.live is None:
             first = base + self._offset(node.index, symbols)
             return memory.load_shuffled(first, stride, lanes.width)
         return memory.gather(base, self._offsets(node.index, symbols, lanes))
+
+    def _prefetch(self, loads: Sequence[Load], lanes: Lanes) -> None:
+        for node in loads:
+            if node.variables <= self.symbols.keys():
+                first = self.pointers[node.buffer] + self._offset(node.index, self._bound(node))
+                for lane in range(0, lanes.width, max(memory.LINE // first.pointee.size, 1)):
+                    memory.prefetch(first + lane)
+
+    def store_all(self) -> None:
+        self.evaluate(self.kernel.roots)
+        lanes, left = self.lanes, dict.fromkeys(self.kernel.stores)
+        for run in cost.store_runs(left, lanes.axis) if lanes else ():
+            assert lanes
+            if self._store_fields(run, lanes):
+                left = {store: None for store in left if store not in run}
+        for store in left:
+            self.store(store)
+
+    def _store_fields(self, run: list[Store], lanes: Lanes) -> bool:
+        buffer, offset, _ = run[0]
+        base = self.pointers[buffer]
+        fields = [self.value(x.value).to(base.pointee).splat(lanes.width) for x in run]
+        if (
+            stride_of(offset, lanes.axis) == len(run) <= memory.MAX_SHUFFLED_STRIDE
+            and lanes.live is None
+        ):
+            self._store_whole(
+                base + self._offset(offset, self.symbols), interleaving.interleaved(fields)
+            )
+        elif 1 < interleaving.piece_lanes(buffer.dtype.itemsize) <= min(len(run), lanes.width):
+            interleaving.store_fields(self._addresses(buffer, offset, lanes), fields)
+        else:
+            return False
+        return True
 
     def store(self, store: Store, value: Value | None = None) -> None:
         base, lanes = self.pointers[store.buffer], self.lanes
         value = (self.value(store.value) if value is None else value).to(base.pointee)
         if not lanes:
             base[self.size(store.offset)] = value
-        elif stride_of(store.offset, lanes.axis) == 1:
+        elif stride_of(store.offset, lanes.axis) != 1:
+            memory.scatter(base, self._offsets(store.offset, self.symbols, lanes), value)
+        elif lanes.live is None:
+            first = base + self._offset(store.offset, self.symbols)
+            self._store_whole(first, value.splat(lanes.width))
+        elif self.stream_mask is None:
             memory.store_dense(base + self.size(store.offset), value.splat(lanes.width), lanes)
         else:
-            memory.scatter(base, self._offsets(store.offset, self.symbols, lanes), value)
+            first = base + self.size(store.offset)
+            memory.stream_tail(first, value.splat(lanes.width), lanes, self.stream_mask)
+
+    def _store_whole(self, first: Value, value: Value) -> None:
+        if self.stream_mask is None or value.type.size * value.type.lanes < memory.STREAM_ALIGNMENT:
+            first.store(value)
+        else:
+            memory.store_streaming(first, value, self.stream_mask)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from itertools import count
 
@@ -13,6 +14,8 @@ from ..kernel import Scan, limit
 from ..llvm import BOOL, I64, U64, VOID, Function, Module, Value, pointer
 from .emitter import Emitter
 from .levels import Level
+from .memory import STREAM_ALIGNMENT
+from .recurrences import emit_loop_kernel
 from .scalar import lower_scalar
 from .scatter import emit_scatter
 from .schedule import Schedule, Widths, widths
@@ -25,14 +28,13 @@ def emit_task(module: Module, name: str, schedule: Schedule, level: Level) -> Fu
     kernel, (data, task, tasks) = schedule.kernel, b.arguments
     words = (data.pointing_to(I64)[n] for n in count(1))
     pointers = {x: next(words).to(pointer(abi.memory_type(x.dtype))) for x in kernel.buffers()}
-    e = Emitter(b, schedule, pointers, {symbol: next(words) for symbol in kernel.symbols()})
+    symbols = {symbol: next(words) for symbol in kernel.symbols()}
+    if kernel.loop:
+        emit_loop_kernel(b, schedule, pointers, symbols)
+        return b
+    e = Emitter(b, schedule, pointers, symbols)
     axis = schedule.vector_axis
     lanes = widths(kernel.roots, axis, level) if axis else Widths(1, 1)
-
-    def store_all() -> None:
-        e.evaluate(kernel.roots)
-        for store in kernel.stores:
-            e.store(store)
 
     if kernel.scatter:
         emit_scatter(e, kernel.scatter, lanes, task, tasks)
@@ -41,7 +43,9 @@ def emit_task(module: Module, name: str, schedule: Schedule, level: Level) -> Fu
         _Nest(e, kernel.axes[:-1], lanes, lanes.main, lambda: _scan(e, scan)).run(task, tasks)
         return b
     if kernel.selection is None:
-        _Nest(e, kernel.axes, lanes, lanes.main, store_all).run(task, tasks)
+        lanes = lanes._replace(wide=schedule.sweep)
+        with _streaming(e):
+            _Nest(e, kernel.axes, lanes, lanes.wide or lanes.main, e.store_all).run(task, tasks)
         return b
     counts = next(words).to(pointer(I64)) + task
     if kernel.stores:
@@ -52,6 +56,19 @@ def emit_task(module: Module, name: str, schedule: Schedule, level: Level) -> Fu
         _Nest(e, kernel.axes, lanes, SELECTION_UNIT, counter.step).run(task, tasks)
         counts[1] = counter.total.value
     return b
+
+
+@contextmanager
+def _streaming(e: Emitter) -> Iterator[None]:
+    b = e.b
+    if not b.module.system.is_x86 or e.schedule.streams == 0:
+        yield
+        return
+    streams = e.size(e.schedule.streams).ne(0)
+    e.stream_mask = b.select(streams, STREAM_ALIGNMENT - 1, -1)
+    yield
+    with b.if_(streams):
+        b.extern("llvm.x86.sse.sfence", VOID, [])
 
 
 def _scan(e: Emitter, scan: Scan) -> None:
@@ -88,7 +105,7 @@ class _Nest:
     ) -> None:
         self.e, self.b, self.widths, self.unit, self.body = e, e.b, widths, unit, body
         self.axes = axes
-        self.kernel, self.vector_axis, shared, _ = e.schedule
+        self.kernel, self.vector_axis, shared = e.schedule[:3]
         self.extents = [
             (e.size(limit(axis)) + unit - 1) // unit
             if axis is self.vector_axis

@@ -22,7 +22,7 @@ from ..analysis import matmul_axes
 from ..indexing import offset
 from ..kernel import Buffer, Kernel, Load, Node, Reduce, Store, limit
 from . import cost
-from .blocks import PANEL_BYTES, Blocks, Matrix, Multiply, Pack, Span, as_matrix
+from .blocks import PANEL_BYTES, Blocks, Matrix, Multiply, Pack, Span, as_matrix, is_plain
 
 #: The rows of a block, and the most rows that go by before the next panels are packed.
 _STRIP, _BAND = 48, 1536
@@ -57,13 +57,13 @@ class Product(NamedTuple):
 
 
 def find_product(kernel: Kernel) -> Product | None:
-    if kernel.scan or kernel.selection or kernel.scatter or not (axes := matmul_axes(kernel)):
+    if not is_plain(kernel) or not (axes := matmul_axes(kernel)):
         return None
     found = Product(kernel, *axes)
     for dot in found.dots:
-        is_plain = dot.dtype.kind in "iuf" and dot.dtype.itemsize >= 4 and len(dot.axes) == 1
+        is_simple = dot.dtype.kind in "iuf" and dot.dtype.itemsize >= 4 and len(dot.axes) == 1
         left, right = found.factors(dot)
-        if not is_plain or k.reductions(k.walk([dot.body])) or found.row not in left.variables:
+        if not is_simple or k.reductions(k.walk([dot.body])) or found.row not in left.variables:
             return None
         if found.column not in right.variables or found.row in right.variables:
             return None

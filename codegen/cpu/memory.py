@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...ir.expr import Size, Symbol
-from ..llvm import BOOL, I32, I64, PTR, VOID, Function, Value
+from ..llvm import BOOL, I32, I64, PTR, VOID, Function, Type, Value
+from .interleaving import joined
 from .levels import LEVELS
 
 #: Up to this stride, loading whole vectors and shuffling beats loading lane by lane.
 MAX_SHUFFLED_STRIDE = 4
+#: In bytes: a cache line, and the alignment that a store past the cache needs.
+LINE, STREAM_ALIGNMENT = 64, 16
 
 
 class Lanes(NamedTuple):
@@ -69,6 +72,36 @@ def store_dense(first: Value, value: Value, lanes: Lanes) -> None:
         b.helper(f"store_tail.{value.type.kind}", VOID, _store_tail, first, value, lanes.live)
 
 
+def store_streaming(first: Value, value: Value, mask: Value) -> None:
+    """Past the cache, unless the address has one of the bits of `mask`."""
+    with first.b.if_((first.to(I64) & mask).eq(0)):
+        _stream(first, value, STREAM_ALIGNMENT)
+    with first.b.else_():
+        first.store(value)
+
+
+def stream_tail(first: Value, value: Value, lanes: Lanes, mask: Value) -> None:
+    """A plain store would stall on the line that it shares with the streamed ones."""
+    b, size = first.b, first.pointee.size
+
+    def by_lane(b: Function, first: Value, value: Value, live: Value) -> None:
+        staging = b.array(first.pointee, value.type.lanes)
+        staging.store(value)
+        with b.loop(live) as lane:
+            _stream(first + lane, staging[lane].bitcast(Type("uint", 8 * size)), size)
+
+    with b.if_((first.to(I64) & mask).eq(0) & (size in (4, 8)), rare=True):
+        live = b.coerce(lanes.width if lanes.live is None else lanes.live, I64)
+        b.helper(f"stream_tail.{value.type.kind}", VOID, by_lane, first, value, live)
+    with b.else_():
+        store_dense(first, value, lanes)
+
+
+def _stream(first: Value, value: Value, alignment: int) -> None:
+    first.b.emit(f"store {value}, {first}, align {alignment}, !nontemporal !{{i32 1}}")
+    first.b.emit('fence syncscope("singlethread") release')  # Or LLVM merges it with a plain one.
+
+
 def _store_tail(b: Function, first: Value, value: Value, live: Value) -> None:
     staging = b.array(first.pointee, value.type.lanes)
     staging.store(value)
@@ -97,13 +130,9 @@ def load_shuffled(first: Value, stride: int, count: int) -> Value:
     lowest, last_start = min(0, stride * (count - 1)), (abs(stride) - 1) * (count - 1)
     starts = [min(n * count, last_start) for n in range(abs(stride))]
     parts = [(first + (lowest + start)).load(count) for start in starts]
-    parts += [first.b.poison(parts[0].type)] * (len(parts) == 3)
-    while len(parts) > 1:
-        both = range(2 * parts[0].type.lanes)
-        parts = [x.shuffle(both, y) for x, y in zip(parts[::2], parts[1::2], strict=True)]
     wanted = [lane * stride - lowest for lane in range(count)]
     holders = [min(element // count, len(starts) - 1) for element in wanted]
-    return parts[0].shuffle(
+    return joined(parts).shuffle(
         [n * count + e - starts[n] for e, n in zip(wanted, holders, strict=True)]
     )
 

@@ -11,15 +11,16 @@ from .. import kernel as k
 from .. import transforms
 from ..analysis import lane_stride, typical
 from ..kernel import Kernel, Load, limit
-from ..plan import Allocate, Launch, Plan, Release, Step, branch, with_scratch
+from ..layouts import by_layout
+from ..plan import Allocate, Launch, Plan, Release, Repeat, Step, branch, with_scratch
 from . import cost, matmul
 from .blocks import Blocks
+from .loop_schedule import plan_loop_kernel
 from .row_chains import Chain, blocked_chain, find_chain
 from .strided import MAX_TASKS
 from .transposing import tiled_transposes
-from .unflattening import unflatten
+from .unrolling import simplified
 
-_LONGEST_UNROLLED = 8
 #: The fewest elements that are worth a chunk of their own.
 _CHUNK_ELEMENTS = 16384
 #: The rows in a chunk of a column reduction: few enough for the prefetcher to follow them all.
@@ -50,22 +51,22 @@ def _each(steps: Iterable[Step]) -> list[Step]:
 
 
 def _chain(chain: Chain) -> list[Step]:
-    together = _after_copies(*blocked_chain(chain, _LONGEST_UNROLLED))
+    together = _after_copies(*blocked_chain(chain))
     return [*_each(chain.before), *branch(chain.pays, together, _each(chain.inside)), *chain.after]
 
 
 def _refined(step: Step) -> list[Step]:
+    if isinstance(step, Repeat):
+        return [step._replace(body=_planned(step.body))]
     if not isinstance(step, Launch) or step.kernel.scatter:
         return [step]
-    contiguous, dense = transforms.assume_dense(step.kernel)
-    general, dense = (
-        transforms.simplify(unflatten(x), _LONGEST_UNROLLED) for x in (step.kernel, dense)
-    )
-    # A second copy of the kernel must earn its code: by fewer loops, or by cheaper loads.
-    fewer_loops = transforms.loop_count(dense) < transforms.loop_count(general)
-    if fewer_loops or cost.best_axis(dense)[0] < 0.8 * cost.best_axis(general)[0]:
-        return branch(contiguous, _shaped(dense), _shaped(general))
-    return _shaped(general)
+    if step.kernel.loop:
+        return plan_loop_kernel(step.kernel)
+    return by_layout(step.kernel, simplified, _shaped, _has_cheaper_loads)
+
+
+def _has_cheaper_loads(dense: Kernel, general: Kernel) -> bool:
+    return cost.best_axis(dense)[0] < 0.8 * cost.best_axis(general)[0]
 
 
 def _shaped(kernel: Kernel) -> list[Step]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from ..llvm import I64, VOID, Function, Type, Value
 from . import memory
 from .blocks import PANEL_BYTES, Multiply, Routine, Transpose
+from .interleaving import load_fields, piece_lanes
 from .levels import LEVELS
 
 #: A sum takes this many products in a row, as in BLAS. That much of a panel stays in L1.
@@ -152,28 +153,17 @@ def _call_transpose(b: Function, *arguments: Value) -> None:
 
 
 def _transpose(b: Function, *arguments: Value) -> None:
-    """Squares go through registers, and what is left at the edges element by element."""
+    """Most goes through registers, and what is left at the edges element by element."""
     target, target_stride, source, stride, rows, columns = arguments
-    size = source.pointee.size
-    side = min(max(min(LEVELS[b.cpu].vector_bits, 256) // 8 // size, 1), 8)
-    whole_rows, whole_columns = rows & -side, columns & -side
-    with b.loop(whole_rows, step=side) as i, b.loop(whole_columns, step=side) as j:
-        corner = source + i * stride + j
-        square = [(corner + stride * n).load(side) for n in range(side)]
-        for n, column in enumerate(_transposed(square)):
-            (target + (j + n) * target_stride + i).store(column)
+    side = piece_lanes(source.pointee.size)
+    height = max(min(LEVELS[b.cpu].vector_bits // 8 // source.pointee.size, 8), side)
+    whole_rows, whole_columns = rows & -height if side > 1 else rows.like(0), columns & -side
+    if side > 1:
+        with b.loop(whole_rows, step=height) as i:
+            firsts = [source + (i + n) * stride for n in range(height)]
+            with b.loop(whole_columns, step=side) as j:
+                for n, column in enumerate(load_fields([first + j for first in firsts], side)):
+                    (target + (j + n) * target_stride + i).store(column)
     with b.loop(rows) as i:
         with b.loop(columns, start=b.select(i < whole_rows, whole_columns, 0)) as j:
             target[j * target_stride + i] = source[i * stride + j]
-
-
-def _transposed(rows: list[Value]) -> list[Value]:
-    """Swap the off-diagonal corners of each square of 2, then of 4, and so on."""
-    side, rows = len(rows), list(rows)
-    for bit in (1 << n for n in range(side.bit_length() - 1)):
-        low = [side + n - bit if n & bit else n for n in range(side)]
-        high = [side + n if n & bit else n + bit for n in range(side)]
-        for n in (n for n in range(side) if not n & bit):
-            x, y = rows[n], rows[n + bit]
-            rows[n], rows[n + bit] = x.shuffle(low, y), x.shuffle(high, y)
-    return rows

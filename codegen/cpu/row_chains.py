@@ -14,12 +14,12 @@ from ...ir.expr import Size, Symbol, index, product
 from ...ir.shapes import Shape, dense_strides
 from ...ir.sizes import ceildiv, le, stride_of, within
 from .. import kernel as k
-from .. import transforms
 from ..indexing import offset
 from ..kernel import Buffer, Kernel, Load, Node, limit
 from ..plan import Allocate, Check, Launch, Release, Step
 from . import cost, matmul
-from .blocks import Blocks, Span
+from .blocks import Blocks, Span, is_plain
+from .unrolling import simplified
 
 #: The rows of a block. A few matrices of that many rows stay in L2.
 _ROWS = 24
@@ -124,7 +124,7 @@ def _accesses(kernel: Kernel) -> Iterator[tuple[Buffer, Size]]:
 
 def _outer_axes(kernel: Kernel, shared: set[Buffer], rows: Shape) -> tuple[Symbol, ...] | None:
     """The axes such that, for one point of them, the kernel keeps to one row of `shared`."""
-    if kernel.scan or kernel.selection or kernel.scatter:
+    if not is_plain(kernel):
         return None
     bound = {axis for r in k.reductions(k.walk(kernel.roots)) for axis in r.axes}
     free, found = [axis for axis in kernel.axes if axis not in bound], set()
@@ -147,7 +147,7 @@ def _outer_axes(kernel: Kernel, shared: set[Buffer], rows: Shape) -> tuple[Symbo
     return found.pop() if len(found) == 1 else None
 
 
-def blocked_chain(chain: Chain, longest_unrolled: int) -> tuple[list[Kernel], Blocks]:
+def blocked_chain(chain: Chain) -> tuple[list[Kernel], Blocks]:
     """The kernels that must first copy operands, and the blocks."""
     blocks, copies = Blocks([link.kernel for link in chain.links], Counter()), list[Kernel]()
     *batch, row = chain.links[0].outer
@@ -168,7 +168,7 @@ def blocked_chain(chain: Chain, longest_unrolled: int) -> tuple[list[Kernel], Bl
         else:
             axes = (rows.within, *(axis for axis in kernel.axes if axis not in outer))
             kernel = replace(kernel.substituted({**at, outer[-1]: rows.position}), axes=axes)
-        blocks.stages.append(transforms.simplify(kernel, longest_unrolled))
+        blocks.stages.append(simplified(kernel))
     matmul.limit_tasks(blocks, product(map(limit, chain.links[0].outer)))
     return copies, blocks
 

@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ...ir.dtypes import DType, is_half
-from ...ir.expr import Symbol, bounds
-from ...ir.sizes import stride_of
+from ...ir.expr import Size, Symbol, bounds, product
+from ...ir.sizes import all_of, le, stride_of
 from .. import kernel as k
 from .. import transforms
 from ..analysis import bounding_axes, lane_stride, row_depth, typical
 from ..kernel import Kernel, Load, Node, Reduce, Store, limit
 from . import cost
 from .levels import Level
+from .loop_schedule import loop_vector_axis
 from .memory import can_shuffle
+from .prefetching import prefetches
 
 #: Rows of a matmul's register tile. With two vectors a row, 12 of AVX2's 16 registers accumulate.
 _DOT_ROWS = 6
-#: Rows done together where a load is transposed, so that each cache line it brings is used.
-_TRANSPOSE_ROWS = 8
+#: The lanes of a reduction down columns. Memory is much faster in long runs, spills and all.
+_SWEEP = 128
+#: The cost of a loop body that leaves registers for many vectors at once.
+_LIGHT = 12
 #: A row this short is not worth sharing among threads.
 _SHORT_ROW = 4096
 #: Saving a value in the output row pays if it costs more than this to compute again.
 _WORTH_SAVING = 8
+#: From this size on, results are stored past the cache, which saves reading each line first.
+_STREAMED_BYTES = 12 << 20
+#: Shorter rows would have too much in their tails, which are streamed element by element.
+_LONG_RUN = 128
 
 
 class RowBuffer(NamedTuple):
@@ -40,6 +48,12 @@ class Schedule(NamedTuple):
     #: Threads share the points of this many leading axes.
     shared_axes: int
     row_buffer: RowBuffer | None = None
+    #: Beside a load, the loads of a later point whose lines it should start to fetch.
+    prefetches: Mapping[Node, Sequence[Load]] = {}
+    #: The condition that its stores should go past the cache.
+    streams: Size = 0
+    #: For `Widths.wide`.
+    sweep: int = 0
 
 
 class Widths(NamedTuple):
@@ -47,9 +61,13 @@ class Widths(NamedTuple):
 
     main: int
     tail: int
+    #: If not 0, the lanes of an even wider loop that runs first.
+    wide: int = 0
 
 
 def schedule(kernel: Kernel) -> Schedule:
+    if kernel.loop:
+        return Schedule(kernel, loop_vector_axis(kernel), len(kernel.axes))
     if kernel.selection:
         return Schedule(kernel, kernel.axes[-1] if kernel.axes else None, len(kernel.axes))
     if kernel.scatter:
@@ -66,9 +84,21 @@ def schedule(kernel: Kernel) -> Schedule:
     if shared > 1 and not k.reductions(k.walk(kernel.roots)):
         shared -= bounds(limit(kernel.axes[shared - 1]))[1] <= _SHORT_ROW
     row = kernel.axes[rows:]
-    return Schedule(
-        kernel, axis, shared, _row_buffer(kernel, row) if axis in (None, *row) else None
-    )
+    buffer = _row_buffer(kernel, row) if axis in (None, *row) else None
+    streams = _streams(kernel, axis) if axis and not buffer else 0
+    sweep = _SWEEP if axis and _sweeps_rows(kernel, axis) else 0
+    return Schedule(kernel, axis, shared, buffer, prefetches(kernel, axis), streams, sweep)
+
+
+def _streams(kernel: Kernel, axis: Symbol) -> Size:
+    """The results are too big for the cache to keep, and are written in long runs."""
+    if axis is not kernel.axes[-1] or k.loop_variables(*map(limit, kernel.axes)):
+        return 0
+    point = sum(store.buffer.dtype.itemsize for store in kernel.stores)
+    if sum(cost.node_cost(x) for x in k.walk(kernel.roots) if axis in x.variables) > 3 * point:
+        return 0  # Such stores would hold up the arithmetic, which hides the reading anyway.
+    is_long = le(_LONG_RUN, limit(axis))
+    return all_of(le(_STREAMED_BYTES // point, product(map(limit, kernel.axes))), is_long)
 
 
 def _scan_schedule(kernel: Kernel, along: Symbol) -> Schedule:
@@ -89,8 +119,26 @@ def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
     elif len(k.reductions(nodes)) > 2:
         registers = max(level.vector_bits // 128, 2)
     else:
-        registers = 4 if weight <= 12 else 2
+        registers = 4 if weight <= _LIGHT else 2
     return Widths(min(tail * registers, 64), tail)
+
+
+def _sweeps_rows(kernel: Kernel, axis: Symbol) -> bool:
+    """Whether a reduction goes down the rows of something too big to be taken in narrow strips."""
+    nodes = [node for node in k.walk(kernel.roots) if axis in node.variables]
+    passes = k.reductions(nodes)
+    is_light = sum(map(cost.node_cost, nodes)) <= _LIGHT and len(passes) <= 2
+    return (
+        is_light
+        and bounds(limit(axis))[1] >= _SWEEP
+        and any(
+            isinstance(x, Load)
+            and lane_stride(x, axis) == 1
+            and x.variables >= {*r.variables, *r.axes}
+            for r in passes
+            for x in k.outside_reductions([r.body])
+        )
+    )
 
 
 def _lane_bytes(dtype: DType) -> int:
@@ -99,23 +147,17 @@ def _lane_bytes(dtype: DType) -> int:
 
 
 def _tile(kernel: Kernel, axis: Symbol) -> tuple[Symbol, int] | None:
-    """Another axis along which to do several points at once, and how many."""
+    """For a matmul that `Blocks` do not serve: an axis to do several points of, and how many."""
     nodes = list(k.walk(kernel.roots))
     fixed = (a for a in reversed(kernel.axes) if a not in (axis, *bounding_axes(kernel)))
     others = [a for a in fixed if typical(limit(a)) >= 4 and not k.loop_variables(limit(a))]
     reductions = k.reductions(nodes)
     if any(k.loop_variables(*map(limit, r.axes)) for r in reductions) or len(nodes) > 64:
         return None
+    operands = [x for r in reductions if r.dot for x in r.body.operands]
     for other in others:
-        loads = [node for node in nodes if isinstance(node, Load) and axis in node.variables]
-        if any(r.dot for r in reductions):
-            operands = (x for r in reductions if r.dot for x in r.body.operands)
-            if any(axis in x.variables and other not in x.variables for x in operands):
-                return other, min(_DOT_ROWS, typical(limit(other)))
-        elif not reductions and any(
-            not can_shuffle(lane_stride(x, axis)) and lane_stride(x, other) == 1 for x in loads
-        ):
-            return other, min(_TRANSPOSE_ROWS, typical(limit(other)))
+        if any(axis in x.variables and other not in x.variables for x in operands):
+            return other, min(_DOT_ROWS, typical(limit(other)))
     return None
 
 

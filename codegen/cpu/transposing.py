@@ -10,7 +10,7 @@ from .. import kernel as k
 from ..analysis import lane_stride, typical
 from ..kernel import Kernel, Load, Node, limit
 from . import cost
-from .blocks import Blocks, Matrix, Transpose, as_matrix
+from .blocks import Blocks, Matrix, Transpose, as_matrix, is_plain
 from .memory import can_shuffle
 
 #: The sides of a tile. Both the rows that it reads and those that it writes are worth streaming.
@@ -23,7 +23,7 @@ _SHORTEST = 8
 
 def tiled_transposes(kernel: Kernel) -> Blocks | None:
     nodes = list(k.walk(kernel.roots))
-    if kernel.scan or kernel.selection or k.reductions(nodes) or len(kernel.axes) < 2:
+    if not is_plain(kernel) or k.reductions(nodes) or len(kernel.axes) < 2:
         return None
     long = [axis for axis in kernel.axes if typical(limit(axis)) >= _SHORTEST]
     column = next(
