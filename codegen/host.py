@@ -12,7 +12,7 @@ from . import abi
 from .analysis import longest
 from .integers import CheckedIntegers, Integers
 from .kernel import Buffer, Kernel
-from .llvm import I32, I64, PTR, U64, Module, Record, Value, Variable
+from .llvm import BOOL, I32, I64, PTR, U64, Module, Record, Value, Variable
 from .plan import (
     Allocate,
     Branch,
@@ -208,7 +208,11 @@ class Host(ABC):
         b, name = self.b, self.plan.func.name
         with b.if_(failed, rare=True):
             if sizes:
-                values = [x if isinstance(x, Value) else self.size(x) for x in sizes]
+                checked = CheckedIntegers(b, self.symbols)
+                values = [x if isinstance(x, Value) else checked(x) for x in sizes]
+                if checked.overflowed.text != b.const(BOOL, False).text:
+                    # The message would show the size wrapped, and so give another cause.
+                    self.fail_if(checked.overflowed, status, "a size overflows 64 bits")
                 holes = [part.replace("%", "%%") for part in message.split("{}")]
                 template = b.string(f"{name.replace('%', '%%')}: {'%lld'.join(holes)}")
                 b.libc("snprintf", self.context.field("text"), abi.MESSAGE_SIZE, template, *values)
@@ -237,7 +241,10 @@ class Host(ABC):
         else:
             memory = self.owner(buffer).value = abi.allocate(self.context, size)
         no_memory = f"cannot allocate {{}} bytes for a tensor of shape {holes}"
-        self.fail_if(memory.eq(0), abi.ERRORS["MemoryError"], no_memory, size, *shape)
+        with b.if_(memory.eq(0), rare=True):
+            if buffer.kind == "result" and len(shape) > 2:  # NumPy limits an empty array's sizes.
+                self.fail_if(size.eq(0), abi.ERRORS["ValueError"], too_big, *shape)
+            self.fail_if(b.const(BOOL, True), abi.ERRORS["MemoryError"], no_memory, size, *shape)
         return memory
 
     def owner(self, buffer: Buffer) -> Variable:
