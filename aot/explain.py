@@ -65,7 +65,7 @@ def explain(
     if stage == "ptx" and find_spec("numba_cuda") is None:
         raise BuildError(f"the PTX of {name} needs opkiln's `cuda` extra (opkiln[cuda])")
     texts = dict(zip(manifest.symbols(name, funcs), (print_ir([f]) for f in funcs), strict=True))
-    request = Request(texts, stage, system, level, settings.threads(), given, _source(funcs))
+    request = Request(texts, stage, system, level, _threads(), given, _source(funcs))
     text, svg = json.loads(compiler.run(f"the explanation of {name}", "explanation", request))
     explanation = Explanation(text)
     explanation.svg = svg
@@ -78,6 +78,12 @@ def _machine(target: str) -> tuple[str, str | None]:
     if target in _CROSS_TARGETS:
         return _CROSS_TARGETS[target]
     return host_system(), this_cpu().levels[0] if target == "cpu" else None
+
+
+def _threads() -> int:
+    from .runtime import native
+
+    return native.set_threads(0)
 
 
 def _checked_sizes(funcs: Sequence[Func], sizes: Mapping[str, int]) -> dict[str, int]:

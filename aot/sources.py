@@ -6,6 +6,7 @@ import importlib
 import inspect
 import os
 import sys
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -24,7 +25,7 @@ class Source(NamedTuple):
 
 def read_source(source: str) -> Source:
     path = Path(source)
-    if path.suffix == ".mlir":
+    if path.suffix.lower() == ".mlir":
         return Source(path.stem, read_ir(path), {})
     with _imported(source) as module:
         found = ops_in(module.__name__, vars(module))
@@ -38,11 +39,12 @@ def read_op(text: str) -> list[Func]:
     source, _, name = text.rpartition(":")
     if not (source and name):
         raise ValueError(f"expected SOURCE:OP, such as kernels.py:softmax, got {text!r}")
-    if Path(source).suffix == ".mlir":
+    if Path(source).suffix.lower() == ".mlir":
         funcs = read_ir(Path(source))
         names, funcs = [func.name for func in funcs], [func for func in funcs if func.name == name]
     else:
         with _imported(source) as module:
+            name = unicodedata.normalize("NFKC", name)  # As Python does to an identifier.
             names = [key for key, x in vars(module).items() if hasattr(type(x), "__opkiln_ir__")]
             funcs = ops_in(source, {name: vars(module).get(name)}).funcs
     if not funcs:
@@ -86,7 +88,7 @@ def importing_from(folder: Path) -> Iterator[None]:
 @contextmanager
 def _imported(source: str) -> Iterator[ModuleType]:
     path = Path(source)
-    is_file = path.suffix == ".py" or path.is_file()
+    is_file = path.suffix.lower() == ".py" or path.is_file()
     with importing_from(path.resolve().parent if is_file else Path.cwd()):
         with _imported_file(path) if is_file else nullcontext(_import_module(source)) as module:
             yield module
@@ -97,7 +99,7 @@ def _imported_file(path: Path) -> Iterator[ModuleType]:
     """Run the text as `python FILE` does, never cached bytecode, but not as `__main__`."""
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such file")
-    if path.suffix != ".py":
+    if path.suffix.lower() != ".py":
         raise ValueError(f"{path}: a source is a .py file, a .mlir file or the name of a module")
     module = ModuleType(path.stem)
     module.__file__ = os.path.abspath(path)

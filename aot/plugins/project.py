@@ -7,6 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from ...ir.errors import BuildError
 from ..artifact import SUFFIX
@@ -53,8 +54,8 @@ def read_project(pyproject: Path) -> Project | None:
     """None if the project does not ask for opkiln."""
     if not pyproject.is_file():
         return None
-    table = tomllib.loads(pyproject.read_text("utf-8-sig")).get("tool", {}).get("opkiln")
     try:
+        table = tomllib.loads(pyproject.read_text("utf-8-sig")).get("tool", {}).get("opkiln")
         return None if table is None else _checked(pyproject.resolve(), table)
     except ValueError as error:
         raise BuildError(f"[tool.opkiln] in {pyproject}: {error}") from None
@@ -72,7 +73,8 @@ def _checked(pyproject: Path, table: Any) -> Project:
             raise ValueError(f"{key} must be {noun}, got {value!r}")
     if "modules" not in table:
         raise ValueError('it needs modules, such as modules = ["mylib.kernels"]')
-    modules = list(dict.fromkeys(name.strip() for name in table["modules"]))
+    # An accent has two spellings, and `import` looks for this one.
+    modules = list(dict.fromkeys(normalize("NFKC", name).strip() for name in table["modules"]))
     for name in modules:
         if not all(part.isidentifier() for part in name.split(".")):
             raise ValueError(f"{name!r} is not the name of a module, such as mylib.kernels")

@@ -90,7 +90,7 @@ class Cpu(NamedTuple):
             loops.append((axis, FILL_WIDTHS if fills else widths(kernel.roots, axis, self.level)))
         if not loops:
             return "vector width 1"
-        _, (main, tail) = loops[-1]
+        main, tail = loops[-1][1].main, loops[-1][1].tail
         lengths = " and ".join(dict.fromkeys(_length(axis, sizes) for axis, _ in loops))
         unrolled = f", {main // tail} vectors at a time" if main > tail else ""
         return f"vector width {tail} along {lengths}{unrolled}"
