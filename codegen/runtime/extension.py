@@ -104,6 +104,7 @@ def _define_empty(module: Module) -> Function:
     with b.loop(rank) as axis:
         shape[axis] = py("PyLong_AsLongLong", arguments[1 + axis])
     with b.if_(py("PyErr_Occurred").ne(0), rare=True):
+        py.raise_(py.exception("ValueError"), b.string("a size overflows 64 bits"))
         b.return_(0)
     b.return_(arrays.new_array(py("PyLong_AsLongLong", arguments[0]).to(I32), rank.to(I32), shape))
     return b
