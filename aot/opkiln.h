@@ -49,6 +49,7 @@ struct opkiln_context {
        returns status 8. Unless `poll` is NULL, long work calls it often, on any of its threads. */
     volatile int32_t stop;
     void (*poll)(opkiln_context *);
+    int32_t threads; /* how many parallel_for has, or 0 if unknown; no result depends on it */
 };
 
 /* The rest serves the plain functions. */

@@ -61,6 +61,9 @@ CONTEXT_FIELDS: dict[str, Type | tuple[Type, int]] = {
     "stop": I32,
     # Since version 2. void (Context *), or NULL: called often during long work, on any thread.
     "poll": PTR,
+    # Since version 2. How many threads `parallel_for` has, or 0 if that is unknown. It says only
+    # how to cut up work: no result depends on it.
+    "threads": I32,
 }
 CONTEXT = Struct(**CONTEXT_FIELDS)
 TASK_PARAMETERS = (PTR, I64, I64)
@@ -107,11 +110,21 @@ def release(context: Record, memory: Value) -> None:
 
 
 def is_stopped(context: Record) -> Value:
-    b = context.address.b
-    stop = b.variable(0, I32)
+    return _since_version_2(context, "stop").ne(0)
+
+
+def threads(context: Record) -> Value:
+    """For a task to ask. It is 0 if the caller has not said."""
+    return _since_version_2(context, "threads").to(I64)
+
+
+def _since_version_2(context: Record, name: str) -> Value:
+    """A field, or 0 where the context is too old to have it."""
+    b, field = context.address.b, context.field(name)
+    value = b.variable(0, field.pointee)
     with b.if_(context["version"] > 1):
-        stop.value = b.atomic_load(context.field("stop"))
-    return stop.value.ne(0)
+        value.value = b.atomic_load(field)
+    return value.value
 
 
 def poll(context: Record) -> Value:
@@ -121,8 +134,9 @@ def poll(context: Record) -> Value:
 
 def _poll(b: Function, address: Value) -> Value:
     context = CONTEXT.at(address)
-    with b.if_(context["version"] > 1), b.if_(context["poll"].ne(0)):
-        b.call_pointer(context["poll"], VOID, address)
+    callback = _since_version_2(context, "poll")
+    with b.if_(callback.ne(0)):
+        b.call_pointer(callback, VOID, address)
     return is_stopped(context)
 
 

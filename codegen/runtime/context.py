@@ -33,6 +33,7 @@ def new_context(b: Function, *, into_target: bool = False, threaded: bool = True
         context["poll"] = 0  # It serves a task, which may be on any thread.
     return context.set(
         cpu_level=arrays.state(b)["cpu_level"],
+        threads=1,
         allocate=callback(_allocate, PTR, [PTR, I64]),
         release=callback(_release, VOID, [PTR, PTR]),
         allocate_result=callback(_target if into_target else _result, PTR, RESULT_PARAMETERS),
@@ -64,6 +65,7 @@ def _threaded(b: Function, context: Record, task: Value, data: Value, count: Val
     """Work worth sharing is worth releasing the GIL for. We take it back only when we must."""
     signals.release_gil(context)
     shared = pool.SHARED.at(arrays.state(b)["pool"])
+    context["threads"] = b.call_pointer(shared["set_threads"], I64, b.const(I64, 0)).to(I32)
     b.call_pointer(shared["parallel_for"], VOID, context.address, task, data, count)
 
 
