@@ -1,12 +1,18 @@
 """Ctrl-C, and other signals, during a long call."""
 
 import ctypes
+import signal
 import textwrap
 
 import numpy as np
 import pytest
-from processes import build, python, write_module
+from processes import python, write_module
 from test_artifact import CALLBACKS, Caller, Context
+
+import opkiln.pytensor as pt
+from opkiln.aot.build import Job
+from opkiln.aot.sources import read_source
+from opkiln.aot.targets import this_cpu
 
 SOURCE = """
 generated = pt.op("i64")(lambda n: pt.sum(pt.arange(n) % 7))
@@ -15,6 +21,10 @@ rows = pt.op("f32[n]")(lambda x: pt.abs(x[:, None] - x).sum(axis=1))
 largest = pt.op("f32[n, m]")(lambda x: x.max())
 matches = pt.op("f32[n]")(lambda x: pt.nonzero(x[:, None] > x)[0])
 gram = pt.op("f32[n, m]")(lambda x: x @ x[:512].T)
+# Each element on its own, in one kernel; and all of them together, as a loop on the host.
+climb = pt.op("f32[n]")(lambda x: pt.while_loop(lambda y: y > 0, lambda y: y + 1, x))
+mix = pt.op("f32[n]")(lambda x: pt.while_loop(lambda y: y.sum() > 0, lambda y: y + y[::-1], x))
+counted = pt.op("f32[n], i64")(lambda x, n: pt.fori_loop(0, n, lambda i, y: pt.sin(y), x))
 """
 START = """
 import signal, threading, time
@@ -36,9 +46,16 @@ def seconds_to_stop(call):
 """
 
 
+def build_for_this_cpu(folder, code):
+    """A third of the work of `opkiln build`."""
+    source = read_source(str(write_module(folder / "ops.py", code)))
+    (folder / "ops.opkiln.so").write_bytes(Job("ops", source.funcs, this_cpu()).build())
+    return folder / "ops.opkiln.so"
+
+
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
-    return build(write_module(tmp_path_factory.mktemp("signals") / "ops.py", SOURCE))
+    return build_for_this_cpu(tmp_path_factory.mktemp("signals"), SOURCE)
 
 
 def in_new_process(path, code, threads=3):
@@ -47,7 +64,10 @@ def in_new_process(path, code, threads=3):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_ctrl_c_ends_a_long_call_within_a_second(path, threads):
-    """Left alone, each would take a minute at the least."""
+    """Left alone, each would take a minute at the least.
+
+    Another thread sends the signal, so these calls must release the GIL too.
+    """
     code = """
     for call in [
         lambda: kernels.generated(1 << 55),
@@ -56,12 +76,16 @@ def test_ctrl_c_ends_a_long_call_within_a_second(path, threads):
         lambda: kernels.largest(np.broadcast_to(x[:8], (1 << 45, 8))),
         lambda: kernels.matches(x),
         lambda: kernels.gram(np.broadcast_to(x[: 1 << 14], (1 << 19, 1 << 14))),
+        lambda: kernels.climb(x[:1]),
+        lambda: kernels.climb(np.pad(x[:1], (1 << 21, 0))),  # A worker has the endless element.
+        lambda: kernels.mix(x[:4]),
+        lambda: kernels.counted(x[:4], 1 << 55),
     ]:
         print(seconds_to_stop(call))
         assert kernels.generated(7 << 20) == 21 << 20
     """
     seconds = list(map(float, in_new_process(path, code, threads).split()))
-    assert len(seconds) == 6
+    assert len(seconds) == 10
     assert max(seconds) < 1
 
 
@@ -166,6 +190,7 @@ class Context2(ctypes.Structure):
         ("device", ctypes.c_int32),
         ("stop", ctypes.c_int32),
         ("poll", ctypes.CFUNCTYPE(None, ctypes.c_void_p)),
+        ("threads", ctypes.c_int32),
     )
 
 
@@ -183,3 +208,20 @@ def test_a_c_caller_stops_a_call_through_a_context_of_version_2(path, version, s
     assert polled.count(0) == polls
     assert caller.context.message == (b"rows: stopped by its caller" if status else None)
     assert not caller.scratch
+
+
+def test_a_handler_ends_a_loop_of_launches_on_a_gpu(cuda):
+    def handler(*_):
+        raise TimeoutError
+
+    op = pt.op("f32[n]")(lambda x: pt.while_loop(lambda y: y.sum() > 0, lambda y: y + y[::-1], x))
+    ones = pt.asarray(np.ones(4, "f4")).to("cuda")
+    op(zeros := pt.asarray(np.zeros(4, "f4")).to("cuda"))
+    before = signal.signal(signal.SIGALRM, handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        with pytest.raises(TimeoutError):
+            op(ones)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert op(zeros).tolist() == [0] * 4

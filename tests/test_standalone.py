@@ -76,7 +76,7 @@ def test_a_standalone_module(tmp_path):
     path = build(tmp_path, "--standalone")
     assert (path.name, path.stat().st_size < 500_000) == ("ops.abi3.so", True)
     code = """
-import pickle, sys
+import contextlib, inspect, pickle, sys
 sys.modules["opkiln"] = None
 import numpy as np, ops
 x = np.float32([[0, 0], [-np.inf, 1]])
@@ -85,6 +85,13 @@ assert not [name for name in sys.modules if name.endswith(".calls")], "a plain c
 assert ops.softmax(double=2, x=x.T.astype(">f8"), out=(out := np.ones((2, 2)))) is out
 assert out[0, 0] == 1
 assert [a.tolist() for a in ops.positives(x[1])] == [[1], [1]]
+(calls,) = (module for name, module in sys.modules.items() if name.endswith(".calls"))
+for op in ops.softmax, ops.positives, ops.pick:
+    table, general = op.__call__.__self__
+    with contextlib.suppress(TypeError):
+        general()
+    (compiled,) = inspect.getclosurevars(general).nonlocals["compiled"]
+    assert table == calls._table(compiled._overloads), "the start-up code's table has drifted"
 assert pickle.loads(pickle.dumps(ops.pick)) is ops.pick
 print(ops.__all__, ops.softmax.__doc__[:21])
 ops.pick(np.ones((3, 2), "i4"), x)
@@ -105,9 +112,12 @@ def test_standalone_modules_share_one_pool(tmp_path):
     import one, two
     x = np.ones((1000, 1000), "f4")
     one.softmax(x, 1), two.softmax(x, 1), pt.exp(pt.asarray(x))
+    print(len(os.listdir("/proc/self/task")), end=" ")
+    pt.set_num_threads(5)
+    two.softmax(x, 1)
     print(len(os.listdir("/proc/self/task")))
     """
-    assert python(code, cwd=paths[0].parent, OPKILN_NUM_THREADS=3) == "3"
+    assert python(code, cwd=paths[0].parent, OPKILN_NUM_THREADS=3) == "3 5"
 
 
 @pytest.mark.parametrize(

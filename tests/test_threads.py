@@ -6,7 +6,8 @@ import threading
 
 import numpy as np
 import pytest
-from processes import build, python, run, write_module
+from processes import python, run
+from test_signals import build_for_this_cpu
 
 import opkiln.pytensor as pt
 
@@ -24,7 +25,7 @@ big = np.ones(1 << 21, np.float32)
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
-    return build(write_module(tmp_path_factory.mktemp("threads") / "ops.py", SOURCE))
+    return build_for_this_cpu(tmp_path_factory.mktemp("threads"), SOURCE)
 
 
 def in_new_process(path, code, **settings):
