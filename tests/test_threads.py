@@ -139,6 +139,18 @@ def test_python_exits_with_daemon_threads_in_kernels(path, threads):
     assert in_new_process(path, code, OPKILN_NUM_THREADS=threads) == "2.0"
 
 
+def test_a_thread_with_a_small_stack(path):
+    code = """
+    def work():
+        t = pt.asarray(big[:360_000].reshape(600, 600))
+        mixed = t.T + t.astype(pt.complex128)[::-1]
+        print(kernels.pick(big[::2], np.array([0]))[1].size, mixed.sum(), pt.sort(t @ t).min())
+    threading.stack_size(128 << 10)
+    threading.Thread(target=work).start()
+    """
+    assert in_new_process(path, code) == "1048576 (720000+0j) 600.0"
+
+
 def test_a_million_calls_leak_nothing(path, request):
     """A fifth of them fail. The calls that go through Python are extra, and in CI they are few."""
     code = """

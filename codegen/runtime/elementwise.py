@@ -16,8 +16,9 @@ from . import arrays, context, signals
 from .cpython import fastcall
 
 _MAX_INPUTS = 3
+#: The buffers are on the stack, which may be small. So 16-byte elements get blocks half as long.
 _BLOCK = 1024
-_BUFFER = _BLOCK * 16
+_BUFFER = _BLOCK * 8
 #: A dense run shorter than this is cheaper to gather than to call a kernel for.
 _LONG_RUN = 128
 
@@ -60,7 +61,7 @@ def _layout(operand: Record) -> Record:
 
 def _describe(operand: Record, tensor: Record, out: Record) -> None:
     strided.describe(_layout(operand), tensor, arrays.itemsize(tensor["dtype"]), out)
-    operand.set(code=tensor["dtype"], cast=0)
+    operand.set(code=tensor["dtype"], cast=0, cast_code=0)
 
 
 def _define_task(module: Module) -> Function:
@@ -73,20 +74,23 @@ def _define_task(module: Module) -> Function:
         b.array(PTR, slots),
         abi.TENSOR.local(b, slots),
     )
-    call = _Caller(b, job)
+    call, block = _Caller(b, job), b.variable(_BLOCK)
+    with b.loop(count) as n:
+        widest = b.max(*(arrays.itemsize(operands.sibling(n)[x]) for x in ("code", "cast_code")))
+        block.value = b.select(widest > 8, _BLOCK // 2, block.value)
     position = b.variable(begin)
     with b.while_(lambda: position.value < end):
         at, length = position.value, b.variable(end - position.value)
         with b.loop(count) as n:
             data[n], room = _in_place(operands.sibling(n), at)
             buffered = data[n].eq(0) | operands.sibling(n)["cast"].ne(0)
-            length.value = b.min(length.value, b.select(buffered, b.min(room, _BLOCK), room))
+            length.value = b.min(length.value, b.select(buffered, b.min(room, block.value), room))
         with b.loop(count, start=1) as n:
             operand, buffer = operands.sibling(n), buffers + 2 * n * _BUFFER
             layout, casts = _layout(operand), operand["cast"].ne(0)
             # One value broadcast everywhere is gathered and cast once, for all blocks.
             uniform = layout["rank"].eq(1) & layout["strides"].eq(0)
-            wanted = b.select(uniform, b.min(end - at, _BLOCK), length.value)
+            wanted = b.select(uniform, b.min(end - at, block.value), length.value)
             gathered = b.select(data[n].eq(0), buffer, data[n])
             with b.if_(~uniform | at.eq(begin)):
                 with b.if_(data[n].eq(0)):
