@@ -26,6 +26,8 @@ RUNTIME_VERSION = 1
 
 _MAGIC = b"OPKILN\r\n"
 _HEADER = struct.Struct("<8sIIIQ")
+#: A bigger file is mapped, which saves a copy but holds a file descriptor.
+_MOST_READ = 8 << 20
 
 
 class _Header(NamedTuple):
@@ -37,6 +39,7 @@ class _Header(NamedTuple):
 
 
 class Verified(NamedTuple):
+    data: elf.Data
     manifest: dict[str, Any]
     #: The header's bytes, which identify this very build.
     header: bytes
@@ -51,13 +54,18 @@ class Verified(NamedTuple):
         return _Header(*_HEADER.unpack(self.header)).file_size
 
 
-def read(path: str | os.PathLike[str]) -> tuple[bytes, os.stat_result]:
-    """A file's bytes, and the status of that very file. A pipe or a device might never end."""
+def read(path: str | os.PathLike[str]) -> tuple[Verified, os.stat_result]:
+    """And the status of that very file."""
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         status = os.fstat(file.fileno())
-        if not stat.S_ISREG(status.st_mode):
+        if not stat.S_ISREG(status.st_mode):  # A pipe or a device might never end.
             raise ArtifactError(f"cannot load {path}: it is not a regular file")
-        return file.read(), status
+        if status.st_size <= _MOST_READ:
+            return verify(file.read(), str(path)), status
+        import mmap
+
+        flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)
+        return verify(mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ), str(path)), status
 
 
 def section(manifest: dict[str, Any]) -> bytes:
@@ -75,7 +83,7 @@ def seal(linked: bytes) -> bytes:
     return bytes(file.data)
 
 
-def verify(data: bytes, path: str) -> Verified:
+def verify(data: elf.Data, path: str) -> Verified:
     try:
         file = elf.Elf(data)
         content = bytes(file.content(SECTION)) if SECTION in file.sections else b""
@@ -94,7 +102,7 @@ def verify(data: bytes, path: str) -> Verified:
         if not intact:
             raise ValueError("it is damaged: its checksum does not match")
         manifest = parse_manifest(content[_HEADER.size :])
-        return Verified(manifest, content[: _HEADER.size], file.machine)
+        return Verified(data, manifest, content[: _HEADER.size], file.machine)
     except ValueError as error:
         raise ArtifactError(f"cannot load {path}: {error}") from None
 

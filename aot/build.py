@@ -45,22 +45,25 @@ class Job:
 
     def build(self, parallel: bool = False) -> bytes:
         """The artifact, from the cache if it is intact there."""
-        return cache.fetch(self.key) or self._compile(parallel)
+        found = cache.fetch(self.key)
+        return bytes(found.data) if found else self._compile(parallel)
 
     def load(self) -> Library:
         """The artifact, loaded. A cache that cannot be written or loaded from is no obstacle."""
         from .loader import Library
 
-        data = cache.fetch(self.key)
-        if not (data or settings.may_compile()):
-            raise BuildError(
-                f"{self.name} is not prebuilt or cached, and OPKILN_JIT=0 forbids compiling"
-            )
-        data = data or self._compile(parallel=False)
+        if not (found := cache.fetch(self.key)):
+            if not settings.may_compile():
+                raise BuildError(
+                    f"{self.name} is not prebuilt or cached, and OPKILN_JIT=0 forbids compiling"
+                )
+            data = self._compile(parallel=False)
+            if not (found := cache.fetch(self.key)):
+                return Library.from_bytes(data, self.name)
         if path := cache.guarded_entry(self.key):
             with contextlib.suppress(OSError):
-                return Library(str(path), data)
-        return Library.from_bytes(data, self.name)
+                return Library(str(path), found)
+        return Library.from_bytes(bytes(found.data), self.name)
 
     def _compile(self, parallel: bool) -> bytes:
         """In parallel, each overload is an object file of its own, however many cores there are."""

@@ -51,16 +51,15 @@ def entry(key: str) -> Path | None:
     return None
 
 
-def fetch(key: str) -> bytes | None:
+def fetch(key: str) -> artifact.Verified | None:
     """The entry, if it is byte for byte what was built for `key`, and no other user's to change."""
     if path := entry(key):
         with contextlib.suppress(OSError):
-            data, status = artifact.read(path)
-            verified = artifact.verify(data, str(path))
-            is_whole = verified.built_size == len(data)
+            verified, status = artifact.read(path)
+            is_whole = verified.built_size == status.st_size
             if _is_ours(status) and is_whole and verified.manifest.get("key") == key:
                 mark_used(path)
-                return data
+                return verified
     return None
 
 

@@ -167,8 +167,8 @@ def _explain(arguments: argparse.Namespace) -> None:
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
-    data, _ = artifact.read(arguments.file)
-    print(*map(printable, _summary(artifact.verify(data, str(arguments.file)))), sep="\n")
+    verified, _ = artifact.read(arguments.file)
+    print(*map(printable, _summary(verified)), sep="\n")
 
 
 def _summary(verified: artifact.Verified) -> Iterator[str]:

@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import struct
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+if TYPE_CHECKING:
+    from mmap import mmap
+
+Data: TypeAlias = "bytes | bytearray | mmap"
 
 MACHINES = {"x86_64-linux": 62, "aarch64-linux": 183}
 PROGBITS, NOBITS = 1, 8
@@ -44,7 +49,7 @@ class Symbol(NamedTuple):
 class Elf:
     """Raises a ValueError that gives the cause if `data` is not a whole ELF file."""
 
-    def __init__(self, data: bytes | bytearray) -> None:
+    def __init__(self, data: Data) -> None:
         self.data = data
         if data[:6] != b"\x7fELF\x02\x01":
             raise ValueError("it is not a 64-bit ELF shared object")
@@ -88,4 +93,6 @@ class Elf:
         return [row.unpack_from(self.data, offset + n * row.size) for n in range(count)]
 
     def _string(self, offset: int) -> str:
-        return self.data[offset : self.data.index(0, offset)].decode("latin-1")
+        if (end := self.data.find(b"\0", offset)) < 0:
+            raise ValueError("it is truncated or damaged")
+        return self.data[offset:end].decode("latin-1")

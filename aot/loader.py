@@ -20,14 +20,11 @@ _copies: dict[bytes, Library] = {}
 class Library:
     """One loaded artifact."""
 
-    def __init__(self, path: str, expected: bytes | None = None) -> None:
-        """With `expected`, a file that holds anything else is refused."""
+    def __init__(self, path: str, verified: artifact.Verified | None = None) -> None:
+        """`verified` is the file's content, if that has just been read or written."""
         self.path = path = os.path.abspath(path)
-        #: The file may be replaced or removed, and these bytes stay those of the loaded build.
-        self.data, _ = artifact.read(path)
-        if expected not in (None, self.data):
-            raise ArtifactError(f"cannot load {path}: it is not the file that was written there")
-        self.manifest, header = _verified(self.data, path)
+        self._verified = _for_this_machine(verified or artifact.read(path)[0], path)
+        self.manifest, header = self._verified.manifest, self._verified.header
         try:
             self._handle = ctypes.CDLL(_spelling(path, header))
         except (OSError, UnicodeError) as error:  # ctypes takes the loader's message for UTF-8.
@@ -40,10 +37,15 @@ class Library:
     def from_bytes(data: bytes, what: str) -> Library:
         """Load a private copy, once for each process. `what` stands for its path in messages."""
         if data not in _copies:
-            _verified(data, what)
-            library = _copies.setdefault(data, _load_copy(data, what))
-            library.path, library.data = what, data
+            library = _load_copy(_for_this_machine(artifact.verify(data, what), what), what)
+            library.path = what
+            _copies.setdefault(data, library)
         return _copies[data]
+
+    @property
+    def data(self) -> bytes:
+        """The loaded build, even if its file has since been replaced or removed."""
+        return bytes(self._verified.data)
 
     def address(self, symbol: str) -> int:
         try:
@@ -56,7 +58,7 @@ class Library:
 
     def token(self, name: str) -> object:
         """Equal for two ops only if they are the same code."""
-        return self.manifest.get("key", self.data), name
+        return self.manifest.get("key") or self.data, name
 
 
 class LoadedOp(CompiledOp):
@@ -73,13 +75,12 @@ class LoadedOp(CompiledOp):
         return self._library.token(self.__name__)
 
 
-def _verified(data: bytes, path: str) -> tuple[dict[str, Any], bytes]:
-    manifest, header, machine = artifact.verify(data, path)
-    if machine != elf.MACHINES.get(here := settings.system()):
+def _for_this_machine(verified: artifact.Verified, path: str) -> artifact.Verified:
+    if verified.machine != elf.MACHINES.get(here := settings.system()):
         raise ArtifactError(
             f"cannot load {path}: it was built for another kind of processor than {here}"
         )
-    return manifest, header
+    return verified
 
 
 def _spelling(path: str, header: bytes) -> str:
@@ -94,20 +95,20 @@ def _spelling(path: str, header: bytes) -> str:
     return f"{folder}/{''.join('./' if bit == '1' else '/' for bit in bits)}{name}"
 
 
-def _load_copy(data: bytes, what: str) -> Library:
+def _load_copy(verified: artifact.Verified, what: str) -> Library:
     """From a temporary file, or from memory where the disk is full, read-only or `noexec`."""
     import tempfile
 
     with suppress(OSError), tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
         with open(path := os.path.join(folder, "copy" + artifact.SUFFIX), "wb") as file:
-            file.write(data)
-        return Library(path, data)
+            file.write(verified.data)
+        return Library(path, verified)
     try:
         with open(os.memfd_create("opkiln"), "wb") as file:
-            file.write(data)
+            file.write(verified.data)
             file.flush()
             # Others load from /proc/self/fd too, and the dynamic loader would confuse us with them.
-            return Library(f"/proc/thread-self/fd/{file.fileno()}", data)
+            return Library(f"/proc/thread-self/fd/{file.fileno()}", verified)
     except OSError as error:
         raise ArtifactError(
             f"cannot load {what} from the temporary folder, nor from memory: {error}"

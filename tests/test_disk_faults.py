@@ -80,11 +80,23 @@ def test_no_changed_entry_is_trusted(folder):
     times(2)
     (entry,) = folder.iterdir()
     key, data = entry.name.removesuffix(artifact.SUFFIX), entry.read_bytes()
-    assert cache.fetch(key) == data
+    assert cache.fetch(key).data == data
     flips = (data[:n] + bytes([data[n] ^ 4]) + data[n + 1 :] for n in range(0, len(data), 31))
     for damaged in [*flips, *(data[:n] for n in range(0, len(data), 499)), data + b"\0"]:
         replace(entry, damaged)
         assert cache.fetch(key) is None
+
+
+def test_a_big_file_is_verified_where_it_lies_and_outlives_its_path(folder, monkeypatch):
+    monkeypatch.setattr(artifact, "_MOST_READ", 0)
+    assert times(8) == [8, 16, 24]
+    (entry,) = folder.iterdir()
+    data, library = entry.read_bytes(), loader.Library(str(entry))
+    for damaged in (data[:-1] + b"?", data[:5000]):
+        replace(entry, damaged)
+        with pytest.raises(pt.ArtifactError, match="damaged"):
+            pt.load(entry)
+    assert library.data == data
 
 
 def test_the_entry_of_another_op_is_rebuilt(folder):
