@@ -11,8 +11,8 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from ..ir.errors import BuildError
-from ..ir.expr import MAX_SIZE, symbols_of
-from ..ir.graph import Func
+from ..ir.expr import MAX_SIZE, LoopCounter, symbols_of
+from ..ir.graph import Func, nested
 from ..ir.printer import print_ir
 from . import compiler, manifest, settings
 from .targets import SYSTEMS, host_system, this_cpu
@@ -88,8 +88,10 @@ def _threads() -> int:
 
 def _checked_sizes(funcs: Sequence[Func], sizes: Mapping[str, int]) -> dict[str, int]:
     named = [size for func in funcs for x in func.arguments.values() for size in x.type.shape]
-    named += [size for func in funcs for op in func.operations for size in op.sizes()]
-    known = {symbol.text: symbol for symbol in symbols_of(*named)}
+    named += [size for func in funcs for op in nested(func.operations) for size in op.sizes()]
+    known = {
+        symbol.text: symbol for symbol in symbols_of(*named) if not isinstance(symbol, LoopCounter)
+    }
     for name, value in sizes.items():
         if name not in known:
             listed = ", ".join(sorted(known)) or "none"
@@ -104,7 +106,7 @@ def _checked_sizes(funcs: Sequence[Func], sizes: Mapping[str, int]) -> dict[str,
 
 def _source(funcs: Sequence[Func]) -> dict[tuple[str, int], str]:
     """IR text can name any path, and a pipe or a device might never end."""
-    places = {op.location[:2] for func in funcs for op in func.operations if op.location}
+    places = {op.location[:2] for func in funcs for op in nested(func.operations) if op.location}
     return {
         (file, line): linecache.getline(file, line).strip()
         for file, line in places

@@ -85,6 +85,35 @@ def test_kernels_that_run_block_by_block_are_one():
     assert "on transposed tiles" in pt.op("f32[n, m]")(lambda x: x.T + 1).explain()
 
 
+def test_a_loop_in_a_kernel_has_the_lines_of_its_body():
+    @pt.op("f32[t, c]")
+    def smooth(x):
+        def step(y, row):
+            y = 0.5 * y + row
+            return y, y
+
+        return pt.scan(step, x[0], x)[1]
+
+    said = smooth.explain(target="x86-64-v3", sizes={"t": 10, "c": 20})
+    assert re.search(
+        r"kernel 1 \(loop\)\n.*y = 0.5 \* y \+ row +\[multiply, add\]\n.*for loop", said
+    )
+    assert "reads x (800 bytes); writes result0 (800 bytes)" in said
+    lanes, count = re.search(r"vector width (\d+) along c, (\d+) vectors", said).groups()
+    assert f"phi <{int(lanes) * int(count)} x float>" in smooth.explain("llvm", target="x86-64-v3")
+    assert {"state", "multiply", "for loop"} <= set(words_in(said.svg))
+    assert re.search(r"= loop \(\S+ < t\): %\d+ = %\d+, then %\d+", smooth.explain("kernel"))
+
+
+def test_a_loop_that_the_host_runs_says_why_and_how_often():
+    op = pt.op("f32[n, n], i64")(lambda x, k: pt.fori_loop(0, k, lambda i, s: s @ x, x))
+    said = op.explain(sizes={"n": 50, "k": 7})
+    assert "230.0 kB moved at n = 50, k = 7" in said  # A copy, and then three matrices a step.
+    assert "kernel 2 (runs 7 times)" in said
+    assert "the host runs this loop, as its body has a matmul" in said
+    assert re.search(r"(?s)for \S+ < .*kernel.*swap result0, next", op.explain("kernel"))
+
+
 @pytest.mark.parametrize(
     ("function", "read", "written"),
     [

@@ -9,7 +9,7 @@ from ...ir.expr import Symbol
 from .. import kernel as k
 from ..cpu.blocks import Blocks, Matrix, Stage
 from ..kernel import Apply, Buffer, Const, Indexed, Kernel, Load, Node, Reduce, limit
-from ..plan import Allocate, Branch, Check, Launch, Plan, Step
+from ..plan import Allocate, Branch, Check, Launch, Plan, Repeat, Step
 from .words import printable, type_of
 
 
@@ -37,6 +37,14 @@ def _step(step: Step) -> Iterable[str]:
             return [f"check {condition} else {error}"]
         case Allocate(buffer):
             return [f"allocate {buffer.name}: {type_of(buffer)}"]
+        case Repeat(body, control, _, states):
+            head = (
+                f"while {control.name}"
+                if isinstance(control, Buffer)
+                else f"for {control} < {control.count}"
+            )
+            swaps = (f"swap {state.name}, {spare.name}" for state, spare in states)
+            return [f"{head}:", *_block(body), *_indented(swaps)]
         case Blocks():
             return [f"blocks {_ranges(step.axes)}:", *_indented(_blocks(step))]
     assert isinstance(step, tuple)
@@ -84,6 +92,15 @@ def _kernel(kernel: Kernel) -> Iterator[str]:
 
 def _node(node: Node, names: dict[Node, str]) -> str:
     operands = [names[x] for x in node.operands]
+    if isinstance(node, k.State):
+        return f"state {node.number}[{node.index}] of the loop over {node.axis}"
+    if isinstance(node, k.Final):
+        return f"the last value of state {node.number} in {operands[0]}"
+    if isinstance(node, k.Loop):
+        rows = zip(node.states, node.first, node.next, strict=True)
+        states = "; ".join(f"{names[x]} = {names[a]}, then {names[b]}" for x, a, b in rows)
+        until = f"({node.axis}) while {operands[0]}" if node.stops else _ranges(node.axes)
+        return f"loop {until}: {states}"
     if isinstance(node, Indexed):
         text = f"{node.buffer.name}[{node.index}]" if isinstance(node, Load) else str(node.index)
         return text + "".join(f", {s} = {x}" for s, x in zip(node.lookups, operands, strict=True))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...ir.dtypes import I64
-from ...ir.expr import Size, Symbol, product, terms
+from ...ir.expr import Size, Symbol, product
 from ...ir.graph import Func
 from .. import kernel as k
 from ..analysis import longest
@@ -27,6 +27,9 @@ from ..plan import Launch, Plan, Search, Sort
 from .sizes import Sizes
 from .steps import Work
 from .words import counted
+
+#: The characters of a formula that is still read at a glance.
+_SHORT = 16
 
 
 class Execution(NamedTuple):
@@ -90,7 +93,8 @@ class Cpu(NamedTuple):
             loops.append((axis, FILL_WIDTHS if fills else widths(kernel.roots, axis, self.level)))
         if not loops:
             return "vector width 1"
-        main, tail = loops[-1][1].main, loops[-1][1].tail
+        lanes = loops[-1][1]
+        main, tail = max(lanes.main, scheduled.sweep), lanes.tail
         lengths = " and ".join(dict.fromkeys(_length(axis, sizes) for axis, _ in loops))
         unrolled = f", {main // tail} vectors at a time" if main > tail else ""
         return f"vector width {tail} along {lengths}{unrolled}"
@@ -126,5 +130,4 @@ def _tasks(work: Mapping[tuple[Size, ...], int], sizes: Sizes) -> int:
 def _length(axis: Symbol, sizes: Sizes) -> str:
     """Users know an axis by its length. That of a chunk is a formula which they never wrote."""
     length = longest(limit(axis))
-    is_plain = all(isinstance(atom, Symbol) for monomial in terms(length) for atom in monomial)
-    return str(length if is_plain else sizes(length))
+    return str(length if len(str(length)) <= _SHORT else sizes(length))

@@ -6,9 +6,10 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...ir.graph import Func, Operation, Value
+from ...ir.graph import Func, Value
 from ..kernel import Buffer
 from . import svg
+from .graph import makers_of
 from .layout import Box, Layout, Point
 from .report import SILENT_OPS, FusedKernel, Report
 from .svg import FAINT, INK, LINE
@@ -104,7 +105,10 @@ class _Kernel(Box):
         super().__init__(half + _width(self.rows) + _PADDING, half, max(self.inside.height, least))
 
     def _wiring(self, kernel: FusedKernel, func: Func) -> tuple[list[_Card], list[tuple[Box, Box]]]:
-        ops, shown = set(kernel.ops), [op for op in kernel.ops if op.name not in SILENT_OPS]
+        makers, shown = (
+            makers_of(kernel.ops),
+            [op for op in kernel.ops if op.name not in SILENT_OPS],
+        )
         if len(shown) > _MOST_OPS:
             cards = {shown[0]: _Card([_Row(f"{len(shown)} ops")], _OP)}
             return [*cards.values()], self._loose_ends([*cards.values()], [])
@@ -112,21 +116,26 @@ class _Kernel(Box):
         arguments = list(func.arguments.values())
 
         def holds(buffer: Buffer, x: Value) -> bool:
-            is_argument = buffer.kind in ("argument", "scalar")
-            return arguments[buffer.position] is x if is_argument else _gives(buffer.origin, x)
+            if buffer.kind in ("argument", "scalar"):
+                return arguments[buffer.position] is x
+            if x.producer or x in arguments or not buffer.origin:
+                return x.producer is not None and x.producer is buffer.origin
+            # A state of a loop that the host runs is known only by its type.
+            return bool(buffer.origin.body) and x.type[:2] == (buffer.dtype, buffer.shape)
 
         def sources(x: Value) -> list[Box]:
-            while x.producer in ops and x.producer.name in SILENT_OPS:
-                x = x.producer.operands[0]
+            while x in makers and makers[x].name in SILENT_OPS:
+                x = makers[x].operands[0]
             ports = [port for buffer, port in self.inputs.items() if holds(buffer, x)]
-            return [cards[x.producer]] if x.producer in cards else ports
+            return [cards[makers[x]]] if x in makers else ports
 
         edges = [(box, cards[op]) for op in shown for x in op.operands for box in sources(x)]
-        ends = [
+        ends: list[tuple[Box, Box]] = [
             (box, port)
             for buffer, port in self.outputs.items()
             if buffer.origin
             for box in sources(buffer.origin.results[0])
+            if isinstance(box, _Card)
         ]
         return [*cards.values()], self._loose_ends([*cards.values()], [*edges, *ends])
 
@@ -156,10 +165,6 @@ class _Kernel(Box):
             to_edge: list[Point] = [] if isinstance(end, _Card) else [(end.x, self.height)]
             parts.append(svg.wire([*points, *to_edge], arrow=not to_edge))
         yield svg.moved(self.x - self.inside.width / 2, self.top, parts)
-
-
-def _gives(op: Operation | None, x: Value) -> bool:
-    return op is not None and op is x.producer
 
 
 def _description(kernel: FusedKernel) -> Iterator[_Row]:

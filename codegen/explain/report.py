@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from ...ir.expr import Size, product
+from ...ir.expr import LoopCounter, Size, product
 from ...ir.graph import Func, Operation
 from ..kernel import Buffer
 from ..plan import Launch, Plan, Sort
 from . import steps
+from .graph import kernel_ops
 from .machines import Cpu, Execution, Gpu
 from .sizes import Sizes
-from .steps import Work
+from .steps import Loops, Work
 from .words import amount, counted, op_name, type_of
 
 #: The text of each line of source, by file and number.
@@ -43,16 +45,27 @@ class FusedKernel(NamedTuple):
     ops: list[Operation]
     lines: list[Line]
     inputs: list[Buffer]
-    outputs: list[Buffer]
     passes: list[Pass]
+    #: The host's loops around it, and how often they run it if each while loop takes one step.
+    loops: Loops
+    runs: int
+
+    @property
+    def outputs(self) -> list[Buffer]:
+        return list(self.passes[-1].writes)
 
     @property
     def title(self) -> str:
-        return f"kernel {self.number}" + (f" ({self.kind})" if self.kind else "")
+        notes = [self.kind] if self.kind else []
+        whiles = [loop for loop in self.loops if isinstance(loop.control, Buffer)]
+        if self.loops:
+            times = counted(self.runs, "time") if len(whiles) < len(self.loops) else "once"
+            notes.append(f"runs {times}" + " for each step of a while loop" * bool(whiles))
+        return f"kernel {self.number}" + (f" ({'; '.join(notes)})" if notes else "")
 
     @property
     def moved(self) -> int:
-        return sum(sum(p.reads.values()) + sum(p.writes.values()) for p in self.passes)
+        return self.runs * sum(sum(p.reads.values()) + sum(p.writes.values()) for p in self.passes)
 
 
 class Refusal(NamedTuple):
@@ -87,37 +100,25 @@ def report(func: Func, machine: Cpu | Gpu, given: Mapping[str, int], source: Sou
     """Kernels are those that fusion makes, and their passes what the target makes of them."""
     fused, fitted = machine.plans(func)
     sizes = Sizes(fused, given)
-    order = {op: n for n, op in enumerate(fused.func.operations)}
-    kernels = []
-    for number, (work, passes) in enumerate(_launches(fused, fitted, sizes), 1):
-        stored = [x for step in work for x, _ in steps.writes(step)]
-        # An op that is put together in memory, such as a concat, is computed by no one kernel.
-        ops = {*(op for step in work for op in steps.ops(step)), *(x.origin for x in stored)}
-        in_order = sorted(filter(None, ops), key=order.__getitem__)
-        loaded = (x for step in work for x, _ in steps.reads(step))
-        kernel = FusedKernel(
-            number,
-            _kind(work),
-            in_order,
-            _lines(in_order, source),
-            list(dict.fromkeys(x for x in loaded if len(work) == 1 or x not in stored)),
-            list(dict(steps.writes(passes[-1]))),
-            [_pass(step, machine, sizes) for step in passes],
-        )
-        kernels.append(kernel)
+    launches = enumerate(_launches(fused, fitted, sizes), 1)
+    kernels = [_kernel(n, launch, machine, sizes, source) for n, launch in launches]
     return Report(fused.func, str(machine), sizes.used, kernels, _refusals(kernels))
 
 
-def _launches(fused: Plan, fitted: Plan, sizes: Sizes) -> Iterator[tuple[list[Work], list[Work]]]:
-    """Steps of `fused` that run as one, and the steps of `fitted` that run them.
+class _Launch(NamedTuple):
+    #: Steps as fused that run as one, and the target's steps that run them.
+    work: list[Work]
+    passes: list[Work]
+    loops: Loops
 
-    The last of those writes their outputs, and any before it write only scratch.
-    """
+
+def _launches(fused: Plan, fitted: Plan, sizes: Sizes) -> Iterator[_Launch]:
+    """A launch's last pass writes its outputs, and any before that write only scratch."""
     waiting: defaultdict[frozenset[Buffer], list[Work]] = defaultdict(list)
-    for step in steps.work_in(fused.steps, sizes):
+    for step, _ in steps.work_in(fused.steps, sizes):
         waiting[frozenset(dict(steps.writes(step)))].append(step)
     passes = []
-    for step in steps.work_in(fitted.steps, sizes):
+    for step, loops in steps.work_in(fitted.steps, sizes):
         passes.append(step)
         done = []
         for part in steps.parts(step):
@@ -125,14 +126,35 @@ def _launches(fused: Plan, fitted: Plan, sizes: Sizes) -> Iterator[tuple[list[Wo
                 same = (n for n, x in enumerate(alike) if steps.ops(x) == steps.ops(part))
                 done.append(alike.pop(next(same, 0)))
         if done:
-            yield done, passes
+            yield _Launch(done, passes, loops)
             passes = []
     assert not any(waiting.values()), "the target runs a step that explanations do not know"
 
 
-def _pass(step: Work, machine: Cpu | Gpu, sizes: Sizes) -> Pass:
-    reads, writes = (_bytes(x, sizes) for x in (steps.reads(step), steps.writes(step)))
-    return Pass(reads, writes, machine.execution(step, sizes))
+def _kernel(
+    number: int, launch: _Launch, machine: Cpu | Gpu, sizes: Sizes, source: SourceText
+) -> FusedKernel:
+    stored = [x for step in launch.work for x, _ in steps.writes(step)]
+    loaded = [x for step in launch.work for x, _ in steps.reads(step)]
+    ops = kernel_ops((op for step in launch.work for op in steps.ops(step)), stored)
+    # The buffer for a state's next value takes the state's place, so users need not know of it.
+    states = {spare: state for loop in launch.loops for state, spare in loop.states}
+
+    def moved(accesses: list[tuple[Buffer, Size]]) -> dict[Buffer, int]:
+        return _bytes(((states.get(x, x), count) for x, count in accesses), sizes)
+
+    passes = [
+        Pass(moved(steps.reads(step)), moved(steps.writes(step)), machine.execution(step, sizes))
+        for step in launch.passes
+    ]
+    outside = (x for x in loaded if len(launch.work) == 1 or x not in stored)
+    inputs = dict.fromkeys(states.get(x, x) for x in outside)
+    counts = (loop.control for loop in launch.loops)
+    runs = math.prod(max(sizes(x.count), 0) for x in counts if isinstance(x, LoopCounter))
+    kind = _kind(launch.work) or ("" if ops else "copy")
+    return FusedKernel(
+        number, kind, ops, _lines(ops, source), [*inputs], passes, launch.loops, runs
+    )
 
 
 def _kind(work: list[Work]) -> str:
@@ -143,6 +165,8 @@ def _kind(work: list[Work]) -> str:
         return "sort" if isinstance(step, Sort) else "search"
     if step.kernel.selection:
         return "fill" if step.kernel.stores else "count"
+    if step.kernel.loop:
+        return "loop"
     return "scan" if step.kernel.scan else "scatter" if step.kernel.scatter else ""
 
 
@@ -152,7 +176,9 @@ def _lines(ops: Iterable[Operation], source: SourceText) -> list[Line]:
         by_line[op.location[:2] if op.location else ("", 0)].append(op)
     lines = []
     for key, there in sorted(by_line.items()):
-        names = Counter(map(op_name, [op for op in there if op.name not in SILENT_OPS] or there))
+        names = Counter(
+            map(op_name, [op for op in there if op.name not in (*SILENT_OPS, "state")] or there)
+        )
         listed = [name if count == 1 else f"{name} x {count}" for name, count in names.items()]
         lines.append(Line(_place(there[0]), source.get(key, ""), listed))
     return lines
@@ -177,19 +203,22 @@ def _refusals(kernels: list[FusedKernel]) -> dict[Buffer, Refusal]:
     """Every buffer that is stored for another kernel's sake, and every one made in parts."""
     writers = Counter(x for kernel in kernels for x in kernel.outputs)
     readers = {x: kernel for kernel in kernels for x in kernel.inputs}
+    in_loops = {x for kernel in kernels if kernel.loops for x in kernel.outputs}
     refusals = {}
     for buffer, count in writers.items():
         op, reader = buffer.origin, readers.get(buffer)
+        if buffer.kind == "result" and count == 1 and not reader and buffer not in in_loops:
+            continue
         if buffer.reason:
             reason = buffer.reason
         elif count > 1:
             reason = "each of its parts is written by a kernel of its own"
-        elif reader is None and buffer.kind == "result":
-            continue
         elif reader and reader.kind in ("sort", "search"):
             reason = "a sort or a search takes its keys from memory"
         elif op and op.name == "nonzero":
             reason = "what uses the positions is more than one pass over them, in order"
+        elif buffer.kind == "temporary" and buffer in in_loops:
+            reason = "a step computes what it assigns before it changes its state"
         else:
             reason = "it is stored anyway, and is used by other loops than its own"
         what = f", the {op_name(op)} at {_place(op)}" if op else ""

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ...ir.expr import Size, Symbol, product, symbols_of
+from ...ir.expr import MAX_SIZE, LoopCounter, Size, Symbol, product, symbols_of
 from ...ir.shapes import dense_strides
-from ...ir.sizes import substitute
+from ...ir.sizes import floordiv, substitute
 from ..plan import Plan
 
 #: Sizes that are not given are the power of two that brings the biggest argument up to this.
 _ELEMENTS = 1 << 20
+#: And this is an integer that is not the length of an axis, such as the steps of a loop.
+_NUMBER = 100
 
 
 class Sizes:
@@ -30,14 +32,18 @@ class Sizes:
 
     def __call__(self, size: Size) -> int:
         size = substitute(size, self._strides)
+        while counters := [x for x in symbols_of(size) if isinstance(x, LoopCounter)]:
+            size = substitute(size, {x: floordiv(x.count, 2) for x in counters})  # The middle step.
         values = self._values(size, self._default)
         self.used |= {symbol.text: value for symbol, value in values.items()}
         return _evaluated(size, values)
 
     def _values(self, size: Size, default: int) -> dict[Symbol, int]:
         return {
-            symbol: self._given.get(symbol.text, max(symbol.lo, min(default, symbol.hi)))
-            for symbol in sorted(symbols_of(size), key=str)
+            x: self._given.get(
+                x.text, max(x.lo, min(default if x.hi == MAX_SIZE else _NUMBER, x.hi))
+            )
+            for x in sorted(symbols_of(size), key=str)
         }
 
     def _choose_default(self, counts: list[Size]) -> int:

@@ -11,20 +11,24 @@ from .. import kernel as k
 from ..analysis import longest
 from ..cpu.blocks import Blocks
 from ..kernel import Buffer, Load, limit
-from ..plan import Branch, Launch, Search, Sort, Step
+from ..plan import Branch, Launch, Repeat, Search, Sort, Step
 from .sizes import Sizes
 
 #: A step that goes through tensors, as opposed to the host's bookkeeping.
 Work: TypeAlias = Launch | Sort | Search | Blocks
+#: The host's loops around a step, the outermost first.
+Loops: TypeAlias = tuple[Repeat, ...]
 
 
-def work_in(steps: Iterable[Step], sizes: Sizes) -> Iterator[Work]:
+def work_in(steps: Iterable[Step], sizes: Sizes, loops: Loops = ()) -> Iterator[tuple[Work, Loops]]:
     """What runs at these sizes, in order."""
     for step in steps:
         if isinstance(step, Branch):
-            yield from work_in(step.then if sizes(step.condition) else step.otherwise, sizes)
+            yield from work_in(step.then if sizes(step.condition) else step.otherwise, sizes, loops)
+        elif isinstance(step, Repeat):
+            yield from work_in(step.body, sizes, (*loops, step))
         elif isinstance(step, Launch | Sort | Search | Blocks):
-            yield step
+            yield step, loops
 
 
 def parts(step: Work) -> list[Work]:
@@ -53,7 +57,12 @@ def writes(step: Work) -> list[tuple[Buffer, Size]]:
         return [x for part in parts(step) for x in writes(part) if x[0] in step.buffers()]
     if not isinstance(step, Launch):
         return _whole(step.order if isinstance(step, Sort) else step.places)
-    return [(store.buffer, _points(step.kernel.axes, step)) for store in step.kernel.stores]
+    kernel, at_steps = step.kernel, step.kernel.stores_at_steps()
+    points, steps = (
+        _points(kernel.axes, step),
+        _points(kernel.loop.axes if kernel.loop else (), step),
+    )
+    return [(x.buffer, points * steps if x in at_steps else points) for x in kernel.stores]
 
 
 def _whole(*buffers: Buffer) -> list[tuple[Buffer, Size]]:

@@ -24,6 +24,8 @@ def amount(size: int) -> str:
 def op_name(op: Operation) -> str:
     if op.name == "cast":
         return f"cast to {dtypes.name(op['dtype'])}"
+    if op.name in ("for", "while"):
+        return f"{op.name} loop"
     if op.name in ("map", "reduce"):
         return str(op["fn"])
     return f"{op.name} {op['fn']}" if "fn" in op.attributes else op.name
