@@ -6,10 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import python
+from processes import python, write_module
 
 import opkiln.pytensor as pt
-from opkiln.aot import artifact, settings
+from opkiln.aot import artifact, installed, settings
+from opkiln.aot.build import Job
+from opkiln.aot.sources import read_source
+from opkiln.aot.targets import this_cpu
 from opkiln.pytensor import pickles
 
 STORED = Path(__file__).parent / "stored" / "pickle-1.pickle"
@@ -76,6 +79,21 @@ def test_the_receiver_needs_no_compiler_source_cache_or_recent_cpu(tmp_path):
     options = {"OPKILN_JIT": 0, "OPKILN_CPU": "x86-64-v2", "OPKILN_CACHE_DIR": tmp_path / "cache"}
     assert python(code, path, **options) == "[[2.0, 4.0, 6.0], [3.0, 6.0, 9.0]] []"
     assert not (tmp_path / "cache").exists()
+
+
+def test_a_prebuilt_op_pickles_with_its_artifact_and_is_not_traced(tmp_path):
+    module = write_module(tmp_path / "ops.py", "twice = pt.op('f32[n]')(lambda x: x * 2)")
+    funcs, sources = read_source(str(module)).funcs, {"ops.py": installed.digest(module)}
+    job = Job("ops", funcs, this_cpu(), sources=sources)
+    (tmp_path / "ops.opkiln.so").write_bytes(job.build())
+    code = """
+    import ops, pickle
+    loaded = pickle.loads(data := pickle.dumps(ops.twice))
+    assert open("ops.opkiln.so", "rb").read() in data
+    assert loaded.__dask_tokenize__() == ops.twice.__dask_tokenize__()
+    print(loaded(np.float32([4])), "opkiln.pytensor.tracer" in sys.modules)
+    """
+    assert python(code, cwd=tmp_path, OPKILN_JIT=0) == "[8.] False"
 
 
 def test_many_pickles_load_one_library():
