@@ -68,6 +68,8 @@ class _Loops:
         step = self.widths.main if self.widths else 1
         whole = size & -step
         repeated = k.loop_variables(*e.symbols) - set(e.kernel.axes)
+        if not self.nodes[0].dot and not _reads_along(self.bodies, axis, *self.nodes[0].variables):
+            repeated |= self.nodes[0].variables  # Such as all pairs of a tensor's elements.
         if repeated and _is_long([*repeated, axis]):
             e.countdown.spend(size // step + 1)
         if bounds(limit(axis))[1] >= step:
@@ -112,8 +114,8 @@ def _is_long(axes: Sequence[Symbol]) -> bool:
     return math.prod(bounds(limit(axis))[1] for axis in axes) > 1024
 
 
-def _reads_along(bodies: Sequence[Node], axis: Symbol) -> bool:
-    """If so, memory bounds the length of a loop over `axis`, and it need not pay for polls."""
+def _reads_along(bodies: Sequence[Node], *axes: Symbol) -> bool:
+    """If so, memory bounds the length of loops over `axes`, and they need not pay for polls."""
     return any(
-        isinstance(x, Load) and axis in x.variables and not x.lookups for x in k.walk(bodies)
+        isinstance(x, Load) and x.variables >= {*axes} and not x.lookups for x in k.walk(bodies)
     )
