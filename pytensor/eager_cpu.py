@@ -16,6 +16,7 @@ from .array import Array
 from .backend import backend_of
 from .eager import Data, stored, wrap
 from .eager_halves import EagerWithHalves
+from .forms import NESTED_DTYPES, NESTED_REDUCTIONS
 
 #: The work in one task, in additions, and the most tasks; as for compiled ops.
 _GRAIN, _MAX_TASKS = 1 << 17, 256
@@ -46,12 +47,33 @@ class EagerCpu(EagerWithHalves):
     def _run(self, shard: str, form: str, dtype: DType, *arguments: Any) -> Any:
         return shards.kernel(shard, form, dtype)(*arguments)
 
+    def _by_form(self, shard: str, data: Data, first: int, end: int, *more: Data) -> Data:
+        """The rows of a cropped tensor are reduced where they lie."""
+        has_form = shard in NESTED_REDUCTIONS and data.dtype in NESTED_DTYPES
+        if has_form and 1 < first == data.ndim - 1 and not data.flags.c_contiguous:
+            outer = _merged(data.shape[:first], data.strides[:first])
+            if 1 < len(outer) <= 3:
+                rows = data.reshape((*[1] * (3 - len(outer)), *outer, data.shape[-1]), copy=False)
+                return self._run(shard, "nested", data.dtype, rows)
+        return super()._by_form(shard, data, first, end, *more)
+
     def _map(
         self, fn: str, shape: tuple[int, ...], arrays: Sequence[Data], wanted: Sequence[DType]
     ) -> Data:
         out = self._empty(shape, SCALAR_OPS[fn].result(wanted))
         _apply(shards.address(fn, wanted[-1]), SCALAR_OPS[fn].cost, out, arrays, wanted)
         return out
+
+
+def _merged(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """The shape in which neighbours that one stride walks have become one axis."""
+    merged: list[int] = []
+    last = None
+    for size, stride in zip(shape, strides, strict=True):
+        if size != 1:
+            merged.append(merged.pop() * size if last == size * stride else size)
+            last = stride
+    return merged
 
 
 def _apply(

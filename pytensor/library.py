@@ -15,6 +15,7 @@ from ..ir.dtypes import BOOL, I64, SUPPORTED, WORDS, DType
 from ..ir.scalar import REDUCTIONS, SCALAR_OPS, sum_dtype
 from .array import Array
 from .backend import current
+from .forms import NESTED_DTYPES, NESTED_REDUCTIONS
 from .ops import Op
 from .shards import HALF_OPS, IN_PLACE, cpu_shard, op_name
 
@@ -48,6 +49,8 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op]]]:
     for fn in REDUCTIONS:
         define(fn, "rows", computed, "T[outer, n]", partial(_reduce, fn))
         define(fn, "columns", computed, "T[outer, n, inner]", partial(_reduce, fn))
+        if not cuda and fn in NESTED_REDUCTIONS:
+            define(fn, "nested", NESTED_DTYPES, "T[a, b, c, n]", partial(_reduce, fn, axis=3))
     for fn in ("sum", "prod"):
         define(f"cumulative_{fn}", "rows", computed, "T[outer, n]", partial(_cumulative, fn))
         define(
@@ -86,8 +89,9 @@ def _cast(dtype: DType, x: Array) -> Array:
     return current().cast(x, dtype)
 
 
-def _reduce(fn: str, x: Array) -> Array:
-    return current().reduce(fn, x, (1,), sum_dtype(x.dtype) if fn in ("sum", "prod") else x.dtype)
+def _reduce(fn: str, x: Array, axis: int = 1) -> Array:
+    dtype = sum_dtype(x.dtype) if fn in ("sum", "prod") else x.dtype
+    return current().reduce(fn, x, (axis,), dtype)
 
 
 def _cumulative(fn: str, x: Array) -> Array:
