@@ -62,8 +62,8 @@ def time_round(engine: str, path: str, shape: tuple[int, int]) -> float:
 
 def time_start(engine: str, path: str) -> float:
     """From starting Python to having one embedding."""
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, __file__, engine, path], stdout=subprocess.PIPE) as child:
+    command, start = [sys.executable, __file__, engine, path], time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
         assert child.stdout
         assert child.stdout.readline(), f"{engine} failed"
         return time.perf_counter() - start
