@@ -23,7 +23,7 @@ def test_every_dtype_in_short_and_long_rows(mode):
 def test_every_length_near_a_threshold(mode):
     rng = np.random.default_rng(0)
     argsort = mode.prepare(pt.argsort, np.zeros((3, 97)), signature="f64[m, n]")
-    sizes = [0, 1, 2, 15, 16, 17, 31, 32, 33, 64, 65, 96, 97, 128, 129, 1000]
+    sizes = [0, 1, 2, 15, 16, 17, 31, 32, 33, 64, 65, 80, 81, 96, 97, 128, 129, 160, 161, 1000]
     for size in [97] if mode.compiled and not mode.symbolic else sizes:
         x = rng.choice(rng.standard_normal(size // 2 + 1), (3, size))
         assert_same(argsort(x), np.argsort(x, kind="stable"), size)

@@ -20,6 +20,7 @@ from .cpuid import cpu_level
 from .levels import Level
 from .loops import emit_task, task_data
 from .schedule import schedule
+from .searching import search_task
 from .strided import MAX_TASKS
 
 #: An op can be stopped between tasks, so huge work gets more of them, each of about so many grains.
@@ -35,6 +36,10 @@ class CpuHost(Host):
         self._kernels = 0
         #: For each selection, its number of tasks and where each of them starts to fill.
         self._counts: dict[Symbol, tuple[Variable, Value]] = {}
+
+    def emit(self) -> None:
+        super().emit()
+        self.b.compile_quickly_if_long()
 
     def begin(self) -> None:
         b, cap, lowest = self.b, self.context["cpu_level"], self._levels[0]
@@ -97,23 +102,20 @@ class CpuHost(Host):
         return starts[tasks.value]
 
     def sort(self, step: Sort) -> None:
-        *outer, size = step.keys.shape
-        words = [*map(self.pointer, step), *map(self.size, (product(outer), size))]
-        self._run_on_keys(sorting.sort_rows, step.keys, product(outer), words)
+        b, (*outer, length), dtype = self.b, step.keys.shape, step.keys.dtype
+        rows, size = self.size(product(outer)), self.size(length)
+        buffers = list(map(self.pointer, step))
+        with b.if_((rows >= sorting.MANY_ROWS) | (size < sorting.LONG_ROW)):
+            emit = partial(sorting.emit_sort_rows, dtype=dtype)
+            self._run_best(emit, [*buffers, rows, size], b.min(_key_tasks(rows * size), rows))
+        with b.else_():
+            sorting.sort_long_rows(self._run_on, buffers, rows, size, dtype)
 
     def search(self, step: Search) -> None:
-        count = product(step.queries.shape)
-        sizes = (int(step.right), *step.table.shape, count)
+        sizes = (int(step.right), *step.table.shape, product(step.queries.shape))
         words = [*map(self.pointer, step[:3]), *map(self.size, sizes)]
-        self._run_on_keys(sorting.search, step.queries, count, words)
-
-    def _run_on_keys(
-        self, body: sorting.Body, keys: Buffer, parts: Size, words: list[Value]
-    ) -> None:
-        b = self.b
-        wanted = b.min(self.size(product(keys.shape)) // cost.KEYS_PER_TASK, self.size(parts))
-        task = b.address(sorting.task(b.module, body, keys.dtype))
-        self._run_on(task, words, b.min(wanted, MAX_TASKS))
+        task = self.b.address(search_task(self.b.module, step.queries.dtype))
+        self._run_on(task, words, _key_tasks(words[-1]))
 
     def own_step(self, step: OwnStep) -> None:
         assert isinstance(step, Blocks)
@@ -163,6 +165,10 @@ class CpuHost(Host):
 
     def _leave_if_stopped(self) -> None:
         self.fail_if(abi.is_stopped(self.context), abi.STOPPED, abi.STOPPED_MESSAGE)
+
+
+def _key_tasks(keys: Value) -> Value:
+    return keys.b.min(keys // cost.KEYS_PER_TASK, MAX_TASKS)
 
 
 def _dense_rows(

@@ -8,15 +8,14 @@ from functools import reduce
 from itertools import count
 
 from ...ir.expr import Symbol
-from ...ir.scalar import REDUCTIONS
 from .. import abi
-from ..kernel import Scan, limit
+from ..kernel import limit
 from ..llvm import BOOL, I64, U64, VOID, Function, Module, Value, pointer
 from .emitter import Emitter
 from .levels import Level
 from .memory import STREAM_ALIGNMENT
 from .recurrences import emit_loop_kernel
-from .scalar import lower_scalar
+from .scans import emit_scan
 from .scatter import emit_scatter
 from .schedule import Schedule, Widths, widths
 from .selection import FILL_WIDTHS, SELECTION_UNIT, Counter, Filler
@@ -35,12 +34,14 @@ def emit_task(module: Module, name: str, schedule: Schedule, level: Level) -> Fu
     e = Emitter(b, schedule, pointers, symbols)
     axis = schedule.vector_axis
     lanes = widths(kernel.roots, axis, level) if axis else Widths(1, 1)
+    if kernel.joins_partials:  # There is little to do, so short code matters more.
+        lanes = Widths(lanes.tail, lanes.tail)
 
     if kernel.scatter:
         emit_scatter(e, kernel.scatter, lanes, task, tasks)
         return b
     if scan := kernel.scan:
-        _Nest(e, kernel.axes[:-1], lanes, lanes.main, lambda: _scan(e, scan)).run(task, tasks)
+        _Nest(e, kernel.axes[:-1], lanes, lanes.main, lambda: emit_scan(e, scan)).run(task, tasks)
         return b
     if kernel.selection is None:
         lanes = lanes._replace(wide=schedule.sweep)
@@ -69,16 +70,6 @@ def _streaming(e: Emitter) -> Iterator[None]:
     yield
     with b.if_(streams):
         b.extern("llvm.x86.sse.sfence", VOID, [])
-
-
-def _scan(e: Emitter, scan: Scan) -> None:
-    b, (store,) = e.b, e.kernel.stores
-    e.hoist(e.kernel.roots, [scan.axis])
-    running = b.variable(e.value(scan.initial).splat(e.lanes.width if e.lanes else 1))
-    with e.countdown.loop(e.size(limit(scan.axis))) as i, e.at(scan.axis, i):
-        combine = REDUCTIONS[scan.fn].combine
-        running.value = lower_scalar(b, combine, running.value, e.value(store.value))
-        e.store(store, running.value)
 
 
 def task_data(context: Value, words: Sequence[Value]) -> Value:

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...ir.dtypes import F32, F64
 from ...ir.expr import Size, Symbol, product
 from ...ir.sizes import ceildiv, floordiv, maximum, minimum, stride_of, substitute
 from .. import kernel as k
 from .. import transforms
-from ..analysis import matmul_axes
+from ..analysis import longest, matmul_axes
 from ..indexing import offset
 from ..kernel import Buffer, Kernel, Load, Node, Reduce, Store, limit
 from . import cost
@@ -33,7 +34,7 @@ _ROWS_PER_PACKING, _ENOUGH_TASKS = 192, 64
 
 
 class Product(NamedTuple):
-    """A kernel whose reductions are all products of matrices with these rows and columns."""
+    """A kernel whose reductions are all products of real matrices with these rows and columns."""
 
     kernel: Kernel
     row: Symbol
@@ -61,7 +62,7 @@ def find_product(kernel: Kernel) -> Product | None:
         return None
     found = Product(kernel, *axes)
     for dot in found.dots:
-        is_simple = dot.dtype.kind in "iuf" and dot.dtype.itemsize >= 4 and len(dot.axes) == 1
+        is_simple = dot.dtype in (F32, F64) and len(dot.axes) == 1
         left, right = found.factors(dot)
         if not is_simple or k.reductions(k.walk([dot.body])) or found.row not in left.variables:
             return None
@@ -97,7 +98,7 @@ def blocked_product(found: Product) -> Blocks:
     kernel, row, column = found
     blocks = Blocks([kernel], work(found))
     at = {axis: blocks.parameter(blocks.axis(limit(axis))) for axis in found.batch}
-    depth = maximum(1, *(limit(dot.axes[0]) for dot in found.dots))
+    depth = maximum(1, *(_depth(dot) for dot in found.dots))
     wanted = maximum(_FEW_PANELS, minimum(_MANY_PANELS, floordiv(_FEW_PANELS * _DEEP, depth)))
     lanes = max(map(_lanes, found.dots))
     width = lanes * minimum(wanted, ceildiv(limit(column), lanes))
@@ -142,17 +143,18 @@ def add_products(
             assert matrix, "operands have been made plain"
             return matrix._replace(start=substitute(matrix.start, corner))
 
-        count, length = ceildiv(most[1], lanes), limit(depth) * lanes
+        steps = substitute(limit(depth), at)
+        count, length = ceildiv(most[1], lanes), _depth(dot) * lanes
         if (data := _constant(found, dot)) is not None:
-            panels = Matrix(_packed(data, lanes), columns.start * limit(depth), length)
+            panels = Matrix(_packed(data, lanes), columns.start * steps, length)
         else:
             panels = Matrix(blocks.local(dot.dtype, (count, length)), 0, length)
             upright = as_matrix(right, depth, column)
             source = here(upright or as_matrix(right, column, depth))
-            blocks.setup.append(Pack(panels, source, limit(depth), columns.size, not upright))
+            blocks.setup.append(Pack(panels, source, steps, columns.size, not upright))
         out = Matrix(blocks.local(dot.dtype, (most[0], count * lanes)), 0, count * lanes)
         source = here(as_matrix(left, row, depth))
-        blocks.stages.append(Multiply(out, source, panels, rows.size, limit(depth), columns.size))
+        blocks.stages.append(Multiply(out, source, panels, rows.size, steps, columns.size))
         results[dot] = k.load(out.buffer, rows.within * out.stride + columns.within, {})
     epilogue = replaced(kernel, results).substituted(
         {**at, row: rows.position, column: columns.position}
@@ -166,8 +168,8 @@ def work(found: Product) -> Counter[tuple[Size, ...]]:
     zeros = {dot: k.const(dot.dtype, 0) for dot in found.dots}
     total = cost.work(replaced(found.kernel, zeros))
     for dot in found.dots:
-        total[*points, ceildiv(limit(dot.axes[0]), 2)] += dot.dtype.itemsize // 4
-        total[*map(limit, found.batch), limit(found.column), limit(dot.axes[0])] += 2
+        total[*points, ceildiv(_depth(dot), 2)] += dot.dtype.itemsize // 4
+        total[*map(limit, found.batch), limit(found.column), _depth(dot)] += 2
     return total
 
 
@@ -177,6 +179,10 @@ def replaced(kernel: Kernel, replacements: Mapping[Reduce, Node]) -> Kernel:
         if node not in done:
             done[node] = k.rebuilt(node, [done[x] for x in node.operands])
     return kernel.rewritten(done.__getitem__, lambda index: index)
+
+
+def _depth(dot: Reduce) -> Size:
+    return longest(limit(dot.axes[0]))
 
 
 def _lanes(dot: Reduce) -> int:

@@ -14,7 +14,6 @@ from ..kernel import Kernel, Load, limit
 from ..layouts import by_layout
 from ..plan import Allocate, Launch, Plan, Release, Repeat, Step, branch, with_scratch
 from . import cost, matmul
-from .blocks import Blocks
 from .loop_schedule import plan_loop_kernel
 from .row_chains import Chain, blocked_chain, find_chain
 from .strided import MAX_TASKS
@@ -27,6 +26,10 @@ _CHUNK_ELEMENTS = 16384
 _CHUNK_ROWS = 32
 #: With fewer results than this, threads must share each reduction.
 _FEW_RESULTS = 32
+#: The same for a matmul, and the products in one chunk of its sums.
+_SMALL_PRODUCT, _CHUNK_DEPTH = 128 * 128, 1024
+#: A scan of fewer and longer rows than these is worth reading twice.
+_FEW_ROWS, _LONG_SCAN = 4, 1 << 17
 
 
 def plan_for_cpu(plan: Plan) -> Plan:
@@ -51,7 +54,8 @@ def _each(steps: Iterable[Step]) -> list[Step]:
 
 
 def _chain(chain: Chain) -> list[Step]:
-    together = _after_copies(*blocked_chain(chain))
+    copies, blocks = blocked_chain(chain)
+    together = _after_copies(copies, [blocks])
     return [*_each(chain.before), *branch(chain.pays, together, _each(chain.inside)), *chain.after]
 
 
@@ -73,6 +77,8 @@ def _shaped(kernel: Kernel) -> list[Step]:
     """The steps that suit the kernel's kind."""
     if found := matmul.find_product(kernel):
         return _product(found)
+    if kernel.scan:
+        return _split_scan(kernel, kernel.scan.axis)
     blocks = tiled_transposes(kernel)
     return [blocks] if blocks else _split(kernel)
 
@@ -80,7 +86,7 @@ def _shaped(kernel: Kernel) -> list[Step]:
 def _product(found: matmul.Product) -> list[Step]:
     """With one row or one column, each element of the matrix is used once, so none is packed."""
     copies, plain = matmul.with_plain_operands(found)
-    steps = _after_copies(copies, matmul.blocked_product(plain))
+    steps = _after_copies(copies, _blocked_product(plain))
     for axis in () if found.is_prepacked else (found.row, found.column):
         if (is_vector := eq(limit(axis), 1)) != 0:
             others = tuple(other for other in found.kernel.axes if other is not axis)
@@ -89,9 +95,37 @@ def _product(found: matmul.Product) -> list[Step]:
     return steps
 
 
-def _after_copies(copies: list[Kernel], blocks: Blocks) -> list[Step]:
+def _blocked_product(found: matmul.Product) -> list[Step]:
+    """A small result with a long sum has too few blocks, unless that is cut into chunks."""
+    whole: list[Step] = [matmul.blocked_product(found)]
+    if found.is_prepacked or not transforms.splittable(found.kernel):
+        return whole
+    (depth,), results = found.dots[0].axes, product(map(limit, found.kernel.axes))
+    pays = all_of(lt(results, _SMALL_PRODUCT), lt(4 * _CHUNK_DEPTH, limit(depth)))
+    if pays == 0:
+        return whole
+    chunk = maximum(_CHUNK_DEPTH, ceildiv(limit(depth), MAX_TASKS))
+    partials, parts, total = transforms.split(found.kernel, depth, chunk)
+    steps: list[Step] = [matmul.blocked_product(found._replace(kernel=parts)), Launch(total)]
+    return branch(pays, [*map(Allocate, partials), *steps, *map(Release, partials)], whole)
+
+
+def _after_copies(copies: list[Kernel], steps: list[Step]) -> list[Step]:
     buffers = [copy.stores[0].buffer for copy in copies]
-    return [*map(Allocate, buffers), *_each(map(Launch, copies)), blocks, *map(Release, buffers)]
+    return [*map(Allocate, buffers), *_each(map(Launch, copies)), *steps, *map(Release, buffers)]
+
+
+def _split_scan(kernel: Kernel, axis: Symbol) -> list[Step]:
+    """Threads share a few long rows by summing their chunks first.
+
+    Not of floats: at a chunk's edge, rounding could make a sum of positive terms step down.
+    """
+    rows = product(limit(other) for other in kernel.axes if other is not axis)
+    pays = all_of(lt(rows, _FEW_ROWS), lt(_LONG_SCAN, limit(axis)))
+    if pays == 0 or axis is not kernel.axes[-1] or kernel.stores[0].value.dtype.kind not in "iu":
+        return [Launch(kernel)]
+    buffers, *stages = transforms.split_scan(kernel, axis, _CHUNK_ELEMENTS)
+    return branch(pays, with_scratch(buffers, stages), [Launch(kernel)])
 
 
 def _split(kernel: Kernel) -> list[Step]:

@@ -5,7 +5,7 @@ Each takes a pointer and a stride for each matrix, then its sizes.
 
 from __future__ import annotations
 
-from ..llvm import I64, VOID, Function, Type, Value
+from ..llvm import I64, U8, VOID, Function, Value
 from . import memory
 from .blocks import PANEL_BYTES, Multiply, Routine, Transpose
 from .interleaving import load_fields, piece_lanes
@@ -38,7 +38,7 @@ def _multiply(b: Function, *arguments: Value) -> None:
     count, tiles = (columns + lanes - 1) // lanes, (rows + tallest - 1) // tallest
     # Tiles of nearly one height, as a low one would wait for its own additions.
     least, taller = rows // tiles, rows % tiles
-    pace = (2 * PANEL_BYTES + tiles - 1) // tiles
+    pace = b.min((PANEL_BYTES + tiles - 1) // tiles, PANEL_BYTES // 2)
     with b.loop(b.max(depth, 1), step=_DEPTH) as first:
         steps, panel = b.min(depth - first, _DEPTH), b.variable(0)
         for width in sorted({widest, 1}, reverse=True):
@@ -48,17 +48,18 @@ def _multiply(b: Function, *arguments: Value) -> None:
                 wraps = (panel.value >= count) & (first + _DEPTH < depth)
                 ahead = b.select(
                     wraps, panels + (first + _DEPTH) * lanes, right + width * panel_stride
-                ).pointing_to(Type("uint", 8))
+                ).pointing_to(U8)
                 with b.loop(tiles) as n:
                     row = n * least + b.min(n, taller)
                     tile = _Tile(
                         (left + row * left_stride + first, left_stride),
                         (right, panel_stride),
-                        (ahead + n * pace * (steps >> 1), b.min(pace, PANEL_BYTES)),
+                        (ahead + n * pace * steps, pace),
                     )
                     for height in range(tallest, 0, -1):
                         with b.if_((least + (n < taller).to(I64)).eq(height)):
-                            sums = tile.product(height, width, steps)
+                            is_hot = widest == 1 and height >= tallest - 1
+                            sums = tile.product(height, width, steps, _UNROLL if is_hot else 1)
                             _deposit(sums, out + row * out_stride + p * lanes, out_stride, first)
 
 
@@ -68,33 +69,30 @@ class _Tile:
     def __init__(self, *operands: tuple[Value, Value]) -> None:
         self.left, self.right, self.ahead = operands
 
-    def product(self, height: int, width: int, steps: Value) -> list[list[Value]]:
+    def product(self, height: int, width: int, steps: Value, unroll: int) -> list[list[Value]]:
         """`height` rows of `width` panels, summed in registers."""
         b, element = steps.b, self.left[0].pointee
         lanes = PANEL_BYTES // element.size
         rows = [self.left[0] + self.left[1] * n for n in range(height)]
         panels = [self.right[0] + self.right[1] * n for n in range(width)]
         sums = [[b.variable(0, element.vector(lanes)) for _ in panels] for _ in rows]
-        ahead = b.variable(self.ahead[0])
 
         def step(i: Value, offset: int) -> None:
             ys = [(panel + i * lanes + offset * lanes).load(lanes) for panel in panels]
             for row, totals in zip(rows, sums, strict=True):
                 x = (row + i)[offset]
                 for y, total in zip(ys, totals, strict=True):
-                    is_float = element.kind == "float"
-                    total.value = b.muladd(x, y, total.value) if is_float else x * y + total.value
+                    total.value = b.muladd(x, y, total.value)
+            if offset % 2 == 0:
+                memory.prefetch(self.ahead[0] + self.ahead[1] * (i + offset))
 
-        unroll = _UNROLL if height > 3 else 2
         whole = steps & -unroll
         with b.loop(whole, step=unroll) as i:
             for offset in range(unroll):
                 step(i, offset)
-                if offset % 2:
-                    memory.prefetch(ahead.value)
-                    ahead.value += self.ahead[1]
-        with b.loop(steps, start=whole) as i:
-            step(i, 0)
+        if unroll > 1:
+            with b.loop(steps, start=whole) as i:
+                step(i, 0)
         return [[total.value for total in totals] for totals in sums]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...ir.dtypes import DType, is_half
+from ...ir.dtypes import F32, F64, DType, is_half
 from ...ir.expr import Size, Symbol, bounds, product
 from ...ir.sizes import all_of, le, stride_of
 from .. import kernel as k
@@ -127,17 +127,14 @@ def _sweeps_rows(kernel: Kernel, axis: Symbol) -> bool:
     """Whether a reduction goes down the rows of something too big to be taken in narrow strips."""
     nodes = [node for node in k.walk(kernel.roots) if axis in node.variables]
     passes = k.reductions(nodes)
-    is_light = sum(map(cost.node_cost, nodes)) <= _LIGHT and len(passes) <= 2
-    return (
-        is_light
-        and bounds(limit(axis))[1] >= _SWEEP
-        and any(
-            isinstance(x, Load)
-            and lane_stride(x, axis) == 1
-            and x.variables >= {*r.variables, *r.axes}
-            for r in passes
-            for x in k.outside_reductions([r.body])
-        )
+    if kernel.joins_partials or len(passes) > 2 or any(r.dtype not in (F32, F64) for r in passes):
+        return False  # The loop's code is long, so only the usual ones get it.
+    if sum(map(cost.node_cost, nodes)) > _LIGHT or bounds(limit(axis))[1] < _SWEEP:
+        return False
+    return any(
+        isinstance(x, Load) and lane_stride(x, axis) == 1 and x.variables >= {*r.variables, *r.axes}
+        for r in passes
+        for x in k.outside_reductions([r.body])
     )
 
 

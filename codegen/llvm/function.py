@@ -14,6 +14,8 @@ from .value import Operand, Value
 if TYPE_CHECKING:
     from .module import Module
 
+_LONG = 8000
+
 
 class Variable:
     """A mutable local. LLVM turns it back into SSA form."""
@@ -60,6 +62,11 @@ class Function:
         attributes = f"nounwind {self._attributes} {self.module.cpu_attributes(self.cpu)}"
         end = "ret void" if self.returns == VOID else "unreachable"
         return "\n".join([f"{head} {attributes} {{", *self._allocas, *self._lines, end, "}"])
+
+    def compile_quickly_if_long(self) -> None:
+        """For code that runs little. LLVM's time grows faster than a function's length."""
+        if len(self._lines) > _LONG:
+            self._attributes += " optnone noinline"
 
     @property
     def converts_f16(self) -> bool:

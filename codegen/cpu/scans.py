@@ -1,0 +1,53 @@
+"""The loop of a running sum or product."""
+
+from __future__ import annotations
+
+from ...ir.scalar import REDUCTIONS
+from ..kernel import Kernel, Scan, limit
+from ..llvm import I64, Value
+from .emitter import Emitter
+from .memory import Lanes
+from .scalar import lower_scalar
+from .schedule import widths
+
+_MOST_LANES = 16
+
+
+def _may_regroup(kernel: Kernel) -> bool:
+    """A partial product of floats could overflow where the running one is 0."""
+    assert kernel.scan
+    kind = kernel.stores[0].value.dtype.kind
+    return kind in "iu" or (kind == "f" and kernel.scan.fn == "sum")
+
+
+def emit_scan(e: Emitter, scan: Scan) -> None:
+    """Where lanes hold other rows, each runs on its own. Otherwise they share this row."""
+    b, (store,), axis = e.b, e.kernel.stores, scan.axis
+    combine, size = REDUCTIONS[scan.fn].combine, e.size(limit(axis))
+    e.hoist(e.kernel.roots, [axis])
+    running, whole = e.value(scan.initial).splat(e.lanes.width if e.lanes else 1), b.const(I64, 0)
+    if not e.lanes and axis is e.kernel.axes[-1] and _may_regroup(e.kernel):
+        width = min(widths(e.kernel.roots, axis, e.level).tail, _MOST_LANES)
+        carried, whole = b.variable(running.splat(width)), size & -width
+        with e.countdown.loop(whole // width) as i, e.at(axis, i * width, Lanes(axis, width)):
+            within = _across_lanes(combine, e.value(store.value).splat(width))
+            e.store(store, lower_scalar(b, combine, carried.value, within))
+            total = within.shuffle([width - 1] * width)
+            carried.value = lower_scalar(b, combine, carried.value, total)
+        running = carried.value.lane(0)
+    state = b.variable(running)
+    with e.countdown.loop(size, start=whole) as i, e.at(axis, i):
+        state.value = lower_scalar(b, combine, state.value, e.value(store.value))
+        e.store(store, state.value)
+
+
+def _across_lanes(combine: str, x: Value) -> Value:
+    """Scan each half, then add the end of the low half to the high one; from pairs up.
+
+    In that order, as in NumPy's, a sum of positive terms never steps down.
+    """
+    width, nothing = x.type.lanes, x.like(-0.0 if combine == "add" else 1)
+    for half in (1 << n for n in range(width.bit_length() - 1)):
+        picks = [n - n % half - 1 if n & half else width + n for n in range(width)]
+        x = lower_scalar(x.b, combine, x.shuffle(picks, nothing), x)
+    return x

@@ -1,0 +1,94 @@
+"""Each way in which the CPU back end reorders work, at the sizes where it begins to."""
+
+import numpy as np
+import pytest
+from guarded import guarded
+
+import opkiln.pytensor as pt
+from opkiln.ir import dtypes
+
+RNG = np.random.default_rng(0)
+
+
+def whole(dtype, *shape):
+    """Small integers, whose sums are exact in any order. They end at a guard page."""
+    return guarded(RNG.integers(0, 9, shape).astype(dtypes.parse(dtype)))
+
+
+def check(op, *arrays):
+    np.testing.assert_array_equal(op(*arrays), op.__wrapped__(*arrays), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width"),
+    [("f32", 3), ("f32", 10), ("f64", 2), ("f64", 5), ("u8", 4), ("u8", 7), ("i16", 6), ("c64", 5)],
+)
+def test_the_fields_of_a_short_axis(dtype, width):
+    op = pt.op(f"{dtype}[n, {width}]")(lambda x: x[:, ::-1] * x[:, :1] + x.max(1, keepdims=True))
+    for n in (0, 1, 7, 8, 33, 100):
+        check(op, whole(dtype, n, width))
+        check(op, whole(dtype, 2 * n, width)[::-2])
+
+
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_a_short_search_finds_the_first_extreme_or_nan(name):
+    x = RNG.choice(np.float32([0, -0.0, 1, 2, np.inf, -np.inf, np.nan]), (300, 10))
+    check(pt.op("f32[n, 10]")(lambda x: getattr(x, name)(1)), x)
+
+
+def test_column_sums_across_every_loop():
+    op = pt.op("f32[n, m]")(lambda x: x.sum(0))
+    for shape in [(3, 127), (20, 128), (500, 129), (70, 300), (0, 200)]:
+        check(op, whole("f32", *shape))
+
+
+def test_prefetched_gathers_stay_within_their_indices():
+    table = whole("f32", 50, 200)
+    bag = pt.op("f32[v, d], i64[n, k]")(lambda table, ids: table[ids].sum(1))
+    rows = pt.op("f32[v, d], i64[n, k]")(lambda table, ids: table[ids])
+    for shape in [(1, 1), (9, 20), (3, 0)]:
+        check(bag, table, whole("i64", *shape))
+        check(rows, table, whole("i64", *shape))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64", "i16"])
+def test_results_that_are_streamed_past_the_cache(dtype):
+    op = pt.op(f"{dtype}[n, m]")(lambda x: x[:, 1:] + x[:, :-1])
+    for columns in (1000, 1001):
+        check(op, whole(dtype, (13 << 20) // dtypes.parse(dtype).itemsize // 1000, columns))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64", "i64"])
+def test_running_sums_across_lanes_and_threads(dtype):
+    op = pt.op(f"{dtype}[n, m]")(lambda x: x.cumsum(1))
+    for shape in [(2, 0), (3, 7), (3, 16), (2, 45), (2, 200_003)]:
+        check(op, whole(dtype, *shape))
+
+
+def test_a_running_sum_of_positive_terms_never_steps_down():
+    x = np.exp(RNG.normal(0, 8, 500_000)).astype("f4") * (RNG.random(500_000) < 0.5)
+    sums = pt.op("f32[n]")(lambda x: x.cumsum())(x)
+    assert (np.diff(sums) >= 0).all()
+    np.testing.assert_allclose(sums, x.cumsum(dtype="f8"), rtol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["u8", "f32", "i64"])
+def test_threads_share_a_long_sort(dtype):
+    op = pt.op(f"{dtype}[n, m]")(lambda x: pt.argsort(x))
+    steps = np.repeat([2, 1, 256, 0], 20_000)[None]  # Keys that differ only between its parts.
+    for x in (RNG.integers(-1000, 1000, (2, 70_001)), steps, np.zeros((1, 70_000))):
+        x = x.astype(dtypes.parse(dtype))
+        np.testing.assert_array_equal(op(x), np.argsort(x, stable=True))
+
+
+def test_eager_reductions_of_a_crop():
+    x = whole("f32", 2, 3, 9, 8, 21)
+    for view in (
+        x[:, :, 2:-2, 1:, :-4],
+        x[:, ::2, 1:, ::-3],
+        x[:, 1:, 1:, 1:, ::2],
+        x[0, 0, :, 1:],
+    ):
+        for name in ("sum", "argmax"):
+            result = getattr(pt.asarray(view), name)(-1)
+            np.testing.assert_array_equal(result, getattr(view, name)(-1), strict=True)
