@@ -69,13 +69,15 @@ def test_ctrl_c_ends_a_long_call_within_a_second(path, threads):
     Another thread sends the signal, so these calls must release the GIL too.
     """
     code = """
+    tall = pt.asarray(np.broadcast_to(x[: 1 << 14], (1 << 19, 1 << 14)))
     for call in [
         lambda: kernels.generated(1 << 55),
         lambda: kernels.pairs(x),
         lambda: kernels.rows(x=x, out=np.empty_like(x)),
         lambda: kernels.largest(np.broadcast_to(x[:8], (1 << 45, 8))),
         lambda: kernels.matches(x),
-        lambda: kernels.gram(np.broadcast_to(x[: 1 << 14], (1 << 19, 1 << 14))),
+        lambda: kernels.gram(tall),
+        lambda: tall @ tall[:512].T,
         lambda: kernels.climb(x[:1]),
         lambda: kernels.climb(np.pad(x[:1], (1 << 21, 0))),  # A worker has the endless element.
         lambda: kernels.mix(x[:4]),
@@ -85,7 +87,7 @@ def test_ctrl_c_ends_a_long_call_within_a_second(path, threads):
         assert kernels.generated(7 << 20) == 21 << 20
     """
     seconds = list(map(float, in_new_process(path, code, threads).split()))
-    assert len(seconds) == 10
+    assert len(seconds) == 11
     assert max(seconds) < 1
 
 
