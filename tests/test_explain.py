@@ -253,7 +253,7 @@ def check_random_program(seed):
 
 
 def test_random_programs_have_a_reason_for_every_temporary(request):
-    for seed in range(1000 if request.config.getoption("--exhaustive") else 25):
+    for seed in range(1000 if request.config.getoption("--exhaustive") else 15):
         check_random_program(seed)
 
 

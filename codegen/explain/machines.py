@@ -53,15 +53,22 @@ class Cpu(NamedTuple):
             tasks = min(_tasks(step.work, sizes), max(parts, 2))
             return Execution(self._tiles(step), self._threads(tasks, parts))
         if not isinstance(step, Launch):
-            keys = step.keys if isinstance(step, Sort) else step.queries
-            parts = sizes(product(keys.shape[:-1] if isinstance(step, Sort) else keys.shape))
-            tasks = min(sizes(product(keys.shape)) // cost.KEYS_PER_TASK, max(parts, 2))
-            return Execution("vector width 1", self._threads(tasks, parts))
+            return self._sort(step, sizes) if isinstance(step, Sort) else self._search(step, sizes)
         tasks = _tasks(cost.work(step.kernel), sizes)
         scheduled = schedule(step.kernel)
         shared = scheduled.kernel.axes[: scheduled.shared_axes]
         parts = math.prod(sizes(longest(limit(axis))) for axis in shared)
         return Execution(self._vectors(scheduled, sizes), self._threads(tasks, parts))
+
+    def _sort(self, step: Sort, sizes: Sizes) -> Execution:
+        *outer, length = map(sizes, step.keys.shape)
+        rows = math.prod(outer)
+        tasks = min(rows * length // cost.KEYS_PER_TASK, max(rows, 2))
+        return Execution("vector width 1", self._threads(tasks, rows))
+
+    def _search(self, step: Search, sizes: Sizes) -> Execution:
+        tasks = sizes(product(step.queries.shape)) // cost.KEYS_PER_TASK
+        return Execution("vector width 1", self._threads(tasks, tasks))
 
     def _threads(self, tasks: int, parts: int) -> str:
         if tasks <= 1:
@@ -89,8 +96,7 @@ class Cpu(NamedTuple):
             if axis not in node.variables and (along := cost.best_reduction_axis(node)[1]):
                 loops.append((along, widths([node.body], along, self.level)))
         if axis:
-            fills = kernel.selection and kernel.stores
-            loops.append((axis, FILL_WIDTHS if fills else widths(kernel.roots, axis, self.level)))
+            loops.append((axis, self._widths(kernel, axis)))
         if not loops:
             return "vector width 1"
         lanes = loops[-1][1]
@@ -98,6 +104,12 @@ class Cpu(NamedTuple):
         lengths = " and ".join(dict.fromkeys(_length(axis, sizes) for axis, _ in loops))
         unrolled = f", {main // tail} vectors at a time" if main > tail else ""
         return f"vector width {tail} along {lengths}{unrolled}"
+
+    def _widths(self, kernel: Kernel, axis: Symbol) -> Widths:
+        if kernel.selection and kernel.stores:
+            return FILL_WIDTHS
+        lanes = widths(kernel.roots, axis, self.level)
+        return Widths(lanes.tail, lanes.tail) if kernel.joins_partials else lanes
 
 
 class Gpu(NamedTuple):
