@@ -69,6 +69,10 @@ class Accumulator:
         """`first` holds the position of each lane at step 0, and a step advances by `step`."""
         write(self.total, self._merge(read(self.total), self._folded(state, self.lanes)))
 
+    def finish_tail(self, state: State, first: Value, step: int) -> None:
+        """The same for the few steps that end the only row."""
+        self.finish_block(state, first, step)
+
     def result(self, lanes: int) -> Value:
         return self._folded(read(self.total), lanes)[-1]
 
@@ -94,6 +98,9 @@ class FloatSum(Accumulator):
     def finish_block(self, state: State, first: Value, step: int) -> None:
         total, carried = read(self.total)
         write(self.total, compensated_sum(total, carried, self._folded(state, self.lanes)[0]))
+
+    def finish_tail(self, state: State, first: Value, step: int) -> None:
+        self.total[1].value = self._merge(read(self.total[1:]), self._folded(state, self.lanes))[0]
 
     def result(self, lanes: int) -> Value:
         total, carried = read(self.total)

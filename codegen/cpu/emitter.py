@@ -204,7 +204,7 @@ class Emitter(Placer[Value, Lanes]):
         stride = lane_stride(node, lanes.axis)
         if stride == 1:
             first = base + self._offset(node.index, symbols)
-            if lanes.live is None and (later := self.schedule.prefetches.get(node)):
+            if later := self.schedule.prefetches.get(node):
                 self._prefetch(later, lanes)
             return memory.load_dense(first, lanes)
         if isinstance(stride, int) and memory.can_shuffle(stride) and lanes.live is None:
@@ -212,12 +212,10 @@ class Emitter(Placer[Value, Lanes]):
             return memory.load_shuffled(first, stride, lanes.width)
         return memory.gather(base, self._offsets(node.index, symbols, lanes))
 
-    def _prefetch(self, loads: Sequence[Load], lanes: Lanes) -> None:
-        for node in loads:
-            if node.variables <= self.symbols.keys():
-                first = self.pointers[node.buffer] + self._offset(node.index, self._bound(node))
-                for lane in range(0, lanes.width, max(memory.LINE // first.pointee.size, 1)):
-                    memory.prefetch(first + lane)
+    def _prefetch(self, node: Load, lanes: Lanes) -> None:
+        first = self.pointers[node.buffer] + self._offset(node.index, self._bound(node))
+        for lane in range(0, lanes.width, max(memory.LINE // first.pointee.size, 1)):
+            memory.prefetch(first + lane)
 
     def store_all(self) -> None:
         self.evaluate(self.kernel.roots)

@@ -101,7 +101,9 @@ class _Loops:
             number.value += 1
         first = begin + b.vector(I64, range(step))
         for accumulator, variables in zip(self.accumulators, partials, strict=True):
-            accumulator.finish_block(read(variables), first, step)
+            is_last = tail and len(self.axes) == 1
+            finish = accumulator.finish_tail if is_last else accumulator.finish_block
+            finish(read(variables), first, step)
 
     def _step(self, n: int, state: Sequence[Value], number: Value) -> Sequence[Value]:
         node = self.nodes[n]

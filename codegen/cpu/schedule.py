@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -48,8 +48,8 @@ class Schedule(NamedTuple):
     #: Threads share the points of this many leading axes.
     shared_axes: int
     row_buffer: RowBuffer | None = None
-    #: Beside a load, the loads of a later point whose lines it should start to fetch.
-    prefetches: Mapping[Node, Sequence[Load]] = {}
+    #: Beside a load, that of a later point, whose lines it should start to fetch.
+    prefetches: Mapping[Node, Load] = {}
     #: The condition that its stores should go past the cache.
     streams: Size = 0
     #: For `Widths.wide`.
