@@ -50,6 +50,8 @@ struct opkiln_context {
     volatile int32_t stop;
     void (*poll)(opkiln_context *);
     int32_t threads; /* how many parallel_for has, or 0 if unknown; no result depends on it */
+    /* Usually 0. Otherwise the op may use non-temporal stores, and you issue the fence. */
+    int32_t uncached;
 };
 
 /* The rest serves the plain functions. */

@@ -64,6 +64,9 @@ CONTEXT_FIELDS: dict[str, Type | tuple[Type, int]] = {
     # Since version 2. How many threads `parallel_for` has, or 0 if that is unknown. It says only
     # how to cut up work: no result depends on it.
     "threads": I32,
+    # Since version 2. If not 0, the call is a piece of work that is too big for the cache. It may
+    # use non-temporal stores, and leaves the fence after them to the caller.
+    "uncached": I32,
 }
 CONTEXT = Struct(**CONTEXT_FIELDS)
 TASK_PARAMETERS = (PTR, I64, I64)
@@ -116,6 +119,10 @@ def is_stopped(context: Record) -> Value:
 def threads(context: Record) -> Value:
     """For a task to ask. It is 0 if the caller has not said."""
     return _since_version_2(context, "threads").to(I64)
+
+
+def is_uncached(context: Record) -> Value:
+    return _since_version_2(context, "uncached").ne(0)
 
 
 def _since_version_2(context: Record, name: str) -> Value:

@@ -18,8 +18,8 @@ from .eager import Data, stored, wrap
 from .eager_halves import EagerWithHalves
 from .forms import NESTED_DTYPES, NESTED_REDUCTIONS
 
-#: The work in one task, in additions, and the most tasks; as for compiled ops.
-_GRAIN, _MAX_TASKS = 1 << 17, 256
+#: As for compiled ops: the work in one task, the most tasks, and results too big for the cache.
+_GRAIN, _MAX_TASKS, _STREAMED_BYTES = 1 << 17, 256, 12 << 20
 
 
 class EagerCpu(EagerWithHalves):
@@ -84,7 +84,8 @@ def _apply(
         converter = 0 if array.dtype == dtype else _converter(array.dtype, dtype)
         operands += array, converter, dtypes.code(dtype)
     work = out.size * (cost + len(arrays) + 2)
-    native.apply(kernel, min(work // _GRAIN, _MAX_TASKS), out, *operands)
+    streams = out.nbytes >= _STREAMED_BYTES
+    native.apply(kernel, min(work // _GRAIN, _MAX_TASKS), streams, out, *operands)
 
 
 def _converter(source: DType, target: DType) -> int:

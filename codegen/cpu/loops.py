@@ -10,10 +10,10 @@ from itertools import count
 from ...ir.expr import Symbol
 from .. import abi
 from ..kernel import limit
-from ..llvm import BOOL, I64, U64, VOID, Function, Module, Value, pointer
+from ..llvm import BOOL, I64, PTR, U64, VOID, Function, Module, Value, pointer
 from .emitter import Emitter
 from .levels import Level
-from .memory import STREAM_ALIGNMENT
+from .memory import STREAM_ALIGNMENT, finish_streams
 from .recurrences import emit_loop_kernel
 from .scans import emit_scan
 from .scatter import emit_scatter
@@ -66,10 +66,11 @@ def _streaming(e: Emitter) -> Iterator[None]:
         yield
         return
     streams = e.size(e.schedule.streams).ne(0)
-    e.stream_mask = b.select(streams, STREAM_ALIGNMENT - 1, -1)
+    is_asked = abi.is_uncached(abi.CONTEXT.at(b.arguments[0].pointing_to(PTR)[0]))
+    e.stream_mask = b.select(streams | is_asked, STREAM_ALIGNMENT - 1, -1)
     yield
     with b.if_(streams):
-        b.extern("llvm.x86.sse.sfence", VOID, [])
+        finish_streams(b)
 
 
 def task_data(context: Value, words: Sequence[Value]) -> Value:

@@ -97,6 +97,12 @@ def stream_tail(first: Value, value: Value, lanes: Lanes, mask: Value) -> None:
         store_dense(first, value, lanes)
 
 
+def finish_streams(b: Function) -> None:
+    """Other threads might otherwise see later stores first."""
+    if b.module.system.is_x86:
+        b.extern("llvm.x86.sse.sfence", VOID, [])
+
+
 def _stream(first: Value, value: Value, alignment: int) -> None:
     first.b.emit(f"store {value}, {first}, align {alignment}, !nontemporal !{{i32 1}}")
     first.b.emit('fence syncscope("singlethread") release')  # Or LLVM merges it with a plain one.

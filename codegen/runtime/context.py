@@ -34,6 +34,7 @@ def new_context(b: Function, *, into_target: bool = False, threaded: bool = True
     return context.set(
         cpu_level=arrays.state(b)["cpu_level"],
         threads=1,
+        uncached=0,
         allocate=callback(_allocate, PTR, [PTR, I64]),
         release=callback(_release, VOID, [PTR, PTR]),
         allocate_result=callback(_target if into_target else _result, PTR, RESULT_PARAMETERS),

@@ -33,6 +33,7 @@ def define_defaults(module: Module, name: str) -> None:
         device=0,
         stop=0,
         poll=0,
+        uncached=0,
         threads=b.atomic_load(limit).to(I32),
     )
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ...ir.shapes import MAX_RANK
 from .. import abi
-from ..cpu import strided
+from ..cpu import memory, strided
 from ..llvm import I32, I64, PTR, U8, VOID, Function, Module, Record, Struct, Value
 from . import arrays, context, signals
 from .cpython import fastcall
@@ -24,25 +24,28 @@ _LONG_RUN = 128
 
 _OPERAND = Struct(layout=(U8, strided.LAYOUT.size), code=I32, cast=PTR, cast_code=I32)
 #: The operands are the output, then the inputs.
-_JOB = Struct(kernel=PTR, operands=PTR, inputs=I64, status=I32, message=PTR)
+_JOB = Struct(kernel=PTR, operands=PTR, inputs=I64, streams=I64, status=I32, message=PTR)
 
 
 def define_apply(module: Module) -> Function:
-    """`apply(kernel, tasks, out, *(array, cast, code))`. With no kernel, copies its one input."""
+    """`apply(kernel, tasks, streams, out, *(array, cast, code))`.
+
+    With no kernel, it copies its one input. With `streams`, a light kernel writes past the cache.
+    """
     py, arguments, count = fastcall(module, "apply")
     b, operands = py.b, _OPERAND.local(py.b, 1 + _MAX_INPUTS)
 
     def integer(n: Value | int) -> Value:
         return py("PyLong_AsLongLong", arguments[n])
 
-    out, source = arrays.describe(arguments[2], abi.TENSOR.local(b)), abi.TENSOR.local(b)
+    out, source = arrays.describe(arguments[3], abi.TENSOR.local(b)), abi.TENSOR.local(b)
     job = _JOB.local(b).set(kernel=integer(0).to(PTR), operands=operands.address, status=abi.OK)
-    job["inputs"] = count // 3 - 1
+    job.set(inputs=count // 3 - 1, streams=integer(2))
     _describe(operands, out, out)
     with b.loop(job["inputs"] + 1, start=1) as n:
-        _describe(operands.sibling(n), arrays.describe(arguments[3 * n], source), out)
+        _describe(operands.sibling(n), arrays.describe(arguments[3 * n + 1], source), out)
         operands.sibling(n).set(
-            cast=integer(3 * n + 1).to(PTR), cast_code=integer(3 * n + 2).to(I32)
+            cast=integer(3 * n + 2).to(PTR), cast_code=integer(3 * n + 3).to(I32)
         )
     ours, tasks = context.new_context(b), integer(1)
     with b.if_(_layout(operands)["count"] > 0):
@@ -104,12 +107,16 @@ def _define_task(module: Module) -> Function:
             )
         result = b.variable(b.select(data[0].eq(0), buffers, data[0]))
         with b.if_(job["kernel"].ne(0)):
+            call.context["uncached"] = (job["streams"].ne(0) & data[0].ne(0)).to(I32)
             call(job["kernel"], tensors.sibling(1), length.value, result.value)
+            call.context["uncached"] = 0
         with b.else_():
             result.value = tensors.sibling(1)["data"]
         with b.if_(result.value.ne(data[0])):
             strided.transfer(_layout(operands), result.value, at, length.value, scatter=True)
         position.value = at + length.value
+    with b.if_(job["streams"].ne(0)):
+        memory.finish_streams(b)
     return b
 
 
