@@ -158,6 +158,20 @@ def test_the_vector_width_is_that_of_the_code(target, lanes, register):
     assert register in op.explain("assembly", target=target)
 
 
+@pytest.mark.parametrize(
+    ("function", "n", "expected"),
+    [
+        (pt.cumulative_sum, 1000, "vector width 8 along n; 1 thread"),
+        (pt.cumulative_prod, 10**6, "vector width 1; 1 thread, as the work does not divide"),
+        (pt.argsort, 100, "vector width 8; 1 thread"),
+        (pt.argsort, 10**6, r"vector width 1; \d+ threads? on 32 tasks"),
+    ],
+)
+def test_scans_and_sorts(function, n, expected):
+    said = pt.op("f32[n]")(function).explain(target="x86-64-v3", sizes={"n": n})
+    assert re.search(expected, said.split("\n\n")[-2 if "not fused" in said else -1])
+
+
 def test_the_other_stages():
     assert rms_norm.explain("tensor") == rms_norm.ir()
     assert re.search(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from ...ir.expr import Symbol
 from ...ir.scalar import REDUCTIONS
 from ..kernel import Kernel, Scan, limit
 from ..llvm import I64, Value
 from .emitter import Emitter
+from .levels import Level
 from .memory import Lanes
 from .scalar import lower_scalar
 from .schedule import widths
@@ -20,14 +22,19 @@ def _may_regroup(kernel: Kernel) -> bool:
     return kind in "iu" or (kind == "f" and kernel.scan.fn == "sum")
 
 
+def row_lanes(kernel: Kernel, axis: Symbol, level: Level) -> int:
+    """How many can share one row of a scan along `axis`."""
+    may_share = axis is kernel.axes[-1] and _may_regroup(kernel)
+    return min(widths(kernel.roots, axis, level).tail, _MOST_LANES) if may_share else 1
+
+
 def emit_scan(e: Emitter, scan: Scan) -> None:
     """Where lanes hold other rows, each runs on its own. Otherwise they share this row."""
     b, (store,), axis = e.b, e.kernel.stores, scan.axis
     combine, size = REDUCTIONS[scan.fn].combine, e.size(limit(axis))
     e.hoist(e.kernel.roots, [axis])
     running, whole = e.value(scan.initial).splat(e.lanes.width if e.lanes else 1), b.const(I64, 0)
-    if not e.lanes and axis is e.kernel.axes[-1] and _may_regroup(e.kernel):
-        width = min(widths(e.kernel.roots, axis, e.level).tail, _MOST_LANES)
+    if not e.lanes and (width := row_lanes(e.kernel, axis, e.level)) > 1:
         carried, whole = b.variable(running.splat(width)), size & -width
         with e.countdown.loop(whole // width) as i, e.at(axis, i * width, Lanes(axis, width)):
             within = _across_lanes(combine, e.value(store.value).splat(width))

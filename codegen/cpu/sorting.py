@@ -23,7 +23,7 @@ _DIGITS = 1 << _DIGIT_BITS
 #: For each lane of a vector and byte of a key, the elements that are sooner ranked than sorted.
 _RANKED = 5
 #: The most tasks that share a pass over one row. The host has a table of digits for each.
-_PARTS = 32
+PARTS, PART_LENGTH = 32, LONG_ROW // 4
 
 
 class _Row(NamedTuple):
@@ -45,6 +45,12 @@ def _words(b: Function, count: int) -> list[Value]:
     return [b.arguments[0].pointing_to(I64)[1 + n] for n in range(count)]
 
 
+def ranking(dtype: DType, level: Level) -> tuple[int, int]:
+    """The lanes that rank a short row, and the longest such row."""
+    lanes = min(level.vector_bits // (8 * max(dtype.itemsize, 4)), 16)
+    return lanes, _RANKED * lanes * dtype.itemsize
+
+
 def emit_sort_rows(module: Module, name: str, dtype: DType, level: Level) -> Function:
     """A task whose data is the context, the buffers of a `Sort`, its rows, and their length."""
     if (name := f"sort_rows.{dtypes.name(dtype)}.{level.name}") in module.functions:
@@ -53,11 +59,11 @@ def emit_sort_rows(module: Module, name: str, dtype: DType, level: Level) -> Fun
     *buffers, rows, size = _words(b, 6)
     (everything, spare), countdown = _rows(buffers, dtype), abi.Countdown(b)
     begin, end = abi.share(rows, *b.arguments[1:])
-    lanes = min(level.vector_bits // (8 * max(dtype.itemsize, 4)), 16)
+    lanes, longest = ranking(dtype, level)
     with b.loop(end, start=begin) as n:
         row = everything.at(n * size)
         varying = _encode(countdown, row, b.const(I64, 0), size, dtype)
-        with b.if_(size <= (longest := _RANKED * lanes * dtype.itemsize)):
+        with b.if_(size <= longest):
             _rank(row, size, lanes, longest)
         with b.else_():
             starts = b.array(I64, _DIGITS)
@@ -77,7 +83,7 @@ def sort_long_rows(
 ) -> None:
     """Host code, which has `run` launch a task with some words, so many times."""
     b, (everything, spare) = size.b, _rows(buffers, dtype)
-    parts, tables = b.min(size // (LONG_ROW // 4), _PARTS), b.array(I64, _PARTS * _DIGITS)
+    parts, tables = b.min(size // PART_LENGTH, PARTS), b.array(I64, PARTS * _DIGITS)
     encode, count, distribute = (b.address(_part_task(b.module, dtype, n)) for n in range(3))
     with b.loop(rows) as n:
         row, varying = everything.at(n * size), b.variable(0)

@@ -11,7 +11,8 @@ from ...ir.expr import Size, Symbol, product
 from ...ir.graph import Func
 from .. import kernel as k
 from ..analysis import longest
-from ..cpu import cost
+from ..cpu import cost, scans
+from ..cpu import sorting as cpu_sorting
 from ..cpu.blocks import PANEL_BYTES, Blocks, Multiply
 from ..cpu.levels import Level
 from ..cpu.schedule import Schedule, Widths, schedule, widths
@@ -62,9 +63,13 @@ class Cpu(NamedTuple):
 
     def _sort(self, step: Sort, sizes: Sizes) -> Execution:
         *outer, length = map(sizes, step.keys.shape)
-        rows = math.prod(outer)
-        tasks = min(rows * length // cost.KEYS_PER_TASK, max(rows, 2))
-        return Execution("vector width 1", self._threads(tasks, rows))
+        rows, (lanes, ranked) = math.prod(outer), cpu_sorting.ranking(step.keys.dtype, self.level)
+        if rows < cpu_sorting.MANY_ROWS and length >= cpu_sorting.LONG_ROW:
+            tasks = parts = min(length // cpu_sorting.PART_LENGTH, cpu_sorting.PARTS)
+        else:
+            tasks, parts = min(rows * length // cost.KEYS_PER_TASK, max(rows, 2)), rows
+        vectors = f"vector width {lanes if length <= ranked else 1}"
+        return Execution(vectors, self._threads(tasks, parts))
 
     def _search(self, step: Search, sizes: Sizes) -> Execution:
         tasks = sizes(product(step.queries.shape)) // cost.KEYS_PER_TASK
@@ -97,6 +102,8 @@ class Cpu(NamedTuple):
                 loops.append((along, widths([node.body], along, self.level)))
         if axis:
             loops.append((axis, self._widths(kernel, axis)))
+        elif (scan := kernel.scan) and (n := scans.row_lanes(kernel, scan.axis, self.level)) > 1:
+            loops.append((scan.axis, Widths(n, n)))
         if not loops:
             return "vector width 1"
         lanes = loops[-1][1]
