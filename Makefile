@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 comma := ,
 LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold || command -v mold),,$(comma)linker)
 
-.PHONY: demo test test-all gpu fuzz lint bench build
+.PHONY: demo test test-all gpu fuzz lint bench minilm build
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -40,6 +40,13 @@ lint: $(VENV)/.with-dev
 bench: build
 	$(BIN)/python benchmarks/compare.py --engines numpy,opkiln
 	$(BIN)/python benchmarks/startup.py
+
+# Builds the MiniLM example, whose weights it downloads, and times it beside ONNX Runtime.
+minilm: build
+	$(BIN)/python -m pip install --quiet huggingface_hub onnxruntime safetensors tokenizers
+	$(BIN)/opkiln build examples/minilm/minilm.py -o build/minilm
+	$(BIN)/python examples/minilm/similar.py build/minilm "A cat sat on the mat." "Stocks fell." "A kitten lay on the rug."
+	$(BIN)/python benchmarks/minilm.py build/minilm
 
 # Rebuilds whatever part of the native runtime and the eager library is stale.
 build: $(VENV)/.with-compile

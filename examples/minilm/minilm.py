@@ -7,9 +7,6 @@ The weights are captured, so they become constants: packed at build time, and ke
 
 from functools import cache
 
-from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
-
 import opkiln.pytensor as pt
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -18,6 +15,9 @@ LAYERS, HEADS, HEAD_SIZE = 6, 12, 32
 
 @cache
 def weights():
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
     return load_file(hf_hub_download(MODEL, "model.safetensors"))
 
 
