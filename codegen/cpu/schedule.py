@@ -23,8 +23,8 @@ from .prefetching import prefetches
 _DOT_ROWS = 6
 #: The lanes of a reduction down columns. Memory is much faster in long runs, spills and all.
 _SWEEP = 128
-#: The cost of a loop body that leaves registers for many vectors at once.
-_LIGHT = 12
+#: The costs of loop bodies that gain by a sweep, and by four vectors at once.
+_LIGHT, _MODERATE = 12, 48
 #: A row this short is not worth sharing among threads.
 _SHORT_ROW = 4096
 #: Saving a value in the output row pays if it costs more than this to compute again.
@@ -119,7 +119,7 @@ def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
     elif len(k.reductions(nodes)) > 2:
         registers = max(level.vector_bits // 128, 2)
     else:
-        registers = 4 if weight <= _LIGHT else 2
+        registers = 4 if weight <= _MODERATE else 2
     return Widths(min(tail * registers, 64), tail)
 
 
