@@ -12,7 +12,7 @@ from .. import kernel as k
 from ..analysis import lane_stride
 from ..integers import Integers
 from ..kernel import Apply, Buffer, Const, Indexed, Load, Loop, Node, Reduce, Store, limit
-from ..llvm import Function, Value
+from ..llvm import PTR, Function, Value
 from ..placement import Placer
 from . import cost, interleaving, memory
 from .levels import LEVELS
@@ -216,6 +216,20 @@ class Emitter(Placer[Value, Lanes]):
         first = self.pointers[node.buffer] + self._offset(node.index, self._bound(node))
         for lane in range(0, lanes.width, max(memory.LINE // first.pointee.size, 1)):
             memory.prefetch(first + lane)
+
+    @contextmanager
+    def streaming(self) -> Iterator[None]:
+        b = self.b
+        if not b.module.system.is_x86 or self.schedule.streams == 0:
+            yield
+            return
+        streams = self.size(self.schedule.streams).ne(0)
+        is_asked = abi.is_uncached(abi.CONTEXT.at(b.arguments[0].pointing_to(PTR)[0]))
+        self.stream_mask = b.select(streams | is_asked, memory.STREAM_ALIGNMENT - 1, -1)
+        yield
+        self.stream_mask = None
+        with b.if_(streams):
+            memory.finish_streams(b)
 
     def store_all(self) -> None:
         self.evaluate(self.kernel.roots)

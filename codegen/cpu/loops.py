@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import count
 
 from ...ir.expr import Symbol
 from .. import abi
 from ..kernel import limit
-from ..llvm import BOOL, I64, PTR, U64, VOID, Function, Module, Value, pointer
+from ..llvm import BOOL, I64, U64, VOID, Function, Module, Value, pointer
 from .emitter import Emitter
 from .levels import Level
-from .memory import STREAM_ALIGNMENT, finish_streams
 from .recurrences import emit_loop_kernel
 from .scans import emit_scan
 from .scatter import emit_scatter
@@ -45,7 +43,7 @@ def emit_task(module: Module, name: str, schedule: Schedule, level: Level) -> Fu
         return b
     if kernel.selection is None:
         lanes = lanes._replace(wide=schedule.sweep)
-        with _streaming(e):
+        with e.streaming():
             _Nest(e, kernel.axes, lanes, lanes.wide or lanes.main, e.store_all).run(task, tasks)
         return b
     counts = next(words).to(pointer(I64)) + task
@@ -57,20 +55,6 @@ def emit_task(module: Module, name: str, schedule: Schedule, level: Level) -> Fu
         _Nest(e, kernel.axes, lanes, SELECTION_UNIT, counter.step).run(task, tasks)
         counts[1] = counter.total.value
     return b
-
-
-@contextmanager
-def _streaming(e: Emitter) -> Iterator[None]:
-    b = e.b
-    if not b.module.system.is_x86 or e.schedule.streams == 0:
-        yield
-        return
-    streams = e.size(e.schedule.streams).ne(0)
-    is_asked = abi.is_uncached(abi.CONTEXT.at(b.arguments[0].pointing_to(PTR)[0]))
-    e.stream_mask = b.select(streams | is_asked, STREAM_ALIGNMENT - 1, -1)
-    yield
-    with b.if_(streams):
-        finish_streams(b)
 
 
 def task_data(context: Value, words: Sequence[Value]) -> Value:

@@ -21,7 +21,7 @@ def call(b: Function, routine: Routine, arguments: list[Value]) -> None:
     if isinstance(routine, Multiply):
         b.helper(f"multiply.{element.mangled}", VOID, _multiply, *arguments)
     elif isinstance(routine, Transpose):
-        _call_transpose(b, *arguments)
+        transpose(b, *arguments)
     elif routine.transposed:
         b.helper(f"pack_transposed.{element.mangled}", VOID, _pack_transposed, *arguments)
     else:
@@ -134,7 +134,7 @@ def _pack_transposed(b: Function, *arguments: Value) -> None:
     _clear_last_panel(b, panels + columns // lanes * panel_stride, depth, columns)
     with b.loop(columns, step=lanes) as j:
         target = panels + j // lanes * panel_stride, b.const(I64, lanes)
-        _call_transpose(b, *target, source + j * stride, stride, b.min(columns - j, lanes), depth)
+        transpose(b, *target, source + j * stride, stride, b.min(columns - j, lanes), depth)
 
 
 def _clear_last_panel(b: Function, panel: Value, depth: Value, columns: Value) -> None:
@@ -146,7 +146,7 @@ def _clear_last_panel(b: Function, panel: Value, depth: Value, columns: Value) -
 # Transposing
 
 
-def _call_transpose(b: Function, *arguments: Value) -> None:
+def transpose(b: Function, *arguments: Value) -> None:
     b.helper(f"transpose.{arguments[0].pointee.mangled}", VOID, _transpose, *arguments)
 
 

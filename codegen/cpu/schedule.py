@@ -67,7 +67,8 @@ class Widths(NamedTuple):
 
 def schedule(kernel: Kernel) -> Schedule:
     if kernel.loop:
-        return Schedule(kernel, loop_vector_axis(kernel), len(kernel.axes))
+        axis = loop_vector_axis(kernel)
+        return Schedule(kernel, axis, len(kernel.axes), streams=_streams_steps(kernel, axis))
     if kernel.selection:
         return Schedule(kernel, kernel.axes[-1] if kernel.axes else None, len(kernel.axes))
     if kernel.scatter:
@@ -99,6 +100,15 @@ def _streams(kernel: Kernel, axis: Symbol) -> Size:
         return 0  # Such stores would hold up the arithmetic, which hides the reading anyway.
     is_long = le(_LONG_RUN, limit(axis))
     return all_of(le(_STREAMED_BYTES // point, product(map(limit, kernel.axes))), is_long)
+
+
+def _streams_steps(kernel: Kernel, axis: Symbol | None) -> Size:
+    """The same for what a loop stores at each step."""
+    point = sum(store.buffer.dtype.itemsize for store in kernel.stores_at_steps())
+    if not (point and axis and kernel.loop):
+        return 0
+    count = product(map(limit, (*kernel.axes, kernel.loop.axis)))
+    return all_of(le(_STREAMED_BYTES // point, count), le(2 * _LONG_RUN, limit(axis)))
 
 
 def _scan_schedule(kernel: Kernel, along: Symbol) -> Schedule:
