@@ -20,7 +20,14 @@ from .polynomial import polynomial
 
 
 def exp(b: Function, x: Value) -> Value:
-    return scaled_exp(b, saturate(b, x), 0)
+    """Where every result is normal, one power of two will do, and gives the same bits."""
+    result = b.variable(x)
+    with b.if_((~(abs(x) < by_width(x, f32=87.0, f64=708.0))).any()):
+        result.value = scaled_exp(b, saturate(b, x), 0)
+    with b.else_():
+        n, field = nearest_integer(b, x, 1 / math.log(2), format_of(x).bias)
+        result.value = _exp_near_zero(b, _remainder(b, x, n)) * power_of_two(field)
+    return result.value
 
 
 def expm1(b: Function, x: Value) -> Value:
@@ -39,8 +46,7 @@ def half_exp(b: Function, x: Value) -> Value:
 def scaled_exp(b: Function, x: Value, shift: int) -> Value:
     """exp(x) * 2**shift, for x in the range that `saturate` gives."""
     r, first, second = _reduce(b, x, shift)
-    exp_r = b.muladd(b.muladd(polynomial(b, r, EXP), r, 1.0), r, 1.0)
-    return exp_r * first * second
+    return _exp_near_zero(b, r) * first * second
 
 
 def saturate(b: Function, x: Value) -> Value:
@@ -76,5 +82,13 @@ def _below_overflow(b: Function, x: Value) -> Value:
 def _reduce(b: Function, x: Value, shift: int) -> tuple[Value, Value, Value]:
     """r, and the two factors of 2**(n + shift)."""
     n, first, second = split_log2(b, x, shift)
+    return _remainder(b, x, n), first, second
+
+
+def _remainder(b: Function, x: Value, n: Value) -> Value:
     high, low = LN2[x.type.bits]
-    return b.muladd(n, -low, b.muladd(n, -high, x)), first, second
+    return b.muladd(n, -low, b.muladd(n, -high, x))
+
+
+def _exp_near_zero(b: Function, r: Value) -> Value:
+    return b.muladd(b.muladd(polynomial(b, r, EXP), r, 1.0), r, 1.0)
