@@ -127,6 +127,8 @@ class Emitter(Placer[Value, Lanes]):
             if row and node is row.node and self._row_readable:
                 self.values[node] = self._compute(k.load(row.store.buffer, row.store.offset, {}))
             else:
+                for later in self.schedule.prefetches.get(node, ()):
+                    self._prefetch(later)
                 self.values[node] = self._compute(node).splat(self.width(node))
                 if row and node is row.node:
                     self.store(row.store._replace(value=node))
@@ -203,16 +205,17 @@ class Emitter(Placer[Value, Lanes]):
             return base[self._offset(node.index, symbols)]
         stride = lane_stride(node, lanes.axis)
         if stride == 1:
-            first = base + self._offset(node.index, symbols)
-            if later := self.schedule.prefetches.get(node):
-                self._prefetch(later, lanes)
-            return memory.load_dense(first, lanes)
+            return memory.load_dense(base + self._offset(node.index, symbols), lanes)
         if isinstance(stride, int) and memory.can_shuffle(stride) and lanes.live is None:
             first = base + self._offset(node.index, symbols)
             return memory.load_shuffled(first, stride, lanes.width)
         return memory.gather(base, self._offsets(node.index, symbols, lanes))
 
-    def _prefetch(self, node: Load, lanes: Lanes) -> None:
+    def _prefetch(self, node: Load) -> None:
+        if not (lanes := self.lanes) or lane_stride(node, lanes.axis) != 1:
+            return
+        if not node.variables <= self.symbols.keys():
+            return
         first = self.pointers[node.buffer] + self._offset(node.index, self._bound(node))
         for lane in range(0, lanes.width, max(memory.LINE // first.pointee.size, 1)):
             memory.prefetch(first + lane)

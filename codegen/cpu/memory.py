@@ -90,7 +90,10 @@ def stream_tail(first: Value, value: Value, lanes: Lanes, mask: Value) -> None:
         with b.loop(live) as lane:
             _stream(first + lane, staging[lane].bitcast(Type("uint", 8 * size)), size)
 
-    with b.if_((first.to(I64) & mask).eq(0) & (size in (4, 8)), rare=True):
+    if size not in (4, 8):  # No others can be streamed one by one.
+        store_dense(first, value, lanes)
+        return
+    with b.if_((first.to(I64) & mask).eq(0), rare=True):
         live = b.coerce(lanes.width if lanes.live is None else lanes.live, I64)
         b.helper(f"stream_tail.{value.type.kind}", VOID, by_lane, first, value, live)
     with b.else_():

@@ -11,47 +11,47 @@ from . import cost
 
 #: How many rows ahead to fetch, where each point gathers just one.
 _ROWS_AHEAD = 8
-#: A pass over a row that costs this much for each element has time to fetch the next row.
+#: A pass over a row with an op that costs this much has time to fetch the next row.
 _BUSY = 12
 _PATCH_BYTES = 8192
 
 
-def prefetches(kernel: Kernel, lanes: Symbol | None) -> dict[Node, Load]:
-    """For a load, the same one at a later point."""
-    found: dict[Node, Load] = {}
+def prefetches(kernel: Kernel, lanes: Symbol | None) -> dict[Node, list[Load]]:
+    """For a node, the loads of a later point whose lines should be fetched when it is computed."""
+    found: dict[Node, list[Node | None]] = {}
     outermost = k.reductions(k.outside_reductions(kernel.roots))
     for reduction in [None, *k.reductions(k.walk(kernel.roots))]:
         nodes = list(k.outside_reductions([reduction.body] if reduction else kernel.roots))
-        is_busy = reduction in outermost and _is_busy(reduction, nodes, lanes)
-        for node in (x for x in nodes if isinstance(x, Load) and not k.reductions(k.walk([x]))):
-            axes = [axis for axis in kernel.axes if axis in node.variables]
-            inner = reduction.axes if reduction else ()
-            if node.lookups:
-                later = _next_gathered(node, axes, lanes, 1 if reduction else _ROWS_AHEAD)
-            elif is_busy:
-                later = _next_row(node, [axis for axis in axes if axis not in inner])
+        loads = [x for x in nodes if isinstance(x, Load) and not k.reductions(k.walk([x]))]
+        for x in loads:
+            if x.lookups:
+                later = _next_gathered(x, kernel, lanes, 1 if reduction else _ROWS_AHEAD)
             else:
-                later = _next_patch(node, kernel, inner)
-            if isinstance(later, Load):
-                found.setdefault(node, later)
-    return found
+                later = _next_patch(x, kernel, reduction.axes if reduction else ())
+            found.setdefault(x, [later])
+        if reduction in outermost and lanes not in reduction.variables:
+            inside = [x for x in nodes if not x.variables.isdisjoint(reduction.axes)]
+            busiest = max(inside, key=cost.node_cost, default=reduction)
+            if cost.node_cost(busiest) >= _BUSY:
+                rows = [x for x in loads if x in inside and not x.lookups]
+                rows += (k.load(store.buffer, store.offset, {}) for store in kernel.stores)
+                found[busiest] = [_next_row(x, kernel, reduction) for x in rows]
+    return {node: [x for x in later if isinstance(x, Load)] for node, later in found.items()}
 
 
-def _is_busy(reduction: Reduce, nodes: list[Node], lanes: Symbol | None) -> bool:
-    inside = (x for x in nodes if not x.variables.isdisjoint(reduction.axes))
-    return lanes not in reduction.variables and sum(map(cost.node_cost, inside)) >= _BUSY
-
-
-def _next_gathered(node: Load, axes: list[Symbol], lanes: Symbol | None, step: int) -> Node | None:
+def _next_gathered(node: Load, kernel: Kernel, lanes: Symbol | None, step: int) -> Node | None:
     """The indices are really loaded, so they must stay within their tensor."""
-    rows = [axis for axis in axes if any(axis in x.variables for x in node.operands)]
+    rows = [axis for axis in kernel.axes if any(axis in x.variables for x in node.operands)]
     if not rows or not lanes or lane_stride(node, lanes) != 1:
         return None
     return k.substitution({rows[-1]: minimum(rows[-1] + step, limit(rows[-1]) - 1)})(node)
 
 
-def _next_row(node: Load, axes: list[Symbol]) -> Node | None:
-    return k.substitution({axes[-1]: axes[-1] + 1})(node) if axes else None
+def _next_row(node: Node, kernel: Kernel, reduction: Reduce) -> Node | None:
+    rows = [axis for axis in kernel.axes if axis in node.variables & reduction.variables]
+    if not rows or not node.variables <= {*reduction.variables, *reduction.axes}:
+        return None
+    return k.substitution({rows[-1]: rows[-1] + 1})(node)
 
 
 def _next_patch(node: Load, kernel: Kernel, inner: tuple[Symbol, ...]) -> Node | None:

@@ -48,8 +48,7 @@ class Schedule(NamedTuple):
     #: Threads share the points of this many leading axes.
     shared_axes: int
     row_buffer: RowBuffer | None = None
-    #: Beside a load, that of a later point, whose lines it should start to fetch.
-    prefetches: Mapping[Node, Load] = {}
+    prefetches: Mapping[Node, list[Load]] = {}
     #: The condition that its stores should go past the cache.
     streams: Size = 0
     #: For `Widths.wide`.
