@@ -15,6 +15,7 @@ from ..cpu import cost, scans
 from ..cpu import sorting as cpu_sorting
 from ..cpu.blocks import PANEL_BYTES, Blocks, Multiply
 from ..cpu.levels import Level
+from ..cpu.recurrences import loop_widths
 from ..cpu.schedule import Schedule, Widths, schedule, widths
 from ..cpu.selection import FILL_WIDTHS
 from ..cpu.strided import MAX_TASKS
@@ -113,6 +114,8 @@ class Cpu(NamedTuple):
         return f"vector width {tail} along {lengths}{unrolled}"
 
     def _widths(self, kernel: Kernel, axis: Symbol) -> Widths:
+        if kernel.loop:
+            return loop_widths(kernel, axis, self.level)
         if kernel.selection and kernel.stores:
             return FILL_WIDTHS
         lanes = widths(kernel.roots, axis, self.level)
