@@ -12,7 +12,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from ..ir.expr import Size
 from ..ir.graph import Operation, Region, Value, nested
 from ..ir.shapes import Shape, dense_strides
 from ..ir.slices import span
@@ -37,6 +36,8 @@ class Inlined(NamedTuple):
 
 #: Values, each with a place where it must end up.
 Outputs: TypeAlias = "list[tuple[Value, Placement]]"
+#: One such, and the rank that its kernel must be above. None stands for every kernel so far.
+_Piece: TypeAlias = "tuple[Value, Placement, int | None]"
 
 
 class Fusion:
@@ -163,43 +164,53 @@ class Fusion:
             self._place(x, placement, first, own=True)
 
     def _place(self, x: Value, placement: Placement, after: int, own: bool = False) -> None:
-        """Store `x` in a kernel whose rank is above `after`."""
+        """Store `x` in kernels whose ranks are above `after`. Chains may be too long to recurse."""
+        pending = self._place_or_split(x, placement, after, own)[::-1]
+        while pending:
+            x, placement, rank = pending.pop()
+            after = len(self.groups) - 1 if rank is None else rank
+            pending += self._place_or_split(x, placement, after, own=False)[::-1]
+
+    def _place_or_split(
+        self, x: Value, placement: Placement, after: int, own: bool
+    ) -> list[_Piece]:
+        """Gives the pieces that are left to place, in order."""
         op, shape = None if x in self._inputs else x.producer, x.type.shape
         if 0 in shape or (not op and placement == Placement.whole(self.buffers[x])):
-            return
+            return []
         if op and (own or self._users[x] == 1):
             if op.name == "concat":
-                start: Size = placement.start
+                pieces: list[_Piece] = []
+                start = placement.start
                 for piece in op.operands:
-                    self._place(piece, placement._replace(start=start), after)
+                    pieces.append((piece, placement._replace(start=start), after))
                     start += piece.type.shape[op["axis"]] * placement.strides[op["axis"]]
-                return
+                return pieces
             if op.name in ("insert", "scatter"):
-                self._overwrite(op, placement, after)
-                self._place(op.operands[0], placement, after=len(self.groups) - 1)
-                return
+                return [*self._overwrite(op, placement, after), (op.operands[0], placement, None)]
             if op.name == "reshape" and placement.strides == dense_strides(shape):
                 strides = dense_strides(op.operands[0].type.shape)
-                self._place(op.operands[0], placement._replace(strides=strides), after)
-                return
+                return [(op.operands[0], placement._replace(strides=strides), after)]
         candidates = self.groups[max(after + 1, len(self.groups) - _JOIN_WINDOW) :]
         joined = next((g for g in reversed(candidates) if self._policy.may_join(x, g)), None)
         self._add_store(joined or self._group(shape), x, placement)
+        return []
 
-    def _overwrite(self, op: Operation, placement: Placement, after: int) -> None:
+    def _overwrite(self, op: Operation, placement: Placement, after: int) -> list[_Piece]:
         """Write the new elements of an `insert` or a `scatter` over the old ones."""
         _, values, *indices = op.operands
         if op.name == "insert":
             spans = list(map(span, op["starts"], op["steps"], values.type.shape))
             start = placement.start + offset(tuple(s.start for s in spans), placement.strides)
             strides = (s.step * stride for s, stride in zip(spans, placement.strides, strict=True))
-            self._place(values, Placement(placement.buffer, start, tuple(strides)), after)
-        elif 0 not in values.type.shape:
+            return [(values, Placement(placement.buffer, start, tuple(strides)), after)]
+        if 0 not in values.type.shape:
             group = self._group(values.type.shape, serves=op)
             group.target, use = placement, group.root_use()
             self._want(values, use)
             for x in indices:
                 self._want(x, use._replace(at=group.at[op["axis"] :][: x.type.rank]))
+        return []
 
     def _add_store(self, group: Group, x: Value, placement: Placement) -> None:
         index = placement.start + offset(group.at, placement.strides)

@@ -9,9 +9,9 @@ from typing import Any
 
 from . import dtypes, shapes
 from .errors import Location
-from .expr import MAX_SIZE, Call, Size, Symbol, symbol, symbols_of
+from .expr import MAX_SIZE, Call, Size, Symbol, symbol, symbols_of, within_limits
 from .graph import Func, Operation, Region, Value
-from .limits import MAX_NESTING, MAX_OPERATIONS, MAX_RESULTS
+from .limits import MAX_NESTING, MAX_RESULTS, check_constant_bytes, check_operations
 from .ops import OPS
 from .types import TensorType
 
@@ -33,7 +33,7 @@ class Builder:
         self._checked: list[set[Size]] = [set()]
         #: The values and sizes of finished bodies.
         self._ended: set[Value | Symbol] = set()
-        self._fresh, self._made = count(), 0
+        self._fresh, self._made, self._constant_bytes = count(), 0, 0
 
     def create(self, name: str, /, *operands: Value, **attributes: Any) -> tuple[Value, ...]:
         """Append an operation, and return its results."""
@@ -92,13 +92,14 @@ class Builder:
 
     def _append(self, op: Operation) -> None:
         self._made += 1
-        if self._made > MAX_OPERATIONS:
-            raise ValueError(
-                f"an op has at most {MAX_OPERATIONS:,} operations; a Python loop is unrolled, "
-                "where pt.fori_loop and pt.scan are not"
-            )
+        check_operations(self._made)
         if len(op.results) > MAX_RESULTS:
             raise ValueError(f"a loop has at most {MAX_RESULTS} results, got {len(op.results)}")
+        if op.name == "constant":
+            self._constant_bytes += op["value"].nbytes
+            check_constant_bytes(self._constant_bytes)
+        for size in (*op.sizes(), *(size for x in op.results for size in x.type.shape)):
+            within_limits(size)
         self.check_in_scope([*op.operands, *symbols_of(*op.sizes())])
         if op.symbol is not None:
             self._names.add(op.symbol.text)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from . import dtypes
 from .dtypes import BOOL, C64, C128, DType
+from .limits import check_constant_bytes
 
 #: An element's token, two joined by a comma, a string of hex digits, or a list in brackets.
 Literal: TypeAlias = "str | list[Literal]"
@@ -44,8 +45,11 @@ def _nested(array: Any) -> str:
     return spelling if "." in spelling else spelling.replace("e", ".0e")
 
 
-def parse(literal: Literal | None, type: str) -> NDArray[Any]:
-    """The array for what `dense<...>` holds, if anything, and a type such as `2x3xf32`."""
+def parse(literal: Literal | None, type: str, taken: int) -> NDArray[Any]:
+    """The array for what `dense<...>` holds, if anything, and a type such as `2x3xf32`.
+
+    `taken` is the number of bytes in the constants before it.
+    """
     *sizes, element = re.split(r"(?<!comple)x", type)
     element = next((dtype.name for dtype in _ELEMENTS if _ELEMENTS[dtype] == element), element)
     if not all(map(str.isdigit, sizes)) or not element.isidentifier():
@@ -53,6 +57,7 @@ def parse(literal: Literal | None, type: str) -> NDArray[Any]:
     dtype = dtypes.supported(dtypes.parse(element.replace("ui", "u")))
     shape = tuple(map(int, sizes))
     count = math.prod(shape)
+    check_constant_bytes(taken + count * dtype.itemsize)
     elements, nesting = ([], ()) if literal is None else _flattened(literal)
     if isinstance(literal, str) and literal.startswith('"0x'):
         flat = _from_hex(literal[3:-1], dtype, count)
@@ -62,10 +67,7 @@ def parse(literal: Literal | None, type: str) -> NDArray[Any]:
         raise ValueError(f"tensor<{type}> needs {count} elements, got {flat.size}")
     if nesting and count and nesting != shape:
         raise ValueError(f"the elements of tensor<{type}> are nested in the shape {nesting}")
-    try:
-        return flat.reshape(shape).copy() if flat.size == count else np.full(shape, flat[0])
-    except MemoryError:
-        raise MemoryError(f"tensor<{type}> does not fit in memory") from None
+    return flat.reshape(shape).copy() if flat.size == count else np.full(shape, flat[0])
 
 
 def _flattened(literal: Literal) -> tuple[list[str], tuple[int, ...]]:

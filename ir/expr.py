@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
+from .limits import MAX_SIZE_DEPTH, MAX_SIZE_TEXT
+
 Size: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Expr, ...]"
 Terms: TypeAlias = "dict[Monomial, int]"
@@ -25,7 +27,9 @@ _interned: WeakValueDictionary[object, Any] = WeakValueDictionary()
 class Expr:
     """A value that is not known until run time, between `lo` and `hi` inclusive."""
 
-    __slots__ = ("__weakref__", "hi", "lo", "symbols", "text")
+    __slots__ = ("__weakref__", "depth", "hi", "lo", "symbols", "text")
+    #: How deeply calls nest in it.
+    depth: int
     lo: int
     hi: int
     symbols: frozenset[Symbol]
@@ -52,6 +56,8 @@ class Expr:
         return -self + other
 
     def __mul__(self, other: Size) -> Size:
+        if len(terms(self)) * len(terms(other)) > MAX_SIZE_TEXT:
+            raise _too_complicated(self)
         product: Terms = {}
         for left, a in terms(self).items():
             for right, b in terms(other).items():
@@ -98,7 +104,7 @@ class Sum(Expr):
 def symbol(name: str, lo: int = 0, hi: int = MAX_SIZE, limit: Size | None = None) -> Symbol:
     def fill(new: Symbol) -> None:
         new.lo, new.hi, new.text, new.limit = lo, hi, name, limit
-        new.symbols = frozenset([new])
+        new.symbols, new.depth = frozenset([new]), 0
 
     return _intern(Symbol, (name, lo, hi, limit), fill)
 
@@ -111,7 +117,8 @@ def index(name: str, limit: Size) -> Symbol:
 def loop_counter(name: str, count: Size) -> LoopCounter:
     def fill(new: LoopCounter) -> None:
         new.lo, new.hi = 0, max(min(bounds(count)[1], 2**63 - 1) - 1, 0)
-        new.text, new.limit, new.count, new.symbols = name, None, count, frozenset([new])
+        new.text, new.limit, new.count = name, None, count
+        new.symbols, new.depth = frozenset([new]), 0
 
     return _intern(LoopCounter, (name, count), fill)
 
@@ -122,6 +129,7 @@ def call(function: str, arguments: Iterable[Size], lo: int, hi: int) -> Size:
     def fill(new: Call) -> None:
         new.function, new.arguments, new.lo, new.hi = function, arguments, lo, hi
         new.symbols = symbols_of(*arguments)
+        new.depth = 1 + max((x.depth for x in arguments if isinstance(x, Expr)), default=0)
         new.text = f"{function}({', '.join(map(str, arguments))})"
 
     return lo if lo == hi else _intern(Call, (function, arguments), fill)
@@ -140,6 +148,7 @@ def polynomial(unsorted: Terms) -> Size:
         ranges = [_term_bounds(*term) for term in kept]
         new.lo, new.hi = sum(lo for lo, _ in ranges), sum(hi for _, hi in ranges)
         new.symbols = symbols_of(*(atom for monomial, _ in kept for atom in monomial))
+        new.depth = max(atom.depth for monomial, _ in kept for atom in monomial)
         new.text = " + ".join(_term_text(*term) for term in kept).replace("+ -", "- ")
 
     return _intern(Sum, tuple(kept), fill)
@@ -173,6 +182,25 @@ def bounds(x: Size) -> tuple[int, int]:
 
 def symbols_of(*sizes: Size) -> frozenset[Symbol]:
     return frozenset().union(*(x.symbols for x in sizes if isinstance(x, Expr)))
+
+
+def within_limits(x: Size) -> Size:
+    """For each size that a program makes. Each step could double its length."""
+    if isinstance(x, int):
+        if x.bit_length() > 1024:
+            raise OverflowError(f"a size of {x.bit_length()} bits overflows 64 bits")
+    elif len(x.text) > MAX_SIZE_TEXT or x.depth > MAX_SIZE_DEPTH:
+        raise _too_complicated(x)
+    elif max(x.hi, -x.lo).bit_length() > 8192:
+        raise OverflowError(f"the size {x.text[:40]}... has too many factors")
+    return x
+
+
+def _too_complicated(x: Expr) -> ValueError:
+    return ValueError(
+        f"the size {x.text[:40]}... is too complicated: a size has at most {MAX_SIZE_TEXT:,} "
+        f"characters, and {MAX_SIZE_DEPTH} calls within calls"
+    )
 
 
 def _intern(kind: type[_E], key: object, fill: Callable[[_E], None]) -> _E:

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from .errors import Location
+from .limits import MAX_BRACKETS, MAX_TEXT
 
 _T = TypeVar("_T")
 
-_SPACE = re.compile(r"(?:\s+|//[^\n]*)*")
+_SPACE = re.compile(r"(?:[\s\ufeff]+|//[^\n]*)*+")
 _TOKEN = re.compile(
     r"""
       (?P<string> "[^"\\\n]*(?:\\.[^"\\\n]*)*" )
@@ -23,14 +24,18 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
-#: How deeply brackets may nest, which keeps the parser far from Python's recursion limit.
-_MAX_DEPTH = 100
 
 
 class Lexer:
     """A cursor: `kind`, `token` and `location` describe the next token."""
 
     def __init__(self, text: str, file: str) -> None:
+        if len(text) > MAX_TEXT:
+            raise ValueError(
+                f"{file}: IR text has at most {MAX_TEXT:,} characters, got {len(text):,}"
+            )
+        # A lone CR ends a line too. Files that were joined may each bring a byte-order mark.
+        text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
         self._text, self._file = text.removeprefix("\ufeff"), file
         self._end = self._line_start = self._depth = 0
         self._line = 1
@@ -50,8 +55,8 @@ class Lexer:
             raise ValueError(f"{self.location}: unexpected {cause}")
         self.kind, self.token, self._end = str(match.lastgroup), match[0], match.end()
         self._depth += (taken in ("(", "[", "{")) - (taken in (")", "]", "}"))
-        if self._depth > _MAX_DEPTH:
-            raise ValueError(f"{self.location}: brackets nest more than {_MAX_DEPTH} deep")
+        if self._depth > MAX_BRACKETS:
+            raise ValueError(f"{self.location}: brackets nest more than {MAX_BRACKETS} deep")
         return taken
 
     def accept(self, token: str) -> bool:

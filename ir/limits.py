@@ -6,3 +6,27 @@ MAX_OPERATIONS = 100_000
 MAX_NESTING = 16
 #: The results of one operation: so the states of a loop, together with what it stacks.
 MAX_RESULTS = 1024
+#: The bytes of all the constants of one function. Code reaches only 2 GB from itself.
+MAX_CONSTANT_BYTES = 1 << 30
+#: The characters of one IR text, in which a constant takes two for each byte.
+MAX_TEXT = 1 << 32
+#: The characters of one size as it is printed, and the calls within calls in it.
+MAX_SIZE_TEXT, MAX_SIZE_DEPTH = 10_000, 48
+#: Brackets within brackets in IR text. It holds all of the above, and a constant of 64 axes.
+MAX_BRACKETS = 128
+
+
+def check_operations(count: int) -> None:
+    if count > MAX_OPERATIONS:
+        raise ValueError(
+            f"a function has at most {MAX_OPERATIONS:,} operations; a Python loop is unrolled, "
+            "where pt.fori_loop and pt.scan are not"
+        )
+
+
+def check_constant_bytes(count: int) -> None:
+    if count > MAX_CONSTANT_BYTES:
+        raise ValueError(
+            f"the constants of a function may take {MAX_CONSTANT_BYTES:,} bytes, and these take "
+            f"{count:,}; pass big tensors as arguments"
+        )

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import operator
 import re
+from collections.abc import Callable
 from typing import Any
 
 from . import dense, dtypes, shapes
 from .builder import defined_symbol
 from .errors import Location, blaming
-from .expr import MAX_SIZE, Expr, Size, Symbol, bounds, loop_counter, symbol
+from .expr import MAX_SIZE, Expr, Size, Symbol, bounds, loop_counter, symbol, within_limits
 from .graph import Func, Operation, Region, Value, nested
 from .lexer import Lexer
-from .limits import MAX_NESTING, MAX_RESULTS
+from .limits import MAX_NESTING, MAX_RESULTS, check_operations
 from .printer import VERSION
 from .sizes import FUNCTIONS
 from .types import TensorType
 from .verifier import verify
+
+#: Of `min` and `max`, each pair of which is compared.
+_MOST_ARGUMENTS = 256
 
 
 def parse_ir(text: str, file: str = "<string>") -> list[Func]:
@@ -30,7 +35,7 @@ class _Parser:
         self.symbols: dict[str, Symbol] = {}
         #: The sizes that operations have named, even those of bodies that have ended.
         self.names: set[str] = set()
-        self.depth = 0
+        self.depth = self.operations = self.constant_bytes = 0
         #: Operations first carry their place in the text, which errors name, and then their `loc`.
         self.sources: dict[Location | None, Location] = {}
 
@@ -52,6 +57,7 @@ class _Parser:
     def _func(self) -> Func:
         lexer, start = self.lexer, self.lexer.location
         self.values, self.symbols, self.names = {}, {}, set()
+        self.operations = self.constant_bytes = 0
         lexer.expect('"opkiln.func"', "(", ")")
         arguments, operations = self._region("return")
         attributes = self._attributes()
@@ -123,6 +129,9 @@ class _Parser:
         name = lexer.next().strip('"').removeprefix("opkiln.")
         if name in ("return", "yield") and name != end:
             raise ValueError(f"{at}: this block must end in opkiln.{end}, not opkiln.{name}")
+        self.operations += name != end
+        with blaming(at):
+            check_operations(self.operations)
         operands = tuple(lexer.listed("(", self._operand, ")"))
         is_loop = name in ("for", "while")
         attributes = self._loop(name, at) if is_loop else self._attributes(name, operands)
@@ -189,13 +198,14 @@ class _Parser:
     def _size(self, defining: bool = False) -> Size:
         size = self._product(defining)
         while self.lexer.token in ("+", "-"):
-            size += (1 if self.lexer.next() == "+" else -1) * self._product(defining)
+            at, sign = self.lexer.location, 1 if self.lexer.next() == "+" else -1
+            size = _computed(at, operator.add, size, sign * self._product(defining))
         return size
 
     def _product(self, defining: bool) -> Size:
         size = self._factor(defining)
         while self.lexer.accept("*"):
-            size *= self._factor(defining)
+            size = _computed(self.lexer.location, operator.mul, size, self._factor(defining))
         return size
 
     def _factor(self, defining: bool) -> Size:
@@ -282,7 +292,10 @@ class _Parser:
         lexer.expect(">", ":")
         type = lexer.take("type", "a type such as tensor<2x3xf32>")
         with blaming(at):
-            return dense.parse(literal, type.removeprefix("tensor<").removesuffix(">"))
+            type = type.removeprefix("tensor<").removesuffix(">")
+            array = dense.parse(literal, type, self.constant_bytes)
+        self.constant_bytes += array.nbytes
+        return array
 
     def _literal(self) -> dense.Literal:
         lexer = self.lexer
@@ -341,7 +354,14 @@ def _apply(name: str, arguments: list[Size], at: Location) -> Size:
     function, arity = FUNCTIONS[name]
     if len(arguments) != (arity or max(len(arguments), 2)):
         raise ValueError(f"{at}: {name} takes {arity or '2 or more'} sizes, got {len(arguments)}")
-    return function(*arguments)
+    if len(arguments) > _MOST_ARGUMENTS:
+        raise ValueError(f"{at}: {name} takes at most {_MOST_ARGUMENTS} sizes")
+    return _computed(at, function, *arguments)
+
+
+def _computed(at: Location, function: Callable[..., Size], *arguments: Size) -> Size:
+    with blaming(at):
+        return within_limits(function(*arguments))
 
 
 def _func_from(

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeAlias
 
-from .expr import Size, bounds, product
+from .expr import Call, Size, bounds, product, total
 from .sizes import all_of, any_of, eq, floordiv, le, lt, minimum
 
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -154,7 +154,7 @@ def concat(require: Require, shapes: Sequence[Shape], axis: int) -> Shape:
     _check_axes(shapes[0], [axis])
     others = [(*shape[:axis], *shape[axis + 1 :]) for shape in shapes]
     rest = same(require, f"to concatenate along axis {axis}, the other sizes", others)
-    return (*rest[:axis], sum(shape[axis] for shape in shapes), *rest[axis:])
+    return (*rest[:axis], _joined([shape[axis] for shape in shapes]), *rest[axis:])
 
 
 def reduce(require: Require, source: Shape, axes: Sequence[int], name: str, empty: bool) -> Shape:
@@ -195,6 +195,13 @@ def scatter(
     picked = gather(require, target, indices, axis)
     same(require, "the shapes of a scatter's values and of their places", [values, picked])
     return target
+
+
+def _joined(lengths: Sequence[Size]) -> Size:
+    """Their sum. That of `x[1:]` and `x[:1]` is the length of `x`, which may be joined again."""
+    whole = total(lengths)
+    wholes = (x for part in lengths if isinstance(part, Call) for x in part.arguments)
+    return next((x for x in wholes if eq(x, whole) == 1), whole)
 
 
 def _check_axes(shape: Shape, axes: Sequence[int]) -> None:

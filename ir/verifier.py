@@ -13,6 +13,8 @@ from .errors import blaming
 from .expr import Expr, Symbol, bounds, symbols_of
 from .graph import Func, Operation, Region, Value
 from .ops import OPS
+from .sizes import eq
+from .types import TensorType
 
 _KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "int": ("an integer", (int,)),
@@ -79,10 +81,16 @@ def _rebuild(
     _check_attributes(op.name, attributes, OPS[op.name].attributes)
     results = builder.create(op.name, *operands, **attributes)
     given, declared = ([x.type for x in values] for values in (results, op.results))
-    if given != declared:
+    if len(given) != len(declared) or not all(map(_agree, given, declared)):
         got, said = (", ".join(map(str, types)) or "nothing" for types in (given, declared))
         raise TypeError(f"{op.name} gives {got}, but its type says {said}")
     return results
+
+
+def _agree(x: TensorType, y: TensorType) -> bool:
+    """The text may come from a release that simplified sizes less."""
+    alike = (x.dtype, x.rank, x.scalar) == (y.dtype, y.rank, y.scalar)
+    return alike and all(eq(m, n) == 1 for m, n in zip(x.shape, y.shape, strict=True))
 
 
 def _normal_slice(op: Operation) -> Mapping[str, Any]:

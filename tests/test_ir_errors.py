@@ -113,7 +113,7 @@ def test_what_the_verifier_cannot_prove_becomes_a_check():
         (func("%x: T<f33[n]>", RETURN), "2:25: unknown dtype 'f33'"),
         (func("%x: T<f32[-1]>", RETURN), "2:10: negative sizes are not allowed"),
         (func(f"%x: T<f32[{2**61}]>", RETURN), "2:10: a size is at most 2**60"),
-        (func(f"%x: T<f32[{'(' * 5000}", RETURN), "2:126: brackets nest more than 100 deep"),
+        (func(f"%x: T<f32[{'(' * 5000}", RETURN), "2:154: brackets nest more than 128 deep"),
         (line("%0 = @iota() {size = S<k>}"), "3:45: the size k is not defined"),
         (line("%0 = @iota() {size = S<pow(n, 2)>}"), "3:45: unknown function pow"),
         (line("@read(%i) {symbol = S<a.b>}"), "3:44: a.b cannot be the name of a size"),
@@ -142,7 +142,7 @@ def test_opt_names_the_place_and_the_cause(opt, content, message):
         ("dense<0x1FFFFFFFF> : tensor<f32>", "is not a value of f32"),
         ('dense<"0xFFFFFF"> : tensor<9xi1>', "needs 9 elements, got 3"),
         ("dense<1> : tensor<nxi32>", "expected a type such as tensor<2x3xf32>"),
-        (f"dense<1> : tensor<{2**59}xi32>", "does not fit in memory"),
+        (f"dense<1> : tensor<{2**59}xi32>", "constants of a function may take"),
         ("dense<1> : tensor<01f>", "expected a type such as tensor<2x3xf32>"),
     ],
 )
