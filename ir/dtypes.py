@@ -101,11 +101,9 @@ def parse(text: str) -> DType:
     spelling = kinds[letter] + bits if letter in kinds and bits.isdigit() else text
     if text in ("bf16", "bfloat16"):
         return bfloat16()
-    try:
-        dtype = np.dtype(spelling)
-    except TypeError:
-        raise TypeError(f"unknown dtype {text!r}; write one such as f32, i64 or bool") from None
-    return supported(dtype)
+    if spelling not in np.sctypeDict:  # `np.dtype` would also read codes, and warn of some.
+        raise TypeError(f"unknown dtype {text!r}; write one such as f32, i64 or bool")
+    return supported(np.sctypeDict[spelling])
 
 
 def code(dtype: DType) -> int:

@@ -15,7 +15,7 @@ _SPACE = re.compile(r"(?:[\s\ufeff]+|//[^\n]*)*+")
 _TOKEN = re.compile(
     r"""
       (?P<string> "[^"\\\n]*(?:\\.[^"\\\n]*)*" )
-    | (?P<type> tensor<\w+ (?:<\w+>)? > )
+    | (?P<type> tensor \s*+ < [\w\s]++ (?: < [\w\s]++ > \s*+ )? > )
     | (?P<number> 0x[0-9A-Fa-f]+ | \d+ (?:\.\d*)? (?:[eE][-+]?\d+)? )
     | (?P<value> %[\w$.]+ (?:\#\d+)? )
     | (?P<name> [!\#^]? [A-Za-z_][\w$.]* )
@@ -47,7 +47,7 @@ class Lexer:
         taken, text = self.token, self._text
         space = _SPACE.match(text, self._end)
         start = space.end() if space else self._end
-        if breaks := text.count("\n", self._end, start):
+        if breaks := text.count("\n", self._end - len(taken), start):
             self._line, self._line_start = self._line + breaks, text.rfind("\n", 0, start) + 1
         self.location = Location(self._file, self._line, start - self._line_start + 1)
         if not (match := _TOKEN.match(text, start)):

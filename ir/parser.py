@@ -292,7 +292,7 @@ class _Parser:
         lexer.expect(">", ":")
         type = lexer.take("type", "a type such as tensor<2x3xf32>")
         with blaming(at):
-            type = type.removeprefix("tensor<").removesuffix(">")
+            type = "".join(type.split()).removeprefix("tensor<").removesuffix(">")
             array = dense.parse(literal, type, self.constant_bytes)
         self.constant_bytes += array.nbytes
         return array

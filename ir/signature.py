@@ -20,7 +20,7 @@ def parse_signature(text: str) -> tuple[TensorType, ...]:
     """The type of each argument."""
     if not isinstance(text, str):
         raise TypeError(f'a signature is a string such as "f32[n, 3], f32", got {text!r}')
-    types, rest = [], text.lstrip("\ufeff").strip()
+    types, rest = [], text.replace("\ufeff", " ").strip()
     try:
         while rest:
             if not (match := re.match(_ENTRY, rest)):

@@ -77,8 +77,8 @@ class Streams:
             for lane in range(0, self._lanes.width, max(memory.LINE // first.pointee.size, 1)):
                 memory.prefetch(first + lane)
         for access in self._tiles:
-            lane = e.symbols[self.axis] & (self._lanes.width - 1)  # Each has its turn.
-            row = self._address(access) + lane * self._stride(access, self._lanes.axis)
+            turn = e.symbols[self.axis] & (self._lanes.width - 1)
+            row = self._address(access) + turn * self._stride(access, self._lanes.axis)
             memory.prefetch(row + _STRIPS_AHEAD * STRIP)
             if isinstance(access, Load):
                 value = self._in_tile(access).load(self._lanes.width)
