@@ -33,7 +33,7 @@ def prefetches(kernel: Kernel, lanes: Symbol | None) -> dict[Node, list[Load]]:
             inside = [x for x in nodes if not x.variables.isdisjoint(reduction.axes)]
             busiest = max(inside, key=cost.node_cost, default=reduction)
             if cost.node_cost(busiest) >= _BUSY:
-                rows = [x for x in loads if x in inside and not x.lookups]
+                rows: list[Node] = [x for x in loads if x in inside and not x.lookups]
                 rows += (k.load(store.buffer, store.offset, {}) for store in kernel.stores)
                 found[busiest] = [_next_row(x, kernel, reduction) for x in rows]
     return {node: [x for x in later if isinstance(x, Load)] for node, later in found.items()}
