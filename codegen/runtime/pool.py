@@ -33,6 +33,8 @@ SHARED = Struct(parallel_for=PTR, set_threads=PTR)
 _HIGH = 1 << 32
 #: Waking a worker costs tens of microseconds, but a longer spin slows other libraries' threads.
 _SPIN_NANOSECONDS = 100_000
+#: Spins before a thread yields, which on a busy machine costs milliseconds. They outlast a task.
+_PATIENCE = 2048
 _CLOCK_MONOTONIC, _MACOS_CLOCK_MONOTONIC, _SIG_SETMASK, _YIELD = 1, 6, 2, 1
 
 
@@ -106,8 +108,8 @@ def _parallel_for(b: Function, context: Value, task: Value, data: Value, count: 
     spins = b.variable(0)
     with b.while_(lambda: b.atomic_load(pool.field("finished")) < theirs.value):
         spins.value += 1
-        _relax(b, give_way=spins.value > 256)
-        with b.if_(spins.value > 256):
+        _relax(b, give_way=spins.value > _PATIENCE)
+        with b.if_(spins.value > _PATIENCE):
             abi.poll(abi.CONTEXT.at(context))
             with b.if_(pool["busy"].eq(0), rare=True):
                 b.return_()  # A poll forked, and this is the child, which has no workers.
@@ -182,7 +184,7 @@ def _worker(module: Module) -> Function:
         deadline, spins = b.variable(now(b) + _SPIN_NANOSECONDS), b.variable(0)
         with b.while_(lambda: ~_has_tickets(b, pool)):
             spins.value += 1
-            _relax(b, give_way=(spins.value & 255).eq(0))
+            _relax(b, give_way=(spins.value % _PATIENCE).eq(0))
             with b.if_((spins.value & 31).eq(0)), b.if_(now(b) > deadline.value):
                 _sleep(b, pool)
                 deadline.value = now(b) + _SPIN_NANOSECONDS
