@@ -367,7 +367,8 @@ def _computed(at: Location, function: Callable[..., Size], *arguments: Size) -> 
 def _func_from(
     attributes: dict[str, Any], arguments: dict[str, Value], operations: list[Operation]
 ) -> Func:
-    name, version = attributes.pop("sym_name", None), attributes.pop("version", None)
+    name = attributes.pop("sym_name" if "sym_name" in attributes else "overload_of", None)
+    version = attributes.pop("version", None)
     names = attributes.pop("arg_names", tuple(map(_argument_name, arguments)))
     returns_tuple = attributes.pop("returns_tuple", False)
     if type(version) is not int or not 1 <= version <= VERSION:

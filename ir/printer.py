@@ -19,7 +19,13 @@ VERSION = 1
 
 
 def print_ir(funcs: Iterable[Func], *, locations: bool = True) -> str:
-    return "".join(_Printer(func, locations).text() for func in funcs)
+    texts, names = [], set()
+    for func in funcs:
+        # MLIR allows each `sym_name` only once.
+        key = "overload_of" if func.name in names else "sym_name"
+        texts.append(_Printer(func, locations).text(key))
+        names.add(func.name)
+    return "".join(texts)
 
 
 class _Printer:
@@ -31,9 +37,9 @@ class _Printer:
             for name, x in func.arguments.items()
         }
 
-    def text(self) -> str:
+    def text(self, name_key: str) -> str:
         func = self.func
-        attributes = {"arg_names": tuple(func.arguments), "sym_name": func.name, "version": VERSION}
+        attributes = {"arg_names": tuple(func.arguments), name_key: func.name, "version": VERSION}
         if func.returns_tuple and len(func.results) == 1:
             attributes["returns_tuple"] = True
         end = Operation("return", func.results, {}, func.location)

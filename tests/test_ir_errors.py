@@ -185,3 +185,40 @@ def test_mutated_files_are_refused_or_stay_valid(opt):
         refused += printed.startswith("f.mlir:")
         assert printed.startswith("f.mlir:") or parse_ir(printed)
     assert 100 < refused < 250
+
+
+def loop(head, takes, gives, results="T<f32[n]>"):
+    """A loop over `%x` that may use `%c`, and whose block has nothing in it but a yield."""
+    types = {"%s": "T<f32[n]>", "%x": "T<f32[n]>", "%c": "T<bool[m]>"}
+    operands, yielded = (", ".join(map(types.get, re.findall(r"%\w", x))) for x in (head, gives))
+    return func(
+        "%x: T<f32[n]>, %c: T<bool[m]>",
+        f"%r:{results.count('T<')} = {head} ({{ ^bb0({takes}): @yield({gives}) : ({yielded}) -> ()",
+        f"}}) : ({operands}) -> ({results})",
+        RETURN,
+    )
+
+
+FOR, STATE = "@for(%x) <{count = 3, counter = S<i>}>", "%s: T<f32[n]>"
+STACKED = FOR.replace("}", ", axes = [2]}")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (loop("@for(%x)", STATE, "%s"), "for needs <{count = a size, counter = a new size}>"),
+        (loop(FOR.replace("<i>", "<n>"), STATE, "%s"), "the size n is already defined"),
+        (loop(FOR, "", "%x"), "the body must take the states (f32[n]), got ()"),
+        (loop(FOR, STATE, "%c"), "the body must yield the states (f32[n]), got (bool[m])"),
+        (loop(FOR, STATE, "%s, %s"), "must yield 1 states and a value for each of 0 axes"),
+        (loop(STACKED, STATE, "%s, %s"), "cannot stack f32[n] along axis 2"),
+        (loop(FOR, STATE, "%s", "T<f32[i]>"), "the size i is not defined"),
+        (loop(FOR, STATE, "%s").replace('return"()', 'return"(%s)'), "%s is not defined"),
+        (loop(FOR, STATE, "%s").replace("yield", "return"), "must end in opkiln.yield"),
+        (loop("@while(%x)", STATE, "%s"), "the first operand of while must be bool"),
+        (loop("@while(%c, %x)", STATE, "%s"), "bool[m] must be a prefix of that of f32[n]"),
+    ],
+    ids=lambda x: "" if "\n" in x else x,
+)
+def test_bad_loops(opt, text, cause):
+    assert re.match(rf"f\.mlir:\d+:\d+: .*{re.escape(cause)}", opt(text))

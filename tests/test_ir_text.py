@@ -1,11 +1,13 @@
 """Printed IR parses back to itself, here and through MLIR's own tool."""
 
+import re
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
 from ir_samples import CONSTANTS, constant, every_op, every_op_body, func
+from wheels import ROOT
 
 import opkiln.pytensor as pt
 from opkiln.aot.cli import main
@@ -117,6 +119,11 @@ def test_hand_written_text_may_leave_out_what_has_a_default():
     assert (list(head.arguments), op["step"], op.location) == (["x"], 1, ("k.py", 3, 12))
 
 
+def test_the_manuals_examples_parse():
+    blocks = re.findall(r"```mlir\n(.*?)```", (ROOT / "docs/ir.md").read_text(), re.DOTALL)
+    assert [func.name for func in parse_ir("".join(blocks))] == ["head", "powers"]
+
+
 def test_sizes_are_compared_in_normal_form():
     text = func(
         "%x: T<f32[a, b]>",
@@ -130,6 +137,8 @@ def test_sizes_are_compared_in_normal_form():
 @pytest.mark.parametrize("flags", [["--verify-roundtrip"], ["--mlir-print-debuginfo"]])
 def test_mlir_reads_our_text_and_we_read_its(flags):
     text = every_op.ir() + every_fn() + pt.op("f32[n]")(lambda größe: (-größe,)).ir()
+    text += (ROOT / "tests/stored/ir-1.mlir").read_text()  # Loops, and an overload of every_op.
+    text = print_ir(parse_ir(text))
     ours, theirs = parse_ir(text), parse_ir(mlir_opt(text, *flags))
     assert print_ir(theirs, locations=False) == print_ir(ours, locations=False)
 

@@ -32,7 +32,9 @@ def host_loops(plan):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_loop_gives_what_numpy_does(mode, name):
+def test_a_loop_gives_what_numpy_does(mode, name, request):
+    if str(mode) == "static" and len(name) % 4 and not request.config.getoption("--exhaustive"):
+        pytest.skip("a sample is enough with static sizes")
     function, arguments, _ = CASES[name]
     kept = [np.copy(x) for x in arguments]
     assert_same(mode.run(partial(function, mode.xp), *arguments), function(REFERENCE, *arguments))

@@ -75,7 +75,7 @@ def test_ir_text(count):
     for seed in range(count):
         rng = random.Random(seed)
         try:
-            accepted += is_accepted(mutated(*rng.choices(FUNCS, [4, 4, 1, 3]), rng))
+            accepted += is_accepted(mutated(*rng.choices(FUNCS, [8, 8, 2, 6, 1]), rng))
         except Exception as error:
             error.add_note(f"seed {seed}")
             raise

@@ -9,10 +9,10 @@ from modes import assert_same, values
 
 import opkiln.pytensor as pt
 from opkiln.ir import sizes, slices
-from opkiln.ir.expr import MAX_SIZE, bounds, index, symbol
+from opkiln.ir.expr import MAX_SIZE, bounds, index, loop_counter, symbol
 
 N, M, S = symbol("n"), symbol("m"), symbol("s", -(2**63), 2**63 - 1)
-ROW = index("i", N)
+ROW, STEP = index("i", N), loop_counter("j", N + S)
 FUNCTIONS = [
     *[(operator.add, operator.add), (operator.sub, operator.sub), (operator.mul, operator.mul)],
     *[(sizes.floordiv, operator.floordiv), (sizes.mod, operator.mod)] * 2,
@@ -37,7 +37,8 @@ def check_expressions(seed):
         {N: n, M: rng.choice([0, 1, 2, 3, 8, 2**40]), S: rng.randint(-9, 9), ROW: rng.randrange(n)}
         for n in rng.choices([1, 2, 3, 4, 7, 12, MAX_SIZE], k=16)
     ]
-    pool = [(x, [point[x] for point in points]) for x in (N, M, S, ROW)]
+    points = [p | {STEP: rng.randrange(p[N] + p[S])} for p in points if p[N] + p[S] > 0]
+    pool = [(x, [point[x] for point in points]) for x in (N, M, S, ROW, STEP)]
     pool += [(c, [c] * len(points)) for c in rng.sample([-3, -1, 0, 1, 2, 3, 4, 6], 3)]
     for _ in range(14):
         (x, xs), (y, ys), (ours, plain) = *rng.choices(pool, k=2), rng.choice(FUNCTIONS)
@@ -53,9 +54,8 @@ def check_expressions(seed):
         pool.append((z, zs))
 
 
-@pytest.mark.parametrize("first", [0, 150])
-def test_expressions_keep_their_values_and_proofs_hold(first):
-    for seed in range(first, first + 150):
+def test_expressions_keep_their_values_and_proofs_hold(request):
+    for seed in range(10_000 if request.config.getoption("--exhaustive") else 300):
         check_expressions(seed)
 
 

@@ -33,6 +33,7 @@ def test_version_1_runs(tmp_path):
     assert_same(ops.running_sums(x, 0.5), (x.sum(0), x.cumsum(0) / 2))
     assert_same(ops.doubled(numbers=np.int32([0, 1, 99, 300])), (np.int32([128, 198, 300]),))
     assert_same(ops.walk(np.arange(1, 7), np.array([0, 6, 5])), np.array([7, 6, 11]))
+    assert_same(ops.walk(np.arange(3), np.array(7, np.uint8)), np.uint8(7))
     with pytest.raises(IndexError, match="index -9 is out of bounds"):
         ops.walk(np.arange(1, 7), np.array([-9]))
     wanted = 0, *np.nonzero(x > 0), np.float64([6, 8, 11, 15, 20])

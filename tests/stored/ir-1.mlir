@@ -121,3 +121,9 @@
   }) : (!opkiln.tensor<bool[m]>, !opkiln.tensor<i64[m]>) -> !opkiln.tensor<i64[m]>
   "opkiln.return"(%2) : (!opkiln.tensor<i64[m]>) -> ()
 }) {arg_names = ["table", "start"], sym_name = "walk", version = 1 : i64} : () -> ()
+
+// A second overload.
+"opkiln.func"() ({
+^bb0(%table: !opkiln.tensor<i64[n]>, %start: !opkiln.tensor<u8[]>):
+  "opkiln.return"(%start) : (!opkiln.tensor<u8[]>) -> ()
+}) {overload_of = "walk", version = 1} : () -> ()
