@@ -159,15 +159,12 @@ class _Mover:
         )
 
     def _for_each_element(self, extreme: _Extreme) -> Value:
-        """In a while loop, the extreme for each element of the condition."""
-        x, shape = (
-            extreme.tensor,
-            self.op.operands[0].type.shape if self.op.name == "while" else None,
-        )
-        if shape is None:
-            return x
-        kept = len(shape) if x.type.shape[: len(shape)] == shape else 0
-        return self.inside.spread(self.inside.reduced(extreme.fn, x, kept), shape)
+        """Reduced to a shape that the loop has anyway. In a while loop, that is the condition's."""
+        x, stops = extreme.tensor, self.op.name == "while"
+        shapes = [y.type.shape for y in self.body.results[: 1 if stops else None]]
+        ranks = [len(shape) for shape in shapes if x.type.shape[: len(shape)] == shape]
+        x = self.inside.reduced(extreme.fn, x, max(ranks, default=0 if stops else x.type.rank))
+        return self.inside.spread(x, shapes[0]) if stops else x
 
     def _is_monotone(self, condition: Size) -> bool:
         """Whether it is made of lower bounds on least elements, and upper bounds on greatest."""

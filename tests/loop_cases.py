@@ -167,6 +167,16 @@ def pointer_chasing(xp, links, start):
     return xp.scan(lambda at, _: (links[at], at), start, links)
 
 
+@case(values("f32", 4, 70))
+def scan_of_outer_products(xp, x):
+    return xp.scan(lambda c, row: (c + row, c[:, None] * row), x[0], x)
+
+
+@case(abs(values("i64", 20)), values("i64", 11), 4)
+def fori_with_a_row_of_lookups(xp, table, x, n):
+    return xp.fori_loop(0, n, lambda i, s: s + table[(s[:, None] + table) % 20].sum(1), x)
+
+
 # By the host
 
 

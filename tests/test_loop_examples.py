@@ -1,5 +1,6 @@
 """The examples with loops compute what NumPy and SciPy do."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -48,3 +49,9 @@ def test_black_scholes():
     price[:2], volatility[:2] = (-1, 200), np.nan  # No volatility gives these.
     implied = ops["implied_volatility"](spot, strike, years, price, rate)
     np.testing.assert_allclose(implied, volatility, rtol=1e-9)
+
+
+def test_the_manual():
+    page = (EXAMPLES.parent / "docs/loops.md").read_text()
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    assert "ends" in names

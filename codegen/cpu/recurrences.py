@@ -9,7 +9,7 @@ from functools import partial
 from ...ir.expr import Symbol, product
 from .. import abi
 from .. import kernel as k
-from ..kernel import Buffer, Kernel, Loop, Reduce, State, Store, limit
+from ..kernel import Buffer, Kernel, Load, Loop, Reduce, State, Store, limit
 from ..llvm import BOOL, I64, PTR, U64, Function, Type, Value, Variable
 from . import cost
 from .emitter import Emitter
@@ -150,7 +150,7 @@ class _LoopEmitter(Emitter):
             roots = [*loop.next, *(store.value for store in stores)]
             self.hoist(roots, [loop.axis, across])
             with b.loop(count) as step, self.at(loop.axis, step):
-                self.hoist(roots, [across])
+                self.hoist((x for x in accesses(loop, stores) if isinstance(x, Load)), [across])
                 for _ in sweep():
                     self.values |= {state: saved(n) for n, state in enumerate(loop.states)}
                     new = self._next(loop)
