@@ -111,6 +111,7 @@ EXACT = rows("""
     np.maximum.reduce(x, 1, initial=3); np.minimum.reduce(x); np.fmax.reduce(x); np.fmin.reduce(x)
     np.logical_and.reduce(x); np.logical_or.reduce(x, 1); np.logical_xor.reduce(x > 0)
     np.add.accumulate(x); np.multiply.accumulate(x[:, :3], axis=1); np.subtract.outer(x, v)
+    np.maximum.accumulate(x, 1); np.subtract.accumulate(v); np.logical_or.accumulate(x > 5)
     np.less.outer(v, w); np.add(x, 1, dtype='c16'); np.add(x, 1.5, dtype='i4')
     np.add(x, y, casting='no'); np.ones(3)[:, None] * v; np.float32(2) < x; np.eye(2) @ x[:2]
 
@@ -198,6 +199,7 @@ def test_no_elements():
         np.einsum('ij,ik', x, y); np.unique(x); np.isin(v, w); np.convolve(v, w); np.diag(w, 1)
         np.trace(x); np.max(x, 0, initial=1); np.linalg.norm(x); np.interp(v, w, w)
         np.nanmean(x, 0); np.gradient(w); np.array_split(x, 2); np.quantile(x, 0.5); np.cov(x.T)
+        np.minimum.accumulate(x)
     """)
     SYMBOLIC.check(table, zero_signs=False, **inputs("f64", 0))
 

@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 from ...ir.dtypes import I64
 from ...ir.shapes import MAX_RANK
-from ...ir.sizes import eq
+from ...ir.sizes import le
 from ..array import Array
 from ..backend import backend_of
+from ..running import running
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -46,8 +47,8 @@ def with_options(
 def require_all(condition: Array, text: str, error: type[Exception] = ValueError) -> None:
     """Raise unless every element is true, which is checked at each call."""
     backend, axes = backend_of(condition), tuple(range(condition.ndim))
-    least = backend.reduce("min", condition, axes, I64)
-    backend.require(1 - eq(backend.read(least), 0), error, text)
+    failed = backend.reduce("max", running(~condition), axes, I64)
+    backend.require(le(backend.read(failed), 0), error, text)
 
 
 def require_rank(name: str, x: Array, least: int, most: int = MAX_RANK) -> Array:

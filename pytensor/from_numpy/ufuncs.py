@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ from ...ir import dtypes
 from .. import assignment, products, reductions
 from .. import elementwise as e
 from ..array import Array
-from ..creation import asarray
-from ..manipulation import broadcast_to, reshape
+from ..creation import asarray, zeros
+from ..loops import scan
+from ..manipulation import broadcast_to, moveaxis, reshape
 from ..normalising import logsumexp
-from ..operands import converted, operand, promotes_as, tensor
+from ..operands import as_axis, converted, operand, promotes_as, tensor
+from ..ranges import arange
 from . import statistics
 from .table import unsupported, with_options, writable
 
@@ -109,13 +112,29 @@ def call(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[st
         addend = -tensor(values) if ufunc is np.subtract else values
         return assignment.add_at(writable(name, target), key, addend)
     table = {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, {})
-    if not own or ufunc.__name__ not in table:
+    function = table.get(ufunc.__name__) if own else None
+    if method == "accumulate" and not function and _find(ufunc):
+        function = partial(_accumulated, ufunc)
+    if not function:
         raise unsupported(name)
     (out,), axis = options.pop("out", [None]), options.pop("axis", 0)
     if options.get("dtype", ...) is None:
         del options["dtype"]
-    result = with_options(name, table[ufunc.__name__], [*inputs, axis], options)
+    result = with_options(name, function, [*inputs, axis], options)
     return result if out is None else assignment.update(writable(name, out), name, result)
+
+
+def _accumulated(ufunc: np.ufunc, x: Array, axis: int) -> Array:
+    along, operands = as_axis(axis, x.ndim), (None, x.dtype, None)
+    rows = moveaxis(converted(x, ufunc.resolve_dtypes(operands, reduction=True)[0]), along, 0)
+
+    def step(carry: Array, item: tuple[Array, Array]) -> tuple[Array, Array]:
+        position, row = item
+        carry = e.where(position == 0, row, call(ufunc, "__call__", [carry, row], {}))
+        return carry, carry
+
+    _, results = scan(step, zeros(rows._shape[1:], rows.dtype), (arange(rows.shape[0]), rows))
+    return moveaxis(results, 0, along)
 
 
 def _elementwise(name: str, ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
