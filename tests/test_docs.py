@@ -1,4 +1,4 @@
-"""The code in the README and the docs runs, their links lead somewhere, and their lists are true."""
+"""The code in the README and the docs runs, their links lead somewhere, and their lists hold."""
 
 import re
 import subprocess
