@@ -199,7 +199,7 @@ def test_no_elements():
         np.einsum('ij,ik', x, y); np.unique(x); np.isin(v, w); np.convolve(v, w); np.diag(w, 1)
         np.trace(x); np.max(x, 0, initial=1); np.linalg.norm(x); np.interp(v, w, w)
         np.nanmean(x, 0); np.gradient(w); np.array_split(x, 2); np.quantile(x, 0.5); np.cov(x.T)
-        np.minimum.accumulate(x)
+        np.minimum.accumulate(x); np.unravel_index(i, x.shape)
     """)
     SYMBOLIC.check(table, zero_signs=False, **inputs("f64", 0))
 

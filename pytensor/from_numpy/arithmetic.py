@@ -16,7 +16,7 @@ from ..creation import asarray, zeros_like
 from ..inspection import finfo
 from ..manipulation import concat, moveaxis
 from ..operands import as_axes, converted, operand, tensor
-from .table import FUNCTIONS, implements, require_rank, unsupported
+from .table import FUNCTIONS, as_float64, implements, require_rank, unsupported
 
 
 @implements("clip")
@@ -81,9 +81,7 @@ def _polyval(p: Any, x: Any) -> Array:
 
 @implements("interp")
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
-    if tensor(fp).dtype.kind == "c":
-        raise unsupported("np.interp of complex numbers")
-    at, xs, ys = (asarray(z, F64) for z in (x, xp, fp))
+    at, xs, ys = (as_float64("interp", z) for z in (x, xp, fp))
     backend = backend_of(at, require_rank("interp", xs, 1, 1), ys)
     (count,) = shapes.same(backend.require, "the shapes of xp and fp", [xs._shape, ys._shape])
     backend.require(lt(0, count), ValueError, "np.interp needs at least one point")

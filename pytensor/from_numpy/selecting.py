@@ -6,6 +6,7 @@ from typing import Any
 
 from ...ir import dtypes, shapes
 from ...ir.dtypes import BOOL, F64, I64
+from ...ir.expr import product
 from ...ir.sizes import le, lt, maximum
 from .. import assignment, indexing, ranges, rearranging, sets, sorting
 from .. import elementwise as e
@@ -15,7 +16,15 @@ from ..creation import asarray, zeros
 from ..manipulation import concat, flip, reshape
 from ..operands import as_size, as_sizes, common_dtype, converted, operand, shown, tensor
 from .statistics import mask_for
-from .table import FUNCTIONS, implements, require_all, require_rank, unsupported, writable
+from .table import (
+    FUNCTIONS,
+    as_float64,
+    implements,
+    require_all,
+    require_rank,
+    unsupported,
+    writable,
+)
 
 FUNCTIONS.update(
     argsort=lambda a, axis=-1, kind=None, stable=None: sorting.argsort(a, axis),
@@ -74,10 +83,12 @@ def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
 @implements("unravel_index")
 def _unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
     flat, digits = converted(indexing.index_tensor(indices), I64), []
-    for size in reversed(as_sizes(shape)):
+    sizes = as_sizes(shape)
+    inside = (flat >= 0) & (flat < shown(product(sizes)))
+    require_all(inside, "np.unravel_index: an index is out of bounds for the shape")
+    for size in reversed(sizes):
         flat, digit = divmod(flat, shown(size))
         digits.append(digit)
-    require_all(flat == 0, "np.unravel_index: an index is out of bounds for the shape")
     return tuple(reversed(digits))
 
 
@@ -140,7 +151,7 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
     backend.require(le(0, least), ValueError, "np.bincount: minlength is negative: {}", least)
     require_all(numbers >= 0, "np.bincount cannot count negative numbers")
     count = maximum(backend.read(backend.reduce("max", numbers, (0,), I64)), least - 1) + 1
-    return _totals(count, numbers, None if weights is None else asarray(weights, F64))
+    return _totals(count, numbers, None if weights is None else as_float64("bincount", weights))
 
 
 def _totals(count: Any, bins: Array, weights: Array | None) -> Array:

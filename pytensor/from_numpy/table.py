@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-from ...ir.dtypes import I64
+from ...ir.dtypes import F64, I64
 from ...ir.shapes import MAX_RANK
 from ...ir.sizes import le
 from ..array import Array
 from ..backend import backend_of
+from ..operands import converted, tensor
 from ..running import running
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -55,6 +56,12 @@ def require_rank(name: str, x: Array, least: int, most: int = MAX_RANK) -> Array
     if not least <= x.ndim <= most:
         raise ValueError(f"np.{name} does not take a tensor with {x.ndim} axes")
     return x
+
+
+def as_float64(name: str, x: Any) -> Array:
+    if tensor(x).dtype.kind == "c":
+        raise unsupported(f"np.{name} of complex numbers")
+    return converted(tensor(x), F64)
 
 
 def writable(name: str, target: Any) -> Array:
