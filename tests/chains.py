@@ -10,7 +10,6 @@ from exact import MOST_ELEMENTS, Unfit, evaluate, sample
 from modes import DTYPES
 from steps import BLOCKED, LOOPS, ROUNDING, STEPS
 
-import opkiln.pytensor as pt
 from opkiln.ir import dtypes
 
 _SIZES = [2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65]
@@ -79,9 +78,6 @@ def random_chain(seed):
     return _Draft(random.Random(seed)).finished()
 
 
-Program = random_chain
-
-
 class _Draft:
     def __init__(self, rng):
         self.rng, self.lines, blocked = rng, [], rng.random() < 0.15
@@ -95,7 +91,7 @@ class _Draft:
         self.worlds = [self.chain.inputs(world) for world in worlds]
         self.made = list(types)
         # A few kinds of step pile up in ways that a mixture of all seldom does.
-        every = STEPS + LOOPS * 2 * hasattr(pt, "scan")
+        every = STEPS + LOOPS * 2
         steps = rng.choice([every, [every[0], *rng.sample(every, rng.choice([2, 4]))]])
         length = rng.choice([1, 1, 2, 3] if blocked else [1, 2, 2, 2, 3, 3, 3, 4, 4, 6, 11])
         for _ in range(8 * length):
