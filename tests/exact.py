@@ -4,6 +4,7 @@ Floats are whole numbers, infinities or NaN. Integers wrap, so they may be anyth
 """
 
 import warnings
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -117,6 +118,12 @@ def _steps(start, stop):
     return range(start, stop)
 
 
+def _check_types(body, *arguments):
+    """A trace checks them even if the loop takes no step."""
+    with suppress(IndexError):
+        body(*arguments)
+
+
 def _scan(step, state, xs, axis=0):
     rows, ys = np.moveaxis(xs, axis, 0), []
     for i in _steps(0, len(rows)):
@@ -132,12 +139,14 @@ def _scan(step, state, xs, axis=0):
 
 
 def _fori_loop(start, stop, body, state):
+    _check_types(body, 0, state)
     for i in _steps(start, stop):
         state = _each(fit, body(i, state))
     return state
 
 
 def _while_loop(cond, body, state):
+    _check_types(body, state)
     running = np.asarray(cond(state))
 
     def chosen(new, old):
