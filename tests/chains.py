@@ -153,7 +153,7 @@ class _Draft:
 
     def room(self, x, y):
         """`y`, unless every element of it by every element of `x` would be too many."""
-        if any(w[x].size * w[y].size > 10 * MOST_ELEMENTS for w in self.worlds):
+        if any(w[x].size * w[y].size > 3 * MOST_ELEMENTS for w in self.worlds):
             raise ValueError("too big")
         return y
 

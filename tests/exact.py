@@ -5,6 +5,7 @@ Floats are whole numbers, infinities or NaN. Integers wrap, so they may be anyth
 
 import warnings
 from contextlib import suppress
+from math import prod
 from types import SimpleNamespace
 
 import numpy as np
@@ -91,7 +92,8 @@ def _accumulating(function):
 
 
 def _matmul(x, y):
-    if x.size * max(y.shape[-1:], default=1) > 100 * MOST_ELEMENTS:
+    columns = y.shape[-1] if y.ndim > 1 else 1
+    if prod(x.shape[:-1]) * columns > MOST_ELEMENTS or x.size * columns > 100 * MOST_ELEMENTS:
         raise Unfit
     return _accumulating(np.matmul)(x, y)
 

@@ -40,8 +40,8 @@ from opkiln.pytensor.shards import TENSORS
 #: "wide" has the vectors and masks of x86-64-v4, which LLVM splits to fit a CPU with only v3.
 CPU_ENGINES = [f"v{n}" for n in range(2, CPU_LEVEL + 1)] + ["wide"] * (CPU_LEVEL == 3)
 ENGINES = ["interpreter", "eager", *CPU_ENGINES, "cuda", "cuda-eager"]
-_BATCH = 20
-_SECONDS_PER_CHAIN = 60
+_BATCH = 40
+_SECONDS_PER_CHAIN = 120
 _M_PERTURB = -6
 
 
