@@ -1,14 +1,14 @@
 """Lets `np.zeros(x.shape)`, `np.arange(n)` and `np.asarray(x)` trace, which no protocol does.
 
 NumPy itself is never patched. An op traces a copy of its function, in whose globals these few names
-are stand-ins. One that is given nothing traced calls NumPy, so no working program changes.
+are stand-ins. One that is given nothing traced calls NumPy.
 """
 
 from __future__ import annotations
 
 import dis
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeGuard
 
@@ -28,7 +28,9 @@ def with_stand_ins(function: Any) -> Any:
         return partial(with_stand_ins(function.func), *function.args, **function.keywords)
     if isinstance(function, MethodType):
         return MethodType(with_stand_ins(function.__func__), function.__self__)
-    if not isinstance(function, FunctionType) or not _uses_makers(function):
+    if not isinstance(function, FunctionType) or _package(function) == "opkiln":
+        return function
+    if not _uses_makers(function):
         return function
     code = function.__code__
     writes = ("STORE_GLOBAL", "DELETE_GLOBAL")  # These would not reach the real globals.
@@ -44,20 +46,23 @@ class _Globals(dict[str, Any]):
 
     def __init__(self, function: FunctionType) -> None:
         super().__init__(function.__globals__)
-        self._function = function
+        self._function, self._with_stand_ins = function, cache(with_stand_ins)
 
     def __getitem__(self, name: str) -> Any:
         found = self._function.__globals__[name]
         if found is np:
-            return _NumPy(np.__name__)
+            return _NUMPY
         if name in _MAKERS and found is getattr(np, name):
             return partial(_make, found)
-        return with_stand_ins(found) if _is_helper(found, self._function) else found
+        return self._with_stand_ins(found) if _is_helper(found, self._function) else found
 
 
 class _NumPy(ModuleType):
     def __getattr__(self, name: str) -> Any:
         return partial(_make, getattr(np, name)) if name in _MAKERS else getattr(np, name)
+
+
+_NUMPY = _NumPy(np.__name__)
 
 
 def _make(maker: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -80,10 +85,11 @@ def _uses_makers(function: FunctionType) -> bool:
 
 
 def _is_helper(x: Any, user: FunctionType) -> TypeGuard[FunctionType]:
-    def package(function: FunctionType) -> str:
-        return str(function.__globals__.get("__name__")).partition(".")[0]
+    return isinstance(x, FunctionType) and _package(x) == _package(user)
 
-    return isinstance(x, FunctionType) and package(x) == package(user)
+
+def _package(function: FunctionType) -> str:
+    return str(function.__globals__.get("__name__")).partition(".")[0]
 
 
 def _parts(code: CodeType) -> Iterator[CodeType]:
