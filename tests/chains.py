@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
 
-from exact import MOST_ELEMENTS, Unfit, evaluate, sample
+from exact import MOST_ELEMENTS, Unfit, evaluate, is_too_big, sample
 from modes import DTYPES
 from steps import BLOCKED, LOOPS, ROUNDING, STEPS
 
@@ -188,7 +188,7 @@ def _blocked_types(rng):
 def _world(rng, types, choices, wild):
     for _ in range(20):
         sizes = {name: rng.choice(choices) for name in "nmk"}
-        if all(prod(sizes.get(n, n) for n in s) <= MOST_ELEMENTS for _, s in types.values()):
+        if not any(is_too_big([sizes.get(n, n) for n in s]) for _, s in types.values()):
             break
     else:
         sizes = dict.fromkeys("nmk", 2)

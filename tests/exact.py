@@ -34,11 +34,16 @@ def sample(dtype, shape, seed, wild=False):
     return x.astype(dtypes.parse(dtype))
 
 
+def is_too_big(shape):
+    """Some of NumPy's loops walk the other axes of an empty array."""
+    return prod(shape) > MOST_ELEMENTS or prod(filter(None, shape)) > 100 * MOST_ELEMENTS
+
+
 def fit(x):
     """`x` as an ndarray, if later lines can use it."""
     x = np.asarray(x)
     supported = x.dtype in dtypes.SUPPORTED or dtypes.is_bfloat16(x.dtype)
-    if not supported or x.size > MOST_ELEMENTS or x.ndim > 5:
+    if not supported or is_too_big(x.shape) or x.ndim > 5:
         raise Unfit
     if x.dtype.kind not in "biu":
         numbers = x if x.dtype.kind == "c" else _finite(x)

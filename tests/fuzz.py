@@ -12,6 +12,7 @@ import faulthandler
 import gc
 import os
 import random
+import signal
 import sys
 import tempfile
 import traceback
@@ -41,7 +42,6 @@ from opkiln.pytensor.shards import TENSORS
 CPU_ENGINES = [f"v{n}" for n in range(2, CPU_LEVEL + 1)] + ["wide"] * (CPU_LEVEL == 3)
 ENGINES = ["interpreter", "eager", *CPU_ENGINES, "cuda", "cuda-eager"]
 _BATCH = 40
-_SECONDS_PER_CHAIN = 120
 _M_PERTURB = -6
 
 
@@ -134,7 +134,7 @@ def failure(chains, engines):
             gc.disable()
             os.dup2(report.fileno(), 2)
             faulthandler.enable(2)
-            faulthandler.dump_traceback_later(_SECONDS_PER_CHAIN * len(chains), file=2, exit=True)
+            _limit_time(60 + 10 * len(chains))
             try:
                 check(chains, engines)
                 os._exit(0)
@@ -144,6 +144,13 @@ def failure(chains, engines):
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         report.seek(0)
         return f"{report.read()[-3000:]}(exit status {status})" if status else ""
+
+
+def _limit_time(seconds):
+    """Of CPU time, so that a busy machine is no failure. A deadlock is given much longer."""
+    faulthandler.register(signal.SIGPROF, 2, chain=True)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    faulthandler.dump_traceback_later(10 * seconds, file=2, exit=True)
 
 
 def script(chain, engines):
