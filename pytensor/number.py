@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ..aot.arguments import number_types
 from ..ir import dtypes, sizes
 from ..ir.dtypes import BOOL, C128, F64, I64, U64, DType
-from ..ir.expr import Expr, Size, product
+from ..ir.expr import Expr, Size, product, within_limits
 from .protocols import TracesNumPy
 
 if TYPE_CHECKING:
@@ -169,7 +169,11 @@ def _apply(name: str, x: Any, y: Any) -> Any:
     _check_divisor(backend, name, x, y)
     if kinds <= {bool, int} and (result := _on_sizes(backend, name, x, y)) is not None:
         kind = bool if name in _SIZE_COMPARISONS else int
-        return kind(result) if isinstance(result, int) else Number(backend, kind, result)
+        return (
+            kind(result)
+            if isinstance(result, int)
+            else Number(backend, kind, within_limits(result))
+        )
     if complex in kinds and name in ("less", "less_equal"):
         raise TypeError("Python's complex numbers have no order")
     if name == "pow" and isinstance(y, int) and y < 0:

@@ -106,3 +106,14 @@ def test_one_artifact_serves_every_size():
     table = ["x.sum(0) / 2", "x.T * 2", "x[1:] - x[:-1]", "x[x > 0]", "x @ x.T + 1", "x.size"]
     shapes = itertools.product([0, 1, 2, 7, 8, 9, 33], repeat=2)
     agree_everywhere(table, "i32[n, m]", x=[values("i32", *shape) for shape in shapes])
+
+
+def test_a_size_that_grows_without_end_is_refused():
+    def squares(x):
+        n = x.shape[0]
+        for _ in range(99):
+            n = n * n
+        return n
+
+    with pytest.raises(OverflowError, match=f"{__file__}:.* too many factors"):
+        pt.op("f32[n]")(squares).ir()
