@@ -10,8 +10,8 @@ from wheels import ROOT
 from opkiln.pytensor.from_numpy import dispatch
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-#: `test_parallel` runs this one, whose code starts workers.
-RUN_ELSEWHERE = ["parallel.md"]
+#: By `test_loop_examples` and `test_parallel`.
+RUN_ELSEWHERE = ["loops.md", "parallel.md"]
 REFERENCE = (ROOT / "docs/reference.md").read_text()
 
 
