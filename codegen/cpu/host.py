@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 from ...ir.dtypes import BOOL
 from ...ir.expr import Size, Symbol, product, symbol
@@ -109,7 +109,9 @@ class CpuHost(Host):
             emit = partial(sorting.emit_sort_rows, dtype=dtype)
             self._run_best(emit, [*buffers, rows, size], b.min(_key_tasks(rows * size), rows))
         with b.else_():
-            sorting.sort_long_rows(self._run_on, buffers, rows, size, dtype)
+            tables = self.allocate(sorting.TABLES)
+            sorting.sort_long_rows(self._run_on, buffers, tables, rows, size, dtype)
+            self._release(sorting.TABLES)
 
     def search(self, step: Search) -> None:
         sizes = (int(step.right), *step.table.shape, product(step.queries.shape))
@@ -123,13 +125,17 @@ class CpuHost(Host):
         with self.unless_empty(extents):
             most = self.size(minimum(product(extents), step.most_tasks))
             tasks = b.min(self._tasks(step.work), most)
-            self.symbols[_SLOTS], states = b.min(tasks, MAX_SLOTS), b.array(I64, MAX_SLOTS)
+            self.symbols[_SLOTS], states = b.min(tasks, MAX_SLOTS), self._slot_states
             b.libc("memset", states, 0, self.symbols[_SLOTS] * I64.size)
             slots = dense_buffer("slots", "temporary", BOOL, (_SLOTS, slot_bytes(step.locals)))
             words = [*map(self.pointer, step.buffers()), *map(self.size, step.symbols())]
             words += self.allocate(slots), self.symbols[_SLOTS], states
             self._run_best(partial(emit_blocks, blocks=step), words, tasks)
             self._release(slots)
+
+    @cached_property
+    def _slot_states(self) -> Value:
+        return self.b.array(I64, MAX_SLOTS)
 
     def _tasks(self, work: Mapping[tuple[Size, ...], int]) -> Value:
         """A number that depends on sizes alone, never on how many threads there are."""

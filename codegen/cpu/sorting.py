@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ...ir import dtypes
 from ...ir.dtypes import DType
 from .. import abi
+from ..kernel import dense_buffer
 from ..llvm import I64, VOID, Function, Module, Type, Value, pointer
 from ..ordering import Encoding
 from .levels import Level
@@ -24,6 +25,7 @@ _DIGITS = 1 << _DIGIT_BITS
 _RANKED = 5
 #: The most tasks that share a pass over one row. The host has a table of digits for each.
 PARTS, PART_LENGTH = 32, LONG_ROW // 4
+TABLES = dense_buffer("tables", "temporary", dtypes.I64, (PARTS, _DIGITS))
 
 
 class _Row(NamedTuple):
@@ -77,13 +79,14 @@ def emit_sort_rows(module: Module, name: str, dtype: DType, level: Level) -> Fun
 def sort_long_rows(
     run: Callable[[Value, Sequence[Value], Value], None],
     buffers: list[Value],
+    tables: Value,
     rows: Value,
     size: Value,
     dtype: DType,
 ) -> None:
     """Host code, which has `run` launch a task with some words, so many times."""
     b, (everything, spare) = size.b, _rows(buffers, dtype)
-    parts, tables = b.min(size // PART_LENGTH, PARTS), b.array(I64, PARTS * _DIGITS)
+    parts, tables = b.min(size // PART_LENGTH, PARTS), tables.pointing_to(I64)
     encode, count, distribute = (b.address(_part_task(b.module, dtype, n)) for n in range(3))
     with b.loop(rows) as n:
         row, varying = everything.at(n * size), b.variable(0)
