@@ -31,7 +31,8 @@ def _while_loop(cond, body, state):
     state = _each(np.array, state)
     running = np.asarray(cond(state))
     while running.any():
-        new = body(_each(np.array, state))
+        with np.errstate(divide="ignore"):  # Finished elements compute too.
+            new = body(_each(np.array, state))
         state = _each(lambda x, y, r=running: np.where(r.T, np.transpose(x), y.T).T, new, state)
         running = running & cond(state)
     return state
