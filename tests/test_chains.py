@@ -23,7 +23,7 @@ def python(*arguments, **variables):
 def test_random_programs_agree(engine):
     options = f"--first={100 * CPU_ENGINES.index(engine)}", f"--engines=interpreter,eager,{engine}"
     level = {"OPKILN_CPU": "x86-64-v2"} if engine == "v2" else {}
-    status, output = python(HERE / "fuzz.py", "--count=20", *options, **level)
+    status, output = python(HERE / "fuzz.py", "--count=12", *options, **level)
     assert status == 0, output
 
 

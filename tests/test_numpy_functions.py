@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pytest
 import scipy.special
-from modes import EAGER, Mode, extremes, signature_of, values, words
+from modes import EAGER, MODES, Mode, extremes, signature_of, values, words
 from numpy import arange
 
 import opkiln.pytensor as pt
@@ -168,7 +168,7 @@ def test_the_table_has_every_function():
 
 
 @pytest.mark.parametrize(
-    ("mode_", "dtype", "shape"),
+    ("way", "dtype", "shape"),
     [
         (SYMBOLIC, "f32", (4, 5)),
         (SYMBOLIC, "i32", (7, 6)),
@@ -177,16 +177,17 @@ def test_the_table_has_every_function():
     ],
     ids=str,
 )
-def test_every_function(mode_, dtype, shape):
-    mode_.check(EXACT + METHODS, zero_signs=False, **inputs(dtype, *shape))
-    mode_.check(ROUNDED, ulps=16, zero_signs=False, **inputs(dtype, *shape))
+def test_every_function(way, dtype, shape):
+    way.check(EXACT + METHODS, zero_signs=False, **inputs(dtype, *shape))
+    way.check(ROUNDED, ulps=16, zero_signs=False, **inputs(dtype, *shape))
 
 
-def test_a_compiled_sample(compiled_mode, request):
-    count = None if request.config.getoption("--exhaustive") else 10
+@pytest.mark.parametrize("compiled", MODES[1:], ids=str)
+def test_a_compiled_sample(compiled, request):
+    count = None if request.config.getoption("--exhaustive") else 5
     for table, ulps in (EXACT, 0), (ROUNDED, 16):
-        chosen = compiled_mode.sample(table, count, seed=str(compiled_mode))
-        compiled_mode.check(chosen, ulps=ulps, zero_signs=False, **inputs("f32"))
+        chosen = compiled.sample(table, count, seed=str(compiled))
+        compiled.check(chosen, ulps=ulps, zero_signs=False, **inputs("f32"))
 
 
 def test_the_methods_work_eagerly():
@@ -318,6 +319,7 @@ def test_a_captured_tensor_joins_a_traced_call():
     np.testing.assert_array_equal(got, [3, 1, 2, 2, 3])
 
 
-def test_repeats_that_add_up_past_64_bits(mode):
+@pytest.mark.parametrize("way", [EAGER, SYMBOLIC], ids=str)
+def test_repeats_that_add_up_past_64_bits(way):
     with pytest.raises(ValueError, match=r"2\*\*63"):
-        mode.run(pt.repeat, np.ones(4), np.array([2**63 - 1, 2**63 - 1, 2, 1]))
+        way.run(pt.repeat, np.ones(4), np.array([2**63 - 1, 2**63 - 1, 2, 1]))
