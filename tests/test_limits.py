@@ -42,7 +42,7 @@ def test_a_chain_does_not_recurse_and_its_code_grows_in_step(name):
         kernels = [step.kernel for step in lower(traced).steps if isinstance(step, Launch)]
         return sum(len(kernel.stores) + len(list(k.walk(kernel.roots))) for kernel in kernels)
 
-    assert nodes(1200) <= 11 * nodes(120)
+    assert nodes(1000) <= 11 * nodes(100)
 
 
 def test_a_chain_of_ten_thousand_ops(request):

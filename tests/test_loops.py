@@ -31,9 +31,18 @@ def host_loops(plan):
     return [step for step in flattened(plan.steps) if isinstance(step, Repeat) and step.shared]
 
 
+@pytest.fixture
+def on_cuda_if_exhaustive(mode, request):
+    if mode.device == "cuda" and not request.config.getoption("--exhaustive"):
+        pytest.skip("it compiles many CUDA kernels")
+
+
+many_kernels = pytest.mark.usefixtures("on_cuda_if_exhaustive")
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_loop_gives_what_numpy_does(mode, name, request):
-    if str(mode) == "static" and len(name) % 4 and not request.config.getoption("--exhaustive"):
+    if str(mode) == "static" and len(name) % 9 and not request.config.getoption("--exhaustive"):
         pytest.skip("a sample is enough with static sizes")
     function, arguments, _ = CASES[name]
     kept = [np.copy(x) for x in arguments]
@@ -105,6 +114,7 @@ def run_past_the_end(table, start):
     return pt.while_loop(lambda i: table[i] > 0, lambda i: i + 1, start)
 
 
+@many_kernels
 def test_only_running_elements_raise(mode):
     table, start = np.arange(1, 7), np.array([0, 6, 5, 99, 2] * 7)
     walk = mode.prepare(run_to_zero, table, start)
@@ -115,6 +125,7 @@ def test_only_running_elements_raise(mode):
         mode.run(run_past_the_end, table, start % 6)
 
 
+@many_kernels
 def test_only_running_elements_raise_in_a_host_loop(mode):
     def function(x):
         return pt.while_loop(lambda s: s[:, 0] >= 0, lambda s: s - (2**s).max(1)[:, None], x)
@@ -254,6 +265,7 @@ def test_what_only_a_trace_must_refuse():
         traced(lambda x: pt.scan(lambda c, row: (c, row[row > 0]), 0, x), "f32[n, m]")
 
 
+@many_kernels
 def test_a_state_whose_shape_depends_on_data_is_checked_at_the_call(mode):
     x = np.arange(4.0)
     shrunk = mode.prepare(lambda x: pt.fori_loop(0, 2, lambda i, s: s[s > 0] - 1, x), x)

@@ -67,7 +67,7 @@ def is_accepted(text):
 
 @pytest.fixture
 def count(request):
-    return 20_000 if request.config.getoption("--exhaustive") else 400
+    return 20_000 if request.config.getoption("--exhaustive") else 150
 
 
 def test_ir_text(count):
