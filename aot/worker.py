@@ -8,8 +8,10 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from ..codegen.cpu.dense_rows import define_dense_rows
 from ..codegen.cpu.levels import LEVELS
 from ..codegen.llvm import Module
 from ..codegen.llvm.machine import object_code
@@ -46,8 +48,15 @@ def build_artifact(objects: Sequence[bytes], manifest: dict[str, Any], runtime: 
         define_defaults(module, defaults_symbol(name))
     elif runtime == "python":
         define_standalone(module, name.rpartition(".")[2], *standalone.start_up_code(manifest))
-    linked = link([*objects, object_code(str(module))], module.system.name, runtime == "python")
+    objects = [*objects, object_code(str(module)), _shared_code(module.system.name)]
+    linked = link(objects, module.system.name, runtime == "python")
     return artifact.seal(linked) if module.system.is_linux else linked
+
+
+@cache
+def _shared_code(system: str) -> bytes:
+    define_dense_rows(module := Module(SYSTEMS[system]))
+    return object_code(str(module))
 
 
 def build_runtime(system: str) -> bytes:

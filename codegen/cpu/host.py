@@ -11,12 +11,13 @@ from ...ir.sizes import minimum
 from .. import abi
 from ..host import Host
 from ..kernel import Buffer, Kernel, dense_buffer, limit
-from ..llvm import F64, I64, PTR, U8, Function, Module, Record, Value, Variable
+from ..llvm import F64, I64, U8, Function, Module, Record, Value, Variable
 from ..plan import OwnStep, Plan, Search, Sort
-from . import cost, sorting, strided
+from . import cost, sorting
 from .block_tasks import MAX_SLOTS, emit_blocks, slot_bytes
 from .blocks import Blocks
 from .cpuid import cpu_level
+from .dense_rows import dense_rows
 from .levels import Level
 from .loops import emit_task, task_data
 from .schedule import schedule
@@ -50,9 +51,7 @@ class CpuHost(Host):
     def argument(self, buffer: Buffer, tensor: Record) -> Value:
         b, itemsize = self.b, self.b.const(I64, buffer.dtype.itemsize)
         strides = b.array(I64, max(len(buffer.shape), 1))
-        data = b.helper(
-            "dense_rows", PTR, _dense_rows, self.context.address, tensor.address, itemsize, strides
-        )
+        data = dense_rows(self.context.address, tensor.address, itemsize, strides)
         with b.if_(data.ne(tensor["data"]), rare=True):
             message = f"cannot allocate a contiguous copy of {buffer.name}"
             self.fail_if(data.eq(0), abi.ERRORS["MemoryError"], message)
@@ -175,37 +174,3 @@ class CpuHost(Host):
 
 def _key_tasks(keys: Value) -> Value:
     return keys.b.min(keys // cost.KEYS_PER_TASK, MAX_TASKS)
-
-
-def _dense_rows(
-    b: Function, context: Value, source: Value, itemsize: Value, strides: Value
-) -> Value:
-    """A tensor's data, or a copy if it is misaligned or its last axis is not dense; null if there
-    is no memory for that. Writes the strides in elements: the dense ones where they cannot matter.
-    """
-    tensor, rank = abi.TENSOR.at(source), abi.TENSOR.at(source)["rank"].to(I64)
-    shift, strides = b.intrinsic("ctpop", itemsize - 1), strides.pointing_to(I64)
-
-    def set_strides(keep: bool) -> tuple[Value, Value]:
-        count, bits = b.variable(1), b.variable(tensor["data"].to(I64))
-        with b.loop(rank) as back:
-            size, own = tensor["shape"][rank - 1 - back], tensor["strides"][rank - 1 - back]
-            matters = (size > 1) & keep
-            strides[rank - 1 - back] = b.select(matters, own >> shift, count.value)
-            bits.value |= b.select(matters, own, 0)
-            count.value *= size
-        return count.value, (bits.value & (itemsize - 1)).eq(0)
-
-    count, aligned = set_strides(keep=True)
-    last = b.variable(1)
-    with b.if_(rank > 0):
-        last.value = strides[rank - 1]
-    with b.if_(count.eq(0) | (aligned & last.value.eq(1))):
-        b.return_(tensor["data"])
-    set_strides(keep=False)
-    copy = abi.allocate(abi.CONTEXT.at(context), count * itemsize)
-    with b.if_(copy.ne(0)):
-        layout = strided.LAYOUT.local(b)
-        strided.describe(layout, tensor, itemsize, tensor)
-        strided.copy_to_dense(abi.CONTEXT.at(context), layout, copy)
-    return copy

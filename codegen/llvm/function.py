@@ -63,6 +63,10 @@ class Function:
         end = "ret void" if self.returns == VOID else "unreachable"
         return "\n".join([f"{head} {attributes} {{", *self._allocas, *self._lines, end, "}"])
 
+    def share_within_library(self) -> None:
+        """Other object files may call it, but it is not exported."""
+        self._linkage = "hidden "
+
     def compile_quickly_if_long(self) -> None:
         """For code that runs little. LLVM's time grows faster than a function's length."""
         if len(self._lines) > _LONG:
