@@ -62,8 +62,8 @@ def test_a_matmul_takes_its_epilogue():
     func = traced("f32[n, k], f32[k, m], f32[m]", lambda x, w, b: pt.maximum(x @ w + b, 0))
     assert launches(lower(func).steps) == 1
     steps = flattened(plan_for_cpu(lower(func)).steps)
-    (blocks,) = (step for step in steps if isinstance(step, Blocks))
-    assert [store.buffer.name for store in blocks.stages[-1].stores] == ["result0"]
+    stored = [[s.buffer.name for s in x.stages[-1].stores] for x in steps if isinstance(x, Blocks)]
+    assert stored == [["partial0"], ["result0"]], "with its sums cut into chunks, and whole"
 
 
 @pytest.mark.parametrize("signature", ["f32[n]", "f32[n, m]"])

@@ -98,7 +98,7 @@ def test_a_prebuilt_op_pickles_with_its_artifact_and_is_not_traced(tmp_path):
 
 def test_many_pickles_load_one_library():
     def mapped():
-        return Path("/proc/self/maps").read_text().count(artifact.SUFFIX)
+        return Path("/proc/self/maps").read_bytes().count(artifact.SUFFIX.encode())
 
     again(weighted)
     before = mapped()
