@@ -1,7 +1,8 @@
 """The thread pool, one for each process.
 
 A job is a range of tickets. The caller takes them from the front and workers from the back, so the
-caller never waits for a sleeping worker, and a repeated call finds its data in the same caches.
+caller never waits for a sleeping worker, and a repeated call finds its data in the same caches. The
+back half stands for its tasks in reverse, so both go forward through memory, as prefetchers expect.
 """
 
 from __future__ import annotations
@@ -134,7 +135,7 @@ def _dispatch(b: Function, context: Value, task: Value, data: Value, count: Valu
 
 
 def _claim(b: Function, pool: Record, front: bool, none_left: str) -> Value:
-    """Take a ticket. The job cannot end, and so cannot change, until that ticket is finished."""
+    """Take a ticket, and give its task. The job cannot end or change until that is finished."""
     with b.forever() as claimed:
         tickets = b.atomic_load(pool.field("tickets"))
         first, end = tickets & (_HIGH - 1), tickets >> 32
@@ -145,7 +146,8 @@ def _claim(b: Function, pool: Record, front: bool, none_left: str) -> Value:
         ):
             number = b.variable(first if front else end - 1)
             b.goto(claimed)
-    return number.value
+    half = pool["count"] >> 1
+    return b.select(number.value < half, number.value, half + pool["count"] - 1 - number.value)
 
 
 def _has_tickets(b: Function, pool: Record) -> Value:
