@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product as points
 from typing import TypeVar
@@ -175,7 +175,8 @@ def split(kernel: Kernel, axis: Symbol, chunk: Size) -> tuple[list[Buffer], Kern
         best = index(f"{axis}.best", limit(part))
         return results(best, {best: k.reduce(whole.fn, [part], extremes(part, {}))})
 
-    second = _replaced(kernel, {whole: combined(whole) for whole in splittable(kernel)})
+    second = replaced(kernel, {whole: combined(whole) for whole in splittable(kernel)})
+    second = replace(second, joins_partials=True)
     return [s.buffer for s in stores], Kernel((part, *kernel.axes), tuple(stores)), second
 
 
@@ -212,12 +213,13 @@ def chunks(axis: Symbol, chunk: Size) -> tuple[Symbol, Symbol]:
     return part, index(f"{axis}.within", minimum(chunk, left))
 
 
-def _replaced(kernel: Kernel, replacements: dict[Reduce, Node]) -> Kernel:
+def replaced(kernel: Kernel, replacements: Mapping[Reduce, Node]) -> Kernel:
+    """With other nodes for some of its outermost reductions."""
     done: dict[Node, Node] = dict(replacements.items())
     for node in k.outside_reductions(kernel.roots):
         if node not in done:
             done[node] = k.rebuilt(node, [done[x] for x in node.operands])
-    return replace(kernel.rewritten(done.__getitem__, lambda index: index), joins_partials=True)
+    return kernel.rewritten(done.__getitem__, lambda index: index)
 
 
 def loop_count(kernel: Kernel) -> int:

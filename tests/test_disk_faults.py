@@ -154,7 +154,7 @@ def test_a_cache_that_others_could_swap_is_loaded_from_a_copy(folder, monkeypatc
         os.umask(before)
     assert folder.parent.stat().st_mode & 0o777 == 0o777
     assert is_cached(5, monkeypatch)
-    assert str(folder) not in Path("/proc/self/maps").read_text()
+    assert str(folder) not in Path("/proc/self/maps").read_text(errors="replace")
 
 
 def test_sixteen_processes_race_for_one_key(folder):
@@ -260,7 +260,7 @@ def test_with_no_room_anywhere_code_is_loaded_from_memory(tmp_path, folder, monk
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
     monkeypatch.setattr(loader, "_copies", {})
     assert is_cached(7, monkeypatch)
-    assert "memfd:opkiln" in Path("/proc/self/maps").read_text()
+    assert "memfd:opkiln" in Path("/proc/self/maps").read_text(errors="replace")
 
 
 def test_a_build_on_a_full_disk_changes_nothing(tmp_path, fill_disk, capsys):

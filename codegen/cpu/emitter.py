@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from ...ir.expr import Size, Symbol, polynomial, symbols_of, terms
+from ...ir.expr import Size, Symbol, bounds, polynomial, symbols_of, terms
 from ...ir.sizes import stride_of
 from .. import abi
 from .. import kernel as k
@@ -67,13 +67,11 @@ class Emitter(Placer[Value, Lanes]):
 
     def sweep(self, axis: Symbol, begin: Value, end: Value, widths: Widths) -> Iterator[None]:
         """A vector loop. Yields once for each copy of its body: from the widest to the tail."""
-        size, whole = limit(axis), begin
+        size, whole, left = limit(axis), begin, bounds(limit(axis))[1]
         for width in filter(None, (widths.wide, widths.main)):
             start, whole = whole, self.b.max(self.b.min(end, self.size(size) & -width), begin)
-            if (
-                not isinstance(size, int)
-                or (size % widths.wide if widths.wide > width else size) >= width
-            ):
+            if left >= width:
+                left = left % width if isinstance(size, int) else width - 1
                 with self.b.loop(whole, start=start, step=width) as i:
                     with self.at(axis, i, Lanes(axis, width)):
                         yield
@@ -112,9 +110,8 @@ class Emitter(Placer[Value, Lanes]):
             for run in cost.load_runs(loads, lanes.axis):
                 if lanes.width >= interleaving.piece_lanes(run[0].dtype.itemsize):
                     firsts = self._addresses(run[0].buffer, run[0].index, lanes)
-                    for x, field in zip(
-                        run, interleaving.load_fields(firsts, len(run)), strict=True
-                    ):
+                    fields = interleaving.load_fields(firsts, len(run))
+                    for x, field in zip(run, fields, strict=True):
                         self.values[x] = field.to(abi.register_type(x.dtype))
         super().reduce_within(roots)
 
@@ -219,6 +216,8 @@ class Emitter(Placer[Value, Lanes]):
         first = self.pointers[node.buffer] + self._offset(node.index, self._bound(node))
         for lane in range(0, lanes.width, max(memory.LINE // first.pointee.size, 1)):
             memory.prefetch(first + lane)
+        if node.lookups:  # A row need not start a line, and nothing else will fetch its end.
+            memory.prefetch(first + (lanes.width - 1))
 
     @contextmanager
     def streaming(self) -> Iterator[None]:

@@ -89,7 +89,7 @@ def with_plain_operands(found: Product) -> tuple[list[Kernel], Product]:
         right = right if _constant(found, dot) is not None else plain(dot, right, found.column)
         return k.rebuilt(dot, [k.apply("multiply", plain(dot, left, found.row), right)])
 
-    kernel = replaced(found.kernel, {dot: from_copies(dot) for dot in found.dots})
+    kernel = transforms.replaced(found.kernel, {dot: from_copies(dot) for dot in found.dots})
     return copies, found._replace(kernel=kernel)
 
 
@@ -156,7 +156,7 @@ def add_products(
         source = here(as_matrix(left, row, depth))
         blocks.stages.append(Multiply(out, source, panels, rows.size, steps, columns.size))
         results[dot] = k.load(out.buffer, rows.within * out.stride + columns.within, {})
-    epilogue = replaced(kernel, results).substituted(
+    epilogue = transforms.replaced(kernel, results).substituted(
         {**at, row: rows.position, column: columns.position}
     )
     return replace(epilogue, axes=(rows.within, columns.within))
@@ -166,19 +166,11 @@ def work(found: Product) -> Counter[tuple[Size, ...]]:
     """A register tile multiplies and adds in about half the time of a kernel's one addition."""
     points = tuple(map(limit, found.kernel.axes))
     zeros = {dot: k.const(dot.dtype, 0) for dot in found.dots}
-    total = cost.work(replaced(found.kernel, zeros))
+    total = cost.work(transforms.replaced(found.kernel, zeros))
     for dot in found.dots:
         total[*points, ceildiv(_depth(dot), 2)] += dot.dtype.itemsize // 4
         total[*map(limit, found.batch), limit(found.column), _depth(dot)] += 2
     return total
-
-
-def replaced(kernel: Kernel, replacements: Mapping[Reduce, Node]) -> Kernel:
-    done: dict[Node, Node] = dict(replacements.items())
-    for node in k.outside_reductions(kernel.roots):
-        if node not in done:
-            done[node] = k.rebuilt(node, [done[x] for x in node.operands])
-    return kernel.rewritten(done.__getitem__, lambda index: index)
 
 
 def _depth(dot: Reduce) -> Size:

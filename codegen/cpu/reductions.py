@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ...ir.expr import Symbol, bounds
 from .. import kernel as k
+from ..analysis import lane_stride
 from ..kernel import Load, Node, Reduce, limit
 from ..llvm import BOOL, I64, Value
 from . import accumulators, cost
@@ -18,6 +19,9 @@ from .schedule import widths
 
 if TYPE_CHECKING:
     from .emitter import Emitter
+
+#: NumPy adds whole rows one after another, however many they are.
+_ROWS_IN_BLOCK = 64
 
 
 def emit_reductions(emitter: Emitter, nodes: list[Reduce]) -> None:
@@ -42,6 +46,8 @@ class _Loops:
         self.axes = sorted(nodes[0].axes, key=lambda axis: axis is across)
         self.widths = widths(self.bodies, across, emitter.level) if across else None
         self.block = min(map(accumulators.block_steps, nodes)) * (self.widths or (1,))[0]
+        if self.result_lanes > 1 and emitter.lanes and _adds_rows(self.bodies, emitter.lanes.axis):
+            self.block = max(self.block, _ROWS_IN_BLOCK)
         single_block = len(self.axes) == 1 and bounds(limit(self.axes[0]))[1] <= self.block
         lanes = self.widths.tail if self.widths else self.result_lanes
         self.accumulators = [
@@ -110,6 +116,11 @@ class _Loops:
         if node.fn == "sum" and (pair := self.e.factors(node.body)):
             return [self.b.muladd(pair[0], pair[1], state[0])]
         return self.accumulators[n].step(state, self.e.value(node.body), number)
+
+
+def _adds_rows(bodies: Sequence[Node], axis: Symbol) -> bool:
+    loads = [x for x in k.walk(bodies) if isinstance(x, Load) and axis in x.variables]
+    return bool(loads) and all(lane_stride(x, axis) == 1 for x in loads)
 
 
 def _is_long(axes: Sequence[Symbol]) -> bool:
