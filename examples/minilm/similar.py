@@ -15,8 +15,7 @@ import opkiln.pytensor as pt
 
 def main(built, *sentences):
     tokenizer = Tokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
-    tokenizer.enable_padding()
-    tokens = tokenizer.encode_batch(sentences)
+    tokens = tokenizer.encode_batch(list(sentences))  # Padded and cut to 128 tokens.
     ids, mask = np.array([x.ids for x in tokens]), np.array([x.attention_mask for x in tokens])
     vectors = pt.load(built).embed(ids, mask)
     for cosine, sentence in sorted(zip(vectors @ vectors[0], sentences, strict=True), reverse=True):
