@@ -43,7 +43,7 @@ bench: build
 
 # Builds the MiniLM example, whose weights it downloads, and times it beside ONNX Runtime.
 minilm: build
-	$(BIN)/python -m pip install --quiet huggingface_hub onnxruntime safetensors tokenizers
+	$(BIN)/python -m pip install --quiet huggingface_hub onnxruntime safetensors "tokenizers>=1"
 	$(BIN)/opkiln build examples/minilm/minilm.py -o build/minilm
 	$(BIN)/python examples/minilm/similar.py build/minilm "A cat sat on the mat." "Stocks fell." "A kitten lay on the rug."
 	$(BIN)/python benchmarks/minilm.py build/minilm

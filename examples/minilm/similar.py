@@ -2,7 +2,7 @@
 
     python similar.py built "A cat sat on the mat." "Stocks fell." "A kitten lay on the rug."
 
-This needs NumPy and the tokenizer, and neither the compiler nor the original weights.
+This needs NumPy and tokenizers 1.0 or later, and neither the compiler nor the original weights.
 """
 
 import sys
@@ -14,7 +14,7 @@ import opkiln.pytensor as pt
 
 
 def main(built, *sentences):
-    tokenizer = Tokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    tokenizer = Tokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").compile()
     tokens = tokenizer.encode_batch(list(sentences))  # Padded and cut to 128 tokens.
     ids, mask = np.array([x.ids for x in tokens]), np.array([x.attention_mask for x in tokens])
     vectors = pt.load(built).embed(ids, mask)
