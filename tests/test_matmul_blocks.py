@@ -85,6 +85,13 @@ def test_constant_weights_are_packed_at_build_time(view):
         np.testing.assert_array_equal(op(x), x @ view(weights))
 
 
+def test_a_strided_constant_beside_an_argument():
+    weights = RNG.integers(-4, 5, (10_000, 9)).astype(np.float32)
+    op = pt.op("f32[n, 5000], f32[5000, 3]")(lambda x, y: x @ pt.asarray(weights)[::2, ::3] + x @ y)
+    x, y = whole("f4", 4, 5000), whole("f4", 5000, 3)
+    np.testing.assert_array_equal(op(x, y), x @ weights[::2, ::3] + x @ y)
+
+
 def test_a_nan_stays_in_its_row_and_column():
     x, w = np.ones((20, 30), "f4"), np.ones((30, 21), "f4")
     x[19, 29], w[0, 20] = np.nan, np.inf

@@ -86,7 +86,7 @@ def with_plain_operands(found: Product) -> tuple[list[Kernel], Product]:
 
     def from_copies(dot: Reduce) -> Node:
         left, right = found.factors(dot)
-        right = right if _constant(found, dot) is not None else plain(dot, right, found.column)
+        right = right if found.is_prepacked else plain(dot, right, found.column)
         return k.rebuilt(dot, [k.apply("multiply", plain(dot, left, found.row), right)])
 
     kernel = transforms.replaced(found.kernel, {dot: from_copies(dot) for dot in found.dots})
@@ -145,7 +145,7 @@ def add_products(
 
         steps = substitute(limit(depth), at)
         count, length = ceildiv(most[1], lanes), _depth(dot) * lanes
-        if (data := _constant(found, dot)) is not None:
+        if found.is_prepacked and (data := _constant(found, dot)) is not None:
             panels = Matrix(_packed(data, lanes), columns.start * steps, length)
         else:
             panels = Matrix(blocks.local(dot.dtype, (count, length)), 0, length)
