@@ -3,6 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Tests start hundreds of processes, which should not each compile the same modules.
+unexport PYTHONDONTWRITEBYTECODE
+
 comma := ,
 LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold || command -v mold),,$(comma)linker)
 
@@ -53,7 +56,7 @@ build: $(VENV)/.with-compile
 	$(BIN)/python -m opkiln.pytensor.prebuild
 
 $(VENV)/.with-%: pyproject.toml setup.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*$(LINKER)]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*$(LINKER)]"
 	touch $@ $(VENV)/.with-compile
 
 $(BIN)/python:
