@@ -29,7 +29,7 @@ gpu:
 # Compares COUNT random programs, from seed FIRST on, with NumPy.
 COUNT ?= 1000
 FIRST ?= 0
-fuzz: build
+fuzz: $(VENV)/.with-dev build
 	$(BIN)/python tests/fuzz.py --count $(COUNT) --first $(FIRST)
 
 lint: $(VENV)/.with-dev

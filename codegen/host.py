@@ -100,7 +100,7 @@ class Host(ABC):
         self._run(self.plan.steps)
         b.place(self._exit)
         for buffer in self._owned:
-            self._release(buffer)
+            self.release(buffer)
         b.return_(self._status.value)
         b.place(start)  # Only now do we know which variables must start out null.
         for variable in self._owned.values():
@@ -131,7 +131,7 @@ class Host(ABC):
                 case Allocate(buffer):
                     self.pointers[buffer] = self.allocate(buffer)
                 case Release(buffer):
-                    self._release(buffer)
+                    self.release(buffer)
                 case Read(symbol, buffer):
                     self.symbols[symbol] = self._integer(buffer)
                 case Count(symbol, position):
@@ -253,7 +253,7 @@ class Host(ABC):
             self._owned[buffer] = self.b.variable(0, PTR)
         return self._owned[buffer]
 
-    def _release(self, buffer: Buffer) -> None:
+    def release(self, buffer: Buffer) -> None:
         if owner := self._owned.get(buffer):
             with self.b.if_(owner.value.ne(0)):
                 abi.release(self.context, owner.value)

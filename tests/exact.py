@@ -103,6 +103,17 @@ def _matmul(x, y):
     return _accumulating(np.matmul)(x, y)
 
 
+def _triangle(function):
+    """Of a vector, it is a square, which may be gigabytes."""
+
+    def checked(x, k):
+        if np.ndim(x) == 1 and is_too_big(x.shape * 2):
+            raise Unfit
+        return function(x, k=k)
+
+    return checked
+
+
 def _scatter_add(x, indices, addends, axis):
     """A half is rounded at each addition, so its sums must be small."""
     if x.dtype.kind not in "biu":
@@ -171,6 +182,8 @@ EXACT = SimpleNamespace(
         "sum": _accumulating(np.sum),
         "cumulative_sum": _accumulating(np.cumulative_sum),
         "matmul": _matmul,
+        "tril": _triangle(np.tril),
+        "triu": _triangle(np.triu),
         "scatter_add": _scatter_add,
         "astype": lambda x, dtype: np.asarray(x).astype(dtype),
         "scan": _scan,

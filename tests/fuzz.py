@@ -1,9 +1,10 @@
 """Compares random programs among NumPy, the IR interpreter, eager use and compiled code.
 
-    python tests/fuzz.py --count 1000 [--first SEED] [--engines eager,v3,cuda] [--rotate]
+    python tests/fuzz.py --count 1000 [--first SEED] [--engines eager,v3,cuda] [--jobs N]
 
-A batch of programs is one compile for each engine, in a child process, so a crash or a hang is one
-more failure. Each failure is printed as a short script, which runs with `tests` on PYTHONPATH.
+A batch of programs is one artifact with every CPU level, run in a child process, so a crash or a
+hang is one more failure. Each failure is printed as a short script, which runs with `tests` on
+PYTHONPATH.
 """
 
 import argparse
@@ -17,13 +18,14 @@ import signal
 import sys
 import tempfile
 import traceback
-from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from unittest import mock
+from multiprocessing import get_context
 
 import emulator
 import numpy as np
 from chains import random_chain
+from cpu_levels import CPU_ENGINES, at_level, compiled, stream_small_results
 from exact import Unfit, is_rounded
 from guarded import guarded
 from modes import CUDA_MODES, EAGER, assert_same, outcome
@@ -31,16 +33,10 @@ from shrink import shrunk
 
 import opkiln.pytensor as pt
 from opkiln.aot import compiler, worker
-from opkiln.aot.build import Job
-from opkiln.aot.runtime import CPU_LEVEL
-from opkiln.aot.targets import this_cpu
-from opkiln.codegen.cpu.levels import LEVELS
 from opkiln.ir.expr import symbols_of
 from opkiln.ir.interpreter import interpret
 from opkiln.pytensor.shards import TENSORS
 
-#: "wide" has the vectors and masks of x86-64-v4, which LLVM splits to fit a CPU with only v3.
-CPU_ENGINES = [f"v{n}" for n in range(2, CPU_LEVEL + 1)] + ["wide"] * (CPU_LEVEL == 3)
 ENGINES = ["interpreter", "eager", *CPU_ENGINES, "cuda", "cuda-eager"]
 _BATCH = 40
 #: As docs/loops.md says, a trace refuses an index that no step could use, even if none would run.
@@ -48,11 +44,14 @@ _NO_STEP = r"index i\d+( \+ 1 is .* size 1|( [+-] \d)? is .* size 0)$"
 _M_PERTURB = -6
 
 
+@stream_small_results()
 def check(chains, engines):
     """Raise unless each engine agrees with NumPy on each chain, in each of its worlds."""
     ops = [pt.op(chain.signature())(chain.function(pt)) for chain in chains]
     funcs = [outcome(op.__opkiln_ir__, f"chain{n}") for n, op in enumerate(ops)]
-    ways = {engine: _prepared(engine, chains, funcs) for engine in engines}
+    _poison_fresh_memory(False)  # It slows LLVM.
+    ways = _prepared(engines, chains, funcs)
+    _poison_fresh_memory(True)
     for n, chain in enumerate(chains):
         for world in chain.worlds:
             wanted, rng = chain.expected(world), random.Random(world.seed)
@@ -68,30 +67,28 @@ def check(chains, engines):
                 _compare(got, wanted, chain.results, f"{engine} in {world}")
 
 
-def _prepared(engine, chains, funcs):
-    """A function of ndarrays for each chain whose trace has not raised."""
+def _poison_fresh_memory(on):
+    """Which is where results and temporaries go."""
+    ctypes.CDLL(None).mallopt(_M_PERTURB, 0x5A * on)
+
+
+def _prepared(engines, chains, funcs):
+    """For each engine, a function of ndarrays for each chain whose trace has not raised."""
     traced = {n: found[0] for n, found in enumerate(funcs) if not isinstance(found, Exception)}
-    if engine == "interpreter":
-        return {n: partial(interpret, func) for n, func in traced.items()}
-    if engine in CPU_ENGINES:
-        library = traced and _compiled(engine, list(traced.values()))
-        return {n: library.op(func.name, TENSORS) for n, func in traced.items()}
-    mode = {"eager": EAGER, "cuda-eager": CUDA_MODES[0], "cuda": CUDA_MODES[2]}[engine]
-    if mode.device == "cuda":
-        emulator.load()
-    return [mode.prepare(x.function(mode.xp), signature=x.signature()) for x in chains]
+    levels = [engine for engine in engines if engine in CPU_ENGINES]
+    library = levels and traced and compiled(list(traced.values()), levels)
 
+    def way(engine):
+        if engine == "interpreter":
+            return {n: partial(interpret, func) for n, func in traced.items()}
+        if engine in levels:
+            return {n: at_level(engine)(library.op(f.name, TENSORS)) for n, f in traced.items()}
+        mode = {"eager": EAGER, "cuda-eager": CUDA_MODES[0], "cuda": CUDA_MODES[2]}[engine]
+        if mode.device == "cuda":
+            emulator.load()
+        return [mode.prepare(x.function(mode.xp), signature=x.signature()) for x in chains]
 
-def _compiled(engine, funcs):
-    level = this_cpu().levels[0]
-    targets, levels = this_cpu(), {}
-    if engine == "wide":
-        levels[level] = LEVELS["x86-64-v4"]._replace(name=level, number=CPU_LEVEL)
-    elif level.startswith("x86"):
-        targets = targets._replace(levels=(f"x86-64-{engine}",))
-    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(LEVELS, levels):
-        with mock.patch.dict(os.environ, OPKILN_CACHE_DIR=cache):
-            return Job("chains", funcs, targets).load()
+    return {engine: way(engine) for engine in engines}
 
 
 def _placed(x, rng):
@@ -195,35 +192,35 @@ def compile_here():
     sys.setrecursionlimit(10_000)
 
 
+def reports(seeds, engines):
+    """One for each of these programs that fails."""
+    batch = [(seed, chain) for seed in seeds for chain in chains_of(seed)]
+    if not (said := failure([chain for _, chain in batch], engines)):
+        return []
+    culprits = {seed: chain for seed, chain in batch if failure([chain], engines)}
+    found = [f"# FAILED seed {seed}\n{script(chain, engines)}" for seed, chain in culprits.items()]
+    return found or [f"# FAILED seeds {[*seeds]}, but only together\n{said}"]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=100, help="how many programs to run")
     parser.add_argument("--first", type=int, default=0, help="the seed of the first")
     parser.add_argument("--engines", default=",".join(ENGINES[:-2]), help=f"from {ENGINES}")
-    parser.add_argument("--rotate", action="store_true", help="one CPU level for each batch")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
-    chosen = options.engines.split(",")
-    if unknown := {*chosen} - {*ENGINES}:
+    engines = options.engines.split(",")
+    if unknown := {*engines} - {*ENGINES}:
         parser.error(f"this machine has no engine {min(unknown)}")
     compile_here()
-    ctypes.CDLL(None).mallopt(_M_PERTURB, 0x5A)  # Fresh results and temporaries hold poison.
-    levels, end = [x for x in chosen if x in CPU_ENGINES], options.first + options.count
-    runs, failed = Counter(), 0
-    for first in range(options.first, end, _BATCH):
-        turn = first // _BATCH % max(len(levels), 1)
-        resting = levels[:turn] + levels[turn + 1 :] if options.rotate else []
-        engines = [x for x in chosen if x not in resting]
-        batch = {seed: chains_of(seed) for seed in range(first, min(first + _BATCH, end))}
-        if said := failure([x for chains in batch.values() for x in chains], engines):
-            alone = ((seed, x) for seed, chains in batch.items() for x in chains)
-            culprits = {seed: x for seed, x in alone if failure([x], engines)}
-            for seed, chain in culprits.items():
-                print(f"# FAILED seed {seed}\n{script(chain, engines)}", flush=True)
-            if not culprits:
-                print(f"# FAILED seeds {[*batch]}, but only together\n{said}", flush=True)
-            failed += len(culprits) or 1
-        runs.update(dict.fromkeys(engines, len(batch)))
-        print(f"# Up to seed {max(batch)}: {failed} failed; ran {dict(runs)}", flush=True)
+    seeds, failed = range(options.first, options.first + options.count), 0
+    batches = [seeds[n : n + _BATCH] for n in range(0, len(seeds), _BATCH)]
+    with ProcessPoolExecutor(min(options.jobs, len(batches)), get_context("fork")) as pool:
+        outcomes = pool.map(partial(reports, engines=engines), batches)
+        for batch, found in zip(batches, outcomes, strict=True):
+            failed += len(found)
+            progress = f"# Seeds {seeds[0]} to {batch[-1]} on {options.engines}: {failed} failed"
+            print(*found, progress, sep="\n", flush=True)
     return int(failed > 0)
 
 

@@ -6,13 +6,17 @@ is free. Only as many are ever touched as there are threads.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 
-from ...ir.expr import Size, Symbol, product, total
+from ...ir import dtypes
+from ...ir.expr import Size, Symbol, product, symbol, total
 from ...ir.sizes import ceildiv
 from .. import abi
+from ..host import Host
 from ..integers import Integers
-from ..kernel import Buffer, Kernel, limit
+from ..kernel import Buffer, Kernel, dense_buffer, limit
 from ..llvm import BOOL, I64, PTR, U8, U64, VOID, Function, Module, Record, Value, pointer
 from . import routines
 from .blocks import Blocks, Matrix, Stage
@@ -21,12 +25,24 @@ from .loops import emit_task, task_data
 from .schedule import schedule
 
 MAX_SLOTS = 64
+_SLOTS = symbol("block.slots", 1, MAX_SLOTS)
 _ALIGNMENT = 64
 #: A slot's state is this while it is in use, and otherwise says which setup it holds: 0 for none.
 _TAKEN = -1
 
 
-def slot_bytes(locals: list[Buffer]) -> Size:
+@contextmanager
+def task_words(host: Host, blocks: Blocks, tasks: Value, states: Value) -> Iterator[list[Value]]:
+    """The host's side: the `data` that `emit_blocks` reads, whose slots last until the exit."""
+    number = host.symbols[_SLOTS] = host.b.min(tasks, MAX_SLOTS)
+    host.b.libc("memset", states, 0, number * I64.size)
+    slots = dense_buffer("slots", "temporary", dtypes.BOOL, (_SLOTS, _slot_bytes(blocks.locals)))
+    words = [*map(host.pointer, blocks.buffers()), *map(host.size, blocks.symbols())]
+    yield [*words, host.allocate(slots), number, states]
+    host.release(slots)
+
+
+def _slot_bytes(locals: list[Buffer]) -> Size:
     sizes = (product(buffer.shape) * buffer.dtype.itemsize for buffer in locals)
     return total(ceildiv(size, _ALIGNMENT) * _ALIGNMENT for size in sizes)
 
@@ -45,9 +61,9 @@ def emit_blocks(module: Module, name: str, blocks: Blocks, level: Level) -> Func
     )
     slots, number, states = next(words).to(pointer(U8)), next(words), next(words).to(pointer(I64))
     slot, held = _take_slot(b, states, number)
-    slots += slot * block.size(slot_bytes(blocks.locals))
+    slots += slot * block.size(_slot_bytes(blocks.locals))
     for n, buffer in enumerate(blocks.locals):
-        memory = slots + block.size(slot_bytes(blocks.locals[:n]))
+        memory = slots + block.size(_slot_bytes(blocks.locals[:n]))
         block.pointers[buffer] = memory.pointing_to(abi.memory_type(buffer.dtype))
 
     prepared, done = b.variable(held), b.label()

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 
-from ...ir.dtypes import BOOL
-from ...ir.expr import Size, Symbol, product, symbol
+from ...ir.expr import Size, Symbol, product
 from ...ir.sizes import minimum
 from .. import abi
 from ..host import Host
-from ..kernel import Buffer, Kernel, dense_buffer, limit
+from ..kernel import Buffer, Kernel, limit
 from ..llvm import F64, I64, U8, Function, Module, Record, Value, Variable
 from ..plan import OwnStep, Plan, Search, Sort
 from . import cost, sorting
-from .block_tasks import MAX_SLOTS, emit_blocks, slot_bytes
+from .block_tasks import MAX_SLOTS, emit_blocks, task_words
 from .blocks import Blocks
 from .cpuid import cpu_level
 from .dense_rows import dense_rows
@@ -27,7 +26,6 @@ from .strided import MAX_TASKS
 #: An op can be stopped between tasks, so huge work gets more of them, each of about so many grains.
 _LONG_TASK, _MAX_LONG_TASKS = 1 << 10, 1 << 16
 _STACK_BYTES = 256
-_SLOTS = symbol("block.slots", 1, MAX_SLOTS)
 
 
 class CpuHost(Host):
@@ -110,7 +108,7 @@ class CpuHost(Host):
         with b.else_():
             tables = self.allocate(sorting.TABLES)
             sorting.sort_long_rows(self._run_on, buffers, tables, rows, size, dtype)
-            self._release(sorting.TABLES)
+            self.release(sorting.TABLES)
 
     def search(self, step: Search) -> None:
         sizes = (int(step.right), *step.table.shape, product(step.queries.shape))
@@ -124,13 +122,8 @@ class CpuHost(Host):
         with self.unless_empty(extents):
             most = self.size(minimum(product(extents), step.most_tasks))
             tasks = b.min(self._tasks(step.work), most)
-            self.symbols[_SLOTS], states = b.min(tasks, MAX_SLOTS), self._slot_states
-            b.libc("memset", states, 0, self.symbols[_SLOTS] * I64.size)
-            slots = dense_buffer("slots", "temporary", BOOL, (_SLOTS, slot_bytes(step.locals)))
-            words = [*map(self.pointer, step.buffers()), *map(self.size, step.symbols())]
-            words += self.allocate(slots), self.symbols[_SLOTS], states
-            self._run_best(partial(emit_blocks, blocks=step), words, tasks)
-            self._release(slots)
+            with task_words(self, step, tasks, self._slot_states) as words:
+                self._run_best(partial(emit_blocks, blocks=step), words, tasks)
 
     @cached_property
     def _slot_states(self) -> Value:

@@ -97,8 +97,7 @@ def _streams(kernel: Kernel, axis: Symbol) -> Size:
     point = sum(store.buffer.dtype.itemsize for store in kernel.stores)
     if sum(cost.node_cost(x) for x in k.walk(kernel.roots) if axis in x.variables) > 3 * point:
         return 0  # Such stores would hold up the arithmetic, which hides the reading anyway.
-    is_long = le(_LONG_RUN, limit(axis))
-    return all_of(le(_STREAMED_BYTES // point, product(map(limit, kernel.axes))), is_long)
+    return all_of(_outgrows_cache(point, kernel.axes), le(_LONG_RUN, limit(axis)))
 
 
 def _streams_steps(kernel: Kernel, axis: Symbol | None) -> Size:
@@ -106,8 +105,12 @@ def _streams_steps(kernel: Kernel, axis: Symbol | None) -> Size:
     point = sum(store.buffer.dtype.itemsize for store in kernel.stores_at_steps())
     if not (point and axis and kernel.loop):
         return 0
-    count = product(map(limit, (*kernel.axes, kernel.loop.axis)))
-    return all_of(le(_STREAMED_BYTES // point, count), le(2 * _LONG_RUN, limit(axis)))
+    is_big = _outgrows_cache(point, (*kernel.axes, kernel.loop.axis))
+    return all_of(is_big, le(2 * _LONG_RUN, limit(axis)))
+
+
+def _outgrows_cache(bytes_at_point: int, axes: Iterable[Symbol]) -> Size:
+    return le(_STREAMED_BYTES // bytes_at_point, product(map(limit, axes)))
 
 
 def _scan_schedule(kernel: Kernel, along: Symbol) -> Schedule:

@@ -8,12 +8,13 @@ from ...ir.expr import Call, Size, Symbol, index, terms
 from ...ir.sizes import floordiv, mod
 from .. import kernel as k
 from ..kernel import Indexed, Kernel, limit
+from .blocks import is_plain
 
 
 def unflatten(kernel: Kernel) -> Kernel:
     """The indices are then affine, so loads are dense or strided, not picked lane by lane."""
     nodes = list(k.walk(kernel.roots))
-    if kernel.scan or kernel.selection or k.reductions(nodes):
+    if not is_plain(kernel) or k.reductions(nodes):
         return kernel
     indices = [node.index for node in nodes if isinstance(node, Indexed)]
     atoms = (atom for x in indices for monomial in terms(x) for atom in monomial)

@@ -13,6 +13,7 @@ from .. import transforms
 from ..analysis import bounding_axes, lane_stride
 from ..kernel import Kernel, Load, Node, Reduce, limit
 from . import cost
+from .blocks import is_plain
 from .unflattening import unflatten
 
 _LONGEST = 16
@@ -25,7 +26,7 @@ def simplified(kernel: Kernel) -> Kernel:
     kernel = transforms.simplify(unflatten(kernel), _LONGEST)
     kernel = kernel.rewritten(k.rewriting(_unrolled_search), lambda index: index)
     nodes = list(k.walk(kernel.roots))
-    if kernel.scan or kernel.selection or len(kernel.axes) < 2 or k.reductions(nodes):
+    if not is_plain(kernel) or len(kernel.axes) < 2 or k.reductions(nodes):
         return kernel
     loads = [x for x in nodes if isinstance(x, Load)]
     for axis in reversed(kernel.axes):
