@@ -73,7 +73,14 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], state: Any
     def advance(i: Size, states: list[Array]) -> tuple[list[Array], list[Array]]:
         return carried.checked(body(operands.shown(first + i), carried.whole(states))), []
 
-    states, _ = _repeat(_bound("stop", stop) - first, advance, carried.first, None)
+    count = _bound("stop", stop) - first
+    try:
+        states, _ = _repeat(count, advance, carried.first, None)
+    except IndexError as error:
+        if not (trace := _trace()):
+            raise
+        trace.raise_if_run(error, count)
+        states = _copies(carried.first)
     return carried.whole(states)
 
 
@@ -115,8 +122,12 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], state: An
 
     mask, states = running(broadcast_to(first, lead)), _copies(carried.first)
     if trace := _trace():
-        states = [mask, *states]
-        return carried.whole(trace.loop("while", states, body=trace.body(states, traced)))
+        try:
+            region = trace.body([mask, *states], traced)
+        except IndexError as error:
+            trace.raise_if_run(error, trace.read(mask.any()))
+            return carried.whole(states)
+        return carried.whole(trace.loop("while", [mask, *states], body=region))
     while mask.any():
         again, _, states = advance(mask, states)
         mask = mask & again

@@ -237,6 +237,12 @@ class Trace(Backend):
             self._loop_start = outside
         return body
 
+    def raise_if_run(self, error: IndexError, steps: Size) -> None:
+        """For a body with an index that is never in bounds. A loop of no `steps` is still right."""
+        if le(steps, 0) == 0 or not _is_ours(_frames(error)[-1][0]):
+            raise error
+        self.require(le(steps, 0), IndexError, str(error))
+
     def loop(self, name: str, states: Sequence[Array], /, **attributes: Any) -> list[Array]:
         results = self.builder.create(name, *map(self.value, states), **attributes)
         return [Traced(self, x) for x in results]

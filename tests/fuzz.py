@@ -13,7 +13,6 @@ import faulthandler
 import gc
 import os
 import random
-import re
 import signal
 import sys
 import tempfile
@@ -39,8 +38,6 @@ from opkiln.pytensor.shards import TENSORS
 
 ENGINES = ["interpreter", "eager", *CPU_ENGINES, "cuda", "cuda-eager"]
 _BATCH = 40
-#: As docs/loops.md says, a trace refuses an index that no step could use, even if none would run.
-_NO_STEP = r"index i\d+( \+ 1 is .* size 1|( [+-] \d)? is .* size 0)$"
 _M_PERTURB = -6
 
 
@@ -58,8 +55,7 @@ def check(chains, engines):
             arguments = [_placed(x, rng) for x in chain.inputs(world).values()]
             if isinstance(funcs[n], Exception):
                 # A trace can refuse a later line before an earlier one has failed at run time.
-                excused = isinstance(wanted, Exception) or re.search(_NO_STEP, str(funcs[n]))
-                assert excused, f"the trace raised {funcs[n]!r}"
+                assert isinstance(wanted, Exception), f"the trace raised {funcs[n]!r}"
                 continue
             options = _poisoned_outputs(wanted, funcs[n]) if rng.random() < 0.7 else {}
             for engine, way in ways.items():

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from fuzz import CPU_ENGINES
+from cpu_levels import CPU_ENGINES
 
 HERE = Path(__file__).parent
 

@@ -169,6 +169,31 @@ def test_sizes_are_checked_only_for_steps_that_run():
         raised(x, y[:2])
 
 
+@pytest.mark.parametrize(
+    "loop",
+    [
+        lambda x, n: pt.fori_loop(0, n, lambda i, s: s + x[i + 2], x),
+        lambda x, n: pt.while_loop(lambda s: s < n, lambda s: s + x[2], x),
+        lambda x, n: pt.fori_loop(
+            0, n + 1, lambda i, s: pt.fori_loop(0, i, lambda *_: x[[2, 0]], s), x
+        ),
+    ],
+)
+def test_an_index_that_is_never_in_bounds_raises_only_if_a_step_runs(loop):
+    x = np.float32([0, 5])
+    for way in pt.op("f32[2], i64")(loop), loop:
+        assert_same(np.asarray(way(pt.asarray(x), 0)), x)
+        with pytest.raises(IndexError, match="out of bounds for axis 0 with size 2"):
+            way(pt.asarray(x), 1)
+
+
+def test_a_trace_raises_for_a_step_that_must_run_and_for_the_users_own_index():
+    with pytest.raises(IndexError, match=r"test_loops.py:\d+.*index 2 is out of bounds"):
+        traced(lambda x: pt.fori_loop(0, 1, lambda i, s: s + x[2], x), "f32[2]")
+    with pytest.raises(IndexError, match="list index out of range"):
+        traced(lambda x, n: pt.fori_loop(0, n, lambda i, s: [s].copy()[1], x), "f32[2], i64")
+
+
 def test_a_host_loop_writes_its_state_in_place():
     def body(i, out):
         out[i] = out[i - 1] + out[i - 2]
