@@ -57,10 +57,14 @@ def check(chains, engines):
                 # A trace can refuse a later line before an earlier one has failed at run time.
                 assert isinstance(wanted, Exception), f"the trace raised {funcs[n]!r}"
                 continue
-            options = _poisoned_outputs(wanted, funcs[n]) if rng.random() < 0.7 else {}
-            for engine, way in ways.items():
-                got = outcome(way[n], *arguments, **(options if engine in CPU_ENGINES else {}))
-                _compare(got, wanted, chain.results, f"{engine} in {world}")
+            # Freed memory may hold right answers. So results are kept, and for the sake of
+            # temporaries, each engine has its turn to go first.
+            got, with_out = {}, rng.random() < 0.7
+            for engine in rng.sample(engines, len(engines)):
+                poisoned = with_out and engine in CPU_ENGINES
+                options = _poisoned_outputs(wanted, funcs[n]) if poisoned else {}
+                got[engine] = outcome(ways[engine][n], *arguments, **options)
+                _compare(got[engine], wanted, chain.results, f"{engine} in {world}")
 
 
 def _poison_fresh_memory(on):

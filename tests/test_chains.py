@@ -19,12 +19,38 @@ def python(*arguments, **variables):
     return run.returncode, run.stdout + run.stderr
 
 
-@pytest.mark.parametrize("engine", CPU_ENGINES)
-def test_random_programs_agree(engine):
-    options = f"--first={100 * CPU_ENGINES.index(engine)}", f"--engines=interpreter,eager,{engine}"
-    level = {"OPKILN_CPU": "x86-64-v2"} if engine == "v2" else {}
-    status, output = python(HERE / "fuzz.py", "--count=12", *options, **level)
+@pytest.mark.parametrize(("first", "cap"), [(0, ""), (100, "x86-64-v2")])
+def test_random_programs_agree(first, cap):
+    """The cap is for eager use, which runs at the highest level."""
+    status, output = python(HERE / "fuzz.py", "--count=14", f"--first={first}", OPKILN_CPU=cap)
     assert status == 0, output
+
+
+def test_each_level_runs_its_own_kernels():
+    status, output = python(
+        "-c",
+        """
+from chains import Chain, World
+from cpu_levels import CPU_ENGINES
+from fuzz import compile_here, failure
+from opkiln.codegen import abi
+from opkiln.codegen.cpu import host
+from opkiln.codegen.llvm import VOID
+
+def idle_if_broken(module, name, schedule, level, emit=host.emit_task):
+    if {1: "wide"}.get(level.number, f"v{level.number}") == broken:
+        return module.function(name, VOID, abi.TASK_PARAMETERS)
+    return emit(module, name, schedule, level)
+
+compile_here()
+host.emit_task = idle_if_broken
+chain = Chain({"x": ("f32", [9])}, ["v00 = x + 1"], ["v00"], [World({}, 0, 0, False)])
+for broken in CPU_ENGINES:
+    said = failure([chain], CPU_ENGINES)
+    print(*(engine for engine in CPU_ENGINES if f"{engine} in World" in said))
+""",
+    )
+    assert (status, output.splitlines()) == (0, CPU_ENGINES)
 
 
 def test_random_programs_agree_on_cuda(emulated):

@@ -1,5 +1,6 @@
 """The code in the README and the docs runs, their links lead somewhere, and their lists hold."""
 
+import os
 import re
 import subprocess
 import sys
@@ -35,6 +36,16 @@ def test_a_page_runs_as_one_script(page, tmp_path, request):
         text=True,
     )
     assert run.returncode == 0, run.stderr
+
+
+def test_the_sample_explanation_is_what_its_code_prints(tmp_path):
+    page = (ROOT / "docs/explain.md").read_text()
+    code, sample = re.findall(r"(?ms)^```\w+\n(.*?)^```", page)[:2]
+    (tmp_path / "example.py").write_text(code)
+    environment = os.environ | {"OPKILN_NUM_THREADS": "2"}
+    command = [sys.executable, "example.py"]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    assert printed.strip() == sample.strip()
 
 
 def test_links():
