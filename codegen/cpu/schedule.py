@@ -80,7 +80,6 @@ def schedule(kernel: Kernel) -> Schedule:
         kernel = transforms.jam(kernel, *tile)
     rows = row_depth(kernel)
     shared = min(rows, kernel.axes.index(axis) + 1) if axis else rows
-    shared -= bool(shared and k.loop_variables(limit(kernel.axes[shared - 1])))  # a panel's lanes
     if shared > 1 and not k.reductions(k.walk(kernel.roots)):
         shared -= bounds(limit(kernel.axes[shared - 1]))[1] <= _SHORT_ROW
     row = kernel.axes[rows:]
@@ -92,7 +91,7 @@ def schedule(kernel: Kernel) -> Schedule:
 
 def _streams(kernel: Kernel, axis: Symbol) -> Size:
     """The results are too big for the cache to keep, and are written in long runs."""
-    if axis is not kernel.axes[-1] or k.loop_variables(*map(limit, kernel.axes)):
+    if axis is not kernel.axes[-1]:
         return 0
     point = sum(store.buffer.dtype.itemsize for store in kernel.stores)
     if sum(cost.node_cost(x) for x in k.walk(kernel.roots) if axis in x.variables) > 3 * point:
@@ -159,7 +158,7 @@ def _tile(kernel: Kernel, axis: Symbol) -> tuple[Symbol, int] | None:
     """For a matmul that `Blocks` do not serve: an axis to do several points of, and how many."""
     nodes = list(k.walk(kernel.roots))
     fixed = (a for a in reversed(kernel.axes) if a not in (axis, *bounding_axes(kernel)))
-    others = [a for a in fixed if typical(limit(a)) >= 4 and not k.loop_variables(limit(a))]
+    others = [a for a in fixed if typical(limit(a)) >= 4]
     reductions = k.reductions(nodes)
     if any(k.loop_variables(*map(limit, r.axes)) for r in reductions) or len(nodes) > 64:
         return None
