@@ -26,11 +26,11 @@ test-all: $(VENV)/.with-dev build
 gpu:
 	$(PYTHON) tools/gpu.py
 
-# Compares COUNT random programs, from seed FIRST on, with NumPy.
+# Compares COUNT random programs, from seed FIRST on, with NumPy. ENGINES defaults to the CPU's.
 COUNT ?= 1000
 FIRST ?= 0
 fuzz: $(VENV)/.with-dev build
-	$(BIN)/python tests/fuzz.py --count $(COUNT) --first $(FIRST)
+	$(BIN)/python tests/fuzz.py --count $(COUNT) --first $(FIRST) $(if $(ENGINES),--engines $(ENGINES))
 
 lint: $(VENV)/.with-dev
 	$(BIN)/ruff check .
