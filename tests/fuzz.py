@@ -46,9 +46,9 @@ def check(chains, engines):
     """Raise unless each engine agrees with NumPy on each chain, in each of its worlds."""
     ops = [pt.op(chain.signature())(chain.function(pt)) for chain in chains]
     funcs = [outcome(op.__opkiln_ir__, f"chain{n}") for n, op in enumerate(ops)]
-    _poison_fresh_memory(False)  # It slows LLVM.
     ways = _prepared(engines, chains, funcs)
-    _poison_fresh_memory(True)
+    # Fresh results and temporaries hold poison. Not before now, as it slows LLVM.
+    ctypes.CDLL(None).mallopt(_M_PERTURB, 0x5A)
     for n, chain in enumerate(chains):
         for world in chain.worlds:
             wanted, rng = chain.expected(world), random.Random(world.seed)
@@ -65,11 +65,6 @@ def check(chains, engines):
                 options = _poisoned_outputs(wanted, funcs[n]) if poisoned else {}
                 got[engine] = outcome(ways[engine][n], *arguments, **options)
                 _compare(got[engine], wanted, chain.results, f"{engine} in {world}")
-
-
-def _poison_fresh_memory(on):
-    """Which is where results and temporaries go."""
-    ctypes.CDLL(None).mallopt(_M_PERTURB, 0x5A * on)
 
 
 def _prepared(engines, chains, funcs):

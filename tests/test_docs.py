@@ -1,11 +1,11 @@
 """The code in the README and the docs runs, their links lead somewhere, and their lists hold."""
 
-import os
 import re
 import subprocess
 import sys
 
 import pytest
+from processes import output
 from wheels import ROOT
 
 from opkiln.pytensor.from_numpy import dispatch
@@ -42,10 +42,8 @@ def test_the_sample_explanation_is_what_its_code_prints(tmp_path):
     page = (ROOT / "docs/explain.md").read_text()
     code, sample = re.findall(r"(?ms)^```\w+\n(.*?)^```", page)[:2]
     (tmp_path / "example.py").write_text(code)
-    environment = os.environ | {"OPKILN_NUM_THREADS": "2"}
-    command = [sys.executable, "example.py"]
-    printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
-    assert printed.strip() == sample.strip()
+    printed = output(sys.executable, "example.py", cwd=tmp_path, OPKILN_NUM_THREADS=2)
+    assert printed == sample.strip()
 
 
 def test_links():
