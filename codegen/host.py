@@ -27,6 +27,7 @@ from .plan import (
     Search,
     Sort,
     Step,
+    Stride,
 )
 
 _CHECKS_BETWEEN_POLLS = 1 << 12
@@ -134,6 +135,9 @@ class Host(ABC):
                     self.release(buffer)
                 case Read(symbol, buffer):
                     self.symbols[symbol] = self._integer(buffer)
+                case Stride(symbol, argument, axis):
+                    tensor = abi.TENSOR.at(self.b.arguments[1], argument.position)
+                    self.symbols[symbol] = tensor["strides"][axis]
                 case Count(symbol, position):
                     self.symbols[symbol] = self.count(position)
                 case Launch(kernel):

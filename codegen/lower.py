@@ -18,7 +18,20 @@ from .groups import Group, Placement
 from .indexing import Indices, axes_of, offset
 from .kernel import Buffer, Kernel, Load, Node, Scan, Scatter, Selection, Store, dense_buffer
 from .loop_forms import place_loops, writes_in_place
-from .plan import Allocate, Count, Launch, OwnStep, Plan, Read, Release, Repeat, Search, Sort, Step
+from .plan import (
+    Allocate,
+    Count,
+    Launch,
+    OwnStep,
+    Plan,
+    Read,
+    Release,
+    Repeat,
+    Search,
+    Sort,
+    Step,
+    Stride,
+)
 from .selection import fuse_selections
 
 
@@ -115,6 +128,8 @@ class _Lowering:
             groups[group.position].append(group)
         checked: set[Size] = {1}
         for position, op in enumerate([*self.fusion.operations, None]):
+            if op and op.name == "stride":
+                yield Stride(op["symbol"], self.fusion.buffers[op.operands[0]], op["axis"])
             for check in checks_of(op) if op else ():
                 if check.condition not in checked:
                     checked.add(check.condition)

@@ -36,6 +36,14 @@ class Read(NamedTuple):
     buffer: Buffer
 
 
+class Stride(NamedTuple):
+    """Give `symbol` the stride in bytes that the caller passed for an axis of an argument."""
+
+    symbol: Symbol
+    argument: Buffer
+    axis: int
+
+
 class Count(NamedTuple):
     """Give `symbol` the number of points in the selection whose points `position` numbers.
 
@@ -101,7 +109,18 @@ class OwnStep:
 
 
 Step: TypeAlias = (
-    Check | Allocate | Release | Read | Count | Launch | Sort | Search | Branch | Repeat | OwnStep
+    Check
+    | Allocate
+    | Release
+    | Read
+    | Stride
+    | Count
+    | Launch
+    | Sort
+    | Search
+    | Branch
+    | Repeat
+    | OwnStep
 )
 
 

@@ -43,6 +43,8 @@ class Builder:
         types = OPS[name].rule(require, *(x.type for x in operands), **attributes)
         if name == "check":
             return ()
+        if name == "stride" and operands[0] not in self.func.arguments.values():
+            raise ValueError("stride needs an argument of the function, as only those have strides")
         if name in ("expand", "reshape") and isinstance(types, TensorType):
             attributes["shape"] = types.shape
         operation = Operation(name, operands, attributes, self.locate())
@@ -115,8 +117,8 @@ class Builder:
         return name
 
     def new_symbol(self, op: str, operand: TensorType, hint: str = "") -> Symbol:
-        """An unused symbol for a `nonzero` or a `read` of `operand`."""
-        name = self.new_name("count" if op == "nonzero" else "value", hint)
+        """An unused symbol for a `nonzero`, a `read` or a `stride` of `operand`."""
+        name = self.new_name({"nonzero": "count", "read": "value"}.get(op, op), hint)
         return defined_symbol(op, operand, name)
 
     def finish(self, results: Sequence[Value], returns_tuple: bool) -> Func:
@@ -127,6 +129,7 @@ class Builder:
 
 
 def defined_symbol(op: str, operand: TensorType, name: str) -> Symbol:
-    """The symbol that a `nonzero` or a `read` defines, with the range that it can have."""
-    lo, hi = (0, MAX_SIZE) if op == "nonzero" else dtypes.integer_range(operand.dtype)
-    return symbol(name, lo, hi)
+    """The symbol that a `nonzero`, a `read` or a `stride` defines, with its range."""
+    if op == "nonzero":
+        return symbol(name, 0, MAX_SIZE)
+    return symbol(name, *dtypes.integer_range(dtypes.I64 if op == "stride" else operand.dtype))

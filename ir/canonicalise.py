@@ -44,20 +44,27 @@ class _Rewriter:
         self.renamed: dict[Symbol, Size] = {}
 
     def run(self) -> Func:
+        for op in nested(self.source.operations):
+            if op.name == "stride":  # These come first, so that no loop has one.
+                self._rebuild(op)
         self._block(self.source.operations)
         results = [self.new[x] for x in self.source.results]
         return self.builder.finish(results, self.source.returns_tuple)
 
     def _block(self, operations: list[Operation]) -> None:
         for op in operations:
-            if isinstance(counter := op.symbol, LoopCounter):
-                self.renamed[counter] = loop_counter(counter.text, self._rename(counter.count))
-            attributes = {key: self._rename(value) for key, value in op.attributes.items()}
-            if op.body:
-                attributes["body"] = self._body(op.body)
-            self.builder.locate = lambda at=op.location: at  # type: ignore[misc]
-            results = self.create(op.name, *(self.new[x] for x in op.operands), **attributes)
-            self.new.update(zip(op.results, results, strict=True))
+            if op.name != "stride":
+                self._rebuild(op)
+
+    def _rebuild(self, op: Operation) -> None:
+        if isinstance(counter := op.symbol, LoopCounter):
+            self.renamed[counter] = loop_counter(counter.text, self._rename(counter.count))
+        attributes = {key: self._rename(value) for key, value in op.attributes.items()}
+        if op.body:
+            attributes["body"] = self._body(op.body)
+        self.builder.locate = lambda: op.location
+        results = self.create(op.name, *(self.new[x] for x in op.operands), **attributes)
+        self.new.update(zip(op.results, results, strict=True))
 
     def _body(self, old: Region) -> Region:
         types = (x.type._replace(shape=self._rename(x.type.shape)) for x in old.arguments)

@@ -43,6 +43,9 @@ class _Interpreter:
             case "read":
                 self.sizes[op["symbol"]] = int(operands[0])
                 return ()
+            case "stride":
+                self.sizes[op["symbol"]] = operands[0].strides[op["axis"]]
+                return ()
             case "nonzero":
                 self.sizes[op["symbol"]] = int(np.count_nonzero(operands[0]))
                 return np.nonzero(operands[0])

@@ -32,17 +32,19 @@ class OpDefinition(NamedTuple):
     attributes: Mapping[str, str]
     #: A view only renumbers its operand's elements, so fusion makes it free.
     view: bool
+    #: The first version of the text form that has it.
+    since: int
 
 
 OPS: dict[str, OpDefinition] = {}
 
 
 def _op(
-    operands: int, *, more: bool = False, view: bool = False, **attributes: str
+    operands: int, *, more: bool = False, view: bool = False, since: int = 1, **attributes: str
 ) -> Callable[[Rule], Rule]:
     def define(rule: Rule) -> Rule:
         name, count = rule.__name__.strip("_"), (operands, None if more else operands)
-        OPS[name] = OpDefinition(name, rule, count, attributes, view)
+        OPS[name] = OpDefinition(name, rule, count, attributes, view, since)
         return rule
 
     return define
@@ -291,6 +293,14 @@ def _read(require: Require, x: TensorType, *, symbol: Symbol) -> list[TensorType
     """Names the value of a 0-d integer `symbol`, for use in sizes."""
     if x.shape or x.dtype.kind not in "biu" or x.dtype == dtypes.U64:
         raise TypeError(f"read needs a 0-d integer that fits i64, got {x}")
+    return []
+
+
+@_op(1, since=2, axis="int", symbol="symbol")
+def _stride(require: Require, x: TensorType, *, axis: int, symbol: Symbol) -> list[TensorType]:
+    """Names the stride in bytes of an axis of an argument, as the caller passed it."""
+    if not 0 <= axis < x.rank:
+        raise ValueError(f"stride: {x} has no axis {axis}")
     return []
 
 

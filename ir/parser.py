@@ -14,7 +14,7 @@ from .expr import MAX_SIZE, Expr, Size, Symbol, bounds, loop_counter, symbol, wi
 from .graph import Func, Operation, Region, Value, nested
 from .lexer import Lexer
 from .limits import MAX_NESTING, MAX_RESULTS, check_operations
-from .printer import VERSION
+from .printer import VERSION, version_of
 from .sizes import FUNCTIONS
 from .types import TensorType
 from .verifier import verify
@@ -62,10 +62,13 @@ class _Parser:
         arguments, operations = self._region("return")
         attributes = self._attributes()
         lexer.expect(":", "(", ")", "->", "(", ")")
+        version = attributes.get("version", VERSION)
         with blaming(start):
             func = _func_from(attributes, arguments, operations)
         func.location = self._location() or start
         func = verify(func)
+        if (needed := version_of(func)) > version:
+            raise ValueError(f"{start}: these ops need `version = {needed}`, got {version}")
         for op in nested(func.operations):
             op.location = self.sources.get(op.location, op.location)
         return func

@@ -11,11 +11,17 @@ import numpy as np
 from . import dense, dtypes
 from .errors import Location
 from .expr import Expr
-from .graph import Func, Operation, Value
+from .graph import Func, Operation, Value, nested
+from .ops import OPS
 from .types import TensorType
 
-#: The version of the text form. Every later release reads all earlier ones.
-VERSION = 1
+#: The latest version of the text form. Every later release reads all earlier ones.
+VERSION = 2
+
+
+def version_of(func: Func) -> int:
+    """The earliest version that has all its ops, so that as many releases as possible read it."""
+    return max((OPS[op.name].since for op in nested(func.operations)), default=1)
 
 
 def print_ir(funcs: Iterable[Func], *, locations: bool = True) -> str:
@@ -38,8 +44,8 @@ class _Printer:
         }
 
     def text(self, name_key: str) -> str:
-        func = self.func
-        attributes = {"arg_names": tuple(func.arguments), name_key: func.name, "version": VERSION}
+        func, version = self.func, version_of(self.func)
+        attributes = {"arg_names": tuple(func.arguments), name_key: func.name, "version": version}
         if func.returns_tuple and len(func.results) == 1:
             attributes["returns_tuple"] = True
         end = Operation("return", func.results, {}, func.location)

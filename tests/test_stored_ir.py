@@ -40,6 +40,14 @@ def test_version_1_runs(tmp_path):
     assert_same(ops.every_op(x, np.array([4, -5]), -1), tuple(map(np.asarray, wanted)))
 
 
+def test_version_2_runs(tmp_path):
+    assert main(["build", str(STORED / "ir-2.mlir"), "-o", str(tmp_path)]) == 0
+    ops, x = pt.load(tmp_path), np.arange(6.0).reshape(2, 3)
+    assert_same(ops.row_stride(x[::-1]), np.array(-24))
+    with pytest.raises(ValueError, match="the last axis has a stride of 24 bytes"):
+        ops.row_stride(x.T)
+
+
 SAVED = {
     "CRLF and a byte-order mark": "\ufeff" + TEXT.replace("\n", "\r\n"),
     "CR": TEXT.replace("\n", "\r"),

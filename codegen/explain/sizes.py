@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ...ir.expr import MAX_SIZE, LoopCounter, Size, Symbol, product, symbols_of
 from ...ir.shapes import dense_strides
 from ...ir.sizes import floordiv, substitute
-from ..plan import Plan
+from ..plan import Plan, Stride
 
 #: Sizes that are not given are the power of two that brings the biggest argument up to this.
 _ELEMENTS = 1 << 20
@@ -24,6 +24,10 @@ class Sizes:
             for stride, dense in zip(x.strides, dense_strides(x.shape), strict=True)
             if isinstance(stride, Symbol)
         }
+        for step in plan.steps:
+            if isinstance(step, Stride):
+                elements = dense_strides(step.argument.shape)[step.axis]
+                self._strides[step.symbol] = elements * step.argument.dtype.itemsize
         self._default = self._choose_default([product(x.shape) for x in plan.arguments])
         #: Each size that has been asked for, beginning with those of the signature.
         self.used: dict[str, int] = {}
