@@ -1,9 +1,13 @@
 """Runs Python and the `opkiln` command in processes of their own, with known settings."""
 
 import os
+import shutil
+import signal
 import subprocess
 import sys
 import textwrap
+
+import pytest
 
 PRELUDE = "import os, sys\nimport numpy as np\nimport opkiln.pytensor as pt\n"
 
@@ -43,6 +47,18 @@ def python_error(code, *arguments, interpreter=(sys.executable,), **options):
     done = run(*interpreter, "-c", PRELUDE + textwrap.dedent(code), *arguments, **options)
     assert done.returncode == 1, done.stdout + done.stderr
     return done.stderr.strip().splitlines()[-1]
+
+
+def python_on(cpu, code, *arguments, executable=(sys.executable,)):
+    """What `code` prints on an emulated CPU. Skips the test if NumPy itself cannot run there."""
+    if not shutil.which("qemu-x86_64"):
+        pytest.skip("needs qemu-user")
+    command = ("qemu-x86_64", "-cpu", cpu, *executable, "-c")
+    done = run(*command, code, *arguments)
+    if done.returncode and run(*command, "import numpy").returncode == -signal.SIGILL:
+        pytest.skip(f"a bare `import numpy` dies on {cpu}; OPENBLAS_CORETYPE may name a later CPU")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
 
 
 def write_module(path, code):

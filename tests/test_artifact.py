@@ -7,10 +7,11 @@ import shutil
 import struct
 import sys
 from ctypes import CFUNCTYPE, POINTER, c_char, c_char_p, c_int32, c_int64, c_void_p
+from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import build, output, python, write_module
+from processes import PRELUDE, build, output, python, python_on, write_module
 
 import opkiln.pytensor as pt
 from opkiln.aot import artifact, elf
@@ -31,6 +32,17 @@ from opkiln.aot.runtime import CPU_LEVEL
 x = np.full(100, 1 + 2**-12, np.float32)
 print(CPU_LEVEL, *set(pt.load(sys.argv[1]).multiply_add(x, x, -1 - 2**-11) == 2**-24))
 assert pt.exp(pt.zeros(100)).sum().item() == 100
+"""
+FUSION_IN_C = """
+#include "ops.h"
+int main(void) {
+    float x[100], y[100];
+    int i, fused = 0, rounded = 0;
+    for (i = 0; i < 100; i++) x[i] = 1 + 0x1p-12f, y[i] = -1;
+    if (ops_multiply_add(x, x, -1 - 0x1p-11f, 100, y, NULL)) return 1;
+    for (i = 0; i < 100; i++) fused += y[i] == 0x1p-24f, rounded += y[i] == 0;
+    printf("%d fused, %d not", fused, rounded);
+}
 """
 X = np.float32([1, 2, 3])
 
@@ -133,11 +145,22 @@ def test_the_setting_caps_the_level(path, cap):
     assert python(LEVEL_AND_FUSION, path, OPKILN_CPU=f"x86-64-v{cap}") == f"{level} {level > 2}"
 
 
-@needs("qemu-x86_64")
 @pytest.mark.parametrize(("cpu", "expected"), [("Nehalem", "2 False"), ("Haswell", "3 True")])
 def test_cpuid_chooses_the_level(path, cpu, expected):
-    emulated = ("qemu-x86_64", "-cpu", cpu, sys.executable)
-    assert python(LEVEL_AND_FUSION, path, interpreter=emulated) == expected
+    assert python_on(cpu, PRELUDE + LEVEL_AND_FUSION, path) == expected
+
+
+@needs("qemu-x86_64")
+@needs("cc")
+def test_cpuid_chooses_the_level_without_numpy(tmp_path):
+    write_module(tmp_path / "ops.py", SOURCE)
+    (tmp_path / "main.c").write_text(FUSION_IN_C)
+    output(
+        Path(sys.executable).with_name("opkiln"), "build", "ops.py", "--header", "-o.", cwd=tmp_path
+    )
+    output("cc", "main.c", "./ops.opkiln.so", cwd=tmp_path)
+    for cpu, expected in [("Nehalem", "0 fused, 100 not"), ("Haswell", "100 fused, 0 not")]:
+        assert output("qemu-x86_64", "-cpu", cpu, "./a.out", cwd=tmp_path) == expected
 
 
 # The C ABI, declared from docs/artifacts.md and not from opkiln's own definitions.

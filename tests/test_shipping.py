@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from processes import output, run
+from processes import output, python_on, run
 from wheels import (
     BUILD_CACHE,
     PIP,
@@ -45,9 +45,9 @@ def example(folder, name="imagekit"):
     return shutil.copytree(ROOT / "examples" / name, folder / name)
 
 
-def user(environment, *command):
+def user(environment):
     """How a machine with no tools runs a Python."""
-    return (*command, environment / "bin/python", "-I", "-c", USE)
+    return (environment / "bin/python", "-I", "-c", USE)
 
 
 def snapshot(*folders):
@@ -82,10 +82,9 @@ def test_the_wheel_runs_with_nothing_and_writes_nothing(wheel, installed, tmp_pa
     output("chmod", "-R", "u+w", home, installed / "lib")
 
 
-@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
 @pytest.mark.parametrize("cpu", ["Haswell", "Nehalem"])
 def test_the_wheel_runs_on_older_cpus(installed, cpu):
-    assert output(*user(installed, "qemu-x86_64", "-cpu", cpu)) == RIGHT
+    assert python_on(cpu, USE, executable=(installed / "bin/python", "-I")) == RIGHT
 
 
 def test_a_changed_file_is_traced_and_an_upgrade_is_not(installed):

@@ -28,6 +28,7 @@ counted = pt.op("f32[n], i64")(lambda x, n: pt.fori_loop(0, n, lambda i, y: pt.s
 """
 START = """
 import signal, threading, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 kernels = pt.load(sys.argv[1])
 x = np.ones(1 << 23, np.float32)
 
