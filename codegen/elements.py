@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ..ir.graph import Operation, Value
 from ..ir.ops import OPS
 from . import kernel as k
+from .contraction import is_contracted
 from .indexing import Access, Indices
 from .kernel import Node
 
@@ -27,8 +28,23 @@ def element(
     operands = [node(x, indices) for x, indices in pairs]
     if op.name == "cast":
         return k.cast(operands[0], op["dtype"])
+    if any(map(is_contracted, op.operands)):
+        return _contracted(op, *operands)
     if op.name == "map":
         return k.apply(op["fn"], *operands)
     if op.name == "matmul":
         return k.reduce("sum", access.axes, k.apply("multiply", *operands), dot=True)
     return k.reduce(op["fn"], access.axes, operands[0])
+
+
+def _contracted(op: Operation, x: Node, y: Node) -> Node:
+    """`x + y` or `x - y`, one of which is a product that must not be rounded."""
+
+    def signed(z: Node) -> Node:
+        return z if op["fn"] == "add" else k.apply("negative", z)
+
+    if is_contracted(op.operands[0]):
+        a, b = x.operands
+        return k.multiply_add(a, b, signed(y))
+    a, b = y.operands
+    return k.multiply_add(signed(a), b, x)

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..ir import sizes
-from ..ir.dtypes import BOOL, I64, DType
+from ..ir.dtypes import BOOL, F32, F64, I64, DType
 from ..ir.expr import Size, Symbol, bounds, symbols_of
 from ..ir.graph import Operation
 from ..ir.scalar import REDUCTIONS, SCALAR_OPS
@@ -83,7 +83,7 @@ class Load(Indexed):
 
 
 class Apply(Node):
-    """A scalar op, or `cast`."""
+    """A scalar op, `cast` or `multiply_add`."""
 
     fn: str
 
@@ -289,6 +289,16 @@ def apply(fn: str, *operands: Node) -> Node:
 
 def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else _node(Apply, dtype, [x], fn="cast")
+
+
+def multiply_add(x: Node, y: Node, z: Node) -> Node:
+    """`x * y + z`, rounded once on a target that has the instruction."""
+    return _node(Apply, z.dtype, [x, y, z], fn="multiply_add")
+
+
+def is_real_product(node: Node) -> bool:
+    """Whether a sum could take this term unrounded."""
+    return isinstance(node, Apply) and node.fn == "multiply" and node.dtype in (F32, F64)
 
 
 def reduce(fn: str, axes: Iterable[Symbol], body: Node, dot: bool = False) -> Node:

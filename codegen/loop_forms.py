@@ -56,8 +56,9 @@ def _parts(op: Operation, wanted: list[int]) -> list[Part]:
 
 
 def _tried(op: Operation, parts: list[Part]) -> list[Part]:
-    for part in parts:
-        Recurrence(op, part, IndexMaps())
+    sums = [x for part in parts for x in Recurrence(op, part, IndexMaps()).sums()]
+    if len(set(sums)) < len(sums):
+        raise Refusal("several loops would compute one of its sums, each in an order of its own")
     return parts
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from ..ir.canonicalise import canonicalise
 from ..ir.graph import Func
 from .accumulation import accumulate_in_f32
+from .contraction import contract_products
 from .cpu.host import CpuHost
 from .cpu.levels import Level
 from .cpu.planner import plan_for_cpu
@@ -21,6 +22,7 @@ def cpu_plans(func: Func, in_place: bool = False) -> tuple[Plan, Plan]:
     """The plan that fusion gives, and that plan fitted to the target."""
     func = canonicalise(func)
     func = accumulate_in_f32(func)
+    func = contract_products(func)
     plan = lower(func, in_place=in_place)  # fusion, kernel IR and host plan: no target yet
     return plan, plan_for_cpu(plan)
 
@@ -28,6 +30,7 @@ def cpu_plans(func: Func, in_place: bool = False) -> tuple[Plan, Plan]:
 def cuda_plans(func: Func, in_place: bool = False) -> tuple[Plan, Plan]:
     func = canonicalise(func)
     func = accumulate_in_f32(func)
+    func = contract_products(func)
     plan = lower(func, dense_rows=False, in_place=in_place)
     return plan, plan_for_cuda(plan)
 

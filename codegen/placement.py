@@ -12,10 +12,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
 
-from ..ir.dtypes import F32, F64
 from ..ir.expr import Symbol
 from . import kernel as k
-from .kernel import Apply, Kernel, Loop, Node, Reduce
+from .kernel import Kernel, Loop, Node, Reduce
 
 
 class VectorLoop(Protocol):
@@ -118,11 +117,3 @@ class Placer(ABC, Generic[_Value, _Lanes]):
 
     def width(self, node: Node) -> int:
         return self.lanes.width if self.lanes and self.lanes.axis in node.variables else 1
-
-    def may_contract(self, node: Node) -> bool:
-        """Whether `node` is a product that may be fused into the one addition that uses it.
-
-        One with other users must round, or `y - max(y)` could be positive for `y = a * b`.
-        """
-        is_product = isinstance(node, Apply) and node.fn == "multiply" and node.dtype in (F32, F64)
-        return is_product and self._users[node] == 1

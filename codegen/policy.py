@@ -10,6 +10,7 @@ from ..ir.ops import OPS
 from ..ir.scalar import SCALAR_OPS
 from ..ir.shapes import Shape
 from ..ir.sizes import stride_of
+from .contraction import is_contracted
 from .groups import Group, Loop, Use
 from .indexing import IndexMaps
 from .kernel import loop_variables, may_be_empty
@@ -83,7 +84,7 @@ class Policy:
             return f"{'an' if op.name[0] == 'i' else 'a'} {op.name} is written by loops of its own"
         if op.name == "reshape" and any(_depth(i) > _INDEX_DEPTH for u in uses for i in u.at):
             return "its index has been through so many reshapes that storing it is cheaper"
-        if OPS[op.name].view or op.name in ("iota", "size"):
+        if OPS[op.name].view or op.name in ("iota", "size") or is_contracted(op.result):
             return None
         if any(use.group.size >= _KERNEL_SIZE for use in uses):
             return "its user's kernel is full"

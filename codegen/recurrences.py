@@ -22,7 +22,7 @@ from ..ir.slices import span
 from . import kernel as k
 from .elements import element
 from .indexing import Access, IndexMaps, Indices, axes_of, offset
-from .kernel import Buffer, Loop, Node, State, limit
+from .kernel import Buffer, Loop, Node, Reduce, State, limit
 from .transforms import spelled_out
 
 #: The longest axis whose elements become separate scalars, and the most that one tensor becomes.
@@ -79,6 +79,8 @@ class Recurrence:
         self._steps: dict[Operation, Symbol] = {}
         self._counters: dict[Symbol, Size] = {}
         self._places: dict[Node, Indices] = {}
+        #: The op behind each reduction whose bits depend on how a back end orders its terms.
+        self._sums: dict[Node, Operation] = {}
         for loop in (op, *inner):
             if loop.body:
                 self._note(loop)
@@ -192,7 +194,24 @@ class Recurrence:
                 raise Refusal("its body has a matmul")
             if not self._maps.depends_on(at) >= set(self._axes):
                 raise Refusal("each of its elements would repeat a reduction")
-        return element(op, at, access, self.node, self._lookups)
+        node = element(op, at, access, self.node, self._lookups)
+        if op.name == "reduce" and op["fn"] == "sum" and node.dtype.kind in "fc":
+            self._sums[node] = op
+        return node
+
+    def sums(self) -> list[Operation]:
+        """The op of each long sum of floats, once for each loop that computes its elements."""
+        roots = [self.loop, *(node for _, _, node in self.results)]
+        loops = [x for x in k.walk(roots) if isinstance(x, Reduce)]
+        nested_sums = {
+            (self._sums[x], loop)
+            for loop in loops
+            for x in k.outside_reductions([loop.body])
+            if x in self._sums and not x.variables.isdisjoint(loop.axes)
+        }
+        outer = {*self._axes, *self._steps.values()}
+        outermost = {op for x, op in self._sums.items() if x.variables <= outer}
+        return [*outermost, *(op for op, _ in nested_sums)]
 
     def _terms(self, op: Operation, at: Indices, access: Access) -> list[Node] | None:
         """Those of a short reduction."""

@@ -159,6 +159,7 @@ _INTEGER: _Table = {
     ),
 }
 _FLOAT: _Table = {
+    "multiply_add": Function.muladd,
     "divide": lambda b, x, y: x / y,
     "floor_divide": lambda b, x, y: _float_divmod(b, x, y)[0],
     "remainder": lambda b, x, y: _float_divmod(b, x, y)[1],

@@ -61,10 +61,20 @@ def unroll_short_reductions(kernel: Kernel, longest: int) -> Kernel:
 def spelled_out(fn: str, dtype: DType, terms: Sequence[Node]) -> Node:
     """The reduction of a few terms."""
     reduction = REDUCTIONS[fn]
+    # Two products are both rounded, so that equal and opposite ones cancel.
+    unrounded = set(filter(k.is_real_product, terms)) if fn == "sum" and len(terms) > 2 else ()
+
+    def combine(x: Node, y: Node) -> Node:
+        for term, other in ((y, x), (x, y)):
+            if term in unrounded:
+                a, b = term.operands
+                return k.multiply_add(a, b, other)
+        return k.apply(reduction.combine, x, y)
+
     if not terms or (fn == "sum" and dtype.kind in "fc"):
         # A sum starts from +0.0, so that of negative zeros alone is positive, as in NumPy.
         terms = [k.const(dtype, reduction.identity(dtype)), *terms]
-    return _chained(terms, lambda x, y: k.apply(reduction.combine, x, y))
+    return _chained(terms, combine)
 
 
 def _chained(items: Sequence[_T], combine: Callable[[_T, _T], _T]) -> _T:

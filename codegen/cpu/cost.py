@@ -33,6 +33,8 @@ def node_cost(node: Node) -> int:
     """For one scalar, or one dense vector."""
     if isinstance(node, Apply) and node.fn in SCALAR_OPS:
         return SCALAR_OPS[node.fn].cost
+    if isinstance(node, Apply) and node.fn == "multiply_add":
+        return 2
     return 0 if isinstance(node, Const) else 1
 
 

@@ -133,8 +133,8 @@ class Emitter(Placer[Value, Lanes]):
         return self.values[node]
 
     def factors(self, node: Node) -> list[Value] | None:
-        """The operands of a product that its addition should take as they are."""
-        if self.may_contract(node) and node not in self.values:
+        """The operands of a sum's term, if that is a product which nothing else needs rounded."""
+        if k.is_real_product(node) and self._users[node] == 1 and node not in self.values:
             return [self.value(x) for x in node.operands]
         return None
 
@@ -148,13 +148,6 @@ class Emitter(Placer[Value, Lanes]):
         assert isinstance(node, Apply), "reductions are evaluated first"
         if node.fn == "cast":
             return self.value(node.operands[0]).to(abi.register_type(node.dtype))
-        if node.fn in ("add", "subtract"):
-            x, y = node.operands
-            sign = (lambda v: v) if node.fn == "add" else Value.__neg__
-            if pair := self.factors(y):
-                return self.b.muladd(sign(pair[0]), pair[1], self.value(x))
-            if pair := self.factors(x):
-                return self.b.muladd(pair[0], pair[1], sign(self.value(y)))
         return lower_scalar(self.b, node.fn, *map(self.value, node.operands))
 
     # Memory

@@ -10,7 +10,6 @@ class Level(NamedTuple):
     #: On a system with one level, that is 2, as the lowest of x86-64 is.
     number: int
     vector_bits: int
-    has_fma: bool
     #: The narrowest element that masked loads and stores handle natively, or None.
     masked_bits: int | None
     #: The rows and the panels of a matmul whose sums fill most of the registers.
@@ -20,9 +19,9 @@ class Level(NamedTuple):
 LEVELS = {
     level.name: level
     for level in (
-        Level("x86-64-v2", 2, 128, has_fma=False, masked_bits=None, register_tile=(3, 1)),
-        Level("x86-64-v3", 3, 256, has_fma=True, masked_bits=32, register_tile=(6, 1)),
-        Level("x86-64-v4", 4, 512, has_fma=True, masked_bits=8, register_tile=(6, 4)),
-        Level("armv8-a", 2, 128, has_fma=True, masked_bits=None, register_tile=(6, 1)),
+        Level("x86-64-v2", 2, 128, masked_bits=None, register_tile=(3, 1)),
+        Level("x86-64-v3", 3, 256, masked_bits=32, register_tile=(6, 1)),
+        Level("x86-64-v4", 4, 512, masked_bits=8, register_tile=(6, 4)),
+        Level("armv8-a", 2, 128, masked_bits=None, register_tile=(6, 1)),
     )
 }

@@ -114,9 +114,11 @@ _MATH |= {"logaddexp": _logaddexp, "hypot": _hypot}
 
 @_function
 @_by_lane
-def rounded_product(t: Thread, x: Value, y: Value) -> Value:
-    """A product that is never fused into an addition."""
-    return t.named_call(f"__nv_{'f' if x.type == F32 else 'd'}mul_rn", x.type, x, y)
+def multiply_add(t: Thread, x: Value, y: Value, z: Value) -> Value:
+    """Real floats are rounded once."""
+    if x.type.kind == "float":
+        return t.muladd(x, y, z)
+    return _scalar_op("add", t, _scalar_op("multiply", t, x, y), z)
 
 
 def _track(combine: str, t: Thread, best: Value, at: Value, x: Value, position: Value) -> Any:
@@ -149,8 +151,8 @@ def live(t: Thread, lanes: list[Value]) -> Vector:
 @_function
 def add_outer(t: Thread, sums: list[Value], column: list[Value], row: list[Value]) -> Vector:
     """`sums[i * len(row) + j] + column[i] * row[j]`."""
-    products = (_scalar_op("multiply", t, x, y) for x in column for y in row)
-    return [_scalar_op("add", t, *pair) for pair in zip(sums, products, strict=True)]
+    pairs = ((x, y) for x in column for y in row)
+    return [multiply_add(t, x, y, total) for (x, y), total in zip(pairs, sums, strict=True)]
 
 
 @_function

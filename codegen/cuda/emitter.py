@@ -8,7 +8,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from ...ir import dtypes
-from ...ir.dtypes import BOOL, F32, F64, U8, DType
+from ...ir.dtypes import BOOL, U8, DType
 from ...ir.expr import Call, Expr, Size, Symbol, bounds, product, terms
 from ...ir.sizes import stride_of
 from .. import kernel as k
@@ -137,8 +137,6 @@ class Emitter(Placer[str, Lanes]):
                 return f"i64({self.index(node.index, across=True)})"
         assert isinstance(node, Apply), "reductions are evaluated first"
         name = dtypes.name(node.dtype) if node.fn == "cast" else node.fn
-        if name == "multiply" and node.dtype in (F32, F64) and not self.may_contract(node):
-            name = "rounded_product"
         return f"{name}({', '.join(map(self.value, node.operands))})"
 
     def index(self, x: Size, across: bool = False) -> str:

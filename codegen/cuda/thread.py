@@ -15,7 +15,9 @@ from llvmlite import ir
 from ..llvm import F32, I32, I64, U32, VOID, Function, Operand, Type, Value, Variable
 
 _SHARED_SPACE = 3
-_LIBDEVICE_NAMES = {"roundeven": "rint", "fmuladd": "fma"}
+_LIBDEVICE_NAMES = {"roundeven": "rint"}
+#: NVVM and ptxas contract any plain product and sum that meet, but never these functions.
+_ROUNDED = {"fadd": "add_rn", "fsub": "sub_rn", "fmul": "mul_rn"}
 
 
 def ir_type(type: Type) -> Any:
@@ -60,6 +62,10 @@ class Thread(Function):
         opcode, _, rest = instruction.partition(" ")
         if opcode == "freeze":  # A GPU's conversions saturate, so there is no poison to freeze.
             return Value(self, type, rest.removeprefix(f"{type} "))
+        if opcode in _ROUNDED:
+            operands = (Value(self, type, x) for x in rest.removeprefix(f"{type} ").split(", "))
+            name = f"__nv_{'f' if type == F32 else 'd'}{_ROUNDED[opcode]}"
+            return self.named_call(name, type, *operands)
         if opcode == "fneg":
             instruction = f"fsub {self.const(type, -0.0)}, {rest.removeprefix(f'{type} ')}"
         self.builder._insert(new := _Text(self.builder.block, type, instruction))

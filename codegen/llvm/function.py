@@ -138,9 +138,17 @@ class Function:
         """`x if x > y else y`, so `y` if either is NaN."""
         return self.select(x > y, x, y)
 
+    @property
+    def has_fma(self) -> bool:
+        return self.cpu not in ("x86-64", "x86-64-v2")
+
     def muladd(self, x: Operand, y: Operand, z: Operand) -> Value:
-        """`x * y + z`, rounded once where the CPU has FMA and twice elsewhere."""
-        return self.intrinsic("fmuladd", x, y, z)
+        """`x * y + z`, rounded once where the CPU has FMA and twice elsewhere.
+
+        Not `llvm.fmuladd`, whose rounding depends on which operands LLVM finds to be constant.
+        """
+        x, y, z = self.unify(x, y, z)
+        return self.intrinsic("fma", x, y, z) if self.has_fma else x * y + z
 
     def fmod(self, x: Value, y: Value) -> Value:
         """The exact remainder, with the sign of `x`."""

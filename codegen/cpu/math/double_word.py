@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...llvm import Function, Value
-from .floats import from_bits, has_fma, to_bits
+from .floats import from_bits, to_bits
 
 
 class DoubleWord(NamedTuple):
@@ -24,7 +24,7 @@ def exact_sum(large: Value, small: Value) -> DoubleWord:
 def exact_product(b: Function, x: Value, y: Value) -> DoubleWord:
     """The rounded product and its error. Without FMA, the error is summed from half-words."""
     high = x * y
-    if has_fma(b):
+    if b.has_fma:
         return DoubleWord(high, b.intrinsic("fma", x, y, -high))
     (x1, x2), (y1, y2) = _halves(x), _halves(y)
     return DoubleWord(high, (x1 * y1 - high) + x1 * y2 + x2 * y1 + x2 * y2)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...llvm import F32, F64, Function, Value
-from ..levels import LEVELS
 
 
 class Format(NamedTuple):
@@ -26,10 +25,6 @@ def format_of(x: Value) -> Format:
 
 def by_width(x: Value, *, f32: float, f64: float) -> float:
     return f32 if x.type.bits == 32 else f64
-
-
-def has_fma(b: Function) -> bool:
-    return LEVELS[b.cpu].has_fma
 
 
 def to_bits(x: Value) -> Value:

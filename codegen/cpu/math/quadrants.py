@@ -13,7 +13,6 @@ from .coefficients import HALF_PI, HALF_PI_FIXED, HALF_PI_SHORT, TWO_OVER_PI
 from .floats import (
     by_width,
     format_of,
-    has_fma,
     nearest_integer,
     power_of_two,
     to_bits,
@@ -41,7 +40,7 @@ def _is_huge(x: Value) -> Value:
 
 def _subtract_quadrants(b: Function, x: Value, n: Value) -> Value:
     """x - n * pi/2, one part of pi/2 at a time (Cody and Waite), with about one rounding in all."""
-    if has_fma(b):
+    if b.has_fma:
         for part in HALF_PI[x.type.bits]:
             x = b.muladd(n, -part, x)
         return x

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...llvm import Function, Value
 from .coefficients import COS, COS_SHORT, SIN
-from .floats import flip_sign, has_fma, is_negative
+from .floats import flip_sign, is_negative
 from .polynomial import Coefficients, odd_polynomial, polynomial
 from .quadrants import reduce_to_quadrant
 
@@ -29,7 +29,7 @@ def _shifted_sine(b: Function, x: Value, quarter_turns: int) -> Value:
     """The four quadrants take sin(r), cos(r), -sin(r) and -cos(r)."""
     r, quadrant = reduce_to_quadrant(b, x, quarter_turns)
     # FMA's fewer roundings leave room in the error bound for one term less.
-    sine, cosine = _sine_and_cosine(b, r, COS_SHORT if has_fma(b) else COS)
+    sine, cosine = _sine_and_cosine(b, r, COS_SHORT if b.has_fma else COS)
     odd = is_negative(_bit_as_sign(quadrant, 0))
     return flip_sign(b.select(odd, cosine, sine), _bit_as_sign(quadrant, 1))
 
