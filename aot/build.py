@@ -33,11 +33,13 @@ class Job:
         *,
         runtime: Runtime = "none",
         sources: Mapping[str, str] | None = None,
+        fingerprints: Mapping[str, object] | None = None,
         in_place: bool = False,
     ) -> None:
         """`in_place` is for the eager library: each op writes to its first argument."""
         self.name, self._targets, self._runtime, self._in_place = name, targets, runtime, in_place
         self.manifest = manifest.describe(name, funcs, targets, docs or {}, sources or {})
+        self.manifest |= {"fingerprints": fingerprints} if fingerprints else {}
         texts = (print_ir([func], locations=False) for func in funcs)
         self._texts = dict(zip(manifest.symbols(name, funcs), texts, strict=True))
         recipe = json.dumps([self.manifest, runtime, in_place])

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import sys
-import zlib
 from collections.abc import Collection
 from functools import cache
 from typing import TYPE_CHECKING
@@ -16,42 +15,48 @@ from .artifact import SUFFIX
 
 if TYPE_CHECKING:
     from .loader import Library
+    from .shipped import Shipped
 
 
-def find_prebuilt(op: object, packages: Collection[str], symbol: str) -> tuple[Library, str] | None:
-    """The artifact and the name of `op`, if a module of `packages` has them, with a `symbol`."""
+def find_prebuilt(op: object, packages: Collection[str]) -> tuple[Library, str] | str | None:
+    """The artifact and the name of `op`, if a module of `packages` has them.
+
+    Where the code under its name may be another function's, this says what has changed instead.
+    """
+    stale = None
     for module_name, module in list(sys.modules.items()):
         if module_name.partition(".")[0] in packages and (
             file := getattr(module, "__file__", None)
         ):
             names = [name for name, value in list(vars(module).items()) if value is op]
-            library = _library(os.path.splitext(file)[0] + SUFFIX) if names else None
-            for name in names:
-                entry = library and library.manifest["ops"].get(name)
-                if library and entry and entry["overloads"][0][symbol]:
-                    return library, name
-    return None
+            path = os.path.abspath(os.path.splitext(file)[0] + SUFFIX)
+            if names and (version := version_of(path)):
+                shipped = _shipped(path, version)
+                for name in filter(shipped.has, names):
+                    if not (cause := shipped.difference(module, name)):
+                        return shipped.library, name
+                    stale = stale or cause
+    return stale
 
 
 def digest(path: str | os.PathLike[str]) -> str:
+    from .digests import of_bytes
+
     with open(path, "rb") as file:
-        data = file.read()
-    return f"{len(data)}:{zlib.crc32(data):08x}"
+        return of_bytes(file.read())
+
+
+def version_of(path: str) -> tuple[int, ...] | None:
+    """Changes when the file does. None if there is none."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @cache
-def _library(path: str) -> Library | None:
-    """None if there is none, or if a file that its build imported has changed.
+def _shipped(path: str, version: object) -> Shipped:
+    from .shipped import Shipped
 
-    A file that is absent, as in a frozen application, is trusted.
-    """
-    if not os.path.exists(path):
-        return None
-    from .loader import Library
-
-    library, folder = Library(path), os.path.dirname(path)
-    files = {
-        os.path.join(folder, name): known for name, known in library.manifest["sources"].items()
-    }
-    changed = any(os.path.exists(file) and digest(file) != known for file, known in files.items())
-    return library if files and not changed else None
+    return Shipped(path)

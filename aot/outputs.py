@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import artifact, cache
 from . import standalone as extension
-from .build import Job
+from .build import Job, Runtime
 from .header import header as c_header
 from .sources import Source
 from .targets import Targets
@@ -22,6 +22,7 @@ def write_outputs(
     standalone: bool = False,
     header: bool = False,
     sources: Mapping[str, str] | None = None,
+    fingerprints: Mapping[str, object] | None = None,
 ) -> list[Path]:
     """The paths, with that of a shared object last."""
     if standalone and targets.architectures:
@@ -38,7 +39,8 @@ def write_outputs(
     files: dict[str, bytes] = {}
     common = source.name, source.funcs, targets, source.docs
     if header or not standalone:
-        job = Job(*common, runtime="c" if header else "none", sources=sources)
+        runtime: Runtime = "c" if header else "none"
+        job = Job(*common, runtime=runtime, sources=sources, fingerprints=fingerprints)
         files |= {f"{stem}.h": c_header(job.manifest).encode(errors="replace")} if header else {}
         files[stem + (artifact.SUFFIX if is_linux else ".opkiln.dylib")] = job.build(parallel=True)
     if standalone:

@@ -25,6 +25,7 @@ def parse_manifest(text: bytes) -> dict[str, Any]:
         raise ValueError(f"its manifest is not JSON: {error}") from None
     try:
         _MANIFEST(manifest)
+        _at("fingerprints", _or_null(_FINGERPRINTS), manifest.get("fingerprints"))
     except ValueError as error:
         raise ValueError(f"its manifest{error}") from None
     return manifest
@@ -107,3 +108,5 @@ _MANIFEST = _object(
     sources=_object(_TEXT),
     ops=_object(_object(doc=_or_null(_TEXT), overloads=_list(_overload, least=1))),
 )
+_STEP = _value("a step of a read", lambda x: type(x) is list and len(x) in (2, 4))
+_FINGERPRINTS = _object(reads=_object(_list(_list(_STEP, least=1))), values=_object(_list(_TEXT)))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..aot.arguments import is_on_gpu
-from ..ir.errors import Location
+from ..ir.errors import BuildError, Location
 from ..ir.signature import parse_signature
 from ..ir.types import TensorType
 from .operands import holds_traced
@@ -70,6 +70,8 @@ class Op:
         self._compiled: dict[bool, CompiledOp] = {}
         #: The same for pickles, which have every CPU level, and under True code for GPUs as well.
         self._portable: dict[bool, tuple[Library, str]] = {}
+        #: Its code in a wheel, or what has changed since that was built.
+        self._shipped: tuple[Library, str] | str | None = None
         self.__call__ = self._call
 
     def ir(self) -> str:
@@ -95,14 +97,13 @@ class Op:
         return explain(self._traced(), stage, target, sizes)
 
     def __repr__(self) -> str:
-        signatures = (", ".join(map(str, types.values())) for types in self._overloads)
-        return f"<opkiln op {self.__name__}({' | '.join(signatures)})>"
+        return f"<opkiln op {self.__name__}({' | '.join(self._signatures())})>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It comes back as a loaded op. That has code for GPUs if this one has run on any."""
         on_gpu = True in self._compiled
         if on_gpu not in self._portable:
-            found = self._prebuilt(on_gpu) or (self._portable_job(on_gpu).load(), self.__name__)
+            found = self._prebuilt(on_gpu) or self._load(self._portable_job(on_gpu))
             self._portable[on_gpu] = found
         return TENSORS.reduce(*self._portable[on_gpu])
 
@@ -123,6 +124,13 @@ class Op:
         from dataclasses import replace
 
         return [replace(func, name=name) for func in self._traced()]
+
+    def __opkiln_definition__(self) -> tuple[Callable[..., Any], list[str]]:
+        """What a wheel's code for this op must have been built from."""
+        return self.__wrapped__, self._signatures()
+
+    def _signatures(self) -> list[str]:
+        return [", ".join(map(str, types.values())) for types in self._overloads]
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """The first call, and any later one that the native entry cannot take as it stands."""
@@ -146,12 +154,28 @@ class Op:
         from ..aot.targets import these_gpus, this_cpu
 
         job = Job(self.__name__, self._traced(), these_gpus() if on_gpu else this_cpu())
-        return job.load(), self.__name__
+        return self._load(job)
+
+    def _load(self, job: Job) -> tuple[Library, str]:
+        try:
+            return job.load(), self.__name__
+        except BuildError as error:
+            if not isinstance(self._shipped, str):
+                raise
+            cause = f"Its wheel has code for it, but {self._shipped} since that was built"
+            raise BuildError(f"{error}. {cause}") from None
 
     def _prebuilt(self, on_gpu: bool) -> tuple[Library, str] | None:
+        """Once an op has run or has been found, later changes to its globals do not count."""
         from ..aot.installed import find_prebuilt
 
-        return find_prebuilt(self, self._packages, "cuda_symbol" if on_gpu else "symbol")
+        if self._shipped is None or (isinstance(self._shipped, str) and not self._compiled):
+            self._shipped = find_prebuilt(self, self._packages)
+        if not isinstance(self._shipped, tuple):
+            return None
+        library, name = self._shipped
+        overload = library.manifest["ops"][name]["overloads"][0]
+        return self._shipped if overload["cuda_symbol" if on_gpu else "symbol"] else None
 
     def _portable_job(self, on_gpu: bool) -> Job:
         from ..aot.build import Job

@@ -11,13 +11,21 @@ from ..cli import reporting_errors
 from ..installed import digest
 from ..outputs import write_outputs
 from ..sources import importing_from, ops_in
+from .fingerprints import Recorder
 from .project import Project, read_project
 
 
 def prebuild(project: Project, tree: Path) -> None:
     with importing_from(tree):
         files = {name: _file_of(name, tree) for name in project.modules}
-        found = [ops_in(name, vars(importlib.import_module(name))) for name in project.modules]
+        modules = {name: importlib.import_module(name) for name in project.modules}
+        # A standalone module replaces its source, so its ops have no functions to differ from.
+        recorders = {} if project.standalone else {n: Recorder(m) for n, m in modules.items()}
+        for recorder in recorders.values():
+            recorder.record()
+        found = [ops_in(name, vars(module)) for name, module in modules.items()]
+        for recorder in recorders.values():
+            recorder.record()
     paths = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
     imported = sorted({Path(path) for path in paths if path and Path(path).is_relative_to(tree)})
     for source in found:
@@ -39,6 +47,7 @@ def prebuild(project: Project, tree: Path) -> None:
             project.targets,
             standalone=project.standalone,
             sources=sources,
+            fingerprints=recorders[source.name].as_json() if recorders else None,
         )
 
 
