@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from ...ir import dtypes, shapes
-from ...ir.dtypes import F64
+from ...ir.dtypes import F16, F64
 from ...ir.sizes import le, lt
 from .. import elementwise as e
 from .. import rearranging, sorting
@@ -14,8 +16,8 @@ from ..array import Array
 from ..backend import backend_of
 from ..creation import asarray, zeros_like
 from ..inspection import finfo
-from ..manipulation import concat, moveaxis
-from ..operands import as_axes, converted, operand, tensor
+from ..manipulation import concat, expand_dims, moveaxis, slice_axis
+from ..operands import as_axes, as_axis, converted, operand, promotes_as, tensor
 from .table import FUNCTIONS, as_float64, implements, require_rank, unsupported
 
 
@@ -25,19 +27,23 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: An
 
 
 @implements("round", "around")
-def round(a: Any, decimals: int = 0) -> Array:
-    x, scale = tensor(a), 10.0 ** abs(decimals)
+def round(a: Any, decimals: int = 0, out: Array | None = None) -> Array:
+    x = tensor(a)
     if not decimals or (decimals > 0 and x.dtype.kind in "iu"):
-        return e.round(x)
+        return e.round(converted(x, F16) if x.dtype.kind == "b" else x)
     if x.dtype.kind in "bc":
         raise unsupported(f"rounding {dtypes.name(x.dtype)} to decimals")
-    rounded = e.round(x * scale) / scale if decimals > 0 else e.round(x / scale) * scale
-    return converted(rounded, x.dtype)
+    scale = math.prod([10.0] * min(abs(decimals), 309))  # NumPy's power, which may be infinite.
+    scaled = x * scale if decimals > 0 else x / scale
+    dtype = out.dtype if out is not None and out.dtype.kind == "f" else x.dtype
+    whole = e.round(scaled if x.dtype.kind in "iu" else converted(scaled, dtype))
+    return converted(whole / scale if decimals > 0 else whole * scale, dtype)
 
 
 @implements("angle")
 def _angle(z: Any, deg: bool = False) -> Array:
-    radians = e.atan2(e.imag(z), e.real(z))
+    x = tensor(z)
+    radians = e.atan2(e.imag(x), e.real(x)) if x.dtype.kind == "c" else e.atan2(0, x)
     return radians * (180 / math.pi) if deg else radians
 
 
@@ -66,7 +72,8 @@ def _nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) 
 
 @implements("isclose")
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
-    x, y = operand(a), operand(b) * 1.0
+    x, y, rtol, atol = map(operand, (a, b, rtol, atol))
+    y = y * 1.0 if np.dtype(promotes_as(y)).kind in "biu" else y
     close = e.less_equal(abs(x - y), atol + rtol * abs(y)) & e.isfinite(y) | e.equal(x, y)
     return close | (e.isnan(x) & e.isnan(y)) if equal_nan else close
 
@@ -118,10 +125,16 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
 
 @implements("trapezoid")
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
-    heights = moveaxis(y, axis, -1)
-    if x is not None:
-        dx = rearranging.diff(x if tensor(x).ndim == 1 else moveaxis(x, axis, -1))
-    return tensor(dx * (heights[..., 1:] + heights[..., :-1]) / 2.0).sum(-1)
+    heights = tensor(y)
+    along = as_axis(axis, heights.ndim)
+    if x is None:
+        widths = operand(dx)
+    elif tensor(x).ndim == 1:
+        widths = expand_dims(rearranging.diff(x), [n for n in range(heights.ndim) if n != along])
+    else:
+        widths = rearranging.diff(x, axis=axis)
+    sides = slice_axis(heights, along, 1, None, 1) + slice_axis(heights, along, None, -1, 1)
+    return (sides * widths / 2.0).sum(axis)
 
 
 FUNCTIONS.update(

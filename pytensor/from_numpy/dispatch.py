@@ -30,8 +30,12 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         raise TypeError(f"{shown}: {error}") from None
     required, options = _split(bound)
     out = options.pop("out", out)
-    result = with_options(shown, ours, required, options)
-    return result if out is None else assignment.update(writable(shown, out), shown, result)
+    if out is None:
+        return with_options(shown, ours, required, options)
+    target = writable(shown, out)
+    if "out" in signature_of(ours).parameters:
+        options["out"] = target
+    return assignment.update(target, shown, with_options(shown, ours, required, options))
 
 
 def _split(bound: inspect.BoundArguments) -> tuple[list[Any], dict[str, Any]]:

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from string import ascii_letters
 from typing import Any, NamedTuple, TypeAlias
 
-from ...ir import shapes
+from ...ir import dtypes, shapes
+from ...ir.dtypes import F32
 from ...ir.expr import Size, product
 from .. import assignment
 from ..array import Array
 from ..backend import backend_of
-from ..creation import asarray
 from ..manipulation import broadcast_to, permute_dims, reshape
-from ..operands import common_dtype, tensor
+from ..operands import common_dtype, converted, tensor
 
 #: A letter, or for an axis that an ellipsis stands for, its place from the end of those.
 _Label: TypeAlias = str | int
@@ -38,22 +38,26 @@ class _Term(NamedTuple):
         return reshape(x, [product(map(self.size, group)) for group in own])
 
 
-def einsum(*arguments: Any, dtype: Any = None) -> Array:
+def einsum(*arguments: Any, dtype: Any = None, out: Array | None = None) -> Array:
     text, *given = arguments if isinstance(arguments[0], str) else _from_lists(arguments)
     operands = [tensor(x) for x in given]
     inputs, output = _parse(text, [x.ndim for x in operands])
-    wanted = common_dtype(operands) if dtype is None else dtype
+    everything = operands if out is None else [*operands, out]
+    wanted = common_dtype(everything) if dtype is None else dtypes.supported(dtype)
+    # As in NumPy, no product or partial sum is rounded to a half float.
+    working = F32 if dtypes.is_half(wanted) else wanted
     terms = []
     for x, labels in zip(operands, inputs, strict=True):
-        terms.append(_without_repeats(_Term(asarray(x, wanted), labels)))
-        assignment.check_cast("an operand of np.einsum", x.dtype, terms[-1].x, "safe")
+        cast = converted(x, wanted)
+        assignment.check_cast("an operand of np.einsum", x.dtype, cast, "safe")
+        terms.append(_without_repeats(_Term(converted(cast, working), labels)))
     result, *rest = _broadcast(terms)
     while rest:
         # An operand that shares labels comes first, so that no needless outer product is made.
         shared = [len({*term.labels} & {*result.labels}) for term in rest]
         other = rest.pop(shared.index(max(shared)))
         result = _contracted(result, other, {*output, *(n for t in rest for n in t.labels)})
-    return _summed(result, {*output}).grouped(*([label] for label in output))
+    return converted(_summed(result, {*output}).grouped(*([label] for label in output)), wanted)
 
 
 def _from_lists(arguments: Sequence[Any]) -> list[Any]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ...ir import shapes
-from ...ir.dtypes import F64
+from ...ir import dtypes, shapes
+from ...ir.dtypes import F32, F64
 from ...ir.sizes import floordiv, lt, maximum, minimum
 from .. import elementwise as e
 from .. import products
@@ -18,6 +18,7 @@ from ..operands import as_axes, converted, shown, tensor
 from ..ranges import eye
 from . import statistics
 from .einsum import einsum
+from .shaping import diagonal
 from .table import FUNCTIONS, implements, require_rank, unsupported
 
 FUNCTIONS.update(
@@ -35,6 +36,13 @@ def dot(a: Any, b: Any) -> Array:
     if not x.ndim or not y.ndim:
         return x * y
     return x @ y if y.ndim <= 2 else products.tensordot(x, y, (-1, -2))
+
+
+@implements("trace")
+def _trace(
+    a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Array:
+    return statistics.sum(diagonal(a, offset, axis1, axis2), -1, dtype, out=out)
 
 
 @implements("inner")
@@ -121,6 +129,11 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     axes = as_axes(axis, tensor(x).ndim)
     if len(axes) not in (1, 2) and (ord, axis) != (None, None):
         raise ValueError(f"np.linalg.norm is over one axis or two, got {len(axes)}")
+    is_euclidean = ord is None or (ord, len(axes)) in (("fro", 2), (2, 1))
+    if axis is None and is_euclidean and dtypes.is_half(dtype := tensor(x).dtype):
+        # Here NumPy takes a dot product, whose terms are not rounded.
+        wide = converted(tensor(x), F32)
+        return e.sqrt(converted((wide * wide).sum(keepdims=keepdims), dtype))
     if ord is None or (ord == "fro" and len(axes) == 2):
         return _vector_norm(x, axes, keepdims)
     if len(axes) == 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...ir import dtypes, shapes
-from ...ir.dtypes import BOOL, F64, I64
+from ...ir.dtypes import BOOL, C128, F64, I64, U8, U64
 from ...ir.expr import product
 from ...ir.sizes import le, lt, maximum
 from .. import assignment, indexing, ranges, rearranging, sets, sorting
@@ -34,7 +34,6 @@ FUNCTIONS.update(
     ),
     flatnonzero=lambda a: indexing.nonzero(reshape(a, -1))[0],
     nonzero=indexing.nonzero,
-    searchsorted=sorting.searchsorted,
     sort=lambda a, axis=-1, kind=None, stable=None: sorting.sort(a, axis),
     unique_all=sets.unique_all,
     unique_counts=sets.unique_counts,
@@ -125,20 +124,39 @@ def _unique(
     return (found.values, *more) if more else found.values
 
 
+@implements("searchsorted")
+def _searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Array:
+    """A Python integer is an i64 here, which meets u64 in f64."""
+    return sorting.searchsorted(a, tensor(v) if tensor(a).dtype == U64 else v, side, sorter)
+
+
 @implements("isin")
 def _isin(element: Any, test_elements: Any, invert: bool = False) -> Array:
-    x, table = tensor(element), sorting.sort(test_elements, None)
+    x, table = tensor(element), tensor(test_elements)
+    possible = ~e.isnan(x)
+    if {x.dtype.kind, table.dtype.kind} == {*"iu"} and U64 in (x.dtype, table.dtype):
+        # No dtype holds both. Equal bits are equal numbers, unless the top one is set.
+        x, table = converted(x, I64), converted(table, I64)
+        possible = x >= 0
+    table = sorting.sort(table, None)
     first, end = (sorting.searchsorted(table, x, side) for side in ("left", "right"))
-    return ((first < end) & ~e.isnan(x)) != invert
+    return ((first < end) & possible) != bool(invert)
+
+
+def _in_order(x: Array) -> Array:
+    """Whether a vector is sorted, with NaN as the greatest."""
+    return ((x[:-1] <= x[1:]) | e.isnan(x[1:])).all()
 
 
 @implements("digitize")
 def _digitize(x: Any, bins: Any, right: bool = False) -> Array:
     edges = require_rank("digitize", tensor(bins), 1, 1)
-    rising, falling = (edges[1:] >= edges[:-1]).all(), (edges[1:] <= edges[:-1]).all()
-    require_all(rising | falling, "np.digitize: bins must rise or fall throughout")
+    # NumPy takes edges to fall if its first step between unequal ones is to a NaN.
+    before, after = edges[:-1], edges[1:]
+    rising = _in_order(edges) & ((before < after).any() | (before == after).all())
+    require_all(rising | _in_order(flip(edges)), "np.digitize: bins must rise or fall throughout")
     table = e.where(rising, edges, flip(edges))
-    places = sorting.searchsorted(table, x, "left" if right else "right")
+    places = sorting.searchsorted(table, tensor(x), "left" if right else "right")
     return e.where(rising, places, edges.shape[0] - places)
 
 
@@ -159,36 +177,52 @@ def _totals(count: Any, bins: Array, weights: Array | None) -> Array:
         return assignment.scatter_add(zeros(count, I64), bins, 1)
     what = "the shapes of the values and of their weights"
     shapes.same(backend_of(bins, weights).require, what, [bins._shape, weights._shape])
-    return assignment.scatter_add(zeros(count, weights.dtype), bins, weights)
+    wide = {"f": F64, "c": C128}.get(dtypes.kind(weights.dtype), weights.dtype)
+    return converted(assignment.scatter_add(zeros(count, wide), bins, weights), weights.dtype)
 
 
 @implements("histogram")
 def _histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Array, Array]:
-    x = tensor(a)
+    x = converted(tensor(a), U8) if tensor(a).dtype == BOOL else tensor(a)
     if isinstance(bins, str):
         raise unsupported(f"np.histogram with bins={bins!r}")
     if tensor(bins).ndim:
         edges = require_rank("histogram", asarray(bins, copy=True), 1, 1)
-        require_all(edges[:-1] <= edges[1:], "np.histogram: bins must rise")
+        require_all(_in_order(edges), "np.histogram: bins must rise")
+        places = _bins_of(x, edges)
     else:
-        edges = _even_edges(x, as_size(bins), range)
-    # Bin 0 is for what lies below the edges, and the last for what lies above.
-    places = sorting.searchsorted(edges, x, "right") - (x == edges[-1])
+        ends = _extremes(x) if range is None else tuple(map(operand, range))
+        edges = _even_edges(x, as_size(bins), *ends)
+        places = _bins_of(x, edges)
+        if range is not None and x.dtype.kind in "iu":  # The edges may have been rounded.
+            low, high = ends
+            places = e.where((low == high) | ((x >= low) & (x <= high)), places, 0)
     weighed = None if weights is None else tensor(weights)
     counts = _totals(edges.shape[0] + 1, places, weighed)[1:-1]
     return counts / rearranging.diff(edges).astype(F64) / counts.sum() if density else counts, edges
 
 
-def _even_edges(x: Array, count: Any, ends: Any) -> Array:
+def _bins_of(x: Array, edges: Array) -> Array:
+    """Bin 0 is for what lies below the edges, and the last for what lies above."""
+    x, last = (converted(z, common_dtype([x, edges])) for z in (x, edges[-1]))
+    return sorting.searchsorted(edges, x, "right") - ((x == last) | (e.isnan(x) & e.isnan(last)))
+
+
+def _extremes(x: Array) -> tuple[Any, ...]:
+    """With no elements, they are 0 and 1."""
+    flat = concat([x, asarray([0, 1], x.dtype)[: 2 * (x.size == 0)]], None)
+    return flat.min(), flat.max()
+
+
+def _even_edges(x: Array, count: Any, *ends: Any) -> Array:
     backend_of(x, count).require(lt(0, count), ValueError, "np.histogram needs at least one bin")
-    if ends is None:  # With no elements, it is from 0 to 1.
-        spare = asarray([0, 1], x.dtype)[: 2 * (x.size == 0)]
-        ends = (flat := concat([x, spare], None)).min(), flat.max()
-    dtype = common_dtype([x, *map(operand, ends)])
-    low, high = (asarray(end, F64 if tensor(end).dtype.kind in "biu" else None) for end in ends)
+    dtype = common_dtype([x, *ends])
+    low, high = (asarray(end, common_dtype([*ends, 0.0])) for end in ends)
     text = "np.histogram: the range must be finite, and must not fall"
     require_all(e.isfinite(low) & e.isfinite(high) & (low <= high), text)
     low, high = e.where(low == high, low - 0.5, low), e.where(low == high, high + 0.5, high)
-    return ranges.linspace(low, high, count + 1, dtype=F64 if dtype.kind in "biu" else dtype)
+    edges = ranges.linspace(low, high, count + 1, dtype=F64 if dtype.kind in "biu" else dtype)
+    require_all(edges[:-1] < edges[1:], "np.histogram: too many bins for the range of the data")
+    return edges

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ...ir import dtypes, shapes
-from ...ir.dtypes import BOOL, F64, I64
+from ...ir.dtypes import BOOL, I64
 from ...ir.expr import product
 from ...ir.scalar import REDUCTIONS
+from ...ir.sizes import eq
 from .. import elementwise as e
 from .. import reductions, sorting
 from ..array import Array
@@ -17,8 +18,8 @@ from ..backend import backend_of
 from ..creation import asarray
 from ..indexing import take
 from ..manipulation import broadcast_to, concat, expand_dims, moveaxis, reshape, squeeze
-from ..operands import as_axes, common_dtype, converted, operand, shown, tensor
-from .table import FUNCTIONS, implements, require_all, require_rank, unsupported
+from ..operands import as_axes, common_dtype, converted, operand, promoted, shown, tensor
+from .table import FUNCTIONS, implements, require_all, require_rank, unsupported, widened
 
 
 def mask_for(x: Array, where: Any) -> Array:
@@ -37,42 +38,81 @@ def _without_nan(a: Any, instead: Any) -> Array:
     return _masked(a, ~e.isnan(a), instead)
 
 
-@implements("sum")
-def sum(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Array:
-    total = reductions.sum(_masked(a, where, 0), axis, dtype=dtype, keepdims=keepdims)
-    return total if initial is None else total + asarray(initial, total.dtype)
+def _sum_dtype(a: Any, dtype: Any, out: Array | None) -> Any:
+    """The dtype of a sum or a product, or None for the usual one."""
+    return widened(a, out).dtype if dtype is None and out is not None else dtype
 
 
-@implements("prod")
-def prod(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Array:
-    total = reductions.prod(_masked(a, where, 1), axis, dtype=dtype, keepdims=keepdims)
-    return total if initial is None else total * asarray(initial, total.dtype)
+def _widened_floats(a: Any, out: Array | None) -> Array:
+    """Integers are averaged in f64, whatever `out` is."""
+    return tensor(a) if tensor(a).dtype.kind in "biu" else widened(a, out)
+
+
+def _total(fn: str, combine: Callable[[Array, Array], Array]) -> Callable[..., Array]:
+    identity = int(fn == "prod")
+
+    @implements(fn)
+    def function(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+        out: Array | None = None,
+    ) -> Array:
+        reduce, dtype = reductions.prod if identity else reductions.sum, _sum_dtype(a, dtype, out)
+        total = reduce(_masked(a, where, identity), axis, dtype=dtype, keepdims=keepdims)
+        return total if initial is None else combine(total, asarray(initial, total.dtype))
+
+    @implements(f"nan{fn}")
+    def of_numbers(
+        a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, out: Any = None
+    ) -> Array:
+        return function(_without_nan(a, identity), axis, dtype, keepdims, out=out)
+
+    return function
+
+
+def _running_total(fn: str, cumulative: Callable[..., Array]) -> Callable[..., Array]:
+    @implements(f"cumulative_{fn}")
+    def function(
+        x: Any, axis: Any = None, dtype: Any = None, include_initial: bool = False, out: Any = None
+    ) -> Array:
+        return cumulative(x, axis, dtype=_sum_dtype(x, dtype, out), include_initial=include_initial)
+
+    @implements(f"cum{fn}")
+    def flattening(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
+        return function(reshape(a, -1) if axis is None else a, axis, dtype, out=out)
+
+    return flattening
+
+
+sum, prod = _total("sum", e.add), _total("prod", e.multiply)
+_cumsum = _running_total("sum", reductions.cumulative_sum)
+_running_total("prod", reductions.cumulative_prod)
+
+
+@implements("nancumsum")
+def _nancumsum(a: Any, axis: Any = None, dtype: Any = None, out: Array | None = None) -> Array:
+    return _cumsum(_without_nan(a, 0), axis, dtype, out)
 
 
 def _extreme(fn: str) -> Callable[..., Array]:
     @implements(fn, f"a{fn}")
     def function(
-        a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+        a: Any,
+        axis: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+        out: Array | None = None,
     ) -> Array:
-        x = tensor(a)
         if initial is None:
             if where is not True:
                 raise ValueError(f"{fn} has no identity, so where= needs initial=")
-            return (reductions.max if fn == "max" else reductions.min)(x, axis, keepdims=keepdims)
+            return (reductions.max if fn == "max" else reductions.min)(a, axis, keepdims=keepdims)
+        x = widened(a, out)
         found = reductions.reduce(fn, _masked(x, where, initial), axis, keepdims)
         return (e.maximum if fn == "max" else e.minimum)(found, asarray(initial, x.dtype))
 
@@ -105,18 +145,29 @@ def any(a: Any, axis: Any = None, keepdims: bool = False, where: Any = True) -> 
     return reductions.any(_masked(a, where, 0), axis, keepdims=keepdims)
 
 
+@implements("ptp")
+def _ptp(a: Any, axis: Any = None, keepdims: bool = False, out: Array | None = None) -> Array:
+    x = widened(a, out)
+    return max(x, axis, keepdims) - min(x, axis, keepdims)
+
+
 @implements("mean")
 def mean(
-    a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    where: Any = True,
+    out: Array | None = None,
 ) -> Array:
-    x = tensor(a) if dtype is None else asarray(a, dtype)
-    if where is True:
-        result = reductions.mean(x, axis, keepdims=keepdims)
-    else:
-        working, own = reductions.inexact_dtypes(x.dtype)
-        count = sum(mask_for(x, where), axis, keepdims=keepdims)
-        result = converted(sum(x, axis, working, keepdims, where=where) / count, own)
-    return result if dtype is None else converted(result, x.dtype)
+    x = _widened_floats(a, out) if dtype is None else asarray(a, dtype)
+    working, own = reductions.inexact_dtypes(x.dtype)
+    if dtype is not None and x.dtype.kind in "biu":  # The sum wraps, and the quotient is cut.
+        working, own = x.dtype, x.dtype if out is None else out.dtype
+    elif where is True:
+        return reductions.mean(x, axis, keepdims=keepdims)
+    count = sum(mask_for(x, where), axis, keepdims=keepdims)
+    return converted(sum(x, axis, working, keepdims, where=where) / count, own)
 
 
 @implements("var")
@@ -128,11 +179,18 @@ def var(
     keepdims: bool = False,
     where: Any = True,
     correction: Any = None,
+    out: Array | None = None,
 ) -> Array:
-    x = tensor(a) if dtype is None else asarray(a, dtype)
-    if dtype is not None and dtypes.kind(x.dtype) != "f":
-        raise unsupported(f"a variance in {dtypes.name(x.dtype)}")
-    ddof = ddof if correction is None else correction
+    if dtype is not None:
+        if dtypes.kind(dtype := dtypes.supported(dtype)) != "f" or tensor(a).dtype.kind == "c":
+            raise unsupported(
+                f"a variance of {dtypes.name(tensor(a).dtype)} in {dtypes.name(dtype)}"
+            )
+        # The deviations are never narrower than the elements.
+        x = converted(tensor(a), promoted([tensor(a).dtype, dtype]))
+        result = var(x, axis, None, ddof, keepdims, where, correction, out)
+        return converted(result, dtype) if out is None else result
+    x, ddof = _widened_floats(a, out), ddof if correction is None else correction
     if where is True:
         return reductions.var(x, axis, correction=ddof, keepdims=keepdims)
     working, own = reductions.inexact_dtypes(x.dtype)
@@ -151,26 +209,33 @@ def std(
     keepdims: bool = False,
     where: Any = True,
     correction: Any = None,
+    out: Array | None = None,
 ) -> Array:
-    return e.sqrt(var(a, axis, dtype, ddof, keepdims, where, correction))
+    return e.sqrt(var(a, axis, dtype, ddof, keepdims, where, correction, out))
 
 
 @implements("nanmean")
-def _nanmean(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
-    return mean(a, axis, dtype, keepdims, ~e.isnan(a))
+def _nanmean(
+    a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, out: Array | None = None
+) -> Array:
+    return mean(a, axis, dtype, keepdims, ~e.isnan(a), out)
 
 
 @implements("nanvar")
-def _nanvar(a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False) -> Array:
+def _nanvar(
+    a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, out: Array | None = None
+) -> Array:
     if tensor(a).dtype.kind in "biu":
         return var(a, axis, None, ddof, keepdims)
     enough = sum(known := ~e.isnan(a), axis, keepdims=keepdims) > ddof
-    return e.where(enough, var(a, axis, None, ddof, keepdims, known), math.nan)
+    return e.where(enough, var(a, axis, None, ddof, keepdims, known, out=out), math.nan)
 
 
 @implements("nanstd")
-def _nanstd(a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False) -> Array:
-    return e.sqrt(_nanvar(a, axis, ddof, keepdims))
+def _nanstd(
+    a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, out: Array | None = None
+) -> Array:
+    return e.sqrt(_nanvar(a, axis, ddof, keepdims, out))
 
 
 @implements("average")
@@ -211,10 +276,11 @@ def _finished(result: Array, rows: Array, axis: Any, keepdims: bool) -> Array:
 
 
 @implements("median")
-def _median(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
+def _median(a: Any, axis: Any = None, keepdims: bool = False, out: Array | None = None) -> Array:
     rows = _sorted_rows(tensor(a), axis)
     n = rows.shape[-1]
-    return _finished(mean(rows[..., (n - 1) // 2 : n // 2 + 1], -1), rows, axis, keepdims)
+    middle = rows[..., (n - 1) // 2 : n // 2 + 1]
+    return _finished(mean(middle, -1, out=out), rows, axis, keepdims)
 
 
 @implements("quantile")
@@ -223,12 +289,16 @@ def _quantile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Array
     dtype = common_dtype([rows, share, 0.0])
     share, last = tensor(share), rows.shape[-1] - 1
     require_all((share >= 0) & (share <= 1), "a quantile is from 0 to 1, a percentile to 100")
-    place = converted(share, F64 if share.dtype.kind in "biu" else share.dtype) * last
+
+    def at(places: Array) -> Array:
+        found = take(rows, e.minimum(places, last), -1)
+        return moveaxis(found, range(-share.ndim, 0), range(share.ndim))
+
+    if share.dtype.kind in "biu":  # The ends need no interpolation, and keep their dtype.
+        return _finished(at(converted(share, I64) * last), rows, axis, keepdims)
+    place = share * last
     below = e.floor(place).astype(I64)
-    low, high = (
-        moveaxis(take(rows, i, -1), range(-share.ndim, 0), range(share.ndim))
-        for i in (below, e.minimum(below + 1, last))
-    )
+    low, high = at(below), at(below + 1)
     t = reshape(place - e.floor(place), share._shape + (1,) * (rows.ndim - 1))
     gap = high - low
     from_low, from_high = low + gap * converted(t, dtype), high - gap * converted(1 - t, dtype)
@@ -251,7 +321,11 @@ def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: A
     centred = x - mean(x, 1, keepdims=True)
     freedom = shown(x._shape[1]) - (int(not bias) if ddof is None else ddof)
     result = centred @ e.conj(centred).T / e.maximum(freedom, 0)
-    return reshape(result, ()) if x._shape[0] == 1 else result
+    if x._shape[0] == 1:
+        return reshape(result, ())
+    text = "the covariance of one variable has no axes; pass that variable as a vector"
+    backend_of(x).require(1 - eq(x._shape[0], 1), ValueError, text)
+    return result
 
 
 @implements("corrcoef")
@@ -266,19 +340,5 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Array:
 
 
 FUNCTIONS.update(
-    argmax=reductions.argmax,
-    argmin=reductions.argmin,
-    count_nonzero=reductions.count_nonzero,
-    cumulative_prod=reductions.cumulative_prod,
-    cumulative_sum=reductions.cumulative_sum,
-    cumprod=lambda a, axis=None, dtype=None: tensor(a).cumprod(axis, dtype),
-    cumsum=lambda a, axis=None, dtype=None: tensor(a).cumsum(axis, dtype),
-    nancumsum=lambda a, axis=None, dtype=None: _without_nan(a, 0).cumsum(axis, dtype),
-    nansum=lambda a, axis=None, dtype=None, keepdims=False: sum(
-        _without_nan(a, 0), axis, dtype, keepdims
-    ),
-    nanprod=lambda a, axis=None, dtype=None, keepdims=False: prod(
-        _without_nan(a, 1), axis, dtype, keepdims
-    ),
-    ptp=lambda a, axis=None, keepdims=False: max(a, axis, keepdims) - min(a, axis, keepdims),
+    argmax=reductions.argmax, argmin=reductions.argmin, count_nonzero=reductions.count_nonzero
 )

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-from ...ir.dtypes import F64, I64
+from ...ir.dtypes import F64, I64, U64
 from ...ir.shapes import MAX_RANK
 from ...ir.sizes import le
 from ..array import Array
 from ..backend import backend_of
-from ..operands import converted, tensor
+from ..operands import common_dtype, converted, tensor
 from ..running import running
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -62,6 +62,14 @@ def as_float64(name: str, x: Any) -> Array:
     if tensor(x).dtype.kind == "c":
         raise unsupported(f"np.{name} of complex numbers")
     return converted(tensor(x), F64)
+
+
+def widened(a: Any, out: Array | None) -> Array:
+    """`a` in the dtype in which NumPy reduces it into `out`, but two integers never meet in f64."""
+    x = tensor(a)
+    if out is None or ({x.dtype.kind, out.dtype.kind} == {*"iu"} and U64 in (x.dtype, out.dtype)):
+        return x
+    return converted(x, common_dtype([x, out]))
 
 
 def writable(name: str, target: Any) -> Array:

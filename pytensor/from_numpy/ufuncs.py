@@ -16,12 +16,12 @@ from .. import elementwise as e
 from ..array import Array
 from ..creation import asarray, zeros
 from ..loops import scan
-from ..manipulation import broadcast_to, moveaxis, reshape
+from ..manipulation import broadcast_arrays, broadcast_to, moveaxis, reshape
 from ..normalising import logsumexp
 from ..operands import as_axis, converted, operand, promotes_as, tensor
 from ..ranges import arange
-from . import statistics
-from .table import unsupported, with_options, writable
+from . import statistics, unbuffered
+from .table import signature_of, unsupported, widened, with_options, writable
 
 _Function = Callable[..., Any]
 
@@ -36,6 +36,20 @@ _RENAMED = {
 }
 
 
+def _in_f32(function: _Function) -> _Function:
+    """NumPy computes on half floats in f32, and rounds once."""
+
+    def rounded_once(x: Array) -> Array:
+        return converted(function(converted(x, reductions.inexact_dtypes(x.dtype)[0])), x.dtype)
+
+    return rounded_once
+
+
+_radians = _in_f32(lambda x: x * (math.pi / 180))
+_degrees = _in_f32(lambda x: x * (180 / math.pi))
+
+
+@_in_f32
 def _cbrt(x: Array) -> Array:
     """A step of Newton's method makes up for the rounding of 1/3."""
     root = e.copysign(abs(x) ** (1 / 3), x)
@@ -56,8 +70,8 @@ def _modf(x: Array) -> tuple[Array, Array]:
 #: The ufuncs that `pt` has no like of. Each gets tensors of the dtype of NumPy's loop.
 _COMPOSITES: dict[str, _Function] = {
     "cbrt": _cbrt,
-    "deg2rad": lambda x: x * (math.pi / 180),
-    "degrees": lambda x: x * (180 / math.pi),
+    "deg2rad": _radians,
+    "degrees": _degrees,
     "divmod": divmod,
     "exp2": lambda x: 2**x,
     "fabs": e.abs,
@@ -67,8 +81,8 @@ _COMPOSITES: dict[str, _Function] = {
     "fmod": _fmod,
     "heaviside": lambda x, y: e.where(x == 0, y, e.maximum(e.sign(x), 0)),
     "modf": _modf,
-    "rad2deg": lambda x: x * (180 / math.pi),
-    "radians": lambda x: x * (math.pi / 180),
+    "rad2deg": _degrees,
+    "radians": _radians,
     "rint": e.round,
 }
 _PRODUCTS: dict[str, _Function] = {"matmul": products.matmul, "vecdot": products.vecdot}
@@ -107,20 +121,32 @@ def call(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[st
     if method == "__call__":
         return _elementwise(name, ufunc, inputs, options)
     name = f"{name}.{method}"
-    if method == "at" and ufunc in (np.add, np.subtract):
+    if method == "at" and ufunc.nin == 2 and ufunc.nout == 1 and _find(ufunc):
         target, key, values = inputs
-        addend = -tensor(values) if ufunc is np.subtract else values
-        return assignment.add_at(writable(name, target), key, addend)
+        combine = partial(_applied, ufunc)
+        return unbuffered.at(name, ufunc, combine, writable(name, target), key, values)
     table = {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, {})
     function = table.get(ufunc.__name__) if own else None
     if method == "accumulate" and not function and _find(ufunc):
         function = partial(_accumulated, ufunc)
     if not function:
         raise unsupported(name)
+    return _reduced(name, function, tensor(inputs[0]), options)
+
+
+def _applied(ufunc: np.ufunc, x: Array, y: Array) -> Any:
+    return call(ufunc, "__call__", [x, y], {})
+
+
+def _reduced(name: str, function: _Function, x: Array, options: dict[str, Any]) -> Any:
     (out,), axis = options.pop("out", [None]), options.pop("axis", 0)
-    if options.get("dtype", ...) is None:
-        del options["dtype"]
-    result = with_options(name, function, [*inputs, axis], options)
+    if options.get("dtype") is None:
+        options.pop("dtype", None)
+        if out is not None:
+            x = widened(x, writable(name, out))
+            if "dtype" in signature_of(function).parameters:
+                options["dtype"] = x.dtype
+    result = with_options(name, function, [x, axis], options)
     return result if out is None else assignment.update(writable(name, out), name, result)
 
 
@@ -130,7 +156,7 @@ def _accumulated(ufunc: np.ufunc, x: Array, axis: int) -> Array:
 
     def step(carry: Array, item: tuple[Array, Array]) -> tuple[Array, Array]:
         position, row = item
-        carry = e.where(position == 0, row, call(ufunc, "__call__", [carry, row], {}))
+        carry = e.where(position == 0, row, _applied(ufunc, carry, row))
         return carry, carry
 
     _, results = scan(step, zeros(rows._shape[1:], rows.dtype), (arange(rows.shape[0]), rows))
@@ -147,7 +173,7 @@ def _elementwise(name: str, ufunc: np.ufunc, inputs: Sequence[Any], options: dic
         inputs = _in_loop_dtypes(ufunc, inputs, dtype, casting)
     results = with_options(name, function, inputs, options)
     results = [
-        result if out is None else _written(name, out, result, where, casting)
+        _fresh(result, where) if out is None else _written(name, out, result, where, casting)
         for result, out in zip(results if ufunc.nout > 1 else [results], outs, strict=True)
     ]
     return tuple(results) if ufunc.nout > 1 else results[0]
@@ -173,6 +199,11 @@ def _in_loop_dtypes(
     given = (*kinds, *[None] * ufunc.nout)
     loop = ufunc.resolve_dtypes(given, signature=signature, casting=casting)
     return [asarray(x, dtype) for x, dtype in zip(operands, loop, strict=False)]
+
+
+def _fresh(result: Array, where: Any) -> Array:
+    """With no `out`, the elements that `where` skips hold anything, but its shape counts."""
+    return result if where is True else broadcast_arrays(result, where)[0].copy()
 
 
 def _written(name: str, out: Any, result: Array, where: Any, casting: Any) -> Array:

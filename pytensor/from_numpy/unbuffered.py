@@ -1,0 +1,60 @@
+"""`ufunc.at`, which updates an element once for each time that an index names it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...ir import dtypes
+from ...ir.dtypes import BOOL
+from .. import assignment, sorting
+from .. import elementwise as e
+from ..array import Array
+from ..creation import zeros
+from ..loops import scan
+from ..manipulation import broadcast_to, reshape
+from ..operands import common_dtype, converted, holds_traced, tensor
+from ..ranges import arange
+
+_Combine = Callable[[Array, Array], Array]
+
+
+def at(name: str, ufunc: np.ufunc, combine: _Combine, x: Array, key: Any, values: Any) -> None:
+    """Each update is made in the common dtype, where no number is weak, and is then cast back."""
+    is_sum = ufunc is np.add or (ufunc is np.subtract and x.dtype != BOOL)
+    if is_sum and _adds_alike(x, values):
+        addends = converted(tensor(values), x.dtype)
+        assignment.add_at(x, key, addends if ufunc is np.add else -addends)
+    else:
+        _one_by_one(name, combine, x, key, tensor(values))
+
+
+def _adds_alike(x: Array, values: Any) -> bool:
+    """Whether a sum in the dtype of `x` is what a sum in the common dtype is cast back to."""
+    dtype, common = x.dtype, common_dtype([x, tensor(values)])
+    if common == dtype or (dtype != BOOL and common.kind in "iu"):  # Integers wrap alike.
+        return True
+    if dtypes.kind(dtype) not in "fc" or common.kind != dtypes.kind(dtype) or holds_traced(values):
+        return False
+    # A sum of two floats rounds alike by way of a float that is over twice as precise.
+    with np.errstate(over="ignore"):
+        return bool((np.asarray(values).astype(dtype) == np.asarray(values)).all())
+
+
+def _one_by_one(name: str, combine: _Combine, x: Array, key: Any, values: Array) -> None:
+    """A stable sort brings each element's updates together, and a scan makes them in order."""
+    flat, named = x.flatten(), reshape(arange(x.size), x._shape)[key]
+    order = sorting.argsort(named, None)
+    places, operands = (reshape(z, -1)[order] for z in (named, broadcast_to(values, named._shape)))
+
+    def step(carry: tuple[Array, Array], item: tuple[Array, Array, Array]) -> tuple[Any, Array]:
+        (previous, running), (place, original, operand) = carry, item
+        before = e.where(place == previous, running, original)
+        after = converted(combine(before, operand), x.dtype)
+        return (place, after), after
+
+    _, results = scan(step, (-1, zeros((), x.dtype)), (places, flat[places], operands))
+    flat[places] = results
+    assignment.update(x, name, reshape(flat, x._shape))
