@@ -100,6 +100,12 @@ def python_number(x: Any) -> Any:
     return next((kind(x) for kind in kinds if isinstance(x, kind)), x)
 
 
+def unboxed(x: Any) -> Any:
+    """As `python_number`, and also the element of a 0-d ndarray or Tensor."""
+    is_ours = type(x) is np.ndarray or hasattr(type(x), "_storage")
+    return x.item() if is_ours and not x.ndim and x.dtype.kind != "O" else python_number(x)
+
+
 def number_problem(dtype: dtypes.DType, x: Any) -> tuple[type[Exception], str] | None:
     """Why a scalar parameter cannot take `x`, if it cannot."""
     if type(x) not in number_types(dtype):

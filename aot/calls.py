@@ -46,24 +46,30 @@ class CompiledOp:
         return native.bind((_table(self._overloads), fallback))
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        name, tried, unbound = self.__name__, [], []
+        name, bound, unbound = self.__name__, [], []
         for overload in self._overloads:
             names, named = [p.name for p in overload.parameters], dict(kwargs)
             out = None if "out" in names else named.pop("out", None)
             try:
-                given = arguments.bind(name, names, args, named)
+                bound.append((overload, arguments.bind(name, names, args, named), out))
             except TypeError as error:
                 unbound.append(error)
-                continue
-            values = list(map(self._converted, overload.parameters, given))
-            if (result := self._run(overload, values, out)) is not NotImplemented:
-                return result
-            tried.append((overload.parameters, list(map(_storage, values))))
-        raise arguments.mismatch(name, tried) if tried else unbound[0]
+        if not bound:
+            raise unbound[0]
+        # A 0-d array is a number only if no overload takes it as a tensor.
+        for as_number in (arguments.python_number, arguments.unboxed):
+            tried = []
+            for overload, given, out in bound:
+                values = [
+                    as_number(x) if parameter.shape is None else self._converted(parameter, x)
+                    for parameter, x in zip(overload.parameters, given, strict=True)
+                ]
+                if (result := self._run(overload, values, out)) is not NotImplemented:
+                    return result
+                tried.append((overload.parameters, list(map(_storage, values))))
+        raise arguments.mismatch(name, tried)
 
     def _converted(self, parameter: Parameter, x: Any) -> Any:
-        if parameter.shape is None:
-            return arguments.python_number(x)
         try:
             return x if isinstance(x, native.TensorBase) else arguments.any_array(x)
         except (TypeError, ValueError) as error:

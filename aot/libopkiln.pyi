@@ -9,6 +9,7 @@ POOL: object
 
 class TensorBase:
     _storage: Any
+    _is_scalar: bool
 
 def start(numpy_api: object, threads: int, highest_level: int, pool: object, /) -> int: ...
 def set_threads(count: int, /) -> int: ...

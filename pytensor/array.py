@@ -10,6 +10,7 @@ import numpy as np
 from ..ir.dtypes import DType
 from ..ir.expr import product
 from ..ir.shapes import Shape
+from . import promotions
 from .backend import Backend, on_device
 from .protocols import ReadByNumPy
 
@@ -20,6 +21,8 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Array, Any], Arra
     def method(self: Array, other: Any) -> Any:
         if not operands.is_operand(other):
             return NotImplemented
+        if name == "multiply" and isinstance(other, list | tuple) and self._is_index:
+            return NotImplemented  # Python then repeats the sequence.
         function = getattr(products if name == "matmul" else elementwise, name)
         return function(other, self) if reflected else function(self, other)
 
@@ -36,6 +39,8 @@ def _in_place(name: str) -> Callable[[Array, Any], Array]:
     def method(self: Array, other: Any) -> Any:
         if not operands.is_operand(other):
             return NotImplemented
+        if self._is_scalar:
+            return promotions.noted(self, ordinary(self, other))
         self._backend.check_writable(self)
         return assignment.update(self, name, ordinary(self, other))
 
@@ -71,10 +76,15 @@ def _reduction(name: str) -> Callable[..., Array]:
 
 class Array(ReadByNumPy):
     __slots__ = ()
-    #: Makes `ndarray + tensor` come to us.
+    #: Makes `masked_array + tensor` and the like come to us.
     __array_priority__ = 100
 
     if TYPE_CHECKING:
+        #: Whether it stands where NumPy has a scalar. Then `+=` rebinds, and views are of a copy.
+        _is_scalar: bool
+
+        def _twin(self, is_scalar: bool) -> Array:
+            """Another object for the same memory."""
 
         @property
         def _backend(self) -> Backend: ...
@@ -85,6 +95,25 @@ class Array(ReadByNumPy):
 
         @property
         def dtype(self) -> DType: ...
+
+    def _as_scalar(self) -> Array:
+        """If it is 0-d. This and the next two make no copy, so they are for new results."""
+        return self if self.ndim or self._is_scalar else self._twin(True)
+
+    def _as_array(self) -> Array:
+        return self._twin(False) if self._is_scalar else self
+
+    def _as_kind_of(self, other: Array) -> Array:
+        return self._as_scalar() if other._is_scalar else self._as_array()
+
+    def _viewable(self) -> Array:
+        """What to take views of, which for a scalar is a copy."""
+        return self.copy()._as_array() if self._is_scalar else self
+
+    @property
+    def _is_index(self) -> bool:
+        """Whether it indexes as a Python integer does."""
+        return self._is_scalar and self.dtype.kind in "iu"
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -109,11 +138,21 @@ class Array(ReadByNumPy):
 
     @property
     def real(self) -> Array:
-        return manipulation.standing_for_view(self, elementwise.real(self))
+        return elementwise.real(self)
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self._as_array().real[...] = value
 
     @property
     def imag(self) -> Array:
-        return manipulation.standing_for_view(self, elementwise.imag(self))
+        return elementwise.imag(self)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        if self.dtype.kind != "c":
+            raise TypeError("a tensor of real numbers has no imaginary part to set")
+        self._as_array().imag[...] = value
 
     @property
     def T(self) -> Array:
@@ -197,7 +236,7 @@ class Array(ReadByNumPy):
 
     def to(self, device: Any) -> Array:
         """On `device`: "cpu", "cuda" or such as "cuda:1". No copy is made if it is there."""
-        return on_device(device, self._backend).adopt(self)
+        return on_device(device, self._backend).adopt(self)._as_kind_of(self)
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
         """The Array API's name for `to`."""
@@ -211,19 +250,19 @@ class Array(ReadByNumPy):
         return namespace(api_version)
 
     def __copy__(self) -> Array:
-        return self.copy()
+        return self.astype(self.dtype)
 
     def __deepcopy__(self, memo: Any) -> Array:
-        return self.copy()
+        return self.astype(self.dtype)
 
     def copy(self) -> Array:
-        return creation.astype(self, self.dtype)
+        return self._backend.contiguous(self, copy=True)
 
     def reshape(self, *shape: Any) -> Array:
         return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def ravel(self) -> Array:
-        return manipulation.reshape(self, -1)
+        return manipulation.reshape(self._backend.contiguous(self._viewable(), copy=False), -1)
 
     def flatten(self) -> Array:
         return manipulation.reshape(self, -1, copy=True)
@@ -242,7 +281,7 @@ class Array(ReadByNumPy):
         return manipulation.squeeze(self, axis)
 
     def conj(self) -> Array:
-        return elementwise.conj(self)
+        return elementwise.conj(self) if self.dtype.kind == "c" else self
 
     conjugate = conj
     argsort, diagonal, dot = map(_numpy_method, ("argsort", "diagonal", "dot"))
@@ -267,10 +306,13 @@ class Array(ReadByNumPy):
     all, any = map(_reduction, ("all", "any"))
 
     def cumsum(self, axis: int | None = None, dtype: Any = None) -> Array:
-        return reductions.cumulative_sum(self.ravel() if axis is None else self, axis, dtype=dtype)
+        return reductions.cumulative_sum(self._along(axis), axis, dtype=dtype)
 
     def cumprod(self, axis: int | None = None, dtype: Any = None) -> Array:
-        return reductions.cumulative_prod(self.ravel() if axis is None else self, axis, dtype=dtype)
+        return reductions.cumulative_prod(self._along(axis), axis, dtype=dtype)
+
+    def _along(self, axis: int | None) -> Array:
+        return self.reshape(-1) if axis is None else self
 
 
 # The functions need `Array`, and its methods need them.

@@ -28,7 +28,7 @@ def scatter_add(x: Any, indices: Any, values: Any, axis: int = 0) -> Array:
     along = as_axis(axis, x.ndim)
     values = operand(values)
     backend = backend_of(x, picks, values)
-    result = backend.cast(backend.adopt(x), x.dtype)
+    result = backend.adopt(x).copy()._as_array()
     _check_addend("scatter_add", x, values)
     found = indexing.Located(result, [(picks, along, along)])
     _scatter("add", result, result, _value_for(result, values), found, along)
@@ -38,7 +38,7 @@ def scatter_add(x: Any, indices: Any, values: Any, axis: int = 0) -> Array:
 def add_at(x: Array, key: Any, values: Any) -> None:
     """`np.add.at`."""
     _check_addend("np.add.at", x, values := operand(values))
-    found = indexing.locate(x, key)
+    found = indexing.locate(x := x._as_array(), key)
     if found.tensors:
         view, axis = indexing.arranged(x._backend, found)
         _scatter("add", x, view, _value_for(x, values), found, axis)
@@ -47,13 +47,13 @@ def add_at(x: Array, key: Any, values: Any) -> None:
 
 
 def setitem(x: Array, key: Any, value: Any) -> None:
-    backend = x._backend
-    backend.note_assignment(x, key, value)
+    backend, x = x._backend, x._as_array()
     backend.check_writable(x)
     found = indexing.locate(x, key)
     values = _value_for(x, value)
-    if not found.tensors:
-        backend.assign(x, found.view, _spread(values, found.view._shape))
+    if found.is_basic:
+        view = indexing.basic_view(found)
+        backend.assign(x, view, _spread(values, view._shape))
         return
     (view, axis), mask = indexing.arranged(backend, found), found.mask
     if mask is not None and values.ndim > 1 and mask.ndim == x.ndim == view.ndim:
@@ -90,10 +90,14 @@ def _check_addend(what: str, x: Array, values: Operand) -> None:
         check_cast(what, dtype, x)
 
 
-def check_cast(what: str, dtype: dtypes.DType, target: Array, rule: Any = "same_kind") -> None:
+def can_cast(source: dtypes.DType, goal: dtypes.DType, rule: Any = "same_kind") -> bool:
     # NumPy does not know what kind of number bf16 is.
-    source, goal = (dtypes.F32 if dtypes.is_bfloat16(d) else d for d in (dtype, target.dtype))
-    if not np.can_cast(source, goal, rule):
+    source, goal = (dtypes.F32 if dtypes.is_bfloat16(d) else d for d in (source, goal))
+    return np.can_cast(source, goal, rule)
+
+
+def check_cast(what: str, dtype: dtypes.DType, target: Array, rule: Any = "same_kind") -> None:
+    if not can_cast(dtype, target.dtype, rule):
         raise TypeError(
             f"{what} gives {dtypes.name(dtype)}, which the {rule.replace('_', '-')} rule does not "
             f"cast to the target's {dtypes.name(target.dtype)}; use astype"
@@ -108,7 +112,7 @@ def _value_for(x: Array, value: Any) -> Array:
         value = stack([_value_for(x, item) for item in value])
     elif isinstance(value, int | float | complex | list | tuple):
         value = np.array(value, x.dtype)
-    return converted(x._backend.adopt(tensor(value)), x.dtype)
+    return converted(x._backend.adopt(tensor(value)), x.dtype)._as_array()
 
 
 def _holds_tensors(x: Any) -> bool:

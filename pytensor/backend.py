@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..ir.dtypes import DType
 from ..ir.expr import Expr, Size
 from ..ir.shapes import Shape
+from ..ir.sizes import mod
 from ..ir.slices import Span
 
 if TYPE_CHECKING:
@@ -20,7 +21,10 @@ if TYPE_CHECKING:
 
 
 class Backend(ABC):
-    """Each method is the op of that name in `ir.ops`, unless it says otherwise."""
+    """Each method is the op of that name in `ir.ops`, unless it says otherwise.
+
+    As in NumPy, a 0-d result that is computed is a scalar, and a cast of a scalar is one too.
+    """
 
     #: Where operands have different back ends, the one that ranks highest serves.
     rank = 0
@@ -54,7 +58,15 @@ class Backend(ABC):
 
     @abstractmethod
     def cast(self, x: Array, dtype: DType) -> Array:
-        """Copies, even if `x` has that dtype."""
+        """Copies, even if `x` has that dtype, and keeps its memory order."""
+
+    @abstractmethod
+    def contiguous(self, x: Array, copy: bool) -> Array:
+        """In C order with no gaps. That is `x` itself if it is so already, unless `copy`."""
+
+    @abstractmethod
+    def filled_like(self, x: Array, element: Array) -> Array:
+        """A new tensor with the shape and memory order of `x`, and `element` broadcast over it."""
 
     @abstractmethod
     def reduce(self, fn: str, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
@@ -76,7 +88,24 @@ class Backend(ABC):
     def expand(self, x: Array, shape: Shape) -> Array: ...
 
     @abstractmethod
-    def reshape(self, x: Array, shape: Shape, copy: bool | None = None) -> Array: ...
+    def reshape(self, x: Array, shape: Shape, copy: bool | None = None) -> Array:
+        """A view if the strides allow one."""
+
+    @abstractmethod
+    def part(self, fn: str, x: Array) -> Array:
+        """A view of the "real" or the "imag" part of complex numbers."""
+
+    @abstractmethod
+    def diagonal(self, x: Array) -> Array:
+        """A view of the diagonal of the last two axes, which have one size."""
+
+    @abstractmethod
+    def windows(self, x: Array, axis: int, width: Size) -> Array:
+        """A view of each run of `width` elements along `axis`, with the runs in a new last axis."""
+
+    @abstractmethod
+    def read_only(self, x: Array) -> Array:
+        """A view that refuses writes."""
 
     @abstractmethod
     def concat(self, pieces: Sequence[Array], axis: int) -> Array: ...
@@ -99,11 +128,7 @@ class Backend(ABC):
 
     @abstractmethod
     def assign(self, x: Array, view: Array, values: Array) -> None:
-        """Change `x`, by giving `view` the `values`, which have its shape and dtype.
-
-        `view` is `x` after at most one slice of each axis, and then any other views that keep
-        every element.
-        """
+        """Change `x`, by giving its `view` the `values`, which have that shape and dtype."""
 
     @abstractmethod
     def scatter(
@@ -111,11 +136,11 @@ class Backend(ABC):
     ) -> None:
         """As `assign`, with the result of a scatter into `view`."""
 
-    def note_item(self, x: Array, key: object, item: Array) -> None:  # noqa: B027
-        """Told that the view `item` is `x[key]`."""
-
-    def note_assignment(self, x: Array, key: object, value: object) -> None:  # noqa: B027
-        """Told that `x[key] = value` comes next."""
+    def pick(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
+        """A gather at scalars, as a view."""
+        for n, index in enumerate(indices, axis):
+            x = self.slice(x, n, Span(mod(self.read(index), x._shape[n]), 1, 1))
+        return self.reshape(x, x._shape[:axis] + x._shape[axis + len(indices) :])
 
     def select(self, x: Array, mask: Array, axis: int) -> Array:
         """The elements where `mask`, which covers the axes from `axis` on, is true."""

@@ -22,7 +22,7 @@ def asarray(
     """`obj` as a tensor. An ndarray's memory is shared, unless an option rules that out."""
     dtype = None if dtype is None else dtypes.supported(dtype)
     if isinstance(obj, Number) and dtype is not None:
-        return obj.to(dtype)
+        return obj.to(dtype)._as_array()
     if isinstance(obj, list | tuple) and operands.holds_traced(obj):
         x, shared = stack([asarray(item, dtype) for item in obj]), False
     elif isinstance(obj, Array | Number) or is_on_gpu(obj):
@@ -35,19 +35,21 @@ def asarray(
             raise TypeError(f"cannot read {array.dtype} data; convert it with NumPy first")
         swapped = isinstance(obj, np.ndarray) and not obj.dtype.isnative
         x, shared = operands.tensor(array), not literal and not swapped
+    shared = shared and not x._is_scalar and not isinstance(obj, np.generic)
     moved = x.to(device)
     shared = shared and (moved is x or tracing.get() is not None)
     converts = dtype is not None and dtype != x.dtype
     if copy is False and (converts or not shared):
         raise ValueError("asarray: copy=False, but this conversion needs a copy")
     # A trace takes every constant for a captured array, which it may not write to.
-    copies = bool(copy) if shared else tracing.get() is not None
-    return astype(moved, x.dtype if dtype is None else dtype, copy=copies)
+    copies = bool(copy) if shared else x._is_scalar or tracing.get() is not None
+    return astype(moved, x.dtype if dtype is None else dtype, copy=copies)._as_array()
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
     """A tensor that shares the memory of another library's array."""
-    return asarray(x if is_on_gpu(x) else np.from_dlpack(x), device=device, copy=copy)
+    array = x._as_array() if isinstance(x, Array) else x if is_on_gpu(x) else np.from_dlpack(x)
+    return asarray(array, device=device, copy=copy)
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
@@ -58,7 +60,9 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """A new tensor with `fill_value` everywhere."""
-    return _filled(on_device(device), operands.as_sizes(shape), fill_value, dtype)
+    backend, sizes = on_device(device), operands.as_sizes(shape)
+    element = _element(backend, shapes.valid(backend.require, sizes), fill_value, dtype)
+    return backend.contiguous(backend.expand(element, sizes) if sizes else element, copy=True)
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
@@ -74,12 +78,9 @@ def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
 def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """A new tensor of `x`'s shape and dtype, with `fill_value` everywhere."""
     x = operands.tensor(x)
-    return _filled(
-        on_device(device, backend_of(x, fill_value)),
-        x._shape,
-        fill_value,
-        x.dtype if dtype is None else dtype,
-    )
+    backend = on_device(device, backend_of(x, fill_value))
+    element = _element(backend, x._shape, fill_value, x.dtype if dtype is None else dtype)
+    return backend.filled_like(x, element)
 
 
 def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
@@ -102,11 +103,11 @@ def empty_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
     return zeros_like(x, dtype, device=device)
 
 
-def _filled(backend: Backend, shape: shapes.Shape, value: Any, dtype: Any) -> Array:
+def _element(backend: Backend, shape: shapes.Shape, value: Any, dtype: Any) -> Array:
+    """`value`, to be broadcast to `shape`."""
     value = operands.operand(value)
     dtype = operands.common_dtype([value]) if dtype is None else dtypes.supported(dtype)
     element = operands.as_dtype(value, dtype, backend)
-    shapes.valid(backend.require, shape)
     if element.ndim and not shape:
         raise ValueError(f"cannot broadcast shape {shapes.show(element._shape)} to ()")
-    return backend.cast(backend.expand(element, shape) if shape else element, dtype)
+    return (element if element.dtype == dtype else backend.cast(element, dtype))._as_array()

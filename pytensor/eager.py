@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import Any, TypeAlias, cast
 
@@ -18,6 +19,7 @@ from ..ir.shapes import Shape, require_now
 from ..ir.slices import Span
 from .array import Array
 from .backend import Backend, tracing
+from .memory_order import inverse, is_row_major, kept_order, order_of
 from .shards import IN_PLACE
 from .tensor import Tensor
 
@@ -52,8 +54,31 @@ class Eager(Backend):
 
     @abstractmethod
     def _map(
-        self, fn: str, shape: tuple[int, ...], arrays: Sequence[Data], wanted: Sequence[DType]
+        self, fn: str, wanted: Sequence[DType], shape: tuple[int, ...], arrays: Sequence[Data]
     ) -> Data: ...
+
+    @abstractmethod
+    def _is_dense(self, data: Data) -> bool:
+        """Whether it is C-contiguous."""
+
+    @abstractmethod
+    def _restrided(self, data: Data, shape: Sequence[int], strides: Sequence[int]) -> Data: ...
+
+    @abstractmethod
+    def _read_only(self, data: Data) -> Data: ...
+
+    def _in_kept_order(
+        self, shape: tuple[int, ...], arrays: Sequence[Data], compute: Callable[..., Data]
+    ) -> Data:
+        """`compute(shape, arrays)`, which gives C order, on axes in the order of the operands."""
+        if len(shape) < 2 or all(map(self._is_dense, arrays)):
+            return compute(shape, arrays)
+        orders = [(x.ndim, order_of(x.shape, x.strides)) for x in arrays]
+        if all(is_row_major(order) for _, order in orders):
+            return compute(shape, arrays)
+        axes = kept_order(len(shape), orders)
+        moved = [self._broadcast(x, shape).transpose(axes) for x in arrays]
+        return compute(moved[0].shape, moved).transpose(inverse(axes))
 
     def _cast(self, data: Data, dtype: DType) -> Data:
         return self.copy(data, self._empty(data.shape, dtype))
@@ -70,7 +95,7 @@ class Eager(Backend):
         return wrap(self._run("iota", "iota", I64, size))
 
     def size(self, value: Size) -> Array:
-        return self.constant(np.array(value, I64))
+        return self.constant(np.array(value, I64))._as_scalar()
 
     def read(self, x: Array) -> int:
         return int(cast(Tensor, x).item())
@@ -78,17 +103,31 @@ class Eager(Backend):
     def map(self, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]) -> Array:
         arrays = [self._data(x) for x in operands]
         shape = shapes.broadcast(require_now, [array.shape for array in arrays])
-        return wrap(self._map(fn, _known(shape), arrays, dtypes))
+        return _computed(self._in_kept_order(_known(shape), arrays, partial(self._map, fn, dtypes)))
 
     def cast(self, x: Array, dtype: DType) -> Array:
-        return wrap(self._cast(self._data(x), dtype))
+        data = self._data(x)
+        copy = self._in_kept_order(data.shape, [data], lambda _, moved: self._cast(moved[0], dtype))
+        return wrap(copy)._as_kind_of(x)
+
+    def contiguous(self, x: Array, copy: bool) -> Array:
+        data = self._data(x)
+        if not copy and self._is_dense(data):
+            return x
+        return wrap(self._cast(data, data.dtype))._as_kind_of(x)
+
+    def filled_like(self, x: Array, element: Array) -> Array:
+        model = stored(x)
+        axes = kept_order(x.ndim, [(x.ndim, order_of(model.shape, model.strides))])
+        source = self._data(self.expand(element, x._shape) if axes else element).transpose(axes)
+        return wrap(self._cast(source, source.dtype).transpose(inverse(axes)))
 
     def reduce(self, fn: str, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
         reduction, widens = REDUCTIONS[fn], fn in ("sum", "prod")
         shapes.reduce(require_now, x._shape, axes, fn, empty=not reduction.gives_index)
-        if dtype != x.dtype and not (widens and dtype == sum_dtype(x.dtype)):
-            x = self.cast(x, dtype)
         data, left = self._data(x), list(axes)
+        if dtype != x.dtype and not (widens and dtype == sum_dtype(x.dtype)):
+            data = self._cast(data, dtype)
         while left:  # Each run of neighbouring axes is one reduction, innermost first.
             first = left.pop()
             end = first + 1
@@ -98,7 +137,7 @@ class Eager(Backend):
                 data.shape[:first] + data.shape[end:]
             )
         wanted = reduction.result(dtype)
-        return wrap(data if axes and data.dtype == wanted else self._cast(data, wanted))
+        return _computed(data if axes and data.dtype == wanted else self._cast(data, wanted))
 
     def cumulative(self, fn: str, x: Array, axis: int) -> Array:
         return wrap(
@@ -128,16 +167,32 @@ class Eager(Backend):
         return wrap(self._data(x).transpose(axes))
 
     def expand(self, x: Array, shape: Shape) -> Array:
-        return wrap(
-            self._broadcast(self._data(x), _known(shapes.expand(require_now, x._shape, shape)))
-        )
+        sizes = _known(shapes.expand(require_now, x._shape, shape))
+        if prod(filter(None, sizes)) * x.itemsize >= 2**63:
+            raise ValueError(f"a tensor of shape {sizes} is too big")
+        return wrap(self._broadcast(self._data(x), sizes))
 
     def reshape(self, x: Array, shape: Shape, copy: bool | None = None) -> Array:
         sizes = _known(shapes.reshape(require_now, x._shape, shape))
-        data = self._data(self.cast(x, x.dtype) if copy else x)
+        data = self._data(self.contiguous(x, copy=True) if copy else x)
         return wrap(
             data.reshape(sizes, copy=False) if copy is False else self._reshaped(data, sizes)
         )
+
+    def part(self, fn: str, x: Array) -> Array:
+        return wrap(getattr(self._data(x), fn))
+
+    def diagonal(self, x: Array) -> Array:
+        *strides, down, across = (data := self._data(x)).strides
+        return wrap(self._restrided(data, data.shape[:-1], (*strides, down + across)))
+
+    def windows(self, x: Array, axis: int, width: Size) -> Array:
+        shape: list[Any] = [*(data := self._data(x)).shape, width]
+        shape[axis] -= width - 1
+        return wrap(self._restrided(data, shape, (*data.strides, data.strides[axis])))
+
+    def read_only(self, x: Array) -> Array:
+        return wrap(self._read_only(self._data(x)))
 
     def concat(self, pieces: Sequence[Array], axis: int) -> Array:
         shape, start = shapes.concat(require_now, [x._shape for x in pieces], axis), 0
@@ -151,7 +206,7 @@ class Eager(Backend):
         shape = shapes.gather(require_now, x._shape, [i._shape for i in indices], axis)
         picks = self._flat_indices(indices, x._shape[axis:])
         result = self._by_form("gather", as_words(self._data(x)), axis, axis + len(indices), picks)
-        return wrap(result.view(x.dtype).reshape(shape))
+        return _computed(result.view(x.dtype).reshape(shape))
 
     def sort(self, x: Array) -> Array:
         return wrap(self._by_form("sort", self._data(x), x.ndim - 1, x.ndim).reshape(x._shape))
@@ -159,7 +214,7 @@ class Eager(Backend):
     def search(self, table: Array, queries: Array, side: str) -> Array:
         flat = self._reshaped(self._data(queries), (queries.size,))
         places = self._run("search", side, table.dtype, self._data(table), flat)
-        return wrap(places.reshape(queries._shape))
+        return _computed(places.reshape(queries._shape))
 
     def check_writable(self, x: Array) -> None:
         if tracing.get():
@@ -242,6 +297,12 @@ class Eager(Backend):
 
 def wrap(data: Data) -> Array:
     return cast(Tensor, native.wrap(data))
+
+
+def _computed(data: Data) -> Array:
+    result: Tensor = native.wrap(data)
+    result._is_scalar = not data.ndim
+    return result
 
 
 def stored(x: Array) -> Data:

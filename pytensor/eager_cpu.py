@@ -13,7 +13,6 @@ from ..ir.dtypes import DType
 from ..ir.scalar import SCALAR_OPS
 from . import shards
 from .array import Array
-from .backend import backend_of
 from .eager import Data, stored, wrap
 from .eager_halves import EagerWithHalves
 from .forms import NESTED_DTYPES, NESTED_REDUCTIONS
@@ -29,7 +28,7 @@ class EagerCpu(EagerWithHalves):
         data = stored(x)
         if isinstance(data, np.ndarray):
             return x
-        return wrap((data if data.is_dense else stored(backend_of(x).cast(x, x.dtype))).download())
+        return wrap(stored(x._backend.contiguous(x, copy=False)).download())
 
     def copy(self, source: Data, out: Data) -> Data:
         kernel = 0 if source.dtype == out.dtype else _converter(source.dtype, out.dtype)
@@ -43,6 +42,18 @@ class EagerCpu(EagerWithHalves):
 
     def _broadcast(self, data: Data, shape: tuple[int, ...]) -> Data:
         return np.broadcast_to(data, shape)
+
+    def _is_dense(self, data: Data) -> bool:
+        return bool(data.flags.c_contiguous)
+
+    def _restrided(self, data: Data, shape: Sequence[int], strides: Sequence[int]) -> Data:
+        words = np.lib.stride_tricks.as_strided(data.view(f"V{data.itemsize}"), shape, strides)
+        return words.view(data.dtype)  # bf16 would not come through as itself.
+
+    def _read_only(self, data: Data) -> Data:
+        view = data.view()
+        view.flags.writeable = False
+        return view
 
     def _run(self, shard: str, form: str, dtype: DType, *arguments: Any) -> Any:
         return shards.kernel(shard, form, dtype)(*arguments)
@@ -58,7 +69,7 @@ class EagerCpu(EagerWithHalves):
         return super()._by_form(shard, data, first, end, *more)
 
     def _map(
-        self, fn: str, shape: tuple[int, ...], arrays: Sequence[Data], wanted: Sequence[DType]
+        self, fn: str, wanted: Sequence[DType], shape: tuple[int, ...], arrays: Sequence[Data]
     ) -> Data:
         out = self._empty(shape, SCALAR_OPS[fn].result(wanted))
         _apply(shards.address(fn, wanted[-1]), SCALAR_OPS[fn].cost, out, arrays, wanted)

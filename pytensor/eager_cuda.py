@@ -36,8 +36,7 @@ class EagerCuda(EagerWithHalves):
             word = as_words(data)  # As a kernel's argument, it needs no copy that would wait.
             return wrap(self._run("fill", "fill", word.dtype, word.item()).view(data.dtype))
         host = eager().adopt(x)
-        dense = host if stored(host).flags.c_contiguous else host.copy()
-        return wrap(DeviceArray.upload(self.device, stored(dense)))
+        return wrap(DeviceArray.upload(self.device, stored(eager().contiguous(host, copy=False))))
 
     def copy(self, source: Data, out: Data) -> Data:
         if source.dtype != out.dtype:
@@ -77,6 +76,15 @@ class EagerCuda(EagerWithHalves):
     def _broadcast(self, data: Data, shape: tuple[int, ...]) -> Data:
         return data.broadcast_to(shape)
 
+    def _is_dense(self, data: Data) -> bool:
+        return bool(data.is_dense)
+
+    def _restrided(self, data: Data, shape: Sequence[int], strides: Sequence[int]) -> Data:
+        return replace(data, shape=tuple(shape), strides=tuple(strides))
+
+    def _read_only(self, data: Data) -> Data:
+        return replace(data, writeable=False)
+
     def _run(self, shard: str, form: str, dtype: DType, *arguments: Any) -> Any:
         overload = shards.cuda_overload(shard, form, dtype)
         results = calls.run(overload, self.device, arguments)
@@ -85,7 +93,7 @@ class EagerCuda(EagerWithHalves):
         return tuple(results) if overload.returns_tuple or not results else results[0]
 
     def _map(
-        self, fn: str, shape: tuple[int, ...], arrays: Sequence[Data], wanted: Sequence[DType]
+        self, fn: str, wanted: Sequence[DType], shape: tuple[int, ...], arrays: Sequence[Data]
     ) -> Data:
         cast = [
             x if x.dtype == d else self._cast(x, d) for x, d in zip(arrays, wanted, strict=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..ir import dtypes, sizes
-from ..ir.dtypes import BOOL
+from ..ir.dtypes import BOOL, DType
 from ..ir.expr import Expr, Size
 from ..ir.sizes import any_of, eq, le
 from .array import Array
@@ -36,7 +36,7 @@ def _binary(fn: str, doc: str) -> Callable[[Any, Any], Array]:
 def _rounding(fn: str, doc: str) -> Callable[[Any], Array]:
     def function(x: Any, /) -> Array:
         x = tensor(x)
-        return x.copy() if x.dtype.kind in "biu" else apply(fn, x)
+        return _fresh(x) if x.dtype.kind in "biu" else apply(fn, x)
 
     return _named(function, fn, f"{doc} Integers keep their dtype.")
 
@@ -49,21 +49,9 @@ def _float_test(fn: str, of_integers: Callable[[Array], Array], doc: str) -> Cal
     return _named(function, fn, doc)
 
 
-def _complex_part(fn: str, of_reals: Callable[[Array], Array], doc: str) -> Callable[[Any], Array]:
-    def function(x: Any, /) -> Array:
-        x = tensor(x)
-        return apply_as(fn, [x], [x.dtype]) if x.dtype.kind == "c" else of_reals(x)
-
-    return _named(function, fn, doc)
-
-
-def _as_number(x: Array) -> Array:
-    """A copy. As in NumPy, a function with no loop for bool takes it as i8."""
-    return x.astype(dtypes.I8 if x.dtype == BOOL else x.dtype)
-
-
-def _zeros(x: Array) -> Array:
-    return apply_as("where", [False, x, x.dtype.type(0).item()], [BOOL, x.dtype, x.dtype])
+def _fresh(x: Array, dtype: DType | None = None) -> Array:
+    """The result of a function that changes no value."""
+    return x.astype(dtype or x.dtype)._as_scalar()
 
 
 def _comparison(
@@ -133,10 +121,6 @@ atanh = _unary("atanh", "The inverse hyperbolic tangent.")
 erf = _unary("erf", "The error function.")
 sigmoid = _unary("sigmoid", "`1 / (1 + exp(-x))`, without overflow on the way.")
 
-real = _complex_part("real", lambda x: x.copy(), "The real part, as a new tensor.")
-imag = _complex_part("imag", _zeros, "The imaginary part, as a new tensor; zeros if `x` is real.")
-conj = _complex_part("conj", _as_number, "The complex conjugate.")
-
 floor = _rounding("floor", "Round down.")
 ceil = _rounding("ceil", "Round up.")
 trunc = _rounding("trunc", "Round toward zero.")
@@ -157,6 +141,34 @@ greater_equal = _comparison("greater_equal", "less_equal", ">=", swapped=True)
 logical_and, logical_or, logical_xor = _logical("and"), _logical("or"), _logical("xor")
 
 
+def real(x: Any, /) -> Array:
+    """A view of the real part."""
+    x = tensor(x)
+    return _part("real", x) if x.dtype.kind == "c" else x
+
+
+def imag(x: Any, /) -> Array:
+    """A view of the imaginary part, or read-only zeros if `x` is real."""
+    x = tensor(x)
+    if x.dtype.kind == "c":
+        return _part("imag", x)
+    backend = backend_of(x)
+    zeros = backend.filled_like(x, as_dtype(0, x.dtype, backend))
+    return backend.read_only(zeros)._as_kind_of(x)
+
+
+def _part(fn: str, x: Array) -> Array:
+    return backend_of(x).part(fn, x._viewable())._as_kind_of(x)
+
+
+def conj(x: Any, /) -> Array:
+    """The complex conjugate."""
+    x = tensor(x)
+    if x.dtype.kind == "c":
+        return apply_as("conj", [x], [x.dtype])
+    return _fresh(x, dtypes.I8 if x.dtype == BOOL else x.dtype)  # NumPy has no loop for bool.
+
+
 def logical_not(x: Any, /) -> Array:
     """Whether `x` is zero."""
     return apply_as("bitwise_invert", [tensor(x)], [BOOL])
@@ -166,7 +178,7 @@ def positive(x: Any, /) -> Array:
     """`+x`, a copy."""
     if tensor(x).dtype == BOOL:
         raise TypeError("positive is not defined for bool")
-    return tensor(x).copy()
+    return _fresh(tensor(x))
 
 
 def square(x: Any, /) -> Array:
@@ -216,7 +228,7 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Array:
     """`x1` where `condition` is true, and `x2` elsewhere."""
     choices = [operand(x1), operand(x2)]
     dtype = common_dtype(choices)
-    return apply_as("where", [tensor(condition), *choices], [BOOL, dtype, dtype])
+    return apply_as("where", [tensor(condition), *choices], [BOOL, dtype, dtype])._as_array()
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
@@ -231,7 +243,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
     dtype = common_dtype([x, *bounds.values()])
     for fn, bound in bounds.items():
         result = apply_as(fn, [bound, result], [dtype] * 2)
-    return result if bounds else x.copy()
+    return result if bounds else _fresh(x)
 
 
 def _limited(bound: Any, pick: Callable[[Size, Size], Size], end: int) -> Any:

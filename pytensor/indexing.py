@@ -41,7 +41,9 @@ def nonzero(x: Any, /, as_tuple: bool = True) -> tuple[Array, ...] | Array:
 def take(x: Any, indices: Any, /, axis: int | None = None) -> Array:
     """The elements at `indices` along `axis`, or along the flattened tensor."""
     x, picks = reshape(x, -1) if axis is None else tensor(x), index_tensor(indices)
-    return getitem(x, (*[slice(None)] * as_axis(axis or 0, x.ndim), converted(picks, I64)))
+    return getitem(
+        x, (*[slice(None)] * as_axis(axis or 0, x.ndim), converted(picks, I64)._as_array())
+    )
 
 
 class Located(NamedTuple):
@@ -54,6 +56,11 @@ class Located(NamedTuple):
     in_place: bool = True
 
     @property
+    def is_basic(self) -> bool:
+        """Whether the key gives a view, as it has no tensors but scalars."""
+        return all(item._is_index for item, _, _ in self.tensors)
+
+    @property
     def mask(self) -> Array | None:
         """The only tensor in the key, if that is a mask."""
         lone = len(self.tensors) == 1 and self.tensors[0][0].dtype == BOOL
@@ -61,17 +68,29 @@ class Located(NamedTuple):
 
 
 def getitem(x: Array, key: Any) -> Array:
-    found = locate(x, key)
+    found = locate(x._viewable(), key)
+    if found.is_basic:
+        result = basic_view(found)
+    else:
+        backend = _backend_for(found)
+        source, axis = arranged(backend, found)
+        if (mask := found.mask) is not None:
+            return backend.select(source, mask, axis)
+        result = backend.gather(source, checked_indices(backend, found), axis)._as_array()
+    if result.ndim or any(item is ... for item in _as_tuple(key)):
+        return result
+    return result.copy()._as_scalar()  # Later writes leave it alone.
+
+
+def basic_view(found: Located) -> Array:
     if not found.tensors:
-        if not found.view.ndim and not any(i is ... for i in _as_tuple(key)):
-            return found.view.copy()  # NumPy gives a scalar, which later writes leave alone.
-        x._backend.note_item(x, key, found.view)
         return found.view
-    backend = backend_of(found.view, *(item for item, _, _ in found.tensors))
-    source, axis = arranged(backend, found)
-    if (mask := found.mask) is not None:
-        return backend.select(source, mask, axis)
-    return backend.gather(source, checked_indices(backend, found), axis)
+    source, axis = arranged(backend := _backend_for(found), found)
+    return backend.pick(source, checked_indices(backend, found), axis)
+
+
+def _backend_for(found: Located) -> Backend:
+    return backend_of(found.view, *(item for item, _, _ in found.tensors))
 
 
 def locate(x: Array, key: Any) -> Located:
@@ -139,6 +158,8 @@ def _item(item: Any) -> Any:
         return item.as_size()
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
+    if isinstance(item, Array) and item._is_index and not holds_traced(item):
+        return item._backend.read(running(item))
     return index_tensor(item)
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import Any, cast
 
-from ..aot.arguments import bind, number_types, python_number
+from ..aot.arguments import bind, number_types, python_number, unboxed
 from ..ir import shapes
 from ..ir.dtypes import U64
 from ..ir.expr import Size
@@ -15,7 +16,7 @@ from . import operands
 from .array import Array
 from .backend import current
 from .number import Number
-from .tracer import Trace
+from .tracer import Trace, Traced
 
 
 def inline(
@@ -26,11 +27,13 @@ def inline(
     kwargs: Mapping[str, Any],
 ) -> Any:
     errors: list[Exception] = []
-    for parameters in overloads:
+    # A 0-d tensor is a number only if no overload takes it as a tensor.
+    for as_number, parameters in product((python_number, _unboxed), overloads):
         try:
             given = bind(name, list(parameters), args, kwargs)
             values = [
-                _fitted(name, *pair, x) for pair, x in zip(parameters.items(), given, strict=True)
+                _fitted(name, own, wanted, as_number(x) if wanted.scalar else x)
+                for (own, wanted), x in zip(parameters.items(), given, strict=True)
             ]
             checks = _size_checks(name, parameters, values)
         except (TypeError, ValueError) as error:
@@ -39,14 +42,20 @@ def inline(
         for condition, text, sizes in checks:
             current().require(condition, ValueError, text, *sizes)
         return _fresh(body(*values))
-    raise errors[0]
+    raise errors[len(overloads)]
+
+
+def _unboxed(x: Any) -> Any:
+    if not isinstance(x, Traced) or x.ndim:
+        return unboxed(x)
+    return Number(x._backend, number_types(x.dtype)[-1], x.copy())
 
 
 def _fresh(result: Any) -> Any:
     """As from a call, no result shares memory with an argument or with another result."""
     if isinstance(result, tuple | list):
         return getattr(result, "_make", type(result))(map(_fresh, result))
-    return current().cast(result, result.dtype) if isinstance(result, Array) else result
+    return current().contiguous(result, True)._as_array() if isinstance(result, Array) else result
 
 
 def _fitted(op: str, name: str, wanted: TensorType, x: Any) -> Array | Number:
@@ -59,7 +68,7 @@ def _fitted(op: str, name: str, wanted: TensorType, x: Any) -> Array | Number:
                 f"{op}: {name} must be {wanted}, got {TensorType(tensor.dtype, tensor._shape)}"
             )
         return cast(Trace, backend).as_argument(tensor)
-    x, kinds = python_number(x), number_types(wanted.dtype)
+    kinds = number_types(wanted.dtype)
     if (x.kind if isinstance(x, Number) else type(x)) not in kinds:
         raise TypeError(f"{op}: {name} must be {wanted}, a Python number of that kind; got {x!r}")
     travelled = operands.as_dtype(x, wanted.dtype, backend)

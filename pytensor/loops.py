@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 import numpy as np
 
 from ..ir import dtypes, shapes
-from ..ir.dtypes import BOOL
+from ..ir.dtypes import BOOL, DType
 from ..ir.expr import Size, loop_counter
 from ..ir.shapes import Shape
 from ..ir.sizes import all_of, eq
 from ..ir.slices import span
 from ..ir.types import TensorType
-from . import operands
+from . import operands, promotions
 from .array import Array
+from .assignment import can_cast
 from .backend import backend_of, current, tracing
 from .manipulation import broadcast_to, reshape, stack
 from .running import chosen, only, running
@@ -49,7 +50,7 @@ def scan(
 
     def advance(i: Size, states: list[Array]) -> tuple[list[Array], list[Array]]:
         items = (_item(x, along, i) for x, along in zip(sources, axes, strict=True))
-        given = step(carried.whole(states), _rebuilt(xs, items))
+        given = carried.called(step, carried.whole(states), _rebuilt(xs, items))
         if not isinstance(given, tuple | list) or len(given) != 2:
             raise TypeError(f"scan: step must return (carry, y), got {_outline(given)}")
         ys = _tensors("scan", "y", given[1])
@@ -71,7 +72,8 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], state: Any
     carried, first = _State("fori_loop", state), _bound("start", start)
 
     def advance(i: Size, states: list[Array]) -> tuple[list[Array], list[Array]]:
-        return carried.checked(body(operands.shown(first + i), carried.whole(states))), []
+        new = carried.called(body, operands.shown(first + i), carried.whole(states))
+        return carried.checked(new), []
 
     count = _bound("stop", stop) - first
     try:
@@ -110,7 +112,7 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], state: An
     def advance(mask: Array, states: list[Array]) -> tuple[Array, list[Array], list[Array]]:
         """The next condition, the body's results, and the states with those where they apply."""
         with only(mask) if lead else nullcontext():
-            new = carried.checked(body(carried.whole(_copies(states))))
+            new = carried.checked(carried.called(body, carried.whole(_copies(states))))
             kept = [chosen(mask, *pair) for pair in zip(new, states, strict=True)] if lead else new
             again = test(kept)
         _require_equal(lead, again._shape, "while_loop: cond's shape changes from {} to {}")
@@ -173,8 +175,9 @@ def _item(x: Array, axis: int, i: Size) -> Array:
     """Element `i` along `axis`. An axis with none gives zeros."""
     backend, shape = backend_of(x, i), x._shape[:axis] + x._shape[axis + 1 :]
     if x._shape[axis] == 0:
-        return broadcast_to(backend.constant(np.zeros((), x.dtype)), shape)
-    return reshape(backend.slice(x, axis, span(i, 1, 1)), shape)
+        return broadcast_to(backend.constant(np.zeros((), x.dtype)), shape)._as_scalar()
+    item = reshape(backend.slice(x, axis, span(i, 1, 1)), shape)
+    return item if shape else item[()]
 
 
 def _trace() -> Trace | None:
@@ -211,9 +214,18 @@ class _State:
         self._loop, self._form = loop, state
         self.first = _tensors(loop, "the state", state)
         self.names = [f"state{path}" if path else "the state" for path, _ in _leaves(state)]
+        self._is_scalar = [x._is_scalar for x in self.first]
+        #: The dtypes that `+=` has widened a scalar from, in the last step.
+        self._widened: set[DType] = set()
 
     def whole(self, tensors: Sequence[Array]) -> Any:
-        return _rebuilt(self._form, iter(tensors))
+        """Each is a scalar if it began as one."""
+        pairs = zip(tensors, self._is_scalar, strict=True)
+        return _rebuilt(self._form, (x._as_scalar() if was else x._as_array() for x, was in pairs))
+
+    def called(self, step: Callable[..., Any], *arguments: Any) -> Any:
+        with promotions.watched() as self._widened:
+            return step(*arguments)
 
     def checked(self, state: Any) -> list[Array]:
         if (got := _outline(state)) != (wanted := _outline(self._form)):
@@ -226,6 +238,8 @@ class _State:
         if not isinstance(new, Array) and operands.common_dtype([old, new]) == old.dtype:
             new = operands.as_dtype(new, old.dtype, backend_of(old, new))
         new = operands.tensor(new)
+        if not old.ndim and old.dtype in self._widened and can_cast(new.dtype, old.dtype):
+            new = operands.converted(new, old.dtype)
         if new.dtype != old.dtype:
             raise TypeError(
                 f"{self._loop}: {name} changes dtype from {dtypes.name(old.dtype)} to "

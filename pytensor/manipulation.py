@@ -1,4 +1,4 @@
-"""Functions that rearrange elements. Eagerly they give views, except `concat` and `stack`."""
+"""Functions that rearrange elements. They give views, except `concat` and `stack`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..ir import shapes, slices
-from ..ir.sizes import eq
+from ..ir.sizes import all_of, eq
 from .array import Array
 from .backend import backend_of
 from .operands import as_axes, as_axis, as_size, as_sizes, common_dtype, converted, static, tensor
@@ -26,7 +26,7 @@ def broadcast_to(x: Any, /, shape: Any) -> Array:
     shapes.valid(backend.require, sizes)
     if x.ndim and not sizes:
         raise ValueError(f"cannot broadcast shape {shapes.show(x._shape)} to ()")
-    return x if sizes == x._shape else backend.expand(x, sizes)
+    return x._viewable() if sizes == x._shape else backend.expand(x, sizes)
 
 
 def broadcast_arrays(*arrays: Any) -> list[Array]:
@@ -38,14 +38,16 @@ def broadcast_arrays(*arrays: Any) -> list[Array]:
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Array:
     """The same elements in row-major order, in `shape`. One size in it may be -1."""
-    x, sizes = tensor(x), as_sizes(shape)
-    return backend_of(x, *sizes).reshape(x, sizes, copy)
+    source, sizes = tensor(x), as_sizes(shape)
+    if source._is_scalar and not sizes:
+        return source
+    return backend_of(source, *sizes).reshape(source._viewable(), sizes, copy)
 
 
 def permute_dims(x: Any, /, axes: Any) -> Array:
     """Axis `i` of the result is axis `axes[i]` of `x`."""
     x = tensor(x)
-    return backend_of(x).permute(x, as_axes(axes, x.ndim))
+    return backend_of(x).permute(x, as_axes(axes, x.ndim))._as_kind_of(x)
 
 
 def moveaxis(x: Any, source: Any, destination: Any, /) -> Array:
@@ -60,16 +62,9 @@ def moveaxis(x: Any, source: Any, destination: Any, /) -> Array:
     return permute_dims(x, order)
 
 
-def standing_for_view(source: Array, copy: Array) -> Array:
-    """For where NumPy gives a view that we lack: an op refuses the writes that would tell."""
-    if hasattr(source, "_alias") and hasattr(copy, "_alias"):
-        copy._alias = source._alias.view(broadcast=True)
-    return copy
-
-
 def expand_dims(x: Any, /, axis: Any = 0) -> Array:
     """Insert axes of size 1."""
-    x = tensor(x)
+    x = tensor(x)._viewable()
     rank = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
     added, old = as_axes(axis, rank), iter(x._shape)
     return reshape(x, [1 if n in added else next(old) for n in range(rank)])
@@ -79,8 +74,11 @@ def squeeze(x: Any, /, axis: Any = None) -> Array:
     """Remove axes of size 1: those in `axis`, or all."""
     x = tensor(x)
     if axis is None:
-        sizes = [static(size, "squeeze with no axis", "axis=") for size in x._shape]
-        return reshape(x, [size for size in sizes if size != 1])
+        axis = [n for n, size in enumerate(x._shape) if shapes.stretches(size)]
+        text = f"squeeze: shape {shapes.holes(x._shape)} has a symbolic size of 1, which an op "
+        text += "cannot remove; give axis=, or write the 1 in the signature"
+        others = (1 - eq(size, 1) for size in x._shape if not shapes.stretches(size))
+        backend_of(x).require(all_of(*others), ValueError, text, *x._shape)
     removed = as_axes(axis, x.ndim)
     for n in removed:
         text = f"cannot squeeze axis {n}, whose size is {{}}"
@@ -121,7 +119,7 @@ def flip(x: Any, /, axis: Any = None) -> Array:
     result = tensor(x)
     for n in as_axes(axis, result.ndim):
         result = slice_axis(result, n, None, None, -1)
-    return result
+    return result if result.ndim else result[()]
 
 
 def concat(arrays: Any, /, axis: int | None = 0) -> Array:

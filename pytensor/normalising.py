@@ -31,7 +31,7 @@ def logsumexp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     greatest = reduce("max", x, axis, keepdims=True)
     shift = where(isfinite(greatest), greatest, 0)
     result = converted(log(sum(exp(x - shift), axis, keepdims=True)) + shift, dtype)
-    return result if keepdims else squeeze(result, as_axes(axis, x.ndim))
+    return result if keepdims else squeeze(result, as_axes(axis, x.ndim))._as_scalar()
 
 
 def layer_norm(

@@ -39,7 +39,7 @@ def tensor(x: Any) -> Array:
     if isinstance(x, Array):
         return x
     if isinstance(x, Number):
-        return x.to(x.own_dtype)
+        return x.to(x.own_dtype)._as_scalar()
     if isinstance(x, list | tuple) and holds_traced(x):
         from .manipulation import stack
 
@@ -47,7 +47,8 @@ def tensor(x: Any) -> Array:
     array = any_array(x)
     dtypes.supported(array.dtype)
     if isinstance(array, np.ndarray):
-        return current().constant(array)
+        result = current().constant(array)
+        return result._as_scalar() if isinstance(x, Weak | np.generic) else result
     return eager_on_gpu(array.device.number).constant(array)
 
 

@@ -23,7 +23,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
     batch = shapes.broadcast(backend.require, [left._shape[:-2], right._shape[:-2]])
     left, right = (broadcast_to(converted(z, dtype), batch + z._shape[-2:]) for z in (left, right))
     added = [axis for axis, z in ((-2, x), (-1, y)) if z.ndim == 1]
-    return squeeze(backend.matmul(left, right), added)
+    return squeeze(backend.matmul(left, right), added)._as_scalar()
 
 
 def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Array:
@@ -46,7 +46,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     x, y = (moveaxis(z, axis, -1) for z in (x1, x2))
     shapes.same(backend_of(x, y).require, "the lengths in vecdot", [x._shape[-1:], y._shape[-1:]])
     x = conj(x) if x.dtype.kind == "c" else x
-    return squeeze(matmul(expand_dims(x, -2), expand_dims(y, -1)), (-2, -1))
+    return squeeze(matmul(expand_dims(x, -2), expand_dims(y, -1)), (-2, -1))._as_scalar()
 
 
 def matrix_transpose(x: Any, /) -> Array:

@@ -34,7 +34,7 @@ class ReadByNumPy:
     """NumPy computes on a Tensor as on the ndarray that shares its memory, and gives ndarrays.
 
     So every function works, in other libraries too, and the class of its result never depends on
-    whether an op could trace it. Ufuncs do the same unasked, through `__array__`.
+    whether an op could trace it. `mixed_operators` does the same for ufuncs.
     """
 
     __slots__ = ()
@@ -54,10 +54,13 @@ class ReadByNumPy:
             return dispatch.call(function, args, kwargs)
         # The function itself would come back here for a Tensor in any other container.
         implementation = getattr(function, "_implementation", function)
-        return implementation(*_read(args), **{name: _read(x) for name, x in kwargs.items()})
+        return implementation(*as_ndarrays(args), **as_ndarrays(kwargs))
 
 
-def _read(x: Any) -> Any:
+def as_ndarrays(x: Any) -> Any:
+    """With an ndarray for each Tensor among the arguments of a call."""
+    if type(x) is dict:
+        return {name: as_ndarrays(item) for name, item in x.items()}
     if type(x) in (list, tuple):
-        return type(x)(map(_read, x))
+        return type(x)(map(as_ndarrays, x))
     return np.asarray(x) if isinstance(x, ReadByNumPy) else x

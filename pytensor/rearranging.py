@@ -54,7 +54,7 @@ def tile(x: Any, repetitions: Any, /) -> Array:
     result = expand_dims(result, list(range(len(counts) - result.ndim)))
     for axis, count in enumerate(counts, result.ndim - len(counts)):
         result = _repeated(result, axis, count, inner=False)
-    return result.copy()
+    return result.copy()._as_array()
 
 
 def _repeated(x: Array, axis: int, count: Size, inner: bool) -> Array:
@@ -74,7 +74,7 @@ def roll(x: Any, /, shift: Any, axis: Any = None) -> Array:
     shifts = as_sizes(shift)
     if 1 not in (len(axes), len(shifts)) and len(axes) != len(shifts):
         raise ValueError(f"roll: {len(shifts)} shifts for {len(axes)} axes")
-    result: Array = x if axes else x.copy()
+    result: Array = x if axes else x.copy()._as_array()
     count = len(shifts) if len(axes) == 1 else len(axes)
     for n in range(count):
         along, backend = axes[n % len(axes)], backend_of(x, *shifts)
@@ -144,7 +144,7 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
             sides = backend.iota(before) - shown(before), backend.iota(after) + shown(size)
             left, right = (backend.gather(result, [_source(i, size, mode)], axis) for i in sides)
         result = concat([left, result, right], axis)
-    return result if result.ndim else result.copy()
+    return result if result.ndim else result.copy()._as_array()
 
 
 def _pairs(name: str, values: Any, rank: int) -> list[list[Any]]:

@@ -28,7 +28,7 @@ def sort(
     NaN counts as the greatest value. The sort is always stable, whatever `stable` says.
     """
     rows, along = _as_rows(x, axis)
-    return moveaxis(_taken(rows, order_of(rows, descending)), -1, along)
+    return _restored(_taken(rows, order_of(rows, descending)), along)
 
 
 def argsort(
@@ -39,7 +39,7 @@ def argsort(
     NaN counts as the greatest value. Equal elements keep their order, in either direction.
     """
     rows, along = _as_rows(x, axis)
-    return moveaxis(order_of(rows, descending), -1, along)
+    return _restored(order_of(rows, descending), along)
 
 
 def topk(x: Any, /, k: Any, axis: int = -1, largest: bool = True) -> TopKResult:
@@ -52,7 +52,7 @@ def topk(x: Any, /, k: Any, axis: int = -1, largest: bool = True) -> TopKResult:
     text = "topk: k must be from 0 to the size of the axis, {}; got {}"
     backend.require(all_of(le(0, count), le(count, size)), ValueError, text, size, count)
     order = backend.slice(order_of(rows, largest), rows.ndim - 1, span(0, 1, count)).copy()
-    return TopKResult(*(moveaxis(z, -1, along) for z in (_taken(rows, order), order)))
+    return TopKResult(*(_restored(z, along) for z in (_taken(rows, order), order)))
 
 
 def searchsorted(
@@ -95,6 +95,11 @@ def _as_rows(x: Any, axis: int | None) -> tuple[Array, int]:
         raise TypeError(f"{dtypes.name(x.dtype)} has no order; sort by its real or imaginary part")
     along = as_axis(axis or 0, x.ndim)
     return moveaxis(x, along, -1), along
+
+
+def _restored(rows: Array, axis: int) -> Array:
+    """New rows, with their last axis back at `axis`, and C-contiguous as NumPy's would be."""
+    return rows if axis == rows.ndim - 1 else moveaxis(rows, -1, axis).copy()
 
 
 def _taken(rows: Array, order: Array) -> Array:

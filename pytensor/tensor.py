@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+import sys
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -11,9 +13,12 @@ from ..ir.dtypes import DType
 from . import shards
 from .array import Array
 from .backend import Backend, eager, eager_on_gpu
+from .mixed_operators import UfuncHook
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+_TORCH_DLPACK = "torch.utils.dlpack"
 
 
 class Tensor(native.TensorBase, Array):
@@ -24,6 +29,7 @@ class Tensor(native.TensorBase, Array):
 
     __module__ = "opkiln.pytensor"
     __slots__ = ("__weakref__",)
+    __array_ufunc__ = UfuncHook()
 
     def __init__(self, *_: Any) -> None:
         raise TypeError("make a Tensor with pt.asarray(...)")
@@ -42,6 +48,11 @@ class Tensor(native.TensorBase, Array):
     @property
     def dtype(self) -> DType:
         return self._storage.dtype  # type: ignore[no-any-return]
+
+    def _twin(self, is_scalar: bool) -> Array:
+        twin: Tensor = native.wrap(self._storage)
+        twin._is_scalar = is_scalar
+        return twin
 
     @property
     def device(self) -> str:
@@ -79,6 +90,11 @@ class Tensor(native.TensorBase, Array):
         dl_device: Any = None,
         copy: bool | None = None,
     ) -> Any:
+        # PyTorch has no negative strides, and aborts the process if it is given one.
+        if not copy and any(step < 0 for step in self._storage.strides):
+            if copy is False and sys._getframe(1).f_globals.get("__name__") == _TORCH_DLPACK:
+                raise BufferError("PyTorch cannot share a tensor that has a negative stride")
+            copy = copy is None
         if self.device == "cpu":
             return self._storage.__dlpack__(
                 stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
@@ -90,12 +106,9 @@ class Tensor(native.TensorBase, Array):
                 raise BufferError(
                     f"cannot share a tensor on {self.device} with DLPack device {dl_device}"
                 )
-            return self._on_host().__dlpack__(max_version=max_version)
-        # PyTorch has no negative strides, and does not survive being given one.
-        copies = copy or (copy is None and any(step < 0 for step in self._storage.strides))
-        return to_dlpack(
-            cast(Tensor, self.copy() if copies else self)._storage, stream, max_version
-        )
+            return self._on_host().__dlpack__(max_version=max_version, copy=True)
+        array = cast(Tensor, self.copy() if copy else self)._storage
+        return to_dlpack(array, stream, max_version, is_copy=bool(copy))
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -135,6 +148,8 @@ class Tensor(native.TensorBase, Array):
     def __reduce__(self) -> tuple[Any, ...]:
         from .pickles import of_tensor
 
+        if self._is_scalar:
+            return operator.getitem, (self._as_array(), ())
         return of_tensor(self._on_host(), self.device)
 
 

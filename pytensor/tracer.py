@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
@@ -18,16 +20,18 @@ from ..ir.canonicalise import canonicalise
 from ..ir.dtypes import I64, U64, DType
 from ..ir.errors import CHECK_ERRORS, Location, located
 from ..ir.expr import Size
-from ..ir.graph import Func, Region, Value
+from ..ir.graph import Func, Operation, Region, Value
 from ..ir.scalar import REDUCTIONS
 from ..ir.shapes import Shape
-from ..ir.sizes import le
+from ..ir.sizes import le, maximum
 from ..ir.slices import Span
 from ..ir.types import TensorType
-from . import operands
-from .aliases import ARGUMENT, CAPTURED, Alias, Memory, clock
+from . import layouts, operands
+from .aliases import ARGUMENT, CAPTURED, Alias, Aliases, Captured, Memory, clock
 from .array import Array
 from .backend import Backend, eager, tracing
+from .layouts import Layout
+from .memory_order import order_of
 from .number import Number, Unknowable
 
 if TYPE_CHECKING:
@@ -37,15 +41,15 @@ if TYPE_CHECKING:
 class Traced(Unknowable, Array):
     """A tensor inside an op. It has a dtype and a shape, but no elements yet."""
 
-    __slots__ = ("_alias", "_trace", "_value")
+    __slots__ = ("_alias", "_is_scalar", "_trace")
     #: Not known until the op is called. Passing it as `device=` is harmless.
     device = None
 
-    def __init__(self, trace: Trace, value: Value, alias: Alias | None = None) -> None:
-        self._trace, self._value, self._alias = trace, value, alias or Alias(Memory())
+    def __init__(self, trace: Trace, alias: Alias, is_scalar: bool = False) -> None:
+        self._trace, self._alias, self._is_scalar = trace, alias, is_scalar
 
     def __repr__(self) -> str:
-        return f"<traced {self._value.type}>"
+        return f"<traced {self._alias.value.type}>"
 
     @property
     def _backend(self) -> Trace:
@@ -53,29 +57,29 @@ class Traced(Unknowable, Array):
 
     @property
     def _shape(self) -> Shape:
-        return self._value.type.shape
+        return self._alias.value.type.shape
 
     @property
     def dtype(self) -> DType:
-        return self._value.type.dtype
+        return self._alias.value.type.dtype
+
+    def _twin(self, is_scalar: bool) -> Array:
+        return Traced(self._trace, self._alias, is_scalar)
 
 
 class Trace(Backend):
     rank = 100
 
     def __init__(self, builder: Builder) -> None:
-        self.builder = builder
-        self._loop_start = 0
+        self.builder, self._aliases = builder, Aliases(builder)
+        #: What has been made of scalars, so that `x[key] += 1` finds one view both times.
+        self._sizes, self._casts = ChainMap[Value, Size](), ChainMap[tuple[Value, DType], Value]()
 
     def value(self, x: Array) -> Value:
-        """An eager tensor is copied into a constant."""
-        if tracing.get() is not self or (isinstance(x, Traced) and x._trace is not self):
-            raise TypeError("a traced value has escaped from the op that it belongs to")
-        if isinstance(x, Traced):
-            x._alias.check_current()
-            self.builder.check_in_scope([x._value])
-            return x._value
-        return self.value(self.constant(np.asarray(eager().adopt(x))))
+        return self._aliases.read(self._alias(x))
+
+    def _alias(self, x: Array) -> Alias:
+        return cast(Traced, self.adopt(x))._alias
 
     def _known(self, x: Array) -> NDArray[Any] | None:
         """The elements of a constant, even one that has been reshaped."""
@@ -86,20 +90,37 @@ class Trace(Backend):
         return op["value"].reshape(x._shape) if op and op.name == "constant" and static else None
 
     def adopt(self, x: Array) -> Array:
-        value = self.value(x)
-        return x if isinstance(x, Traced) else Traced(self, value, Alias(Memory(CAPTURED)))
+        """An eager tensor is copied into a constant."""
+        if tracing.get() is not self or (isinstance(x, Traced) and x._trace is not self):
+            raise TypeError("a traced value has escaped from the op that it belongs to")
+        if isinstance(x, Traced):
+            return x
+        return self.constant(np.asarray(eager().adopt(x)))._as_kind_of(x)
 
     def as_argument(self, x: Array) -> Array:
         """`x` as the body of an inlined op gets it."""
-        return Traced(self, self.value(x), Alias(Memory(ARGUMENT)))
+        return Traced(self, Alias(self.value(x), self._alias(x).layout, Memory(ARGUMENT)))
 
-    def _view(self, name: str, x: Array, /, **attributes: Any) -> Array:
-        source = cast(Traced, self.adopt(x))
-        value = self.builder.value(name, source._value, **attributes)
-        return Traced(self, value, source._alias.view(broadcast=name == "expand"))
+    def _new(self, value: Value, is_scalar: bool = False) -> Array:
+        """C-contiguous, and sharing no memory."""
+        return Traced(self, Alias(value, layouts.dense(value.type)), is_scalar)
+
+    def _computed(self, value: Value, operands: Sequence[Array], follows: bool = False) -> Array:
+        layout = layouts.of_result(value.type, [self._alias(x).layout for x in operands], follows)
+        return Traced(self, Alias(value, layout), is_scalar=not value.type.rank)
 
     def _op(self, name: str, /, *operands: Array, **attributes: Any) -> Array:
-        return Traced(self, self.builder.value(name, *map(self.value, operands), **attributes))
+        tensors = list(map(self.adopt, operands))
+        value = self.builder.value(name, *map(self.value, tensors), **attributes)
+        return self._computed(value, tensors)
+
+    def _view_op(self, name: str, source: Alias, /, *more: Array, **attributes: Any) -> Operation:
+        operands = self._aliases.current(source), *map(self.value, more)
+        return cast(Operation, self.builder.value(name, *operands, **attributes).producer)
+
+    def _view(self, name: str, x: Array, /, *more: Array, **attributes: Any) -> Traced:
+        op = self._view_op(name, source := self._alias(x), *more, **attributes)
+        return Traced(self, self._aliases.view(source, op, layouts.of_view(source.layout, op)))
 
     def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
         self.builder.require(condition, error, text, *sizes)
@@ -109,9 +130,11 @@ class Trace(Backend):
 
     def constant(self, value: NDArray[Any]) -> Array:
         """A broadcast axis stays one, and takes no room in the artifact."""
-        once = tuple(np.s_[:1] if stride == 0 else np.s_[:] for stride in value.strides)
-        copy = np.array(value[once], dtypes.supported(value.dtype), order="C")
-        x = Traced(self, self.builder.value("constant", value=copy), Alias(Memory(CAPTURED)))
+        live = value[(*(np.s_[:1] if stride == 0 else np.s_[:] for stride in value.strides), ...)]
+        copy = np.array(live, dtypes.supported(value.dtype), order="C")
+        result = self.builder.value("constant", value=copy)
+        layout = Layout(result.type, order_of(live.shape, live.strides), live.strides)
+        x = Traced(self, Alias(result, layout, Memory(CAPTURED), captured=Captured(live, copy)))
         return x if copy.shape == value.shape else self.expand(x, value.shape)
 
     def iota(self, size: Size) -> Array:
@@ -128,19 +151,39 @@ class Trace(Backend):
             size = self.read(self.cast(x, I64))
             self.require(le(0, size), OverflowError, "an integer of 2**63 or more cannot be a size")
             return size
-        symbol = self.builder.new_symbol("read", value.type, name)
-        self.builder.create("read", value, symbol=symbol)
-        return symbol
+        if value not in self._sizes:
+            self._sizes[value] = self.builder.new_symbol("read", value.type, name)
+            self.builder.create("read", value, symbol=self._sizes[value])
+        return self._sizes[value]
 
     def map(self, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]) -> Array:
         shape = shapes.broadcast(self.require, (x._shape for x in operands))
-        alike = [self.cast(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
-        return self._op(
-            "map", *(x if x._shape in ((), shape) else self.expand(x, shape) for x in alike), fn=fn
+        tensors = list(map(self.adopt, operands))
+        values = [self._converted(x, dtype) for x, dtype in zip(tensors, dtypes, strict=True)]
+        alike = (
+            x if x.type.shape in ((), shape) else self.builder.value("expand", x, shape=shape)
+            for x in values
         )
+        return self._computed(self.builder.value("map", *alike, fn=fn), tensors, follows=True)
 
     def cast(self, x: Array, dtype: DType) -> Array:
-        return Traced(self, self.value(x)) if x.dtype == dtype else self._op("cast", x, dtype=dtype)
+        x = self.adopt(x)
+        return self._copy_of(x, self._converted(x, dtype))._as_kind_of(x)
+
+    def _converted(self, x: Array, dtype: DType) -> Value:
+        value = self.value(x)
+        if x.dtype != dtype and (value, dtype) not in self._casts:
+            self._casts[value, dtype] = self.builder.value("cast", value, dtype=dtype)
+        return self._casts.get((value, dtype), value)
+
+    def _copy_of(self, x: Array, value: Value) -> Array:
+        return Traced(self, Alias(value, layouts.of_copy(value.type, self._alias(x).layout)))
+
+    def contiguous(self, x: Array, copy: bool) -> Array:
+        return self._new(self.value(x), x._is_scalar) if copy else self._reshaped(x, x._shape, True)
+
+    def filled_like(self, x: Array, element: Array) -> Array:
+        return self._copy_of(x, self.value(self.expand(element, x._shape) if x.ndim else element))
 
     def reduce(self, fn: str, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
         if fn in ("min", "max") and dtype == I64 and (known := self._known(x)) is not None:
@@ -163,16 +206,49 @@ class Trace(Backend):
         return self._view("permute", x, axes=axes)
 
     def expand(self, x: Array, shape: Shape) -> Array:
-        return self._view("expand", x, shape=shape)
+        view = self._view("expand", x, shape=shape)
+        view._alias.read_only = True
+        return view
 
     def reshape(self, x: Array, shape: Shape, copy: bool | None = None) -> Array:
-        return self._view("reshape", self.cast(x, x.dtype) if copy else x, shape=shape)
+        source = self.contiguous(x, copy=True) if copy else x
+        return self._reshaped(source, shape, must_view=copy is False)
+
+    def _reshaped(
+        self, x: Array, shape: Shape, packed: bool = False, must_view: bool = False
+    ) -> Array:
+        op = self._view_op("reshape", source := self._alias(x), shape=shape)
+        return Traced(self, self._aliases.reshaped(source, op, packed, must_view))
+
+    def part(self, fn: str, x: Array) -> Array:
+        return self._view("map", x, fn=fn)
+
+    def diagonal(self, x: Array) -> Array:
+        steps = self.iota(x._shape[-1])
+        return self._view("gather", x, steps, steps, axis=x.ndim - 2)
+
+    def windows(self, x: Array, axis: int, width: Size) -> Array:
+        places = self.iota(maximum(x._shape[axis] - width + 1, 0))[:, None] + self.iota(width)
+        order = (*range(axis + 1), *range(axis + 2, x.ndim + 1), axis + 1)
+        return self.permute(self._view("gather", x, places, axis=axis), order)
+
+    def read_only(self, x: Array) -> Array:
+        view = self._view("permute", x, axes=tuple(range(x.ndim)))
+        view._alias.read_only = True
+        return view
+
+    def pick(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
+        """A gather, as a slice would need the host to read the indices."""
+        return self._view("gather", x, *indices, axis=axis)
 
     def concat(self, pieces: Sequence[Array], axis: int) -> Array:
         return self._op("concat", *pieces, axis=axis)
 
     def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
-        return self._op("gather", x, *indices, axis=axis)
+        result = self._op("gather", x, *indices, axis=axis)
+        if axis and indices[0].ndim and result.ndim > 1:  # NumPy puts the indices' axes outermost.
+            self._alias(result).layout = None
+        return result
 
     def sort(self, x: Array) -> Array:
         return self._op("sort", x)
@@ -181,60 +257,44 @@ class Trace(Backend):
         return self._op("search", table, queries, side=side)
 
     def check_writable(self, x: Array) -> None:
-        cast(Traced, self.adopt(x))._alias.check_writable(self._loop_start)
+        self._aliases.check_writable(self._alias(x))
 
     def assign(self, x: Array, view: Array, values: Array) -> None:
-        """Undoes the views that lead from `x` to `view`, and gives `x` the result as its value."""
-        assert isinstance(x, Traced)
-        whole, part, new = self.value(x), self.value(view), self.value(values)
-        starts: list[Size] = [0] * x.ndim
-        steps = [1] * x.ndim
-        while part is not whole and (op := part.producer):
-            (part,) = op.operands
-            if op.name == "slice":
-                starts[op["axis"]], steps[op["axis"]] = op["start"], op["step"]
-            elif op.name == "permute":
-                back = tuple(map(op["axes"].index, range(part.type.rank)))
-                new = self.builder.value("permute", new, axes=back)
-            else:
-                new = self.builder.value(op.name, new, shape=part.type.shape)
-        x._value = self.builder.value(
-            "insert", whole, new, starts=tuple(starts), steps=tuple(steps)
-        )
-        x._alias.record_write(self.builder.locate())
+        values = self.adopt(values)
+        # `x[key] += 1` ends by assigning the view that it has just written to.
+        if not self._alias(view).is_same_view(self._alias(values)):
+            self._aliases.write(self._alias(x), self._alias(view), self.value(values))
 
     def scatter(
         self, fn: str, x: Array, view: Array, values: Array, indices: Sequence[Array], axis: int
     ) -> None:
         self.assign(x, view, self._op("scatter", view, values, *indices, fn=fn, axis=axis))
 
-    def note_item(self, x: Array, key: object, item: Array) -> None:
-        if isinstance(x, Traced) and isinstance(item, Traced) and item is not x:
-            item._alias.item_of = x._alias, key, x._alias.writes
-
-    def note_assignment(self, x: Array, key: object, value: object) -> None:
-        if isinstance(x, Traced) and isinstance(value, Traced):
-            x._alias.take_back(key, value._alias)
-
     def nonzero(self, mask: Array) -> tuple[Array, ...]:
         value = self.value(mask)
         if (known := self._known(mask)) is not None:  # So the result's size is not symbolic.
             return tuple(self.constant(positions).copy() for positions in np.nonzero(known))
         count = self.builder.new_symbol("nonzero", value.type)
-        return tuple(Traced(self, x) for x in self.builder.create("nonzero", value, symbol=count))
+        results = self.builder.create("nonzero", value, symbol=count)
+        # NumPy's are the columns of one matrix.
+        return tuple(
+            Traced(self, Alias(x, None)) if mask.ndim > 1 else self._new(x) for x in results
+        )
 
     def body(
         self, states: Sequence[Array], step: Callable[[list[Array]], Sequence[Array]]
     ) -> Region:
         """What `step` does with stand-ins for `states`, as the body of a loop."""
         types = [self.value(x).type for x in states]
-        outside, self._loop_start = self._loop_start, next(clock)
+        outside = self._aliases.loop_start, self._sizes, self._casts
+        self._aliases.loop_start = next(clock)
+        self._sizes, self._casts = self._sizes.new_child(), self._casts.new_child()
         try:
             with self.builder.region(types) as body:
-                given = step([Traced(self, x) for x in body.arguments])
+                given = step(list(map(self._new, body.arguments)))
                 body.results = tuple(map(self.value, given))
         finally:
-            self._loop_start = outside
+            self._aliases.loop_start, self._sizes, self._casts = outside
         return body
 
     def raise_if_run(self, error: IndexError, steps: Size) -> None:
@@ -245,11 +305,11 @@ class Trace(Backend):
 
     def loop(self, name: str, states: Sequence[Array], /, **attributes: Any) -> list[Array]:
         results = self.builder.create(name, *map(self.value, states), **attributes)
-        return [Traced(self, x) for x in results]
+        return list(map(self._new, results))
 
     def argument(self, name: str) -> Array | Number:
         value = self.builder.func.arguments[name]
-        x, kind = Traced(self, value, Alias(Memory(ARGUMENT))), number_types(value.type.dtype)[-1]
+        x, kind = Traced(self, self._aliases.argument(value)), number_types(value.type.dtype)[-1]
         if not value.type.scalar:
             return x
         is_size = kind in (bool, int) and x.dtype != U64
@@ -282,7 +342,7 @@ def trace(
             (
                 _location(f.f_code, i, f.f_code.co_filename)
                 for f, i in reversed(frames)
-                if not _is_ours(f)
+                if _is_users(f)
             ),
             definition,
         )
@@ -314,9 +374,18 @@ def _is_ours(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith(("opkiln.", "numpy."))
 
 
+def _is_users(frame: FrameType) -> bool:
+    """Nor is the standard library, whose context managers and the like stand between our frames."""
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    is_standard = package in sys.stdlib_module_names and frame.f_code.co_filename.startswith(
+        (os.path.dirname(os.__file__), "<frozen ")
+    )
+    return not is_standard and not _is_ours(frame)
+
+
 def _user_location(frame: FrameType | None) -> Location | None:
     while frame and frame.f_code is not trace.__code__:
-        if not _is_ours(frame):
+        if _is_users(frame):
             return _location(frame.f_code, frame.f_lasti, frame.f_code.co_filename)
         frame = frame.f_back
     return None

@@ -238,9 +238,9 @@ def clears(x):
         ("pt.asarray(CAPTURED)[0] = 1", "captured"),
         ("eager[0] = 1", "captured"),
         ("eager += x", "captured"),
-        ("y[1:][0] = 1; y.sum()", "view"),
-        ("v = y[1:]; v += 1; y[:-1] = v", "view"),
-        ("v = y.reshape(-1, 1); y[0] = 1; v.sum()", "live view"),
+        ("x[x.argmax(), ...][...] = 1", "its argument"),
+        ("x.ravel()[0] = 1", "its argument"),
+        ("pt.fori_loop(0, 2, lambda i, s, y=y: y[1:].fill(0) or s, x)", "from outside it"),
         ("pt.expand(y, (2, 3))[0] = 1", "read-only"),
     ],
 )

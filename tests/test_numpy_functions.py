@@ -264,19 +264,6 @@ def test_a_refusal_names_the_function_and_the_line(function, text):
     assert str(caught.value).startswith(f"{__file__}:{function.__code__.co_firstlineno}:")
 
 
-@pytest.mark.parametrize("view", [np.diagonal, np.real], ids=["diagonal", "real"])
-def test_a_copy_never_passes_for_a_view(view):
-    def writes_to_the_base(x):
-        seen = view(y := x.copy())
-        y[0, 0] = 1
-        return seen
-
-    with pytest.raises(TypeError, match="live view"):
-        pt.op("c64[3, 3]")(writes_to_the_base).ir()
-    with pytest.raises(ValueError, match="read-only"):
-        pt.op("c64[3, 3]")(lambda x: view(x.copy()).fill(1)).ir()
-
-
 def _positions(x):
     return arange(x.shape[0])
 

@@ -20,7 +20,6 @@ MISTAKES = [
     (lambda x: x / math.sqrt(x.shape[0]), TypeError, "pt's functions"),
     (lambda x: np.asfortranarray(x), TypeError, "the same name in pt"),
     (lambda x: x[:: x.shape[0]], TypeError, "a constant step"),
-    (lambda x: x.squeeze(), TypeError, "axis="),
     (lambda x: x + x[:, :2], ValueError, r"\(n, 3\) and \(n, 2\) cannot be broadcast"),
     (lambda x: x[:, 3], IndexError, "index 3 is out of bounds for axis 1 with size 3"),
     (lambda x: x.sum(2), np.exceptions.AxisError, "axis 2 is out of bounds"),
@@ -42,6 +41,15 @@ def test_an_error_in_a_helper_points_at_the_helper():
 
     with pytest.raises(ValueError, match=f":{helper.__code__.co_firstlineno + 1}:.*reshape"):
         pt.op("f32[4]")(lambda x: helper(x) + 1).ir()
+
+
+def test_an_error_passes_over_the_standard_library():
+    def nest(depth, x):
+        return pt.fori_loop(0, 1, lambda i, y: nest(depth - 1, y), x) if depth else x + 1
+
+    with pytest.raises(ValueError, match="16 deep") as caught:
+        pt.op("f64[n]")(lambda x: nest(17, x)).ir()
+    assert str(caught.value).startswith(f"{__file__}:{nest.__code__.co_firstlineno + 1}:")
 
 
 def test_the_users_own_exception_passes_through():

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import DType
+from ...ir.dtypes import DType, real_part
 from .driver import Device
 
 
@@ -103,6 +103,15 @@ class DeviceArray:
 
     def view(self, dtype: DType | None = None) -> DeviceArray:
         return self if dtype is None else replace(self, dtype=dtype)
+
+    @property
+    def real(self) -> DeviceArray:
+        """Of complex numbers."""
+        return self.view(real_part(self.dtype))
+
+    @property
+    def imag(self) -> DeviceArray:
+        return replace(self.real, address=self.address + self.itemsize // 2)
 
     def broadcast_to(self, shape: tuple[int, ...]) -> DeviceArray:
         if shape == self.shape:

@@ -25,7 +25,7 @@ from .array import DeviceArray, dense_strides
 from .driver import OUR_STREAM
 
 DLPACK_CUDA = 2
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
 _Deleter = ctypes.PYFUNCTYPE(None, c_void_p)
 
 
@@ -76,7 +76,7 @@ def import_array(x: Any) -> DeviceArray:
     return _from_dlpack(x) if hasattr(x, "__dlpack__") else _from_interface(x)
 
 
-def to_dlpack(array: DeviceArray, stream: int | None, max_version: Any) -> Any:
+def to_dlpack(array: DeviceArray, stream: int | None, max_version: Any, is_copy: bool) -> Any:
     """The consumer's `stream` waits for ours; -1 means that the consumer will see to that."""
     if stream == 0:
         raise ValueError("DLPack does not allow stream 0 for CUDA; 1 is the legacy default stream")
@@ -88,7 +88,10 @@ def to_dlpack(array: DeviceArray, stream: int | None, max_version: Any) -> Any:
     interface = to_interface(array) | {"data": address, "typestr": typestr}
     holder = SimpleNamespace(__array_interface__=interface, array=array)
     capsule = np.asarray(holder).__dlpack__(max_version=max_version)
-    tensor = _struct_in(capsule).tensor
+    managed = _struct_in(capsule)
+    if is_copy and isinstance(managed, _Versioned):
+        managed.flags |= _IS_COPIED
+    tensor = managed.tensor
     tensor.device_type, tensor.device = DLPACK_CUDA, array.device.number
     tensor.code = dtypes.code(array.dtype) & 255
     return capsule

@@ -23,7 +23,7 @@ _DTYPE = Struct(
     head=(I64, 3), kind=U8, char=U8, byte_order=U8, flags=U8, number=I32, more_flags=I64, size=I64
 )
 #: A `Tensor` is a Python object that holds its storage, which on the CPU is an ndarray.
-TENSOR_OBJECT = Struct(head=(I64, 2), storage=PTR)
+TENSOR_OBJECT = Struct(head=(I64, 2), storage=PTR, is_scalar=U8)
 CONTIGUOUS_AND_ALIGNED = 0x101
 
 STATE = Struct(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...ir import dtypes
 from .. import abi
-from ..llvm import I32, I64, PTR, U64, VOID, Function, Module, Record, Struct, Value
+from ..llvm import I32, I64, PTR, U8, U64, VOID, Function, Module, Record, Struct, Value
 from . import arrays, context, signals
 from .arrays import ARRAY, TENSOR_OBJECT
 from .cpython import OBJECT, Python, fastcall
@@ -12,10 +12,13 @@ from .cpython import OBJECT, Python, fastcall
 #: CPython's slot numbers for `+`, `-`, `*` and `/`. Python names an operator by its place here.
 _OPERATORS = (7, 36, 29, 37)
 _GET_BUFFER, _DEALLOC, _MEMBERS, _FREE = 1, 52, 72, 74
-_BASETYPE, _OBJECT_MEMBER = 1 << 10, 16
+_BASETYPE = 1 << 10
+#: The fields that Python sees, with CPython's codes for an object and a bool.
+_MEMBER_TYPES = {"storage": 16, "is_scalar": 14}
 
 _SPEC = Struct(name=PTR, size=I32, item_size=I32, flags=I32, slots=PTR)
 _SLOT = Struct(number=I32, function=PTR)
+_BUFFER = Struct(data=PTR, owner=PTR)
 _MEMBER = Struct(name=PTR, type=I32, offset=I64, flags=I32, doc=PTR)
 #: The general form of an operator, in Python, and the kernel for each NumPy type number once known.
 _OPERATOR = Struct(general=PTR, kernels=(PTR, arrays.TYPE_NUMBERS))
@@ -23,10 +26,10 @@ _OPERATOR = Struct(general=PTR, kernels=(PTR, arrays.TYPE_NUMBERS))
 
 def create_type(py: Python) -> Value:
     b = py.b
-    member = _MEMBER.static(b, "tensor_members", 2)
-    member.set(
-        name=b.string("_storage"), type=_OBJECT_MEMBER, offset=TENSOR_OBJECT.fields["storage"][1]
-    )
+    member = _MEMBER.static(b, "tensor_members", len(_MEMBER_TYPES) + 1)
+    for n, (name, type) in enumerate(_MEMBER_TYPES.items()):
+        offset = TENSOR_OBJECT.fields[name][1]
+        member.sibling(n).set(name=b.string(f"_{name}"), type=type, offset=offset)
     functions = {_MEMBERS: member.address, _DEALLOC: b.address(_define_dealloc(b.module))}
     functions[_GET_BUFFER] = b.address(_define_get_buffer(b.module))
     for place, number in enumerate(_OPERATORS):
@@ -90,6 +93,7 @@ def _define_get_buffer(module: Module) -> Function:
     """The buffer is the ndarray's own. A tensor on a GPU has none."""
     b = module.function("tensor_get_buffer", I32, [PTR, PTR, I32])
     py, (tensor, view, flags) = Python(b), b.arguments
+    _BUFFER.at(view)["owner"] = 0  # As a failure must leave it.
     array = arrays.storage(tensor)
     with b.if_(array.eq(0)):
         py.raise_(py.exception("BufferError"), b.string("only a tensor on the CPU has a buffer"))
@@ -127,4 +131,6 @@ def _operate(b: Function, address: Value, left: Value, right: Value) -> Value:
         py("Py_DecRef", result)
         context.raise_for(ours, status)
         b.return_(0)
-    return arrays.wrap(result)
+    tensor = py.return_if_null(arrays.wrap(result))
+    TENSOR_OBJECT.at(tensor)["is_scalar"] = rank.eq(0).to(U8)
+    return tensor

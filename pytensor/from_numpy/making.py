@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from ...ir import dtypes
 from .. import creation, inspection, ranges
 from ..array import Array
+from ..backend import backend_of
 from ..operands import tensor
 from .table import FUNCTIONS, implements, require_rank
 
@@ -21,6 +23,14 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None, shape: Any = None) ->
 
 def _filled_like(value: int) -> Callable[..., Array]:
     return lambda a, dtype=None, shape=None: _full_like(a, value, dtype, shape)
+
+
+@implements("ascontiguousarray")
+def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
+    x = tensor(a)
+    is_cast = dtype is not None and dtypes.supported(dtype) != x.dtype
+    result = backend_of(x).contiguous(creation.asarray(a, dtype), copy=is_cast)
+    return result if result.ndim else result[None]
 
 
 @implements("arange")
@@ -48,10 +58,9 @@ FUNCTIONS.update(
     array=lambda obj, dtype=None, copy=True: creation.asarray(obj, dtype, copy=copy),
     asanyarray=creation.asarray,
     asarray=creation.asarray,
-    ascontiguousarray=lambda a, dtype=None: FUNCTIONS["atleast_1d"](creation.asarray(a, dtype)),
     astype=creation.astype,
     can_cast=inspection.can_cast,
-    copy=lambda a: tensor(a).copy(),
+    copy=lambda a: creation.asarray(a, copy=True),
     empty=creation.empty,
     empty_like=_filled_like(0),
     eye=lambda N, M=None, k=0, dtype=None: ranges.eye(N, M, k, dtype),

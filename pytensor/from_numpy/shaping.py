@@ -8,6 +8,7 @@ from typing import Any
 
 from ...ir.expr import Size, product
 from ...ir.sizes import eq, le, maximum, minimum, mod
+from ...ir.slices import span
 from .. import assignment, manipulation, products, ranges, rearranging
 from .. import elementwise as e
 from ..array import Array
@@ -29,7 +30,7 @@ FUNCTIONS.update(
     moveaxis=moveaxis,
     ndim=lambda a: tensor(a).ndim,
     pad=rearranging.pad,
-    ravel=lambda a: reshape(a, -1),
+    ravel=lambda a: tensor(a).ravel(),
     repeat=rearranging.repeat,
     reshape=reshape,
     roll=rearranging.roll,
@@ -144,12 +145,17 @@ FUNCTIONS.update(
 
 @implements("diagonal")
 def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    source = require_rank("diagonal", tensor(a), 2)
-    x, k = moveaxis(source, (axis1, axis2), (-2, -1)), as_size(offset)
-    backend, row, column = backend_of(x, k), maximum(-k, 0), maximum(k, 0)
-    steps = backend.iota(maximum(minimum(x._shape[-2] - row, x._shape[-1] - column), 0))
-    picked = backend.gather(x, [steps + shown(row), steps + shown(column)], x.ndim - 2)
-    return manipulation.standing_for_view(source, picked)
+    view = writable_diagonal(require_rank("diagonal", tensor(a), 2), offset, axis1, axis2)
+    return backend_of(view).read_only(view)
+
+
+def writable_diagonal(a: Array, offset: Any, axis1: int, axis2: int) -> Array:
+    x, k = moveaxis(a, (axis1, axis2), (-2, -1)), as_size(offset)
+    backend, starts = backend_of(x, k), (maximum(-k, 0), maximum(k, 0))
+    size = maximum(minimum(x._shape[-2] - starts[0], x._shape[-1] - starts[1]), 0)
+    for axis, start in enumerate(starts, x.ndim - 2):
+        x = backend.slice(x, axis, span(start, 1, size))
+    return backend.diagonal(x)
 
 
 @implements("trace")
@@ -178,6 +184,5 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
         size = result._shape[along]
         text = "a window of size {} does not fit an axis of size {}"
         backend.require(le(0, width) * le(width, size), ValueError, text, width, size)
-        places = backend.iota(maximum(size - width + 1, 0))[:, None] + backend.iota(width)
-        result = moveaxis(backend.gather(result, [places], along), along + 1, -1)
-    return manipulation.standing_for_view(source, result)
+        result = backend.windows(result, along, width)
+    return backend_of(result).read_only(result)
