@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..ir import shapes
-from ..ir.expr import MAX_SIZE, Call, Size, bounds, call, product, terms
+from ..ir.expr import MAX_SIZE, Size, call, may_overflow, product
 from ..ir.graph import Operation
 from ..ir.sizes import all_of, le
 from .plan import Check
@@ -26,7 +26,7 @@ def bounds_checks(op: Operation) -> list[Check]:
     if op.name == "check":
         return [Check(op["condition"], op["error"], op["message"], op["sizes"])]
     sizes = [op["value"]] if op.name == "size" else op.sizes()
-    checks = [_fits_64_bits(size) for size in sizes if _may_overflow(size)]
+    checks = [_fits_64_bits(size) for size in sizes if may_overflow(size)]
 
     def require(condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
         checks.append(Check(condition, error.__name__, text, sizes))
@@ -37,14 +37,6 @@ def bounds_checks(op: Operation) -> list[Check]:
         x, piece = op.operands
         shapes.insert(require, x.type.shape, piece.type.shape, **op.attributes)
     return checks
-
-
-def _may_overflow(size: Size) -> bool:
-    """Proofs assume exact arithmetic, so they say nothing of a size with a part that wraps."""
-    atoms = (atom for monomial in terms(size) for atom in monomial)
-    parts = (part for atom in atoms if isinstance(atom, Call) for part in atom.arguments)
-    lo, hi = bounds(size)
-    return lo < -(2**63) or hi >= 2**63 or any(map(_may_overflow, parts))
 
 
 def _fits_64_bits(size: Size) -> Check:

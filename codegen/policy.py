@@ -23,6 +23,8 @@ _BROADCAST = 3
 _KERNEL_SIZE = 256
 #: Divisions within divisions in one index. Each reshape can double an index's length.
 _INDEX_DEPTH = 3
+#: Reductions within reductions in one kernel. Each pooling of a pyramid would add one.
+_NESTING = 4
 #: Elements up to which one thread does as well as many.
 _SERIAL = 16384
 #: Ops whose result is put together in its buffer, part by part.
@@ -109,6 +111,8 @@ class Policy:
             return "it involves a reduction, and a loop uses it"
         if use.group.serves:
             return "it involves a reduction, and a mask or a scan may be computed twice"
+        if len({loop.owner for loop in self.hoisted(use, guarded=True) if loop.owner}) >= _NESTING:
+            return "its reduction would be nested within too many others"
         if not all(map(self._is_affine, use.at)):
             return "it involves a reduction, and is read through a gather or a reshape"
         if self._repeated(use, guarded=True):

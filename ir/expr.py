@@ -184,6 +184,14 @@ def symbols_of(*sizes: Size) -> frozenset[Symbol]:
     return frozenset().union(*(x.symbols for x in sizes if isinstance(x, Expr)))
 
 
+def may_overflow(x: Size) -> bool:
+    """Proofs assume exact arithmetic, so they say nothing of a size with a part that wraps."""
+    atoms = (atom for monomial in terms(x) for atom in monomial)
+    parts = (part for atom in atoms if isinstance(atom, Call) for part in atom.arguments)
+    lo, hi = bounds(x)
+    return lo < -(2**63) or hi >= 2**63 or any(map(may_overflow, parts))
+
+
 def within_limits(x: Size) -> Size:
     """For each size that a program makes. Each step could double its length."""
     if isinstance(x, int):

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeAlias
 
 from .expr import Call, Size, bounds, product, total
-from .sizes import all_of, any_of, eq, floordiv, le, lt, minimum
+from .sizes import all_of, any_of, eq, floordiv, le, lt, minimum, shortest
 
 Shape: TypeAlias = "tuple[Size, ...]"
 
@@ -199,7 +199,7 @@ def scatter(
 
 def _joined(lengths: Sequence[Size]) -> Size:
     """Their sum. That of `x[1:]` and `x[:1]` is the length of `x`, which may be joined again."""
-    whole = total(lengths)
+    whole = shortest(total(lengths))
     wholes = (x for part in lengths if isinstance(part, Call) for x in part.arguments)
     return next((x for x in wholes if eq(x, whole) == 1), whole)
 

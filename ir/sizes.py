@@ -19,13 +19,16 @@ from .expr import (
     Terms,
     bounds,
     call,
+    may_overflow,
     polynomial,
     product,
     terms,
     total,
 )
+from .piecewise import Piecewise, agrees, is_nonnegative, piecewise
 
-_PROOF_DEPTH = 4
+#: How many atoms a proof may replace, and among how many calls it may choose each.
+_PROOF_DEPTH, _MOST_CALLS = 4, 6
 
 
 # Proofs
@@ -43,11 +46,16 @@ def within(x: Size, limit: Size) -> bool:
 
 @lru_cache(maxsize=4096)
 def _nonnegative(x: Size, depth: int) -> bool:
-    """Replace one atom with a bound on it that can only lower `x`, and try again."""
+    """If its pieces do not tell, replace one atom with a bound that can only lower `x`."""
     lo, hi = bounds(x)
-    if lo >= 0 or hi < 0 or not depth:
+    if isinstance(x, int) or lo >= 0 or hi < 0:
         return lo >= 0
+    verdict = is_nonnegative(x) if x.depth else None
+    if verdict or (verdict is False and _is_free(piecewise(x).base)):
+        return verdict
     atoms = dict.fromkeys(atom for monomial in terms(x) for atom in monomial)
+    if not depth or sum(isinstance(atom, Call) for atom in atoms) > _MOST_CALLS:
+        return False
     for atom in atoms:
         slope, rest = _linear_in(x, atom)
         if slope is None or bounds(slope)[0] < 0 < bounds(slope)[1]:
@@ -60,6 +68,11 @@ def _nonnegative(x: Size, depth: int) -> bool:
         elif isinstance(atom, Call) and _call_nonnegative(atom, slope, rest, rising, depth - 1):
             return True
     return False
+
+
+def _is_free(x: Expr) -> bool:
+    """Whether `x` may have every value in its range, whatever the other symbols are."""
+    return type(x) is Symbol and x.limit is None
 
 
 def _call_nonnegative(atom: Call, slope: Size, rest: Size, rising: bool, depth: int) -> bool:
@@ -124,14 +137,18 @@ def eq(x: Size, y: Size) -> Size:
 
 
 def all_of(*conditions: Size) -> Size:
-    return minimum(1, *conditions)
+    return _minimum(1, *conditions)
 
 
 def any_of(*conditions: Size) -> Size:
-    return maximum(0, *conditions)
+    return _maximum(0, *conditions)
 
 
 def select(condition: Size, x: Size, y: Size) -> Size:
+    return shortest(_select(condition, x, y))
+
+
+def _select(condition: Size, x: Size, y: Size) -> Size:
     if isinstance(condition, int) or x == y:
         return x if x == y or condition else y
     (x_lo, x_hi), (y_lo, y_hi) = bounds(x), bounds(y)
@@ -142,10 +159,18 @@ def select(condition: Size, x: Size, y: Size) -> Size:
 
 
 def minimum(*sizes: Size) -> Size:
-    return _extreme("min", min, provably_le, sizes)
+    return shortest(_minimum(*sizes))
 
 
 def maximum(*sizes: Size) -> Size:
+    return shortest(_maximum(*sizes))
+
+
+def _minimum(*sizes: Size) -> Size:
+    return _extreme("min", min, provably_le, sizes)
+
+
+def _maximum(*sizes: Size) -> Size:
     return _extreme("max", max, lambda x, y: provably_le(y, x), sizes)
 
 
@@ -184,10 +209,14 @@ def _order(x: Size) -> tuple[bool, str]:
 
 
 def floordiv(x: Size, divisor: Size) -> Size:
+    return shortest(_floordiv(x, divisor))
+
+
+def _floordiv(x: Size, divisor: Size) -> Size:
     if isinstance(x, int) and isinstance(divisor, int):
         return x // divisor if divisor else 0
     if isinstance(divisor, int) and divisor <= 0:
-        return floordiv(-x, -divisor) if divisor else 0
+        return _floordiv(-x, -divisor) if divisor else 0
     whole, rest = _divide(x, divisor)
     if rest == 0 or within(rest, divisor):
         return whole
@@ -211,6 +240,8 @@ def mod(x: Size, divisor: Size) -> Size:
     if divisor == 0:
         return 0
     _, rest = _divide(x, divisor)
+    if isinstance(rest, int) and isinstance(divisor, int):
+        return rest % divisor
     if rest == 0 or within(rest, divisor):
         return rest
     lo, hi = bounds(divisor)
@@ -238,6 +269,42 @@ def _divide(x: Size, divisor: Size) -> tuple[Size, Size]:
     if others and len(terms(rest)) >= len(terms(x)):
         return 0, x
     return polynomial(whole), rest
+
+
+# Spelling
+
+
+def shortest(x: Size) -> Size:
+    """`x`, or the same function spelt from its pieces, so that no chain of steps makes it grow."""
+    return _respelt(x) if isinstance(x, Expr) and _calls(x) > 1 else x
+
+
+@lru_cache(maxsize=4096)
+def _respelt(x: Expr) -> Size:
+    if isinstance(x, Call) and all(map(_is_condition, x.arguments)):
+        return x  # Passes look for the parts of a condition.
+    new = _spelt(piecewise(x))
+    # A size of at most 1 broadcasts, and only its range says so.
+    is_worse = (_is_condition(x) and not _is_condition(new)) or may_overflow(new) > may_overflow(x)
+    return x if is_worse or len(str(new)) >= len(x.text) else new
+
+
+def _is_condition(x: Size) -> bool:
+    return 0 <= bounds(x)[0] <= bounds(x)[1] <= 1
+
+
+def _spelt(function: Piecewise) -> Size:
+    base, pieces = function
+    if len(pieces) == 1:
+        constant, floors = pieces[0].formula
+        parts = (n * _floordiv(f.scale * base + f.offset, f.divisor) for f, n in floors)
+        return total([constant, *parts])
+    half = len(pieces) // 2
+    low, high = (_spelt(Piecewise(base, part)) for part in (pieces[:half], pieces[half:]))
+    for extreme in (_maximum, _minimum) if len(pieces) <= 3 else ():
+        if agrees(both := extreme(low, high), function):
+            return both
+    return _select(lt(base, pieces[half].first), low, high)
 
 
 # Rewriting

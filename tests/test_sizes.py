@@ -59,6 +59,39 @@ def test_expressions_keep_their_values_and_proofs_hold(request):
         check_expressions(seed)
 
 
+def check_nest(seed):
+    """Deep expressions of one quantity, which the simplifier spells afresh from their pieces."""
+    rng = random.Random(seed)
+    numbers = [*range(-20, 50), 255, 256, 4097, 2**59 + 1, MAX_SIZE]
+    points = [{N: abs(n), S: n, M: rng.choice([0, 1, 5])} for n in numbers]
+    base = rng.choice([N, N, N, S, N + M, N * M, 2 * N - M])
+    pool = [(base, [sizes.substitute(base, point) for point in points])]
+    for _ in range(12):
+        (x, xs), (y, ys), (ours, plain) = rng.choice(pool[-3:]), *map(rng.choice, (pool, FUNCTIONS))
+        scale, offset = rng.choice([-2, -1, 1, 1, 1, 3]), rng.randint(-5, 5)
+        if plain in (operator.floordiv, operator.mod, operator.mul) or rng.random() < 0.3:
+            y, ys = (number := rng.choice([2, 2, 3, 4, 6])), [number] * len(points)
+        z = sizes.shortest(ours(scale * x + offset, y))
+        zs = [int(plain(scale * a + offset, b)) for a, b in zip(xs, ys, strict=True)]
+        assert [sizes.substitute(z, point) for point in points] == zs, f"seed {seed}: {z}"
+        assert bounds(z)[0] <= min(zs) <= max(zs) <= bounds(z)[1]
+        assert all(map(operator.le, xs, ys)) or not sizes.provably_le(x, y)
+        pool += [] if isinstance(z, int) else [(z, zs)]
+
+
+def test_nests_keep_their_values(request):
+    for seed in range(2000 if request.config.getoption("--exhaustive") else 30):
+        check_nest(seed)
+
+
+def test_nests_have_short_forms():
+    half, rest = sizes.floordiv(N + 1, 2), sizes.floordiv(sizes.maximum(N - 1, 0) + 1, 2)
+    assert rest is sizes.floordiv(N, 2)
+    assert sizes.shortest(half + rest) is N
+    assert sizes.floordiv(half + 1, 2) is sizes.floordiv(N + 3, 4)
+    assert sizes.maximum(2 * sizes.maximum(N - 1, 0) - 1, 0) is sizes.maximum(2 * N - 3, 0)
+
+
 def taken(span, point):
     start, size = (sizes.substitute(x, point) for x in (span.start, span.size))
     return range(start, start + size * span.step, span.step)
