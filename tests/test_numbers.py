@@ -117,3 +117,53 @@ def test_a_size_that_grows_without_end_is_refused():
 
     with pytest.raises(OverflowError, match=f"{__file__}:.* too many factors"):
         pt.op("f32[n]")(squares).ir()
+
+
+def as_python(op, expression, *arguments):
+    """Python's answer, or OverflowError for an integer beyond 64 bits."""
+    exact = outcome(eval, expression, dict(zip("ab", arguments, strict=False)))
+    if type(exact) is int and not I64_MIN <= exact <= I64_MAX:
+        exact = OverflowError()
+    wanted = exact if isinstance(exact, Exception) else (exact,)
+    assert_same(outcome(op, *arguments), wanted, f"{expression} for {arguments}", ulps=2)
+
+
+@pytest.mark.parametrize(
+    "expression", ["a ** b", "a << b", "10 ** b", "(-2) ** b", "(1 << b) - 1", "a ** 9"]
+)
+def test_powers_and_shifts_never_wrap(expression):
+    op = pt.op("i64, i64")(function_of([expression], "ab", pt))
+    for a, b in itertools.product([-128, -2, -1, 0, 1, 3, 128], [0, 1, 18, 19, 39, 40, 62, 64, 99]):
+        as_python(op, expression, a, b)
+
+
+@pytest.mark.parametrize("expression", ["1.0 / 10 ** b", "0.5 * a ** b", "1.5 / (1 << abs(b))"])
+def test_a_power_of_any_size_serves_as_a_float(expression):
+    op = pt.op("i64, i64")(function_of([expression], "ab", pt))
+    for a, b in itertools.product([-3, 0, 1], [-21, -1, 0, 18, 20, 65, 2000]):
+        as_python(op, expression, a, b)
+
+
+def test_a_power_that_python_gives_another_type_is_refused():
+    with pytest.raises(ValueError, match="power -1 is a float"):
+        pt.op("i64[n], i64")(lambda x, k: x * 2**k)(np.arange(3), -1)
+    root = pt.op("f64")(lambda a: a**0.5)
+    assert root(4.0) == 2
+    with pytest.raises(ValueError, match="is complex"):
+        root(-4.0)
+
+
+def test_the_checks_of_powers_leave_a_loop_in_one_kernel():
+    def series(x, a, dt):
+        return pt.fori_loop(0, 9, lambda i, s: s + x * (a << i) / 2**i * (i * dt) ** 0.5, x)
+
+    assert "runs 9 times" not in str(pt.op("f64[n], i64, f64")(series).explain())
+
+
+@pytest.mark.parametrize("dtype", ["i64", "u64"])
+def test_integers_and_floats_compare_exactly(dtype):
+    table = [f"a {sign} b" for sign in words("< <= == != >")] + ["b < a", "a == b + 0j"]
+    table += ["a > 2.0**53", "a < 2.0**63", "b < 2**53 + 1", "b == 2**53 + 1", "10**400 > b"]
+    a = [1, 2**53, 2**53 + 1, I64_MAX, 2**64 - 1 if dtype == "u64" else -(2**53) - 1]
+    b = [0.5, 2.0**53, -(2.0**53), 2.0**63, 2.0**64, np.inf, np.nan]
+    agree_everywhere(table, f"{dtype}, f64", a=a, b=b)
