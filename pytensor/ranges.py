@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..ir import dtypes, shapes
-from ..ir.dtypes import F64, I64, DType
-from ..ir.sizes import ceildiv, le, maximum
+from ..ir.dtypes import F32, F64, I64, DType
+from ..ir.expr import Size
+from ..ir.sizes import all_of, any_of, ceildiv, le, lt, maximum
 from .array import Array
 from .backend import Backend, backend_of, on_device
 from .creation import astype
@@ -33,31 +34,57 @@ def arange(
     if not has_floats:
         first, sign = as_size(start), 1 if step > 0 else -1
         count = maximum(ceildiv((as_size(stop) - first) * sign, abs(step)), 0)
-        return _progression(backend, count, shown(first), step, wanted)
+        if dtype is None:
+            _require_fit(backend, first + step * (count - 1), I64, lt(0, count))
+        return _progression(backend, count, first, first + step, wanted)
     start, step = float(start), float(step)
     if not (steps := (float(stop) - start) / step) < 2**62:
         raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}")
     count = max(math.ceil(max(steps, -1)), int(steps == 0 and (stop - start) * step > 0))
-    # As in NumPy, the step is the difference between the first two elements.
     kind = int if wanted.kind in "iu" else float
-    difference = kind(start + step) - kind(start) if count > 1 else kind(0)
-    return _progression(backend, count, kind(start), difference, wanted)
+    return _progression(
+        backend, count, kind(start), kind(start + step if count > 1 else start), wanted
+    )
 
 
-def _progression(backend: Backend, count: Any, first: Any, step: Any, dtype: DType) -> Array:
+def _progression(backend: Backend, count: Size, first: Any, second: Any, dtype: DType) -> Array:
+    """As in NumPy, the first two elements are converted to `dtype`, and the rest follow them."""
     backend.require(
         le(count, 2**60) if isinstance(count, int) else 1, ValueError, "arange: too long"
     )
-    values = backend.iota(count)
-    known = [x for x in (first, step) if isinstance(x, int)]
-    if dtype.kind in "iu":  # Arithmetic wraps, so the low 64 bits of each are enough.
-        first, step = (
-            (x + 2**63) % 2**64 - 2**63 if isinstance(x, int) else x for x in (first, step)
+    positions = backend.iota(count)
+    if dtype.kind in "iu":
+        for n, element in enumerate((first, second)):
+            _require_fit(backend, element, dtype, lt(n, count))
+        # Later elements wrap, so the low 64 bits of each number are enough.
+        start, step = (
+            (x + 2**63) % 2**64 - 2**63 if isinstance(x, int) else x
+            for x in (first, second - first)
         )
-    elif any(abs(x) >= 2**31 for x in known):
-        first, step = first * 1.0, step * 1.0
-    values = values if type(step) is int and step == 1 else values * step
-    return converted(values if type(first) is int and first == 0 else values + first, dtype)
+        values = positions if step == 1 else positions * step
+        return converted(values if start == 0 else values + shown(start), dtype)
+    if (first, second) == (0, 1):
+        return converted(positions, dtype)
+    stored = F64 if dtype.kind == "b" else dtype
+    working = F32 if dtypes.is_half(stored) else stored
+    start, after = (
+        converted(as_dtype(operand(x), stored, backend), working) for x in (first, second)
+    )
+    values = converted(positions, working) * (after - start) + start
+    return converted(where(positions == 0, start, values), dtype)
+
+
+def _require_fit(backend: Backend, element: Size, dtype: DType, is_used: Size) -> None:
+    lo, hi = dtypes.integer_range(dtype)
+    if isinstance(element, int):
+        fits: Size = int(lo <= element <= hi)
+        text, holes = f"arange: {element} is out of bounds for {dtype}", []
+    else:  # The host finds any size that is beyond 64 bits.
+        fits = all_of(
+            le(lo, element) if lo > -(2**63) else 1, le(element, hi) if hi < 2**63 - 1 else 1
+        )
+        text, holes = f"arange: {{}} is out of bounds for {dtype}", [element]
+    backend.require(any_of(fits, 1 - is_used), OverflowError, text, *holes)
 
 
 def linspace(

@@ -173,3 +173,67 @@ def test_a_complex_infinity_is_close_to_itself():
 def test_the_covariance_of_one_variable_never_keeps_its_axes():
     with pytest.raises(ValueError, match="one variable"):
         SYMBOLIC.run(np.cov, np.ones((1, 3)), signature="f64[n, m]")
+
+
+@pytest.mark.parametrize("way", [EAGER, SYMBOLIC], ids=str)
+def test_arange_converts_its_first_two_elements(way):
+    table = [f"xp.arange(k, k + {n}, dtype='{d}')" for n in (0, 1, 4) for d in words("u1 f2 f4")]
+    for k in (-1, 254, 255, 300, 2049):
+        way.check([*table, "xp.arange(k, k - 3, -1, dtype='u8')"], k=k)
+    way.check(["xp.arange(k, k + 5, dtype='f4')", "xp.arange(k - 1, k, dtype='i2')"], k=2**24 + 1)
+    table = ["xp.arange(1000, 1000.01, 0.001, dtype='f4')", "xp.arange(300.0, 302, dtype='u1')"]
+    way.check(table, k=0)
+
+
+def test_arange_never_wraps_unless_it_is_given_a_dtype():
+    with pytest.raises(OverflowError, match="out of bounds for int64"):
+        pt.arange(2**63 - 3, 2**63 + 3)
+
+
+CONVOLUTIONS = [
+    f"np.{name}({pair}, '{mode}')"
+    for name in ("convolve", "correlate")
+    for mode in ("full", "same", "valid")
+    for pair in ("x, w", "[1, 2, 4, 8], x", "x, [1, 2, 4, 8]")
+]
+
+
+@pytest.mark.parametrize(("n", "m"), [(1, 1), (2, 7), (7, 2), (3, 6), (5, 5), (0, 3)])
+def test_a_convolution_of_any_lengths(n, m):
+    x, w = values("c64", n), values("f32", m, seed=1)
+    SYMBOLIC.check(CONVOLUTIONS, zero_signs=False, signature="c64[n], f32[m]", x=x, w=w)
+
+
+def test_a_convolution_of_half_floats_is_rounded_once():
+    SYMBOLIC.check(
+        "np.convolve(x, w, 'valid')", x=np.float16([300, 300]), w=np.float16([300, -299])
+    )
+
+
+@pytest.mark.parametrize("signature", ["f64[3], f64[n]", "f64[m], f64[n]", "f64[m], f64[2000000]"])
+def test_a_convolution_is_linear_in_its_longer_operand(signature):
+    """The other way round, the interpreter would need room for 4e12 terms."""
+    taps, x = np.array([0.25, 0.5, 0.25]), np.ones(2_000_000)
+    (got,) = SYMBOLIC.run(lambda a, v: np.convolve(a, v, "same"), taps, x, signature=signature)
+    assert got[:2].tolist() == [0.75, 1]
+
+
+def test_one_kernel_convolves_in_either_order():
+    op = pt.op("f32[n], f32[m]")(lambda x, w: np.correlate(x, w, "same"))
+    for n, m in (4, 21), (21, 4), (1, 1):
+        x, w = values("f32", n), values("f32", m, seed=1)
+        np.testing.assert_array_equal(op(x, w), np.correlate(x, w, "same"))
+
+
+@pytest.mark.parametrize("taps", ["3", "m"])
+@pytest.mark.parametrize("mode_name", ["full", "same", "valid"])
+def test_a_chain_of_convolutions(mode_name, taps):
+    def smooth(x, w):
+        for _ in range(12):
+            x = np.convolve(x, w, mode_name)
+        return x
+
+    w = np.array([1.0, 2, 1])
+    for x in values("f64", 40), values("f64", 2):
+        (got,) = SYMBOLIC.run(smooth, x, w, signature=f"f64[n], f64[{taps}]")
+        np.testing.assert_array_equal(got, smooth(x, w))

@@ -7,19 +7,25 @@ from typing import Any
 
 from ...ir import dtypes, shapes
 from ...ir.dtypes import F32, F64
-from ...ir.sizes import floordiv, lt, maximum, minimum
+from ...ir.expr import Size, bounds
+from ...ir.limits import MAX_SIZE_TEXT
+from ...ir.sizes import floordiv, le, lt, maximum, minimum, select
+from ...ir.slices import span
 from .. import elementwise as e
 from .. import products
 from ..array import Array
-from ..backend import backend_of
+from ..backend import Backend, backend_of
 from ..creation import zeros_like
-from ..manipulation import expand_dims, flip, moveaxis, reshape, squeeze, stack
-from ..operands import as_axes, converted, shown, tensor
+from ..manipulation import concat, expand_dims, flip, moveaxis, reshape, squeeze, stack
+from ..operands import as_axes, common_dtype, converted, shown, tensor
 from ..ranges import eye
 from . import statistics
 from .einsum import einsum
 from .shaping import diagonal
 from .table import FUNCTIONS, implements, require_rank, unsupported
+
+#: A convolution with a signal that is shorter than its taps wastes at most the square of this.
+_FEW_TAPS = 1024
 
 FUNCTIONS.update(
     {"linalg.matmul": products.matmul, "linalg.vecdot": products.vecdot},
@@ -86,17 +92,41 @@ def _convolve(a: Any, v: Any, mode: str = "full", *, mirrored: bool = False) -> 
     backend, n, m = backend_of(x, w), x._shape[0], w._shape[0]
     backend.require(lt(0, n) * lt(0, m), ValueError, "cannot convolve an empty tensor")
     short, long = minimum(n, m), maximum(n, m)
+    # With each term clamped, and not their sum, the lengths of a chain do not nest.
+    is_fixed = isinstance(n, int) or isinstance(m, int)
     parts = {
-        "full": (0, n + m - 1),
+        "full": (0, (n + m if is_fixed else maximum(n, 1) + maximum(m, 1)) - 1),
         "same": (floordiv(short - 1 + (lt(n, m) if mirrored else 0), 2), long),
-        "valid": (short - 1, long - short + 1),
+        "valid": (short - 1, maximum(n - m, m - n) + 1),
     }
     if mode not in parts:
         raise ValueError(f'the mode is "full", "same" or "valid", got {mode!r}')
     start, count = parts[mode]
-    places = backend.iota(maximum(count, 0))[:, None] + shown(start) - backend.iota(m)
-    terms = backend.gather(x, [places], 0) * w
-    return e.where((places >= 0) & (places < shown(n)), terms, False).sum(1, terms.dtype)
+    dtype = common_dtype([x, w])
+    working = F32 if dtypes.is_half(dtype) else dtype
+    signal, taps = _signal_and_taps(converted(x, working), converted(w, working))
+    positions = backend.iota(maximum(_abbreviated(backend, count), 0))
+    places = positions[:, None] + shown(start) - backend.iota(taps._shape[0])
+    terms = backend.gather(signal, [places], 0) * taps
+    inside = (places >= 0) & (places < signal.shape[0])
+    return converted(e.where(inside, terms, False).sum(1, working), dtype)
+
+
+def _signal_and_taps(x: Array, w: Array) -> tuple[Array, Array]:
+    """Each result has a term for each tap, so the taps must be few, or be the shorter operand."""
+    (n,), (m,) = x._shape, w._shape
+    if le(m, n) == 1 or (bounds(m)[1] <= _FEW_TAPS and le(n, m) != 1):
+        return x, w
+    if le(n, m) == 1 or bounds(n)[1] <= _FEW_TAPS:
+        return w, x
+    backend, both, swapped = backend_of(x, w), concat([x, w]), lt(n, m)
+    signal = backend.slice(both, 0, span(select(swapped, n, 0), 1, maximum(n, m)))
+    return signal, backend.slice(both, 0, span(select(swapped, 0, n), 1, minimum(n, m)))
+
+
+def _abbreviated(backend: Backend, size: Size) -> Size:
+    """A "valid" length names each operand's twice, so a long chain of them needs a new symbol."""
+    return backend.read(backend.size(size)) if len(str(size)) > MAX_SIZE_TEXT // 16 else size
 
 
 @implements("correlate")

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir import dtypes
 from ...ir.dtypes import BOOL
-from .. import assignment, sorting
+from .. import assignment, indexing, sorting
 from .. import elementwise as e
 from ..array import Array
 from ..creation import zeros
@@ -27,6 +27,8 @@ def at(name: str, ufunc: np.ufunc, combine: _Combine, x: Array, key: Any, values
     if is_sum and _adds_alike(x, values):
         addends = converted(tensor(values), x.dtype)
         assignment.add_at(x, key, addends if ufunc is np.add else -addends)
+    elif not indexing.locate(x, key).tensors:  # No element is named twice.
+        x[key] = converted(combine(x[key], tensor(values)), x.dtype)
     else:
         _one_by_one(name, combine, x, key, tensor(values))
 
