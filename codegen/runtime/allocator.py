@@ -29,6 +29,11 @@ def give_back(block: Value) -> None:
     block.b.helper("give_back", VOID, _give_back, block)
 
 
+def flush(b: Function) -> None:
+    """Free every block that is kept for reuse."""
+    _shrink_to(b, b.const(I64, 0))
+
+
 def capacity(block: Value) -> Value:
     return _HEADER.at(block, -1)["capacity"]
 
@@ -49,7 +54,7 @@ def _acquire(b: Function, size: Value) -> Value:
     padded = size + _HEADER.size + _ALIGNMENT
     start = b.variable(b.libc("malloc", padded))
     with b.if_(start.value.eq(0), rare=True):
-        _shrink_to(b, b.const(I64, 0))
+        flush(b)
         start.value = b.libc("malloc", padded)
         with b.if_(start.value.eq(0)):
             b.return_(0)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from .. import abi
 from ..llvm import I32, I64, PTR, VOID, Function, Module, Value
 from . import allocator, pool
-
-_MAX_THREADS = 1024
+from .pool import MAX_THREADS
 
 
 def define_defaults(module: Module, name: str) -> None:
@@ -17,6 +16,7 @@ def define_defaults(module: Module, name: str) -> None:
     allocator.give_back(release.arguments[1])
     parallel_for = module.function("default.parallel_for", VOID, [PTR, PTR, PTR, I64])
     pool.parallel_for(*parallel_for.arguments)
+    _define_destructor(module)
 
     b = module.function(name, VOID, [PTR], exported=True)
     limit = pool.thread_limit(b)
@@ -38,16 +38,28 @@ def define_defaults(module: Module, name: str) -> None:
     )
 
 
+def _define_destructor(module: Module) -> None:
+    """Runs at `dlclose` and at exit. On macOS the threads are the system's."""
+    if not module.system.is_linux:
+        return
+    b = module.function("default.unload", VOID, [])
+    pool.close(b)
+    allocator.flush(b)
+    entry = f'{{ i32, ptr, ptr }} {{ i32 65535, ptr @"{b.name}", ptr null }}'
+    table = f"appending global [1 x {{ i32, ptr, ptr }}] [{entry}]"
+    module.declare("llvm.global_dtors", f"@llvm.global_dtors = {table}")
+
+
 def _thread_count(b: Function) -> Value:
     """`OPKILN_NUM_THREADS`, or else the cores that we may run on."""
     count, setting = b.variable(0), b.libc("getenv", b.string("OPKILN_NUM_THREADS"))
     with b.if_(setting.ne(0)):
         count.value = b.libc("atoi", setting).to(I64)
     with b.if_(count.value <= 0):
-        count.value = _MAX_THREADS
+        count.value = MAX_THREADS
         if b.module.system.is_linux:
-            mask, count.value = b.array(I64, _MAX_THREADS // 64), 0
-            with b.if_(b.libc("sched_getaffinity", b.const(I32, 0), _MAX_THREADS // 8, mask).eq(0)):
-                with b.loop(_MAX_THREADS // 64) as word:
+            mask, count.value = b.array(I64, MAX_THREADS // 64), 0
+            with b.if_(b.libc("sched_getaffinity", b.const(I32, 0), MAX_THREADS // 8, mask).eq(0)):
+                with b.loop(MAX_THREADS // 64) as word:
                     count.value += b.intrinsic("ctpop", mask[word])
-    return b.min(b.max(count.value, 1), _MAX_THREADS)
+    return b.min(b.max(count.value, 1), MAX_THREADS)

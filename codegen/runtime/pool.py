@@ -8,8 +8,16 @@ back half stands for its tasks in reverse, so both go forward through memory, as
 from __future__ import annotations
 
 from .. import abi
-from ..llvm import I32, I64, PTR, VOID, Function, Module, Record, Struct, Value
+from ..llvm import I32, I64, PTR, VOID, Function, Module, Operand, Record, Struct, Value
+from ..llvm.libc import Symbol
 
+MAX_THREADS = 1024
+#: What the pool takes from the C library beyond what all generated code may.
+LIBC = {
+    "getpid": Symbol(I32, ()),
+    "pthread_join": Symbol(I32, (I64, PTR), "libpthread.so.0"),
+    "__cxa_finalize": Symbol(VOID, (PTR,)),
+}
 _POOL = Struct(
     # The next ticket in the low half, and one past the last in the high half.
     tickets=(I64, 8),
@@ -27,6 +35,10 @@ _POOL = Struct(
     wake=(I64, 8),
     # Workers beyond the limit wait here, where no job wakes them.
     limit_changed=(I64, 8),
+    closing=I64,
+    # The process that started the workers, and their `pthread_t`s.
+    process=I32,
+    threads=(I64, MAX_THREADS),
 )
 #: How modules in one process share a pool: `parallel_for` as a context has it, and
 #: `int64 set_threads(int64)`, which gives the number from before, and changes nothing if given 0.
@@ -68,7 +80,24 @@ def survive_forks(b: Function) -> None:
         return
     reset = b.module.function("reset_pool", VOID, [])
     reset.libc("memset", _pool(reset).address, 0, _POOL.size)
-    b.libc("__register_atfork", 0, 0, b.address(reset), 0)
+    b.libc("__register_atfork", 0, 0, b.address(reset), _pool(b).address)
+
+
+def close(b: Function) -> None:
+    """End the workers and withdraw the fork handler, whose code is about to be unmapped."""
+    pool = _pool(b)
+    # A process may exit during a call, or be a child that no handler has reset. Both keep the code.
+    is_ours = pool["process"].eq(_libc(b, "getpid"))
+    with b.if_(is_ours), b.if_(b.compare_and_swap(pool.field("busy"), 0, 1)):
+        b.atomic("xchg", pool.field("closing"), 1)
+        _wake_all(b, pool, "wake")
+        with b.loop(pool["workers"]) as n:
+            _libc(b, "pthread_join", pool.field("threads")[n], 0)
+    _libc(b, "__cxa_finalize", pool.address)  # It drops the handlers registered under this address.
+
+
+def _libc(b: Function, name: str, *arguments: Operand) -> Value:
+    return b.extern(name, LIBC[name].returns, LIBC[name].parameters, *arguments)
 
 
 def _pool(b: Function) -> Record:
@@ -158,13 +187,14 @@ def _has_tickets(b: Function, pool: Record) -> Value:
 def _start_workers(b: Function, pool: Record, wanted: Value) -> None:
     """Workers block every signal, which leaves those to the application's own threads."""
     with b.if_(pool["workers"] < wanted, rare=True):
-        everything, before, thread = b.array(I64, 16), b.array(I64, 16), b.array(I64, 1)
+        everything, before = b.array(I64, 16), b.array(I64, 16)
+        pool["process"] = _libc(b, "getpid")
         b.libc("sigfillset", everything)
         b.libc("pthread_sigmask", _SIG_SETMASK, everything, before)
         with b.loop(wanted, start=pool["workers"]):
             worker, place = b.address(_worker(b.module)), (pool["workers"] + 1).to(PTR)
+            thread = pool.field("threads") + pool["workers"]
             with b.if_(b.libc("pthread_create", thread, 0, worker, place).eq(0)):
-                b.libc("pthread_detach", thread.load())
                 pool["workers"] += 1
         b.libc("pthread_sigmask", _SIG_SETMASK, before, 0)
 
@@ -189,6 +219,8 @@ def _worker(module: Module) -> Function:
             _relax(b, give_way=(spins.value % _PATIENCE).eq(0))
             with b.if_((spins.value & 31).eq(0)), b.if_(now(b) > deadline.value):
                 _sleep(b, pool)
+                with b.if_(b.atomic_load(pool.field("closing")).ne(0), rare=True):
+                    b.return_(0)
                 deadline.value = now(b) + _SPIN_NANOSECONDS
     return b
 
@@ -214,7 +246,7 @@ def _sleep(b: Function, pool: Record) -> None:
     """Either the caller sees this sleeper, or this sleeper sees the caller's tickets."""
     b.libc("pthread_mutex_lock", pool.field("mutex"))
     b.atomic("add", pool.field("sleepers"), 1)
-    with b.if_(~_has_tickets(b, pool)):
+    with b.if_(~_has_tickets(b, pool) & b.atomic_load(pool.field("closing")).eq(0)):
         b.libc("pthread_cond_wait", pool.field("wake"), pool.field("mutex"))
     b.atomic("sub", pool.field("sleepers"), 1)
     b.libc("pthread_mutex_unlock", pool.field("mutex"))
