@@ -53,6 +53,10 @@ def build_requirements() -> list[str]:
     return [r for name in needs if needs[name] for r in project["optional-dependencies"][name]]
 
 
+# Before setuptools refuses the stable ABI there, in words that do not say what to do.
+if "t" in getattr(sys, "abiflags", ""):
+    sys.exit("opkiln does not support free-threaded Python; use a build of Python with the GIL")
+
 setup(
     cmdclass={"build_py": Prebuild},
     distclass=Binary,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from . import artifact, cache
+from ..ir.errors import BuildError
+from . import artifact, cache, settings
 from . import standalone as extension
 from .build import Job, Runtime
 from .header import header as c_header
@@ -25,6 +26,8 @@ def write_outputs(
     fingerprints: Mapping[str, object] | None = None,
 ) -> list[Path]:
     """The paths, with that of a shared object last."""
+    if standalone:
+        settings.require_gil(BuildError)
     if standalone and targets.architectures:
         raise ValueError("a standalone module is for the CPU only, as results on a GPU need opkiln")
     if standalone and not (stem.isascii() and stem.isidentifier()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from . import settings
 
+settings.require_gil(ImportError)
 try:
     from . import libopkiln as native
 except ImportError as error:

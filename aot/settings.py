@@ -14,7 +14,9 @@ MAX_THREADS = 1024
 
 def start_runtime(native: Any) -> int:
     """Give a native runtime its settings, and the pool of the first in this process."""
-    numpy_api = import_module("numpy._core._multiarray_umath")._ARRAY_API
+    # The runtime refuses NumPy 1, but must first find its table of functions.
+    core = "core" if import_module("numpy").__version__.startswith("1.") else "_core"
+    numpy_api = import_module(f"numpy.{core}._multiarray_umath")._ARRAY_API
     pool = vars(sys).setdefault("_opkiln_pool_1", native.POOL)
     level: int = native.start(numpy_api, threads(), highest_level(), pool)
     if level < min(LEVELS.values()):
@@ -22,6 +24,13 @@ def start_runtime(native: Any) -> int:
             "opkiln needs a CPU with x86-64-v2 (SSE4.2 and POPCNT), and this one lacks it"
         )
     return level
+
+
+def require_gil(error: type[Exception]) -> None:
+    if "t" in getattr(sys, "abiflags", ""):
+        raise error(
+            "opkiln does not support free-threaded Python; use a build of Python with the GIL"
+        )
 
 
 def system() -> str:

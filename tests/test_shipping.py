@@ -135,6 +135,35 @@ def test_each_backend_in_each_mode(backend, standalone, runtime, tmp_path):
     assert output(*user(tmp_path / "env"), PATH="") == RIGHT
 
 
+OWN_METADATA = """
+from importlib import metadata
+__version__ = metadata.version("Image.Kit")
+(command,) = metadata.distribution("image-kit").entry_points
+assert (__version__, command.value) == ("1.0", "imagekit:edge_strength")
+assert metadata.requires("image_kit")
+"""
+
+
+@pytest.mark.parametrize("name", ["imagekit", "imagekit-standalone"])
+@pytest.mark.parametrize("editable", [False, True])
+def test_a_package_reads_its_own_metadata(tmp_path, name, editable):
+    project = example(tmp_path, name)
+    text = (project / "pyproject.toml").read_text().replace('"imagekit"', '"Image.Kit"')
+    (project / "pyproject.toml").write_text(
+        f'{text}[project.scripts]\nedges = "imagekit:edge_strength"\n'
+        '[tool.hatch.build]\npackages = ["src/imagekit"]\ndev-mode-dirs = ["src"]\n'
+    )
+    with open(project / "src/imagekit/__init__.py", "a") as source:
+        source.write(OWN_METADATA)
+    flags = ("--no-build-isolation", "--no-deps", "--no-index", "--prefix", tmp_path / "prefix")
+    output(*PIP, "install", *flags, *["--editable"] * editable, project)
+    (site,) = tmp_path.glob("prefix/lib/*/site-packages")
+    assert len(list(site.glob("*.dist-info"))) == 1
+    code = f"import site; site.addsitedir({str(site)!r})\n{USE}"
+    printed = output(sys.executable, "-c", code, cwd=tmp_path)
+    assert printed.startswith("right") if editable else printed == RIGHT
+
+
 def test_a_project_keeps_its_own_build_command(tmp_path):
     (project := example(tmp_path)).joinpath("setup.py").write_text(
         "from pathlib import Path\nfrom setuptools import setup\n"

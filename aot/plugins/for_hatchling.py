@@ -11,6 +11,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.plugin import hookimpl
 
 from ...ir.errors import BuildError
+from .metadata import Metadata
 from .project import read_project
 
 
@@ -28,7 +29,12 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
         for file in self.build_config.builder.recurse_included_files():
             (tree / file.distribution_path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file.path, tree / file.distribution_path)
-        for path in project.prebuild(tree):
+        metadata = Metadata(
+            self.metadata.core.name,
+            self.build_config.core_metadata_constructor(self.metadata),
+            self.build_config.builder.construct_entry_points_file(),
+        )
+        for path in project.prebuild(tree, metadata):
             build_data["force_include"][str(path)] = str(path.relative_to(tree))
         build_data["pure_python"] = False
         if not build_data.get("infer_tag"):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .metadata import Metadata
     from .project import Project
 
 
@@ -39,7 +40,7 @@ def _hook(distribution: Any, project: Project) -> None:
         """An editable install runs only the sub-commands, and so leaves ops to the cache."""
         theirs.run(command)
         try:
-            project.prebuild(Path(command.build_lib))
+            project.prebuild(Path(command.build_lib), _metadata(distribution))
         except BuildError as error:
             raise SystemExit(f"error: {error}") from None
 
@@ -49,3 +50,16 @@ def _hook(distribution: Any, project: Project) -> None:
         options = distribution.get_option_dict("bdist_wheel")
         options.setdefault("py_limited_api", ("opkiln", "cp311"))
         options.setdefault("plat_name", ("opkiln", project.platform_tag))
+
+
+def _metadata(distribution: Any) -> Metadata:
+    from io import StringIO
+
+    from .metadata import Metadata
+
+    distribution.metadata.write_pkg_file(core := StringIO())
+    points = distribution.entry_points or {}
+    if not isinstance(points, str):
+        groups = ((g, [x] if isinstance(x, str) else map(str, x)) for g, x in points.items())
+        points = "".join("\n".join([f"[{group}]", *lines, ""]) for group, lines in groups)
+    return Metadata(distribution.get_name(), core.getvalue(), points)

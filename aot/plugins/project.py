@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from ...ir.errors import BuildError
+from .. import settings
 from ..artifact import SUFFIX
 from ..targets import SYSTEMS, Targets, parse_targets
+from .metadata import Metadata
 
 #: Each key's type, and what to call that.
 _KEYS = {
@@ -31,7 +33,7 @@ class Project(NamedTuple):
     def platform_tag(self) -> str:
         return SYSTEMS[self.targets.system][1]
 
-    def prebuild(self, tree: Path) -> list[Path]:
+    def prebuild(self, tree: Path, metadata: Metadata) -> list[Path]:
         """Add kernels to a tree that is laid out as it will be installed. Gives the new files.
 
         The project's code runs in a process of its own.
@@ -42,7 +44,9 @@ class Project(NamedTuple):
                 stem.with_name(stem.name + suffix).unlink(missing_ok=True)
         before = {path: path.stat().st_mtime_ns for path in tree.rglob("*") if path.is_file()}
         command = [sys.executable, "-B", "-P", "-m", f"{__package__}.prebuild"]
-        if subprocess.run([*command, str(self.pyproject), str(tree)]).returncode:
+        with metadata.installed_in(tree):
+            done = subprocess.run([*command, str(self.pyproject), str(tree)])
+        if done.returncode:
             raise BuildError(
                 f"opkiln could not prebuild {', '.join(self.modules)}; the cause is above"
             )
@@ -62,6 +66,7 @@ def read_project(pyproject: Path) -> Project | None:
 
 
 def _checked(pyproject: Path, table: Any) -> Project:
+    settings.require_gil(BuildError)
     if not isinstance(table, dict):
         raise ValueError("it must be a table")
     for key, value in table.items():

@@ -40,6 +40,7 @@ _API: dict[str, tuple[Type, ...]] = {
     "PyModule_Create2": (PTR, PTR, I32),
     "PyObject_Call": (PTR, PTR, PTR, PTR),
     "PyObject_GetBuffer": (I32, PTR, PTR, I32),
+    "PySys_GetObject": (PTR, PTR),
     "PyThread_get_thread_ident": (I64,),
     "PyTuple_GetItem": (PTR, PTR, I64),
     "PyTuple_New": (PTR, I64),
@@ -48,6 +49,7 @@ _API: dict[str, tuple[Type, ...]] = {
     "PyType_FromSpec": (PTR, PTR),
     "PyType_GenericAlloc": (PTR, PTR, I64),
     "PyType_GetSlot": (PTR, PTR, I32),
+    "PyUnicode_FindChar": (I64, PTR, I32, I64, I64, I32),
     "PyUnicode_FromString": (PTR, PTR),
 }
 
@@ -71,9 +73,11 @@ class Python:
 
     def raise_(self, exception: Value, message: Value) -> None:
         """`%s` decodes with replacement, so a message cut short in mid-character is still text."""
-        self.b.extern(
-            "PyErr_Format", PTR, [PTR, PTR], exception, self.b.string("%s"), message, variadic=True
-        )
+        self.raise_formatted(exception, "%s", message)
+
+    def raise_formatted(self, exception: Value, format: str, *values: Value) -> None:
+        text = self.b.string(format)
+        self.b.extern("PyErr_Format", PTR, [PTR, PTR], exception, text, *values, variadic=True)
 
     def call(self, callee: Value, *arguments: Value) -> Value:
         null = self.b.const(PTR, 0)

@@ -15,19 +15,22 @@ _MODULE = Struct(
     references=I64, head=(I64, 4), name=PTR, doc=PTR, size=I64, methods=PTR, rest=(PTR, 4)
 )
 _STABLE_ABI, _FILE = 3, 257
+_NUMPY_ABI = 0x02000000
 #: The name of the capsule through which modules share a pool. Another signature needs another name.
 _POOL = "opkiln.pool.1"
 
 
 def define_runtime(module: Module) -> None:
     b = module.function(f"PyInit_{NAME}", PTR, [], exported=True)
-    b.return_(_create_runtime(Python(b), eager=True))
+    _refuse_free_threading(py := Python(b), "opkiln")
+    b.return_(_create_runtime(py, eager=True))
 
 
 def define_standalone(module: Module, name: str, script: str, symbols: Sequence[str]) -> None:
     """A module whose import runs `script`, with a runtime of its own and the addresses of ops."""
     b = module.function(f"PyInit_{name}", PTR, [], exported=True)
     py, addresses = Python(b), b.array(PTR, len(symbols))
+    _refuse_free_threading(py, f"{name}, which opkiln built,")
     for n, symbol in enumerate(symbols):
         addresses[n] = b.address(module.declare(symbol, f'declare i32 @"{symbol}"(ptr, ptr)'))
     native, created = _create_runtime(py, eager=False), _create_module(py, name, "module", [])
@@ -39,6 +42,28 @@ def define_standalone(module: Module, name: str, script: str, symbols: Sequence[
     code = py.return_if_null(py("Py_CompileString", b.string(script), b.string("<opkiln>"), _FILE))
     py.return_if_null(py("PyEval_EvalCode", code, names, names))
     b.return_(created)
+
+
+def _refuse_free_threading(py: Python, what: str) -> None:
+    """Its objects have another layout, and yet it loads abi3 modules. So this must come first."""
+    b, flags = py.b, py("PySys_GetObject", py.b.string("abiflags"))
+    with b.if_(flags.ne(0)), b.if_(py("PyUnicode_FindChar", flags, ord("t"), 0, 64, 1) >= 0):
+        text = f"{what} does not support free-threaded Python; use a build of Python with the GIL"
+        py.raise_(py.exception("ImportError"), b.string(text))
+        b.return_(0)
+
+
+def _refuse_other_numpy(py: Python, capsule: Value) -> None:
+    """The first function of NumPy's table gives its ABI version, in every version."""
+    b, table = py.b, py.return_if_null(py("PyCapsule_GetPointer", capsule, 0)).pointing_to(PTR)
+    version = b.call_pointer(table[0], I32)
+    with b.if_(version.ne(_NUMPY_ABI)):
+        text = (
+            f"opkiln's native code needs NumPy 2, whose ABI version is {_NUMPY_ABI:#x}, "
+            "and this NumPy's is 0x%x"
+        )
+        py.raise_formatted(py.exception("ImportError"), text, version)
+        b.return_(0)
 
 
 def _create_runtime(py: Python, eager: bool) -> Value:
@@ -77,6 +102,7 @@ def _define_start(module: Module) -> Function:
     """`start(numpy_api, threads, highest_level, pool)`: the level that kernels will use."""
     py, arguments, _ = fastcall(module, "start")
     b = py.b
+    _refuse_other_numpy(py, arguments[0])
     arrays.import_numpy(py, arguments[0])
     shared = py("PyCapsule_GetPointer", arguments[3], b.string(_POOL))
     arrays.state(b)["pool"] = py.return_if_null(shared)
