@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from ..ir.builder import Builder
 from ..ir.expr import Size, Symbol, symbol, symbols_of
 from ..ir.graph import Operation, Value
@@ -52,6 +54,10 @@ class Captured(NamedTuple):
     #: Whether the two have the axes of the tensor, which only slices keep.
     aligned: bool = True
 
+    def has_changed(self) -> bool:
+        word = f"u{min(self.kept.itemsize, 8)}"
+        return not np.array_equal(self.live[..., None].view(word), self.kept[..., None].view(word))
+
     def viewed(self, op: Operation) -> Captured:
         """Narrowed by a slice, so that going through a big array's rows compares each just once."""
         if not self.aligned or op.name != "slice" or op["step"] != 1 or [*op.sizes()]:
@@ -85,6 +91,10 @@ class Alias:
         while alias:
             yield alias
             alias = alias.parent
+
+    def may_share_memory_made_before(self, time: int) -> bool:
+        first = self.memory.origin or self.memory
+        return first.made < time or bool(first.refusal)
 
     def is_same_view(self, other: Alias) -> bool:
         return self.memory is other.memory and self._recipe() == other._recipe()
@@ -136,7 +146,7 @@ class Aliases:
 
     def read(self, alias: Alias) -> Value:
         """Its value now, for an op that uses its elements."""
-        if alias.captured and alias.captured.live.tobytes() != alias.captured.kept.tobytes():
+        if alias.captured and alias.captured.has_changed():
             raise TypeError(
                 "this is a view of an ndarray that has been written to since, which an op cannot "
                 "follow; take the view after the write, or make the array with pt.zeros or the like"
@@ -175,15 +185,17 @@ class Aliases:
         """Give `view`, which is `target` or a view of it, the value `piece`."""
         lineage, memory = list(view.lineage()), view.memory
         before = [self.current(alias) for alias in reversed(lineage)][::-1]
-        memory.version += 1
-        (memory.origin or memory).writes[target.assumptions] = next(clock)
-        patch = patches.whole(piece)
+        patch, updated = patches.whole(piece), {}
         for n, alias in enumerate(lineage):
             # The target gets its own insert, so that a base which is never used again is dropped.
             if alias is target or not alias.op:
-                alias.value, alias.version = patch.applied(self._builder, before[n]), memory.version
+                updated[alias] = patch.applied(self._builder, before[n])
             if alias.op:
                 patch = patch.through(self._builder, alias.op, before[n], before[n + 1])
+        memory.version += 1
+        (memory.origin or memory).writes[target.assumptions] = next(clock)
+        for alias, value in updated.items():
+            alias.value, alias.version = value, memory.version
 
     def _refusal(self, memory: Memory) -> str:
         return memory.refusal or _OUTSIDE_LOOP * (memory.made < self.loop_start)

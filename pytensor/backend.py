@@ -136,6 +136,10 @@ class Backend(ABC):
     ) -> None:
         """As `assign`, with the result of a scatter into `view`."""
 
+    def as_result_of(self, x: Array, operands: Sequence[Any] | None) -> Array:
+        """Told that NumPy's `x` is new, and in C order if the operands are. None says no order."""
+        return x
+
     def pick(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
         """A gather at scalars, as a view."""
         for n, index in enumerate(indices, axis):

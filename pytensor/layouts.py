@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, combinations, count, pairwise
 from operator import mul
+from typing import Any
 
 from ..ir.errors import Location
 from ..ir.expr import Size, Symbol, bounds
@@ -17,7 +18,7 @@ from ..ir.graph import Operation
 from ..ir.shapes import Shape
 from ..ir.sizes import all_of, any_of, eq, le, maximum, substitute
 from ..ir.types import TensorType
-from .memory_order import Order, is_row_major, kept_order
+from .memory_order import Order, is_row_major, kept_order, order_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,12 @@ class Layout:
 
 def dense(type: TensorType, premises: frozenset[Assumption] = frozenset()) -> Layout:
     return Layout(type, _long_axes(type.shape), premises=premises)
+
+
+def of_array(x: Any) -> Layout:
+    """Of an ndarray or an eager tensor."""
+    strides = getattr(x, "_storage", x).strides
+    return Layout(TensorType(x.dtype, x.shape), order_of(x.shape, strides), strides)
 
 
 def of_argument(type: TensorType, strides: Sequence[Symbol]) -> Layout:

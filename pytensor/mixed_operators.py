@@ -8,6 +8,7 @@ beforehand, to ask whether it should give way.
 
 from __future__ import annotations
 
+import sys
 import threading
 from typing import Any
 
@@ -45,18 +46,21 @@ _REFLECTED = {
 
 
 class UfuncHook(threading.local):
-    """As `__array_ufunc__`, it counts this thread's lookups since the last call."""
+    """As `__array_ufunc__`, it notices when one instruction looks it up twice before calling it."""
 
-    lookups = 0
+    site: object = None
+    repeated = False
 
     def __get__(self, instance: object, owner: type) -> Any:
         if instance is not None:  # NumPy asks the type. Dask and pandas would give way to us.
             raise AttributeError("__array_ufunc__")
-        self.lookups += 1
+        caller = sys._getframe(1)
+        site = id(caller), caller.f_lasti
+        self.site, self.repeated = site, site == self.site
         return self._call
 
     def _call(self, _: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        from_operator, self.lookups = self.lookups > 1 and method == "__call__", 0
+        from_operator, self.site = self.repeated and method == "__call__", None
         outs = kwargs.get("out", ())
         if holds_traced([*inputs, *kwargs.values()]):
             return NotImplemented

@@ -30,8 +30,6 @@ from . import layouts, operands
 from .aliases import ARGUMENT, CAPTURED, Alias, Aliases, Captured, Memory, clock
 from .array import Array
 from .backend import Backend, eager, tracing
-from .layouts import Layout
-from .memory_order import order_of
 from .number import Number, Unknowable
 
 if TYPE_CHECKING:
@@ -72,7 +70,7 @@ class Trace(Backend):
 
     def __init__(self, builder: Builder) -> None:
         self.builder, self._aliases = builder, Aliases(builder)
-        #: What has been made of scalars, so that `x[key] += 1` finds one view both times.
+        #: Each `read` and `cast` is made once, so that `x[key] += 1` finds one view both times.
         self._sizes, self._casts = ChainMap[Value, Size](), ChainMap[tuple[Value, DType], Value]()
 
     def value(self, x: Array) -> Value:
@@ -100,6 +98,16 @@ class Trace(Backend):
     def as_argument(self, x: Array) -> Array:
         """`x` as the body of an inlined op gets it."""
         return Traced(self, Alias(self.value(x), self._alias(x).layout, Memory(ARGUMENT)))
+
+    def as_result_of(self, x: Array, operands: Sequence[Any] | None) -> Array:
+        value = self.value(x)
+        if operands is None:
+            return Traced(self, Alias(value, None))
+        known = [
+            self._alias(z).layout if isinstance(z, Traced) else layouts.of_array(z)
+            for z in operands
+        ]
+        return Traced(self, Alias(value, layouts.of_result(value.type, known, follows=False)))
 
     def _new(self, value: Value, is_scalar: bool = False) -> Array:
         """C-contiguous, and sharing no memory."""
@@ -133,7 +141,7 @@ class Trace(Backend):
         live = value[(*(np.s_[:1] if stride == 0 else np.s_[:] for stride in value.strides), ...)]
         copy = np.array(live, dtypes.supported(value.dtype), order="C")
         result = self.builder.value("constant", value=copy)
-        layout = Layout(result.type, order_of(live.shape, live.strides), live.strides)
+        layout = layouts.of_array(live)
         x = Traced(self, Alias(result, layout, Memory(CAPTURED), captured=Captured(live, copy)))
         return x if copy.shape == value.shape else self.expand(x, value.shape)
 
@@ -197,7 +205,8 @@ class Trace(Backend):
         return self._op("cumulative", x, fn=fn, axis=axis)
 
     def matmul(self, left: Array, right: Array) -> Array:
-        return self._op("matmul", left, right)
+        result = self._op("matmul", left, right)
+        return self._new(self.value(result)) if result.ndim == 2 else result
 
     def slice(self, x: Array, axis: int, span: Span) -> Array:
         return self._view("slice", x, axis=axis, **span._asdict())

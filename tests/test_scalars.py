@@ -25,6 +25,16 @@ ZERO_D = rows("""
     xp.count_nonzero(x); xp.broadcast_arrays(s, s)[0]; xp.unique_inverse(s)[1]; +a; abs(a)
     xp.pad(s, 1)
 """)
+FROM_NUMPY = rows("""
+    np.copy(s); np.array(s); np.asarray(s); np.asanyarray(a); np.ones_like(s); np.cov(v)
+    np.select([s > 0], [s]); np.isin(s, v); np.median(v); np.quantile(v, 0.5); np.nanmax(v)
+    np.linalg.norm(v); np.linalg.norm(x, 1); np.einsum('i,i', v, v); np.einsum('', a); np.sinc(a)
+    np.fmax(a, a); np.heaviside(a, a); np.modf(a)[0]; np.fmax.reduce(v); np.logaddexp.reduce(v)
+    np.interp(s, v, v); np.nan_to_num(a); np.digitize(s, [1, 2]); np.vdot(v, v); np.inner(v, v)
+    np.corrcoef(v); np.average(v, weights=v * v + 1); np.trapezoid(v); np.polyval([1, 2], a)
+    np.unravel_index(i[0], (9,))[0]; np.add(s, 1, out=a); np.sum(v, out=a); np.ptp(v); np.kron(a, a)
+    np.add.outer(a, a); np.round(a, 1); np.isclose(a, a); np.squeeze(s); np.transpose(a)
+""")
 
 
 def inputs():
@@ -39,6 +49,11 @@ def two_names(expression):
 def test_what_is_a_scalar(mode):
     way = INTERPRETED.get(mode.name, mode)
     check(way, [two_names(e) for e in ZERO_D], ulps=4, **inputs())
+
+
+@pytest.mark.parametrize("way", INTERPRETED.values(), ids=str)
+def test_what_numpys_functions_give(way):
+    check(way, [two_names(e) for e in FROM_NUMPY], ulps=8, **inputs())
 
 
 def test_updates_promote_and_rebind(mode):

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from modes import NUMPY, assert_same, outcome, reference, values
 from statements import INTERPRETED, check, function_of, rows
+from test_numpy_functions import EXACT, METHODS, ROUNDED
+from test_numpy_functions import inputs as numpy_inputs
 
 import opkiln.pytensor as pt
 
@@ -36,7 +38,7 @@ FROM_NUMPY = rows("""
     np.rot90(m, 0); np.fliplr(m); np.flipud(m); np.atleast_2d(m); np.atleast_3d(m); np.diag(m)
     np.diag(m[0]); np.split(m, [1])[0]; np.array_split(m, 2, 1)[0]; np.hsplit(m, [1])[0]
     np.lib.stride_tricks.sliding_window_view(m, 1, 1); np.einsum('ij->ji', m); np.einsum('ij', m)
-    np.linalg.matrix_power(m[:1, :1], 1); np.nan_to_num(m.real)
+    np.einsum('ii->i', m[:1, :1]); np.linalg.matrix_power(m[:1, :1], 1); np.nan_to_num(m.real)
     np.append(m, []); np.vstack([m]); np.squeeze(m[None], 0); np.take(m, i[1], 0); np.real(m)
 """)
 #: New tensors, whose layout decides whether `ravel` is a view.
@@ -100,6 +102,20 @@ def test_numpys_ways_to_alias(count):
 def test_the_layout_of_a_result(mode, flat):
     programs = [f"y = x.copy(); m = {e}; d = {flat}; d[1] = 77; r = m, d" for e in COMPUTED]
     check(INTERPRETED.get(mode.name, mode), programs, **inputs())
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_no_numpy_function_misjudges_its_layout(transposed):
+    """Nor whether its result is a scalar, or shares memory with an operand."""
+    start = "x, y = x.T.copy().T, y.T.copy().T" if transposed else "x, y = x.copy(), y.copy()"
+    start += "; v, w, i = v.copy(), w.copy(), i.copy()"
+    given = numpy_inputs("f64")
+    for expression in EXACT + METHODS + ROUNDED:
+        last = f"{start}; m = {expression}; m = m[-1] if isinstance(m, tuple | list) else m"
+        plain = outcome(function_of([f"{last}; r = m"], given, NUMPY), *given.values())
+        if isinstance(plain, tuple) and isinstance(plain[0], np.ndarray | np.generic):
+            write = "d = m.ravel() if m.ndim else m; d *= False; r = m == 0, x, y, v, w, i"
+            agrees_or_cannot_tell(INTERPRETED["static"], [f"{last}; {write}"], **given)
 
 
 def test_writes_through_views(mode):
@@ -189,6 +205,13 @@ def test_a_reshape_that_no_write_can_show_is_not_checked():
     assert "view or a copy" not in pt.op("f64[n, m]")(function).ir()
 
 
+@pytest.mark.parametrize("source", ["y[:, i]", "np.argwhere(y)", "np.sort(y.T)", "y.T.cumsum(0)"])
+def test_a_layout_that_an_op_cannot_know(source):
+    program = f"y = x.copy(); m = {source}; m.ravel()[1] = 7; r = m"
+    with pytest.raises(TypeError, match="a view or a copy, which an op cannot tell"):
+        INTERPRETED["static"].run(function_of([program], inputs(), pt), *inputs().values())
+
+
 def test_squeeze_takes_symbolic_sizes_to_be_above_one():
     op = pt.op("f64[n, 1]")(lambda x: x.squeeze())
     assert (op(np.ones((3, 1))).shape, op(np.ones((0, 1))).shape) == ((3,), (0,))
@@ -209,6 +232,12 @@ def test_a_view_of_a_changed_ndarray_is_refused(view):
         with pytest.raises(TypeError, match="an ndarray that has been written to since"):
             run(rest)
     assert not run("r = seen.copy(); t[1] = 5")[0].any()
+
+
+@pytest.mark.parametrize("make", [pt.zeros, lambda shape: pt.broadcast_to(1.0, shape)])
+def test_a_huge_eager_shape_is_too_big(make):
+    with pytest.raises(ValueError, match=r"shape \(1099511627776, 1099511627776\) is too big"):
+        make((2**40, 2**40))
 
 
 def test_eager_copies_keep_the_memory_order():

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from .. import assignment
+from ..backend import tracing
 from . import arithmetic, linear, making, selecting, shaping, statistics  # noqa: F401 (the table)
 from .table import FUNCTIONS, signature_of, unsupported, with_options, writable
 
@@ -31,7 +33,12 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     required, options = _split(bound)
     out = options.pop("out", out)
     if out is None:
-        return with_options(shown, ours, required, options)
+        compute = partial(with_options, shown, ours, required, options)
+        if not tracing.get():  # A method of an eager tensor, which must not import the tracer.
+            return compute()
+        from .results import as_numpys
+
+        return as_numpys(name, [*required, *options.values()], compute)
     target = writable(shown, out)
     if "out" in signature_of(ours).parameters:
         options["out"] = target

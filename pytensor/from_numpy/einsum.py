@@ -16,6 +16,7 @@ from ..array import Array
 from ..backend import backend_of
 from ..manipulation import broadcast_to, permute_dims, reshape
 from ..operands import common_dtype, converted, tensor
+from .shaping import writable_diagonal
 
 #: A letter, or for an axis that an ellipsis stands for, its place from the end of those.
 _Label: TypeAlias = str | int
@@ -106,7 +107,8 @@ def _without_repeats(term: _Term) -> _Term:
             sizes = [(x._shape[axis],) for axis in (first, others[0])]
             shapes.same(backend_of(x).require, f"np.einsum: the sizes of {label}", sizes)
             left = [own for axis, own in enumerate(labels) if axis not in (first, others[0])]
-            return _without_repeats(_Term(x.diagonal(0, first, others[0]), [*left, label]))
+            diagonal = writable_diagonal(x, 0, first, others[0])
+            return _without_repeats(_Term(diagonal, [*left, label]))
     return term
 
 

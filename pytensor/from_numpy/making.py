@@ -16,9 +16,10 @@ from .table import FUNCTIONS, implements, require_rank
 @implements("full_like")
 def _full_like(a: Any, fill_value: Any, dtype: Any = None, shape: Any = None) -> Array:
     x = tensor(a)
-    return creation.full(
-        x._shape if shape is None else shape, fill_value, x.dtype if dtype is None else dtype
-    )
+    if shape is None:
+        return creation.full_like(x, fill_value, dtype)
+    result = creation.full(shape, fill_value, x.dtype if dtype is None else dtype)
+    return backend_of(result).as_result_of(result, [x])
 
 
 def _filled_like(value: int) -> Callable[..., Array]:

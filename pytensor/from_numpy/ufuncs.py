@@ -21,6 +21,7 @@ from ..normalising import logsumexp
 from ..operands import as_axis, converted, operand, promotes_as, tensor
 from ..ranges import arange
 from . import statistics, unbuffered
+from .results import as_numpys
 from .table import signature_of, unsupported, widened, with_options, writable
 
 _Function = Callable[..., Any]
@@ -114,7 +115,7 @@ def call(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[st
     """NumPy has checked the number of inputs, and has put `out` in a tuple."""
     own = getattr(np, ufunc.__name__, None) is ufunc
     name = f"np.{ufunc.__name__}" if own else f"the ufunc {ufunc.__name__}"
-    options = {key: x for key, x in kwargs.items() if key not in ("subok", "order")}
+    options = {key: x for key, x in kwargs.items() if key != "subok"}
     if method == "outer":
         x, y = map(tensor, inputs)
         method, inputs = "__call__", [reshape(x, x._shape + (1,) * y.ndim), y]
@@ -146,7 +147,7 @@ def _reduced(name: str, function: _Function, x: Array, options: dict[str, Any]) 
             x = widened(x, writable(name, out))
             if "dtype" in signature_of(function).parameters:
                 options["dtype"] = x.dtype
-    result = with_options(name, function, [x, axis], options)
+    result = as_numpys(name, [x], partial(with_options, name, function, [x, axis], options))
     return result if out is None else assignment.update(writable(name, out), name, result)
 
 
@@ -169,11 +170,12 @@ def _elementwise(name: str, ufunc: np.ufunc, inputs: Sequence[Any], options: dic
         raise unsupported(name)
     outs, where = options.pop("out", [None] * ufunc.nout), options.pop("where", True)
     dtype, casting = options.pop("dtype", None), options.pop("casting", "same_kind")
+    order = options.pop("order", None) or "K"
     if dtype is not None or casting != "same_kind" or ufunc.__name__ in _COMPOSITES | _FROM_SCIPY:
         inputs = _in_loop_dtypes(ufunc, inputs, dtype, casting)
     results = with_options(name, function, inputs, options)
     results = [
-        _fresh(result, where) if out is None else _written(name, out, result, where, casting)
+        _fresh(result, where, order) if out is None else _written(name, out, result, where, casting)
         for result, out in zip(results if ufunc.nout > 1 else [results], outs, strict=True)
     ]
     return tuple(results) if ufunc.nout > 1 else results[0]
@@ -201,9 +203,10 @@ def _in_loop_dtypes(
     return [asarray(x, dtype) for x, dtype in zip(operands, loop, strict=False)]
 
 
-def _fresh(result: Array, where: Any) -> Array:
+def _fresh(result: Array, where: Any, order: str) -> Array:
     """With no `out`, the elements that `where` skips hold anything, but its shape counts."""
-    return result if where is True else broadcast_arrays(result, where)[0].copy()
+    result = result if where is True else broadcast_arrays(result, where)[0].copy()
+    return (result if order == "K" else result._backend.as_result_of(result, None))._as_scalar()
 
 
 def _written(name: str, out: Any, result: Array, where: Any, casting: Any) -> Array:
