@@ -21,7 +21,7 @@ def crop_and_normalise(image, mean, std):
 
 
 # Both reductions and the arithmetic around them become one kernel. A bare `f32` is a Python number.
-@pt.op("f32[n, 768], f32[768], f32[768], f32")
+@pt.op("f32[n, 768], f32[768], f32[768], f64")
 def layer_norm(x, scale, bias, eps):
     centred = x - x.mean(axis=-1, keepdims=True)
     variance = (centred * centred).mean(axis=-1, keepdims=True)
@@ -29,7 +29,7 @@ def layer_norm(x, scale, bias, eps):
 
 
 # The size of a result may depend on the data, and more work may follow.
-@pt.op("f32[h, w], f32")
+@pt.op("f32[h, w], f64")
 def above_threshold(scores, threshold):
     rows, columns = pt.nonzero(scores > threshold)
     return rows, columns, scores[rows, columns]

@@ -2,7 +2,7 @@
 
     import opkiln.pytensor as pt
 
-    @pt.op("f32[n, 768], f32[768], f32")
+    @pt.op("f32[n, 768], f32[768], f64")
     def rms_norm(x, scale, eps):
         return x / pt.sqrt(pt.mean(x * x, axis=-1, keepdims=True) + eps) * scale
 
