@@ -67,7 +67,8 @@ class UfuncHook(threading.local):
         is_ours = from_operator and ufunc in _REFLECTED and not isinstance(inputs[0], Array)
         if is_ours and not kwargs and isinstance(inputs[1], Array):
             return getattr(inputs[1], _REFLECTED[ufunc])(inputs[0])
-        result = getattr(ufunc, method)(*as_ndarrays(inputs), **as_ndarrays(kwargs))
+        options = {name: as_ndarrays(x) for name, x in kwargs.items()}
+        result = getattr(ufunc, method)(*as_ndarrays(inputs), **options)
         if is_ours and outs and type(result) is np.ndarray and result.dtype in dtypes.SUPPORTED:
             return eager().constant(result)
         if not any(isinstance(out, Array) for out in outs):

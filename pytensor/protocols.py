@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+_WRITE_THEIR_FIRST = (np.copyto, np.place, np.put, np.putmask)
+
 
 class TracesNumPy:
     """A traced value takes over each NumPy call that it is given to."""
@@ -54,13 +56,18 @@ class ReadByNumPy:
             return dispatch.call(function, args, kwargs)
         # The function itself would come back here for a Tensor in any other container.
         implementation = getattr(function, "_implementation", function)
-        return implementation(*as_ndarrays(args), **as_ndarrays(kwargs))
+        written = function in _WRITE_THEIR_FIRST
+        return implementation(
+            *as_ndarrays(args[:written]),
+            *as_ndarrays(args[written:], scalars=True),
+            **{name: as_ndarrays(x, scalars=name != "out") for name, x in kwargs.items()},
+        )
 
 
-def as_ndarrays(x: Any) -> Any:
-    """With an ndarray for each Tensor among the arguments of a call."""
-    if type(x) is dict:
-        return {name: as_ndarrays(item) for name, item in x.items()}
+def as_ndarrays(x: Any, scalars: bool = False) -> Any:
+    """With an ndarray for each Tensor in an argument, or with `scalars` NumPy's for one of ours."""
     if type(x) in (list, tuple):
-        return type(x)(map(as_ndarrays, x))
-    return np.asarray(x) if isinstance(x, ReadByNumPy) else x
+        return type(x)(as_ndarrays(item, scalars) for item in x)
+    if not isinstance(x, ReadByNumPy):
+        return x
+    return np.asarray(x)[()] if scalars and getattr(x, "_is_scalar", False) else np.asarray(x)

@@ -182,8 +182,10 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     result = tensor(x)
     if n < 0:
         raise ValueError(f"diff: n cannot be negative, got {n}")
+    if not n:
+        return result
     (along,), shape = as_axes(axis, result.ndim), result._shape
-    if n and (prepend is not None or append is not None):
+    if prepend is not None or append is not None:
         pieces = [tensor(piece) for piece in (prepend, result, append) if piece is not None]
         line = (*shape[:along], 1, *shape[along + 1 :])
         result = concat(

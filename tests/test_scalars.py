@@ -119,6 +119,17 @@ def test_an_eager_scalar_can_still_be_assigned_to():
     assert (type(s), float(s)) == (pt.Tensor, 12)
     assert pt.op("f64[n]")(lambda x: x.max())(x, out=s) is s
     assert float(s) == 2
+    np.copyto(s, 7)
+    assert float(s) == 7
+    np.sum(x, out=s)
+    assert float(s) == 3
+
+
+def test_numpy_takes_no_view_of_an_eager_scalar():
+    s = pt.ones(2).sum()
+    for view in np.ravel(s), np.atleast_1d(s), np.transpose(s):
+        view += 1
+    assert float(s) == 2
 
 
 @pytest.mark.parametrize(
