@@ -98,6 +98,11 @@ class Reduce(Node):
     def body(self) -> Node:
         return self.operands[0]
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether its terms must be taken one by one, in the row-major order of `axes`."""
+        return REDUCTIONS[self.fn].is_ordered(self.dtype)
+
 
 class State(Indexed):
     """In the loop over `axis`, the element at offset `index` of a state, as a step finds it."""
@@ -156,6 +161,15 @@ class Scan(NamedTuple):
     fn: str
     axis: Symbol
     initial: Node
+
+    @property
+    def is_ordered(self) -> bool:
+        return REDUCTIONS[self.fn].is_ordered(self.initial.dtype)
+
+    @property
+    def copies_first(self) -> bool:
+        """Whether to leave `initial` out: 1 times a complex infinity has a NaN in it."""
+        return self.is_ordered and self.initial.dtype.kind == "c"
 
 
 class Scatter(NamedTuple):

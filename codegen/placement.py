@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
 
@@ -112,8 +112,10 @@ class Placer(ABC, Generic[_Value, _Lanes]):
                 self.iterate(node)
         while pending := [r for r in k.reductions(k.walk(roots, is_open)) if r not in self.values]:
             first, *others = (r for r in pending if set(k.walk([r.body])).isdisjoint(pending))
-            shape = first.axes, self.width(first)
-            self.reduce([first, *(r for r in others if (r.axes, self.width(r)) == shape)])
+            self.reduce([first, *(r for r in others if self._loops(r) == self._loops(first))])
+
+    def _loops(self, node: Reduce) -> Hashable:
+        return node.axes, self.width(node), node.is_ordered
 
     def width(self, node: Node) -> int:
         return self.lanes.width if self.lanes and self.lanes.axis in node.variables else 1

@@ -7,7 +7,7 @@ from enum import IntEnum
 from ..ir.expr import Call, Size, Symbol, bounds, product, terms
 from ..ir.graph import Operation, Value
 from ..ir.ops import OPS
-from ..ir.scalar import SCALAR_OPS
+from ..ir.scalar import REDUCTIONS, SCALAR_OPS
 from ..ir.shapes import Shape
 from ..ir.sizes import stride_of
 from .contraction import is_contracted
@@ -46,8 +46,8 @@ class Policy:
         self._maps = maps
         self._cost: dict[Value, int] = {}
         self._weight: dict[Value, _Weight] = {}
-        #: The shape and the axes of the last reduction behind a value.
-        self._reduced: dict[Value, tuple[Shape, tuple[int, ...]]] = {}
+        #: The shape and the axes of the last reduction behind a value, and whether it is ordered.
+        self._reduced: dict[Value, tuple[Shape, tuple[int, ...], bool]] = {}
         for op in operations:
             if op.results and op.name not in (*_OWN_LOOPS, *_NOT_APPRAISED):
                 self._appraise(op)
@@ -66,7 +66,8 @@ class Policy:
             weights = [_Weight.REDUCTION if op.name == "reduce" else _Weight.MATMUL]
         reduced = [self._reduced[y] for y in op.operands if y in behind and y in self._reduced]
         if op.name == "reduce":
-            self._reduced[x] = op.operands[0].type.shape, op["axes"]
+            is_ordered = REDUCTIONS[op["fn"]].is_ordered(x.type.dtype)
+            self._reduced[x] = op.operands[0].type.shape, op["axes"], is_ordered
         elif reduced:
             self._reduced[x] = reduced[0]
         self._weight[x] = max(weights, default=_Weight.POINTWISE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import product as points
 from typing import TypeVar
 
@@ -61,6 +62,10 @@ def unroll_short_reductions(kernel: Kernel, longest: int) -> Kernel:
 def spelled_out(fn: str, dtype: DType, terms: Sequence[Node]) -> Node:
     """The reduction of a few terms."""
     reduction = REDUCTIONS[fn]
+    if reduction.is_ordered(dtype):
+        # As NumPy's, it starts from 1, which only a complex infinity can tell.
+        one = [k.const(dtype, 1)] if dtype.kind == "c" or not terms else []
+        return reduce(lambda x, y: k.apply("multiply", x, y), [*one, *terms])
     # Two products are both rounded, so that equal and opposite ones cancel.
     unrounded = set(filter(k.is_real_product, terms)) if fn == "sum" and len(terms) > 2 else ()
 
@@ -151,7 +156,7 @@ def jam(kernel: Kernel, axis: Symbol, copies: int) -> Kernel:
 def splittable(kernel: Kernel) -> list[Reduce]:
     """The kernel's outermost reductions, if `split` applies to them, and otherwise none."""
     outermost = k.reductions(k.outside_reductions(kernel.roots))
-    alike = all(r.axes == outermost[0].axes for r in outermost)
+    alike = all(r.axes == outermost[0].axes and not r.is_ordered for r in outermost)
     # A reduction that has been hoisted, or would be, would be repeated for each chunk.
     hoisted = any(r.variables != set(kernel.axes) for r in outermost) or any(
         inner.variables.isdisjoint(r.axes)

@@ -185,6 +185,10 @@ class Reduction(NamedTuple):
     def result(self, operand: DType) -> DType:
         return I64 if self.gives_index else operand
 
+    def is_ordered(self, dtype: DType) -> bool:
+        """Whether its terms must go in order. Partial products of floats could be 0 and inf."""
+        return self.combine == "multiply" and dtypes.kind(dtype) in "fc"
+
     def identity(self, dtype: DType) -> complex:
         """The value that `combine` ignores, and so the result for no elements."""
         if self.combine in ("add", "multiply"):

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ..ir import dtypes, shapes
 from ..ir.dtypes import BOOL, F32, F64, DType
 from ..ir.expr import product
-from ..ir.scalar import sum_dtype
+from ..ir.scalar import REDUCTIONS, sum_dtype
 from .array import Array
 from .backend import backend_of
 from .elementwise import divide, maximum, sqrt
 from .manipulation import reshape
+from .memory_order import order_of
 from .number import Number
 from .operands import as_axes, as_axis, as_dtype, converted, shown, tensor
+from .tensor import Tensor
+
+if TYPE_CHECKING:
+    from .tracer import Traced
 
 
 def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Array:
@@ -23,7 +28,7 @@ def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = Fals
 
 
 def prod(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Array:
-    """The product. Integers widen to 64 bits."""
+    """The product. Integers widen to 64 bits, and floats are multiplied in order."""
     x = tensor(x)
     return reduce("prod", x, axis, keepdims, sum_dtype(x.dtype) if dtype is None else dtype)
 
@@ -120,12 +125,28 @@ def _cumulative(fn: str, x: Array, axis: int | None, dtype: Any, include_initial
 
 def reduce(fn: str, x: Array, axis: Any, keepdims: bool, dtype: Any = None) -> Array:
     axes = tuple(sorted(as_axes(axis, x.ndim)))
-    result = backend_of(x).reduce(
-        fn, x, axes, x.dtype if dtype is None else dtypes.supported(dtype)
-    )
+    dtype = x.dtype if dtype is None else dtypes.supported(dtype)
+    # Eagerly, each run of neighbouring axes is reduced in turn. That would reorder a product, and
+    # could leave a huge tensor on the way from an empty one.
+    at_once = len(axes) > 1 and (REDUCTIONS[fn].is_ordered(dtype) or 0 in x._shape)
+    result = backend_of(x).reduce(fn, *(_as_one_run(x, axes) if at_once else (x, axes)), dtype)
     if keepdims:
         return reshape(result, [1 if n in axes else size for n, size in enumerate(x._shape)])
     return result
+
+
+def _as_one_run(x: Array, axes: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
+    """With `axes` side by side, in the order of memory, which is that of NumPy's product."""
+    if isinstance(x, Tensor):
+        order = order_of(x._storage.shape, x._storage.strides)
+    else:
+        layout = cast("Traced", x)._alias.layout
+        order = layout.order if layout else ()
+    stepping = (axis for axis in order if axis in axes)
+    run = [next(stepping) if axis in order else axis for axis in axes]
+    before = [axis for axis in range(axes[-1]) if axis not in axes]
+    moved = backend_of(x).permute(x, (*before, *run, *range(axes[-1] + 1, x.ndim)))
+    return moved, tuple(range(len(before), axes[-1] + 1))
 
 
 def _position(fn: str, x: Array, axis: int | None, keepdims: bool) -> Array:

@@ -36,6 +36,8 @@ def block_steps(node: Reduce) -> int:
 def _kind(node: Reduce) -> type[Accumulator]:
     if REDUCTIONS[node.fn].gives_index:
         return Extreme
+    if node.is_ordered:
+        return OrderedProduct
     return FloatSum if node.fn == "sum" and node.dtype.kind in "fc" else Accumulator
 
 
@@ -105,6 +107,25 @@ class FloatSum(Accumulator):
     def result(self, lanes: int) -> Value:
         total, carried = read(self.total)
         return self._folded(self._merge([total], [carried]), lanes)[0]
+
+
+class OrderedProduct(Accumulator):
+    """It has no partial state, and a lane for each result. Vectors only compute its factors."""
+
+    def start(self) -> State:
+        return []
+
+    def multiply(self, x: Value, live: Value | None) -> None:
+        """By `x`, or by each of its lanes that is `live` in turn if there is just one result."""
+        (total,) = self.total
+        for n, factor in enumerate([x] if self.lanes > 1 else map(x.lane, range(x.type.lanes))):
+            product = lower_scalar(self.b, "multiply", total.value, factor)
+            if live is not None:
+                product = self.b.select(live.lane(n), product, total.value)
+            total.value = product
+
+    def finish_block(self, state: State, first: Value, step: int) -> None:
+        pass
 
 
 class Extreme(Accumulator):

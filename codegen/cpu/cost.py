@@ -67,7 +67,7 @@ def best_reduction_axis(node: Reduce) -> tuple[float, Symbol | None]:
         horizontal = folding * _steps(node.variables, None) if axis else 0
         return _reduction_estimate(node, axis) + horizontal
 
-    choices = [*reversed(node.axes), None]
+    choices = [*(node.axes[-1:] if node.is_ordered else reversed(node.axes)), None]
     return min(((estimate(axis), axis) for axis in choices), key=lambda choice: choice[0])
 
 

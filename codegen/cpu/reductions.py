@@ -13,7 +13,7 @@ from ..analysis import lane_stride
 from ..kernel import Load, Node, Reduce, limit
 from ..llvm import BOOL, I64, Value
 from . import accumulators, cost
-from .accumulators import read, write
+from .accumulators import OrderedProduct, read, write
 from .memory import Lanes
 from .schedule import widths
 
@@ -49,7 +49,7 @@ class _Loops:
         if self.result_lanes > 1 and emitter.lanes and _adds_rows(self.bodies, emitter.lanes.axis):
             self.block = max(self.block, _ROWS_IN_BLOCK)
         single_block = len(self.axes) == 1 and bounds(limit(self.axes[0]))[1] <= self.block
-        lanes = self.widths.tail if self.widths else self.result_lanes
+        lanes = self.widths.tail if self.widths and not nodes[0].is_ordered else self.result_lanes
         self.accumulators = [
             accumulators.accumulator(self.b, n, lanes, single_block) for n in nodes
         ]
@@ -112,10 +112,15 @@ class _Loops:
             finish(read(variables), first, step)
 
     def _step(self, n: int, state: Sequence[Value], number: Value) -> Sequence[Value]:
-        node = self.nodes[n]
+        node, accumulator = self.nodes[n], self.accumulators[n]
+        if isinstance(accumulator, OrderedProduct):
+            x, lanes = self.e.value(node.body), self.e.lanes if self.widths else None
+            live = lanes.mask(self.b) if lanes and lanes.live is not None else None
+            accumulator.multiply(x.splat(lanes.width) if lanes else x, live)
+            return state
         if node.fn == "sum" and (pair := self.e.factors(node.body)):
             return [self.b.muladd(pair[0], pair[1], state[0])]
-        return self.accumulators[n].step(state, self.e.value(node.body), number)
+        return accumulator.step(state, self.e.value(node.body), number)
 
 
 def _adds_rows(bodies: Sequence[Node], axis: Symbol) -> bool:

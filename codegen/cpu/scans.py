@@ -44,7 +44,9 @@ def emit_scan(e: Emitter, scan: Scan) -> None:
         running = carried.value.lane(0)
     state = b.variable(running)
     with e.countdown.loop(size, start=whole) as i, e.at(axis, i):
-        state.value = lower_scalar(b, combine, state.value, e.value(store.value))
+        x = e.value(store.value)
+        combined = lower_scalar(b, combine, state.value, x)
+        state.value = b.select(i.eq(0), x, combined) if scan.copies_first else combined
         e.store(store, state.value)
 
 

@@ -291,6 +291,34 @@ def _group_scan(
     return results if isinstance(x, list) else results[0], total.value
 
 
+@_function
+def running_products(
+    t: Thread, carried: Value, x: Vector, left: Value, width: Value, is_first: Value
+) -> tuple[Vector, Value]:
+    """`carried` times the group's lanes up to each one, and up to the last of those `left`.
+
+    One member multiplies them in order. If `is_first`, it starts from the first lane as it is.
+    """
+    me, factors, type = t.register("tid.x"), _lanes_of(x), carried.type
+    count = len(factors)
+    slots = t.shared(type, BLOCK * count, f"factors_{type.kind}{type.bits}_{count}")
+    first = (me & -width) * count
+    end = first + t.min(left, width * count)
+    t.write(slots, me * count, factors)
+    t.barrier()
+    with t.if_((me & (width - 1)).eq(0)):
+        product = t.variable(t.select(is_first, factors[0], carried))
+        n = t.variable(first + is_first.to(I64))
+        with t.while_(lambda: n.value < end):
+            product.value = _scalar_op("multiply", t, product.value, t.read(slots, n.value)[0])
+            t.write(slots, n.value, [product.value])
+            n.value += 1
+    t.barrier()
+    products, (last,) = t.read(slots, me * count, count), t.read(slots, end - 1)
+    t.barrier()
+    return products if isinstance(x, list) else products[0], last
+
+
 def _of_warp(t: Thread, x: Value, warp: Value, width: Value) -> Value:
     """The `x` that all lanes of another warp of this group have."""
     me, slots = (

@@ -67,6 +67,8 @@ def _scatter(kernel: Kernel, scatter: Scatter) -> list[Step]:
 
 
 def _split(kernel: Kernel) -> list[Step]:
+    if kernel.scan and kernel.scan.is_ordered:
+        return [Launch(kernel)]
     if kernel.scan:
         axis, by_rows = kernel.scan.axis, kernel.scan.axis is kernel.axes[-1]
     elif (whole := transforms.splittable(kernel)) and not tiles.tiled_axes(kernel):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import TYPE_CHECKING
 
 from ...ir.dtypes import I64
@@ -14,17 +14,24 @@ from .geometry import adjacent_loads, vector_width
 from .writer import literal
 
 if TYPE_CHECKING:
-    from .emitter import Emitter
+    from .emitter import Emitter, Group
 
 
 def shared_axis(node: Reduce) -> tuple[Symbol, int]:
     """The axis that a group's threads divide among themselves, and the width of their vectors."""
+    if node.is_ordered:
+        axis = node.axes[-1]
+        return axis, vector_width([node.body, *adjacent_loads([node.body], axis)], axis)
     axis = max(reversed(node.axes), key=lambda axis: len(adjacent_loads([node.body], axis)))
     return axis, vector_width(adjacent_loads([node.body], axis), axis)
 
 
 def emit_reductions(e: Emitter, nodes: list[Reduce]) -> None:
     first, group, bodies = nodes[0], e.group, [node.body for node in nodes]
+    if group and first.is_ordered:
+        for node in nodes:
+            e.values[node] = _ordered_product(e, node, group)
+        return
     across, width = shared_axis(first) if group else (None, e.width(first))
     axes = sorted(first.axes, key=lambda axis: axis is across)
     states = [_State(e, node, width) for node in nodes]
@@ -32,10 +39,7 @@ def emit_reductions(e: Emitter, nodes: list[Reduce]) -> None:
         nest.enter_context(e.scope(e.lanes if e.width(first) > 1 else None))
         if k.loop_variables(*map(limit, axes)):
             nest.enter_context(e.alone())  # The rows of one block may differ in length.
-        if e.may_be_empty(first):
-            nest.enter_context(
-                e.w.suite(f"if {' and '.join(f'{e.index(limit(a))} > 0' for a in axes)}")
-            )
+        nest.enter_context(_unless_empty(e, first))
         for depth, axis in enumerate(axes):
             e.hoist(bodies, axes[depth:])
             size = e.index(limit(axis))
@@ -52,6 +56,34 @@ def emit_reductions(e: Emitter, nodes: list[Reduce]) -> None:
             state.step(x, axes[-1])
     for node, state in zip(nodes, states, strict=True):
         e.values[node] = state.result(group.width if group else None)
+
+
+def _ordered_product(e: Emitter, node: Reduce, group: Group) -> str:
+    """The group computes a vector of factors in each thread at a time, and stays in step."""
+    w, (axis, width) = e.w, shared_axis(node)
+    product, size = w.let(node.fn, literal(node.dtype, 1)), e.index(limit(axis))
+    with e.scope(None), _unless_empty(e, node), ExitStack() as nest:
+        for depth, outer in enumerate(node.axes[:-1]):
+            e.hoist([node.body], node.axes[depth:])
+            nest.enter_context(e.at(outer, nest.enter_context(w.loop("k", e.index(limit(outer))))))
+        e.hoist([node.body], [axis])
+        with w.loop("start", size, step=f"{group.width} * {width}") as start:
+            mine = w.let("k", f"{start} + {group.member} * {width}")
+            with (
+                e.alone(),
+                e.vector_at(axis, w.let("k", f"{mine} if {mine} < {size} else 0"), width),
+            ):
+                (x,) = e.evaluate([node.body])
+                x = f"repeat({x}, {width})" if e.width(node.body) < width else x
+            arguments = f"{product}, {x}, ({size}) - {start}, {group.width}, bool(0)"
+            w.line(f"{w.name('unused')}, {product} = running_products({arguments})")
+    return product
+
+
+def _unless_empty(e: Emitter, node: Reduce) -> AbstractContextManager[None]:
+    if not e.may_be_empty(node):
+        return nullcontext()
+    return e.w.suite(f"if {' and '.join(f'{e.index(limit(a))} > 0' for a in node.axes)}")
 
 
 class _State:

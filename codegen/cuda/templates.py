@@ -173,9 +173,10 @@ def _column_scan(e: Emitter, scan: Scan) -> Size:
         spread = width > 1 and e.width(scan.initial) == 1
         running = e.w.let("running", f"repeat({initial}, {width})" if spread else initial)
         with e.w.loop("k", e.index(limit(scan.axis))) as i, e.at(scan.axis, i):
-            e.w.line(
-                f"{running} = {REDUCTIONS[scan.fn].combine}({running}, {e.value(store.value)})"
-            )
+            x = e.value(store.value)
+            new = f"{REDUCTIONS[scan.fn].combine}({running}, {x})"
+            new = f"where({i} == 0, {x}, {new})" if scan.copies_first else new
+            e.w.line(f"{running} = {new}")
             e.store(store, running)
     return blocks
 
@@ -201,9 +202,15 @@ def _row_scan(e: Emitter, scan: Scan) -> Size:
                 live = f"bitwise_and({wanted}, live({e.lanes.name}))" if e.lanes else wanted
                 identity = literal(dtype, reduction.identity(dtype))
                 x = e.w.let("x", f"where({live}, {e.value(store.value)}, {identity})")
-                before, total = e.w.name("before"), e.w.name("total")
-                e.w.line(f"{before}, {total} = scan_{combine}({x}, {group.width})")
+                own, total = e.w.name("own"), e.w.name("total")
+                if scan.is_ordered:
+                    arguments = f"{carried}, {x}, {size} - {start}, {group.width}, {start} == 0"
+                    e.w.line(f"{own}, {total} = running_products({arguments})")
+                else:
+                    e.w.line(f"{own}, {total} = scan_{combine}({x}, {group.width})")
+                    own = f"{combine}({carried}, {combine}({own}, {x}))"
+                    total = f"{combine}({carried}, {total})"
                 with e.w.suite(f"if {wanted}"):
-                    e.store(store, f"{combine}({carried}, {combine}({before}, {x}))")
-                e.w.line(f"{carried} = {combine}({carried}, {total})")
+                    e.store(store, own)
+                e.w.line(f"{carried} = {total}")
     return blocks

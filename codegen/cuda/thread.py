@@ -150,9 +150,11 @@ class Thread(Function):
 
     # Memory
 
-    def shared(self, element: Type, length: int) -> Memory:
+    def shared(self, element: Type, length: int, name: str = "") -> Memory:
+        """All that ask for one `name` get the same memory."""
         module, array = self.builder.module, ir.ArrayType(ir_type(element), length)
-        storage = ir.GlobalVariable(module, array, module.get_unique_name("shared"), _SHARED_SPACE)
+        name = name or module.get_unique_name("shared")
+        storage = module.globals.get(name) or ir.GlobalVariable(module, array, name, _SHARED_SPACE)
         storage.initializer, storage.linkage, storage.align = array(ir.Undefined), "internal", 16
         generic = self.builder.addrspacecast(storage, array.as_pointer())
         return Memory(self.builder.bitcast(generic, ir_type(element).as_pointer()), element)
