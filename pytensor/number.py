@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..aot.arguments import number_types
 from ..ir import dtypes, sizes
 from ..ir.dtypes import BOOL, C128, F64, I64, U64, DType
-from ..ir.expr import Expr, Size, bounds, product, within_limits
+from ..ir.expr import Expr, Size, product, within_limits
 from .protocols import TracesNumPy
 
 if TYPE_CHECKING:
@@ -163,7 +162,7 @@ class Number(Unknowable):
 
 
 def _apply(name: str, x: Any, y: Any) -> Any:
-    from . import elementwise, operands, powers
+    from . import elementwise, operands, powers, wide_integers
 
     if not operands.is_operand(x) or not operands.is_operand(y):
         return NotImplemented
@@ -183,43 +182,25 @@ def _apply(name: str, x: Any, y: Any) -> Any:
         raise TypeError("Python's complex numbers have no order")
     if name == "pow" and isinstance(y, int) and y < 0:
         y = float(y)
-    elif name == "pow" and kinds <= {bool, int}:
-        return powers.integer_power(backend, x, y)
+    elif kinds <= {bool, int}:
+        if name == "pow":
+            return powers.integer_power(backend, x, y)
+        if name == "bitwise_left_shift":
+            return powers.Power(backend, x, 2, y)
+        if name == "divide" and wide_integers.needs_correction(x, y):
+            function = wide_integers.quotient
     elif name == "pow" and complex not in kinds and _kind(y) is float:
         powers.require_real_power(backend, x, y)
-    elif name == "bitwise_left_shift" and kinds <= {bool, int}:
-        return powers.Power(backend, x, 2, y)
-    elif name in _SIZE_COMPARISONS and int in kinds and kinds & {float, complex}:
-        x, y = _comparable(x, y) if _kind(x) is int else _comparable(y, x)[::-1]
+    elif name in _SIZE_COMPARISONS and _kind(x) is int:
+        x, y = wide_integers.comparable(x, y)
+    elif name in _SIZE_COMPARISONS and _kind(y) is int:
+        y, x = wide_integers.comparable(y, x)
     tensor = function(x, y)
     return Number(backend, number_types(tensor.dtype)[-1], tensor)
 
 
 def _kind(x: Any) -> type:
     return x.kind if isinstance(x, Number) else type(x)
-
-
-def _comparable(integer: Any, other: Any) -> tuple[Any, Any]:
-    """Two floats that compare as `integer` and the inexact `other` do in Python, which is exactly.
-
-    Rounding the integer can only make a tie, which what was rounded off then breaks.
-    """
-    from .elementwise import where
-
-    if isinstance(integer, int):
-        rounded: Any = float(max(-sys.float_info.max, min(integer, sys.float_info.max)))
-        rest: Any = (integer > rounded) - (integer < rounded)
-        if not rest:
-            return rounded, other
-    else:
-        whole = integer.to(integer.own_dtype)
-        rounded, low = whole.astype(F64), whole & 0x7FF
-        is_short = isinstance(integer.value, Expr) and max(map(abs, bounds(integer.value))) <= 2**53
-        if is_short or (not isinstance(other, Number) and abs(other.real) < 2**53):
-            return rounded, other
-        rest = ((whole - low).astype(F64) - rounded) + low.astype(F64)
-    tie = rounded == (other.to(other.own_dtype) if isinstance(other, Number) else other)
-    return where(tie, rest, rounded), where(tie, 0, other)
 
 
 def _check_divisor(backend: Backend, name: str, x: Any, y: Any) -> None:

@@ -37,8 +37,9 @@ def arange(
         if dtype is None:
             _require_fit(backend, first + step * (count - 1), I64, lt(0, count))
         return _progression(backend, count, first, first + step, wanted)
-    start, step = float(start), float(step)
-    if not (steps := (float(stop) - start) / step) < 2**62:
+    # NumPy's scalars keep their precision, which can decide the count.
+    start, stop, step = (x if isinstance(x, np.floating) else float(x) for x in (start, stop, step))
+    if not (steps := float((stop - start) / step)) < 2**62:
         raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}")
     count = max(math.ceil(max(steps, -1)), int(steps == 0 and (stop - start) * step > 0))
     kind = int if wanted.kind in "iu" else float

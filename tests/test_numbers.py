@@ -1,6 +1,7 @@
 """Scalar arguments and symbolic sizes act as Python numbers do."""
 
 import itertools
+import random
 
 import numpy as np
 import pytest
@@ -167,3 +168,13 @@ def test_integers_and_floats_compare_exactly(dtype):
     a = [1, 2**53, 2**53 + 1, I64_MAX, 2**64 - 1 if dtype == "u64" else -(2**53) - 1]
     b = [0.5, 2.0**53, -(2.0**53), 2.0**63, 2.0**64, np.inf, np.nan]
     agree_everywhere(table, f"{dtype}, f64", a=a, b=b)
+
+
+@pytest.mark.parametrize("dtype", ["i64", "u64"])
+def test_a_quotient_of_integers_is_rounded_once(dtype):
+    op = pt.op(f"{dtype}, i64")(lambda a, b: (a / b, a / 10**9, (2**53 + 1) / b))
+    rng = random.Random(0)
+    top = 64 if dtype == "u64" else 63
+    pairs = [(rng.getrandbits(top), rng.getrandbits(rng.randint(1, 62)) + 1) for _ in range(2000)]
+    for a, b in [*pairs, (2**53 + 1, 3), (2**53 + 1, -1), (0, -5), (2**top - 1, I64_MIN)]:
+        assert_same(op(a, b), op.__wrapped__(a, b), f"{a} / {b}")

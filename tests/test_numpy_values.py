@@ -237,3 +237,13 @@ def test_a_chain_of_convolutions(mode_name, taps):
     for x in values("f64", 40), values("f64", 2):
         (got,) = SYMBOLIC.run(smooth, x, w, signature=f"f64[n], f64[{taps}]")
         np.testing.assert_array_equal(got, smooth(x, w))
+
+
+def test_a_total_starts_from_its_initial_value():
+    table = ["np.prod(x, initial=1e-300)", "np.prod(x, 1, None, None, True, 0)"]
+    SYMBOLIC.check([*table, "np.prod(x[:0], 0, initial=3)"], x=np.array([[2.0**600, 2.0**600]]))
+    SYMBOLIC.check("np.sum(x, initial=-60000)", x=np.float16([60000, 60000]))
+
+
+def test_arange_counts_in_the_precision_of_its_scalars():
+    EAGER.check("xp.arange(np.float32(0), np.float32(0.3), np.float32(0.1))", k=0)

@@ -46,7 +46,7 @@ def einsum(*arguments: Any, dtype: Any = None, out: Array | None = None) -> Arra
     everything = operands if out is None else [*operands, out]
     wanted = common_dtype(everything) if dtype is None else dtypes.supported(dtype)
     # As in NumPy, no product or partial sum is rounded to a half float.
-    working = F32 if dtypes.is_half(wanted) else wanted
+    working = F32 if dtypes.is_half(wanted) and len(operands) > 1 else wanted
     terms = []
     for x, labels in zip(operands, inputs, strict=True):
         cast = converted(x, wanted)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...ir import dtypes, shapes
-from ...ir.dtypes import BOOL, I64
+from ...ir.dtypes import BOOL, I64, DType
 from ...ir.expr import product
 from ...ir.scalar import REDUCTIONS
 from ...ir.sizes import eq
@@ -48,6 +48,19 @@ def _widened_floats(a: Any, out: Array | None) -> Array:
     return tensor(a) if tensor(a).dtype.kind in "biu" else widened(a, out)
 
 
+def _as_rows(x: Array, axis: Any) -> Array:
+    """With the axes of `axis` as one last axis. Reduced axes stay before it, as 1."""
+    axes = sorted(as_axes(axis, x.ndim))
+    kept = [1 if n in axes else size for n, size in enumerate(x._shape)]
+    rows = moveaxis(x, axes, range(-len(axes), 0))
+    return reshape(rows, (*kept, product(x._shape[n] for n in axes)))
+
+
+def _starts_from_initial(fn: str, dtype: DType) -> bool:
+    """Whether the total of the elements alone might overflow, where one from `initial` does not."""
+    return dtypes.is_half(dtype) or (fn == "prod" and dtype.kind in "fc")
+
+
 def _total(fn: str, combine: Callable[[Array, Array], Array]) -> Callable[..., Array]:
     identity = int(fn == "prod")
 
@@ -62,7 +75,14 @@ def _total(fn: str, combine: Callable[[Array, Array], Array]) -> Callable[..., A
         out: Array | None = None,
     ) -> Array:
         reduce, dtype = reductions.prod if identity else reductions.sum, _sum_dtype(a, dtype, out)
-        total = reduce(_masked(a, where, identity), axis, dtype=dtype, keepdims=keepdims)
+        x = _masked(a, where, identity)
+        working = x.dtype if dtype is None else dtypes.supported(dtype)
+        if initial is not None and _starts_from_initial(fn, working):
+            rows = _as_rows(converted(x, working), axis)
+            first = broadcast_to(asarray(initial, working), (*rows._shape[:-1], 1))
+            total = reduce(concat([first, rows], -1), -1)
+            return total if keepdims else squeeze(total, as_axes(axis, x.ndim))
+        total = reduce(x, axis, dtype=dtype, keepdims=keepdims)
         return total if initial is None else combine(total, asarray(initial, total.dtype))
 
     @implements(f"nan{fn}")
@@ -259,14 +279,6 @@ def _average(a: Any, axis: Any = None, weights: Any = None, keepdims: bool = Fal
 # Order statistics
 
 
-def _sorted_rows(x: Array, axis: Any) -> Array:
-    """With the axes of `axis` as one last axis, in order. Reduced axes stay before it, as 1."""
-    axes = as_axes(axis, x.ndim)
-    kept = [1 if n in axes else size for n, size in enumerate(x._shape)]
-    rows = moveaxis(x, axes, range(-len(axes), 0))
-    return sorting.sort(reshape(rows, (*kept, product(x._shape[n] for n in axes))))
-
-
 def _finished(result: Array, rows: Array, axis: Any, keepdims: bool) -> Array:
     """NaN for each row that has one."""
     if rows.dtype.kind not in "biu":
@@ -277,7 +289,7 @@ def _finished(result: Array, rows: Array, axis: Any, keepdims: bool) -> Array:
 
 @implements("median")
 def _median(a: Any, axis: Any = None, keepdims: bool = False, out: Array | None = None) -> Array:
-    rows = _sorted_rows(tensor(a), axis)
+    rows = sorting.sort(_as_rows(tensor(a), axis))
     n = rows.shape[-1]
     middle = rows[..., (n - 1) // 2 : n // 2 + 1]
     return _finished(mean(middle, -1, out=out), rows, axis, keepdims)
@@ -285,7 +297,7 @@ def _median(a: Any, axis: Any = None, keepdims: bool = False, out: Array | None 
 
 @implements("quantile")
 def _quantile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Array:
-    rows, share = _sorted_rows(tensor(a), axis), operand(q)
+    rows, share = sorting.sort(_as_rows(tensor(a), axis)), operand(q)
     dtype = common_dtype([rows, share, 0.0])
     share, last = tensor(share), rows.shape[-1] - 1
     require_all((share >= 0) & (share <= 1), "a quantile is from 0 to 1, a percentile to 100")
