@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from ..ir import dtypes, sizes
 from ..ir.dtypes import BOOL, DType
-from ..ir.expr import Expr, Size
+from ..ir.expr import Size
 from ..ir.sizes import any_of, eq, le
 from .array import Array
 from .backend import backend_of
@@ -248,5 +248,5 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
 
 def _limited(bound: Any, pick: Callable[[Size, Size], Size], end: int) -> Any:
     """An integer that is not known until run time, kept from passing one `end` of a dtype."""
-    is_size = isinstance(bound, Number) and bound.kind is int and isinstance(bound.value, Expr)
-    return shown(pick(bound.value, end)) if is_size else bound
+    is_size = isinstance(bound, Number) and bound.kind is int and bound.own_dtype == dtypes.I64
+    return shown(pick(bound.as_size(), end)) if is_size else bound

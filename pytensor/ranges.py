@@ -15,7 +15,7 @@ from ..ir.sizes import all_of, any_of, ceildiv, le, lt, maximum
 from .array import Array
 from .backend import Backend, backend_of, on_device
 from .creation import astype
-from .elementwise import floor, where
+from .elementwise import floor, isfinite, where
 from .manipulation import broadcast_arrays, broadcast_to, expand_dims, reshape
 from .operands import as_dtype, as_size, common_dtype, converted, operand, shown, static, tensor
 
@@ -106,7 +106,7 @@ def linspace(
     positions = astype(backend.iota(count), wide)
     step = (last - first) / shown(maximum(count - int(endpoint), 1))
     # This `where` also keeps the product from being fused, so the bins of a histogram are NumPy's.
-    values = where(positions == 0, 0, positions * step) + first
+    values = where((positions == 0) & isfinite(first) & isfinite(last), 0, positions * step) + first
     if endpoint:
         values = where(positions == shown(maximum(count - 1, 1)), last, values)
     wanted = wide if dtype is None else dtypes.supported(dtype)

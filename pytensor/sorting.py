@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal, NamedTuple
 
 from ..ir import dtypes, shapes
-from ..ir.dtypes import I64
+from ..ir.dtypes import I64, U64
 from ..ir.expr import product
 from ..ir.sizes import all_of, le, lt
 from ..ir.slices import span
@@ -70,7 +70,9 @@ def searchsorted(
         raise ValueError(f'searchsorted: side must be "left" or "right", got {side!r}')
     if sorter is not None:
         table = _permuted(table, tensor(sorter))
-    if type(x2) is int and table.dtype.kind in "iu":
+    if (
+        type(x2) is int and table.dtype.kind in "iu" and table.dtype != U64
+    ):  # That meets i64 in f64.
         least, greatest = dtypes.integer_range(table.dtype)
         if least <= x2 <= greatest:  # So that the table need not be converted.
             x2 = as_dtype(x2, table.dtype, backend_of(table))

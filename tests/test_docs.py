@@ -52,8 +52,9 @@ def test_links():
             path = page.parent / (file or page.name)
             assert path.exists(), f"{page.name}: {file}"
             text = path.read_text().lower() if anchor else ""
-            headings = [re.sub(r"[^\w ]", "", h).split() for h in re.findall(r"(?m)^#+ (.*)", text)]
-            assert not anchor or anchor.split("-") in headings, f"{page.name}: {file}#{anchor}"
+            headings = (re.sub(r"[^\w -]", "", h) for h in re.findall(r"(?m)^#+ (.*)", text))
+            anchors = [heading.replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in anchors, f"{page.name}: {file}#{anchor}"
 
 
 def test_the_reference_lists_the_numpy_functions_that_trace():

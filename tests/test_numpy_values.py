@@ -247,3 +247,9 @@ def test_a_total_starts_from_its_initial_value():
 
 def test_arange_counts_in_the_precision_of_its_scalars():
     EAGER.check("xp.arange(np.float32(0), np.float32(0.3), np.float32(0.1))", k=0)
+
+
+def test_bounds_that_are_known_only_at_run_time():
+    table = ["np.clip(x, 0, 2**k)", "np.clip(x, -(1 << k), 9)", "np.arange(x.sum())"]
+    table += ["np.linspace(0, y[0], 3)", "np.linspace(0, y[1], 3)"]
+    SYMBOLIC.check(table, x=np.uint8([1, 200]), y=np.array([np.nan, np.inf]), k=8)

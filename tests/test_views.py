@@ -40,6 +40,7 @@ FROM_NUMPY = rows("""
     np.lib.stride_tricks.sliding_window_view(m, 1, 1); np.einsum('ij->ji', m); np.einsum('ij', m)
     np.einsum('ii->i', m[:1, :1]); np.linalg.matrix_power(m[:1, :1], 1); np.nan_to_num(m.real)
     np.append(m, []); np.vstack([m]); np.squeeze(m[None], 0); np.take(m, i[1], 0); np.real(m)
+    np.histogram(m, m[0, :1])[1]
 """)
 #: New tensors, whose layout decides whether `ravel` is a view.
 COMPUTED = rows("""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...ir import dtypes
+from ...ir.dtypes import F64, I64, U64
 from .. import creation, inspection, ranges
 from ..array import Array
 from ..backend import backend_of
@@ -36,6 +37,8 @@ def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
 
 @implements("arange")
 def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+    if dtype is None and any(getattr(x, "dtype", I64) == U64 for x in (start, stop, step)):
+        dtype = F64  # Where u64 and NumPy's default of i64 meet.
     return ranges.arange(start, stop, step, dtype)
 
 

@@ -34,6 +34,7 @@ FUNCTIONS.update(
     ),
     flatnonzero=lambda a: indexing.nonzero(reshape(a, -1))[0],
     nonzero=indexing.nonzero,
+    searchsorted=sorting.searchsorted,
     sort=lambda a, axis=-1, kind=None, stable=None: sorting.sort(a, axis),
     unique_all=sets.unique_all,
     unique_counts=sets.unique_counts,
@@ -124,12 +125,6 @@ def _unique(
     return (found.values, *more) if more else found.values
 
 
-@implements("searchsorted")
-def _searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Array:
-    """A Python integer is an i64 here, which meets u64 in f64."""
-    return sorting.searchsorted(a, tensor(v) if tensor(a).dtype == U64 else v, side, sorter)
-
-
 @implements("isin")
 def _isin(element: Any, test_elements: Any, invert: bool = False) -> Array:
     x, table = tensor(element), tensor(test_elements)
@@ -189,7 +184,9 @@ def _histogram(
     if isinstance(bins, str):
         raise unsupported(f"np.histogram with bins={bins!r}")
     if tensor(bins).ndim:
-        edges = require_rank("histogram", asarray(bins, copy=True), 1, 1)
+        edges = require_rank(
+            "histogram", bins if isinstance(bins, Array) else asarray(bins, copy=True), 1, 1
+        )
         require_all(_in_order(edges), "np.histogram: bins must rise")
         places = _bins_of(x, edges)
     else:

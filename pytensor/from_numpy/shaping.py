@@ -158,11 +158,6 @@ def writable_diagonal(a: Array, offset: Any, axis1: int, axis2: int) -> Array:
     return backend.diagonal(x)
 
 
-@implements("trace")
-def trace(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
-    return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
-
-
 @implements("diag")
 def _diag(v: Any, k: Any = 0) -> Array:
     x = require_rank("diag", tensor(v), 1, 2)
