@@ -103,10 +103,13 @@ def of_result(type: TensorType, operands: Sequence[Layout | None], follows: bool
 
 
 def of_copy(type: TensorType, source: Layout | None) -> Layout | None:
-    """As `astype` and `zeros_like` give. They put an axis that was broadcast innermost."""
-    if source is None or len(source.order) < len(_long_axes(type.shape)):
-        return of_result(type, [None], follows=True)
-    return of_result(type, [source], follows=True)
+    """As `astype` and `zeros_like` give."""
+    return of_result(type, [unless_broadcast(source)], follows=True)
+
+
+def unless_broadcast(x: Layout | None) -> Layout | None:
+    """Ufuncs pass over an axis that was broadcast, but other functions may put it innermost."""
+    return x if x and len(x.order) == len(_long_axes(x.type.shape)) else None
 
 
 def of_view(source: Layout | None, op: Operation) -> Layout | None:

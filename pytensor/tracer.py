@@ -107,6 +107,7 @@ class Trace(Backend):
             self._alias(z).layout if isinstance(z, Traced) else layouts.of_array(z)
             for z in operands
         ]
+        known = list(map(layouts.unless_broadcast, known))
         return Traced(self, Alias(value, layouts.of_result(value.type, known, follows=False)))
 
     def _new(self, value: Value, is_scalar: bool = False) -> Array:

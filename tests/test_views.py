@@ -206,7 +206,13 @@ def test_a_reshape_that_no_write_can_show_is_not_checked():
     assert "view or a copy" not in pt.op("f64[n, m]")(function).ir()
 
 
-@pytest.mark.parametrize("source", ["y[:, i]", "np.argwhere(y)", "np.sort(y.T)", "y.T.cumsum(0)"])
+UNKNOWN = rows("""
+    y[:, i]; np.argwhere(y); np.sort(y.T); y.T.cumsum(0)
+    np.roll(np.broadcast_to(y[0], y.shape), 1, 1)
+""")
+
+
+@pytest.mark.parametrize("source", UNKNOWN)
 def test_a_layout_that_an_op_cannot_know(source):
     program = f"y = x.copy(); m = {source}; m.ravel()[1] = 7; r = m"
     with pytest.raises(TypeError, match="a view or a copy, which an op cannot tell"):
