@@ -24,12 +24,12 @@ def reads_of(code: CodeType) -> list[Read]:
     """Those of the functions within it too. One that is never executed is still listed."""
     found: dict[str, Read] = {}
     for part in nested(code):
-        steps = _instructions(part)
+        steps = instructions(part)
         for n, step in enumerate(steps):
             if step.opname in _GLOBAL:
-                reads = [[["global", step.argval], *_path(steps, n + 1)]]
+                reads = [[["global", step.argval], *path_from(steps, n + 1)]]
             elif step.opname in _CELL and step.argval in code.co_freevars:
-                reads = [[["cell", step.argval], *_path(steps, n + 1)]]
+                reads = [[["cell", step.argval], *path_from(steps, n + 1)]]
             elif step.opname == "IMPORT_NAME":
                 level, names = steps[n - 2].argval, steps[n - 1].argval
                 reads = [[["import", step.argval, level, name]] for name in names or [None]]
@@ -41,14 +41,14 @@ def reads_of(code: CodeType) -> list[Read]:
 
 def fixed_globals(module: CodeType) -> dict[str, Any]:
     """The names that a module binds just once, to a constant or to a plain function's code."""
-    steps = _instructions(module)
+    steps = instructions(module)
     has_star = any(step.opname == "LOAD_CONST" and step.argval == ("*",) for step in steps)
     if has_star or any(_REFLECTION.intersection(part.co_names) for part in nested(module)):
         return {}
     stores = Counter(
         step.argval
         for part in nested(module)
-        for step in (steps if part is module else _instructions(part))
+        for step in (steps if part is module else instructions(part))
         if step.opname in ("STORE_NAME", "STORE_GLOBAL", "STORE_ATTR")
     )
     fixed = {}
@@ -68,11 +68,11 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
-def _instructions(code: CodeType) -> list[dis.Instruction]:
+def instructions(code: CodeType) -> list[dis.Instruction]:
     return [step for step in dis.get_instructions(code) if step.opname not in _NOISE]
 
 
-def _path(steps: Sequence[dis.Instruction], n: int) -> Iterator[list[Any]]:
+def path_from(steps: Sequence[dis.Instruction], n: int) -> Iterator[list[Any]]:
     """The steps that instruction `n` and those after it take from the value before them."""
     while True:
         if steps[n].opname in ("LOAD_ATTR", "LOAD_METHOD"):

@@ -187,11 +187,13 @@ class Op:
         return Job(self.__name__, self._traced(), targets, docs)
 
     def _traced(self) -> list[Func]:
+        from .draws import refusing_draws
         from .tracer import trace
 
         if self._funcs is None:
             name, at = self.__name__, self._location
-            self._funcs = [trace(name, self._run, types, at) for types in self._overloads]
+            run = refusing_draws(self._run, self.__wrapped__)
+            self._funcs = [trace(name, run, types, at) for types in self._overloads]
         return self._funcs
 
     def _run(self, *arguments: Any) -> Any:
