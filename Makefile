@@ -26,11 +26,12 @@ test-all: $(VENV)/.with-dev build
 gpu:
 	$(PYTHON) tools/gpu.py
 
-# Compares COUNT random programs, from seed FIRST on, with NumPy. ENGINES defaults to the CPU's.
+# Compares COUNT random programs of each of FAMILIES, from seed FIRST on, with NumPy. FAMILIES defaults
+# to chains,routines, and ENGINES to the CPU's.
 COUNT ?= 1000
 FIRST ?= 0
 fuzz: $(VENV)/.with-dev build
-	$(BIN)/python tests/fuzz.py --count $(COUNT) --first $(FIRST) $(if $(ENGINES),--engines $(ENGINES))
+	$(BIN)/python tests/fuzz.py --count $(COUNT) --first $(FIRST) $(if $(FAMILIES),--families $(FAMILIES)) $(if $(ENGINES),--engines $(ENGINES))
 
 lint: $(VENV)/.with-dev
 	$(BIN)/ruff check .

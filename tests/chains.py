@@ -1,13 +1,12 @@
 """Random programs: chains of `steps` over a few inputs, each with several sets of sizes."""
 
 import random
-import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
-from typing import NamedTuple
 
-from exact import MOST_ELEMENTS, Unfit, evaluate, is_too_big, sample
+from exact import Unfit, evaluate
 from modes import DTYPES
+from programs import Draft, Program, names_in, random_world
 from steps import BLOCKED, LOOPS, ROUNDING, STEPS
 
 from opkiln.ir import dtypes
@@ -18,41 +17,8 @@ _LONG = [130, 257, 1025, 4100, 17000, 40000]
 _BLOCKS = [5, 6, 7, 12, 13, 24, 47, 48, 49, 64, 96, 97, 127, 129, 255, 256, 257, 300, 513, 770]
 
 
-class World(NamedTuple):
-    """One call's sizes, scalar argument and data."""
-
-    sizes: dict
-    s: int
-    seed: int
-    wild: bool
-
-
-@dataclass(frozen=True)
-class Chain:
-    #: The dtype and the shape of each tensor argument. The scalar `s` follows them.
-    types: dict
-    lines: list
-    results: list
-    worlds: list
-
-    def signature(self):
-        tensors = (f"{t}[{', '.join(map(str, shape))}]" for t, shape in self.types.values())
-        return ", ".join([*tensors, "i64"])
-
-    def source(self):
-        body = [*self.lines, f"return ({''.join(f'{v}, ' for v in self.results)})"]
-        return "\n    ".join([f"def chain({', '.join(self.types)}, s):", *body])
-
-    def function(self, xp):
-        exec(self.source(), scope := {"xp": xp})
-        return scope["chain"]
-
-    def inputs(self, world):
-        arrays = {
-            name: sample(t, [world.sizes.get(x, x) for x in shape], world.seed + n, world.wild)
-            for n, (name, (t, shape)) in enumerate(self.types.items())
-        }
-        return arrays | {"s": world.s}
+class Chain(Program):
+    """Each line gives one new name its value, and changes no other."""
 
     def expected(self, world):
         """NumPy's results, or its exception."""
@@ -63,14 +29,27 @@ class Chain:
             names[line.partition(" ")[0]] = value
         return tuple(names[name] for name in self.results)
 
-    def static(self, world):
-        """With the sizes of `world` in the signature."""
-        types = {x: (t, [world.sizes.get(n, n) for n in s]) for x, (t, s) in self.types.items()}
-        return replace(self, types=types, worlds=[world._replace(sizes={})])
+    def simpler(self):
+        names = [line.partition(" ")[0] for line in self.lines]
+        for n, name in enumerate(names):
+            yield replace(self, lines=self.lines[: n + 1], results=[name])
+        for n in range(len(self.results)) if len(self.results) > 1 else ():
+            yield replace(self, results=self.results[:n] + self.results[n + 1 :])
+        for n, name in enumerate(names):  # One of a line's operands takes its place.
+            for operand in dict.fromkeys(names_in(self.lines[n])):
+                if operand != name:
+                    lines = [line.replace(name, operand) for line in self.lines[n + 1 :]]
+                    results = [operand if x == name else x for x in self.results]
+                    yield replace(self, lines=self.lines[:n] + lines, results=results)
 
-
-def names_in(text):
-    return re.findall(r"(?<![\w.])(?:[xyz]|[vr]\d\d)\b", text)
+    def pruned(self):
+        """Without the lines that no result needs, unless the last, which may be there to raise."""
+        needed, lines = {*self.results}, []
+        for line in reversed(self.lines):
+            if line.partition(" ")[0] in needed or not lines:
+                needed.update(names_in(line))
+                lines.insert(0, line)
+        return replace(self, lines=lines)
 
 
 def random_chain(seed):
@@ -78,16 +57,15 @@ def random_chain(seed):
     return _Draft(random.Random(seed)).finished()
 
 
-class _Draft:
+class _Draft(Draft):
     def __init__(self, rng):
         self.rng, self.lines, blocked = rng, [], rng.random() < 0.15
         types = _blocked_types(rng) if blocked else _types(rng)
         choices = [_SIZES, _SIZES + [1] * 9, _SIZES + _LONG * 3, _SIZES + [0, 0, 1] * 6, _SIZES]
         if blocked:
             choices = [_SIZES, _BLOCKS, _BLOCKS + _LONG[:4], _SIZES + [0, 1] * 6, _SIZES + _BLOCKS]
-        worlds = [_world(rng, types, sizes, wild=n == 4) for n, sizes in enumerate(choices)]
+        worlds = [random_world(rng, types, sizes, wild=n == 4) for n, sizes in enumerate(choices)]
         self.chain = Chain(types, self.lines, [], worlds)
-        #: The values so far in each world in which no line has raised.
         self.worlds = [self.chain.inputs(world) for world in worlds]
         self.made = list(types)
         # A few kinds of step pile up in ways that a mixture of all seldom does.
@@ -135,28 +113,6 @@ class _Draft:
             return False
         return len(kinds) > 1 or not (result.dtype in kinds or result.dtype.kind in "bi")
 
-    # What the steps ask
-
-    def rank(self, x):
-        return self.worlds[0][x].ndim
-
-    def dtype(self, x):
-        return self.worlds[0][x].dtype
-
-    def axis(self, x):
-        return self.rng.randrange(self.rank(x))
-
-    def like(self, x, fits):
-        """A value whose shape `fits` that of `x` in every world."""
-        found = [y for y in self.made if all(fits(w[x].shape, w[y].shape) for w in self.worlds)]
-        return self.rng.choice(found)
-
-    def room(self, x, y):
-        """`y`, unless every element of it by every element of `x` would be too many."""
-        if any(w[x].size * w[y].size > 3 * MOST_ELEMENTS for w in self.worlds):
-            raise ValueError("too big")
-        return y
-
 
 def _types(rng):
     axes = ["n", "m", "k", "n", "m", rng.choice([1, 2, 3, 4]), rng.choice([0, *_SIZES])]
@@ -183,13 +139,3 @@ def _blocked_types(rng):
         [*batch, m, rng.choice([n, k])],
     ]
     return {name: (dtype, shape) for name, shape in zip("xyz", shapes, strict=True)}
-
-
-def _world(rng, types, choices, wild):
-    for _ in range(20):
-        sizes = {name: rng.choice(choices) for name in "nmk"}
-        if not any(is_too_big([sizes.get(n, n) for n in s]) for _, s in types.values()):
-            break
-    else:
-        sizes = dict.fromkeys("nmk", 2)
-    return World(sizes, rng.randint(-4, 9), rng.randrange(99), wild)

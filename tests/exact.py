@@ -4,7 +4,8 @@ Floats are whole numbers, infinities or NaN. Integers wrap, so they may be anyth
 """
 
 import warnings
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from math import prod
 from types import SimpleNamespace
 
@@ -46,7 +47,7 @@ def fit(x):
     if not supported or is_too_big(x.shape) or x.ndim > 5:
         raise Unfit
     if x.dtype.kind not in "biu":
-        numbers = x if x.dtype.kind == "c" else _finite(x)
+        numbers = x if x.dtype.kind == "c" else finite(x)
         if not ((numbers == numbers.round()).all() and abs(numbers).max(initial=0) < _LIMIT):
             raise Unfit
     return x
@@ -55,15 +56,23 @@ def fit(x):
 def evaluate(line, names):
     """The value that `line` gives its name, or the exception that NumPy raises."""
     scope, name = names | {"xp": EXACT}, line.partition(" ")[0]
-    with warnings.catch_warnings(action="ignore"):
-        warnings.filterwarnings("error", "invalid value encountered in cast")
+    with defined_casts():
         try:
             exec(line, scope)
         except ERRORS as error:
             return error
+        return np.asarray(scope[name]) if is_rounded(name) else fit(scope[name])
+
+
+@contextmanager
+def defined_casts():
+    """Silences NumPy, but a float that becomes "some integer" is unfit."""
+    with warnings.catch_warnings(action="ignore"):
+        warnings.filterwarnings("error", "invalid value encountered in cast")
+        try:
+            yield
         except (RuntimeWarning, MemoryError):
             raise Unfit from None
-        return np.asarray(scope[name]) if is_rounded(name) else fit(scope[name])
 
 
 def is_rounded(name):
@@ -71,7 +80,7 @@ def is_rounded(name):
     return name.startswith("r")
 
 
-def _finite(x):
+def finite(x):
     x = x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
     return np.where(np.isfinite(x), x, 0)
 
@@ -88,7 +97,7 @@ def _accumulating(function):
             np.isfinite(x).all() for x in tensors
         ):
             raise Unfit
-        if function(*(abs(_finite(x)) for x in tensors), **options).max(initial=0) >= _LIMIT:
+        if function(*(abs(finite(x)) for x in tensors), **options).max(initial=0) >= _LIMIT:
             raise Unfit
         working = np.float32 if dtypes.is_half(dtype) else dtype
         return function(*(x.astype(working) for x in tensors), **options).astype(dtype)
@@ -117,17 +126,32 @@ def _triangle(function):
 def _scatter_add(x, indices, addends, axis):
     """A half is rounded at each addition, so its sums must be small."""
     if x.dtype.kind not in "biu":
-        total = NUMPY.scatter_add(abs(_finite(x)), indices, abs(_finite(np.asarray(addends))), axis)
+        total = NUMPY.scatter_add(abs(finite(x)), indices, abs(finite(np.asarray(addends))), axis)
         if total.max(initial=0) >= (256 if dtypes.is_half(x.dtype) else _LIMIT):
             raise Unfit
     return NUMPY.scatter_add(x, indices, addends, axis)
 
 
-# Loops
+# Loops. `check` sees each value that a step gives.
 
 
 def _each(function, *states):
     return tuple(map(function, *states)) if isinstance(states[0], tuple) else function(*states)
+
+
+def _own(state):
+    """A copy, as a body may write to what it is given. A number is a scalar."""
+    return _each(lambda x: x.copy() if isinstance(x, np.ndarray) else np.array(x)[()], state)
+
+
+def _carried(check, new, old):
+    """A scalar stays one, and is cast back if `+=` has promoted it."""
+    new = np.asarray(check(new))
+    if new.shape != old.shape:
+        raise ValueError("a state keeps its shape")
+    if isinstance(old, np.ndarray):
+        return new.astype(old.dtype, "C", "no")
+    return new.astype(old.dtype, casting="same_kind")[()]
 
 
 def _steps(start, stop):
@@ -142,38 +166,45 @@ def _check_types(body, *arguments):
         body(*arguments)
 
 
-def _scan(step, state, xs, axis=0):
-    rows, ys = np.moveaxis(xs, axis, 0), []
+def _scan(check, step, state, xs, axis=0):
+    rows, state, ys = np.moveaxis(xs, axis, 0), _own(state), []
     for i in _steps(0, len(rows)):
-        state, y = step(state, rows[i, ...])
-        state, ys = _each(fit, state), [*ys, fit(y)]
+        new, y = step(state, rows[i])
+        state, ys = _each(partial(_carried, check), new, state), [*ys, check(y).copy()]
     if not ys:
         try:
-            y = np.asarray(step(state, np.zeros(rows.shape[1:], xs.dtype))[1])
+            y = np.asarray(step(_own(state), np.zeros(rows.shape[1:], xs.dtype)[()])[1])
         except ERRORS:
             raise Unfit from None
         return state, np.moveaxis(np.empty((0, *y.shape), y.dtype), 0, axis)
     return state, np.stack(ys, axis)
 
 
-def _fori_loop(start, stop, body, state):
-    _check_types(body, 0, state)
+def _fori_loop(check, start, stop, body, state):
+    _check_types(body, 0, _own(state))
+    state = _own(state)
     for i in _steps(start, stop):
-        state = _each(fit, body(i, state))
+        state = _each(partial(_carried, check), body(i, state), state)
     return state
 
 
-def _while_loop(cond, body, state):
-    _check_types(body, state)
+def _while_loop(check, cond, body, state):
+    _check_types(body, _own(state))
+    state = _own(state)
     running = np.asarray(cond(state))
 
     def chosen(new, old):
-        return fit(np.where(np.expand_dims(running, (*range(running.ndim, old.ndim),)), new, old))
+        mask = np.expand_dims(running, (*range(running.ndim, old.ndim),))
+        return _carried(check, np.where(mask, new, old), old)
 
     while running.any():
-        state = _each(chosen, body(state), state)
+        state = _each(chosen, body(_own(state)), state)
         running = np.asarray(running & cond(state))
     return state
+
+
+def loops(check):
+    return {loop.__name__[1:]: partial(loop, check) for loop in (_scan, _fori_loop, _while_loop)}
 
 
 EXACT = SimpleNamespace(
@@ -186,8 +217,6 @@ EXACT = SimpleNamespace(
         "triu": _triangle(np.triu),
         "scatter_add": _scatter_add,
         "astype": lambda x, dtype: np.asarray(x).astype(dtype),
-        "scan": _scan,
-        "fori_loop": _fori_loop,
-        "while_loop": _while_loop,
     }
+    | loops(fit)
 )

@@ -22,7 +22,9 @@ def python(*arguments, **variables):
 @pytest.mark.parametrize(("first", "cap"), [(0, ""), (100, "x86-64-v2")])
 def test_random_programs_agree(first, cap):
     """The cap is for eager use, which runs at the highest level."""
-    status, output = python(HERE / "fuzz.py", "--count=14", f"--first={first}", OPKILN_CPU=cap)
+    status, output = python(
+        HERE / "fuzz.py", "--families=chains", "--count=14", f"--first={first}", OPKILN_CPU=cap
+    )
     assert status == 0, output
 
 
@@ -30,7 +32,8 @@ def test_each_level_runs_its_own_kernels():
     status, output = python(
         "-c",
         """
-from chains import Chain, World
+from chains import Chain
+from programs import World
 from cpu_levels import CPU_ENGINES
 from fuzz import compile_here, failure
 from opkiln.codegen import abi
@@ -54,7 +57,9 @@ for broken in CPU_ENGINES:
 
 
 def test_random_programs_agree_on_cuda(emulated):
-    status, output = python(HERE / "fuzz.py", "--count=2", "--first=1", "--engines=cuda")
+    status, output = python(
+        HERE / "fuzz.py", "--families=chains", "--count=2", "--first=1", "--engines=cuda"
+    )
     assert status == 0, output
 
 
@@ -65,7 +70,8 @@ def test_a_failure_shrinks_to_a_script_that_fails(fault):
         "-c",
         planted
         + """
-from chains import Chain, World
+from chains import Chain
+from programs import World
 from fuzz import script
 lines = ["v00 = x + 1", "v01 = xp.flip(v00)", "v02 = xp.sum(v01 * x, axis=0)", "v03 = x > s"]
 worlds = [World({"n": 33}, 1, 0, False), World({"n": 65}, 2, 1, True)]
