@@ -39,6 +39,9 @@ def of_data(x: object, roots: Sequence[str] = ()) -> str | None:
             return f"path {x[len(root) :].replace('.pyc', '.py')!a}" if root else ascii(x)
         if x is None or x is ... or kind in (bool, bytes, range):
             return repr(x)
+        if kind in (tuple, list) and set(map(type, x)) == {float}:  # A table may be long.
+            floats.extend(x)
+            return f"{kind.__name__} of {len(x)} floats"
         if kind is complex:
             items = [x.real, x.imag]
         elif kind is slice:
@@ -80,6 +83,8 @@ def alike(built: str, found: str) -> bool:
 
 def _of_elements(x: NDArray[Any]) -> str:
     flat = np.ascontiguousarray(x).reshape(-1)
+    if flat.dtype.char in "gG" or flat.dtype.names:  # Their padding may hold anything.
+        return f" {of_bytes(ascii([str(item) for item in flat.tolist()]).encode())}"
     if flat.dtype.char in "fdFD" and flat.dtype.isnative and flat.size <= _MOST_FLOATS:
         reals = flat.view(flat.dtype.char.lower())
         # A NaN's sign and payload depend on the CPU that made it.

@@ -13,7 +13,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, partial, partialmethod
+from functools import cache, cached_property, partial, partialmethod
 from types import (
     BuiltinMethodType,
     CodeType,
@@ -22,6 +22,7 @@ from types import (
     MethodType,
     MethodWrapperType,
     ModuleType,
+    UnionType,
 )
 from typing import Any
 
@@ -33,6 +34,7 @@ from .reads import Read, nested
 #: The text of a dict that tracing fills. Of its entries, only those count that the build saw.
 MEMO = "memo"
 UNBOUND = object()
+_relative = cache(os.path.relpath)
 #: The attributes that hold the state of standard and NumPy types, by a base class's name.
 _STATE = {
     "Namespace": ("__dict__",),
@@ -113,7 +115,7 @@ class Walk:
     def file_of(self, namespace: Mapping[str, Any]) -> str | None:
         """The source of a module of the project. A frozen one may name its bytecode instead."""
         if isinstance(path := namespace.get("__file__"), str) and path.endswith((".py", ".pyc")):
-            file = os.path.relpath(path.removesuffix("c"), self.folder)
+            file = _relative(path.removesuffix("c"), self.folder)
             return file if self.is_source(file) else None
         return None
 
@@ -143,6 +145,8 @@ class Walk:
             return f"module {x.__name__}"
         if issubclass(kind, type) and not self._is_ours(x):
             return f"class {_package(x)}.{x.__name__}"
+        if kind is UnionType or _package(kind) == "typing":
+            return "annotation"
         if _package(kind) in _PRINTED:
             return digests.of_bytes(ascii(x).encode())
         return None

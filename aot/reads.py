@@ -16,6 +16,7 @@ Read = list[list[Any]]
 _GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _CELL = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _CONSTANT = ("LOAD_CONST", "LOAD_SMALL_INT")
+_STORES = {dis.opmap[name] for name in ("STORE_NAME", "STORE_GLOBAL", "STORE_ATTR")}
 _REFLECTION = frozenset({"__dict__", "exec", "globals", "locals", "setattr", "vars"})
 _NOISE = ("EXTENDED_ARG", "NOP", "PRECALL", "PUSH_NULL", "SET_FUNCTION_ATTRIBUTE")
 
@@ -45,12 +46,7 @@ def fixed_globals(module: CodeType) -> dict[str, Any]:
     has_star = any(step.opname == "LOAD_CONST" and step.argval == ("*",) for step in steps)
     if has_star or any(_REFLECTION.intersection(part.co_names) for part in nested(module)):
         return {}
-    stores = Counter(
-        step.argval
-        for part in nested(module)
-        for step in (steps if part is module else instructions(part))
-        if step.opname in ("STORE_NAME", "STORE_GLOBAL", "STORE_ATTR")
-    )
+    stores = Counter(name for part in nested(module) for name in _stored(part))
     fixed = {}
     for n, step in enumerate(steps):
         if step.opname == "STORE_NAME" and stores[step.argval] == 1 and not step.is_jump_target:
@@ -87,6 +83,17 @@ def path_from(steps: Sequence[dis.Instruction], n: int) -> Iterator[list[Any]]:
             n += 2
         else:
             return
+
+
+def _stored(code: CodeType) -> Iterator[str]:
+    """The globals and attributes that it binds. `dis` is too slow for a whole module."""
+    argument = 0
+    for opcode, byte in zip(code.co_code[::2], code.co_code[1::2], strict=True):
+        argument = argument << 8 | byte
+        if opcode in _STORES:
+            yield code.co_names[argument]
+        if opcode != dis.EXTENDED_ARG:
+            argument = 0
 
 
 def _asks_for_a_key(steps: Sequence[dis.Instruction]) -> bool:

@@ -27,9 +27,77 @@ def make_scaler(factor, offset=0.0):
     return lambda x: x * factor + offset
 """
 CONFIG = "GAIN = 3.0\nUNUSED = 0\nLATE = 5.0\n"
+#: Values of many kinds, each of which must match itself in another process.
+ASSORTED = """
+import abc, argparse, array, collections, contextlib, dataclasses, datetime, decimal, enum
+import fractions, functools, itertools, operator, re, threading, types, typing, weakref
+
+T = typing.TypeVar("T")
+
+class Pair(typing.NamedTuple):
+    x: float
+    y: float = 2.0
+
+class Level(enum.IntEnum):
+    LOW = 1
+
+class Style(enum.Flag):
+    BOLD, THIN = 1, 2
+
+class Base(abc.ABC, typing.Generic[T]):
+    size: int = 3
+
+    @abc.abstractmethod
+    def apply(self, x: T) -> T: ...
+
+@dataclasses.dataclass(frozen=True, slots=True, order=True)
+class Slotted(Base[float]):
+    gain: float = 2.0
+    items: list = dataclasses.field(default_factory=list)
+
+    def apply(self, x):
+        return x * self.gain
+
+class Shaped(typing.Protocol):
+    def size(self) -> int: ...
+
+class Options(typing.TypedDict):
+    gain: float
+
+@functools.singledispatch
+def dispatched(x):
+    return x
+
+@dispatched.register
+def _(x: int):
+    return -x
+
+@contextlib.contextmanager
+def managed():
+    yield
+
+(LOOP := [1.0]).append(LOOP)
+ALL = dict(
+    pair=Pair(1.0), level=Level.LOW, style=Style.BOLD | Style.THIN, slotted=Slotted(), loop=LOOP,
+    shaped=Shaped, options=Options, dispatched=dispatched, managed=managed, lock=threading.Lock(),
+    vector=np.vectorize(managed), poly=np.poly1d([1, 2]), series=np.polynomial.Chebyshev([1, 2]),
+    fraction=fractions.Fraction(1, 3), decimal=decimal.Decimal("0.1"), pattern=re.compile("a"),
+    getter=operator.itemgetter(1), add=operator.add, date=datetime.date(2000, 1, 1),
+    default=collections.defaultdict(list, a=[1]), queue=collections.deque([1]), info=np.finfo("f4"),
+    proxy=types.MappingProxyType({"a": 1}), space=argparse.Namespace(a=1),
+    packed=array.array("d", [1]),
+    buffer=bytearray(b"a"), members={Level.LOW, Style.THIN, np.dtype("f4")}, alias=list[int],
+    union=int | None, keyed={np.dtype("f4"): 1, (Level.LOW, 1): 2}, counter=itertools.count(),
+    reference=weakref.ref(Pair), bound=np.add.reduce, sum=np.sum, ours=pt.sum, kind=np.float32,
+    texts=np.array(["a", ""]), empty=np.str_(""), objects=np.array([None, Pair(1.0)], object),
+    record=np.zeros(2, np.dtype("u1,f8", align=True)), long=np.ones(2, np.longdouble) / 3,
+    masked=np.ma.array([1.0, 2.0], mask=[0, 1]), times=np.datetime64("2000"), sentinel=object(),
+    rng=np.random.default_rng(), method=Slotted().apply, slot=(1).__add__,
+)
+"""
 KERNELS = '''
 import collections, dataclasses, enum, functools, logging, math, pathlib, time, types
-from . import config, helpers
+from . import assorted, config, helpers
 from .helpers import make_scaler, shifted
 
 op = pt.op("f64[2]")
@@ -109,6 +177,7 @@ def calls(x):
         x = step(x / 100)
     return ACTIVATION(x) + float(os.environ.get("DEMO_BIAS", 0))
 
+various = op(lambda x: x * len(assorted.ALL))
 inlining = op(lambda x: plain(x) + 1)
 closure = op(make_scaler(float(os.environ.get("DEMO_FACTOR", 2))))
 partial = op(functools.partial(doubled, by=float(os.environ.get("DEMO_BY", 3))))
@@ -168,6 +237,23 @@ CHANGES = [
     ("instance", "k.LAYER.mode = k.Mode.DOWN", "kernels.py:instance.__class__.mode"),
     ("instance", "k.Layer.BIAS = 7.0", "kernels.py:instance.__class__.BIAS"),
 ]
+CHANGES += [
+    ("various", f"k.assorted.{change}", f"kernels.py:assorted.ALL{label}")
+    for change, label in [
+        ("ALL['pair'] = k.assorted.Pair(3.0)", "['pair'][0]"),
+        ("ALL['style'] = k.assorted.Style.BOLD", "['style'].name"),
+        ("ALL['slotted'].items.append(1)", "['slotted'].items"),
+        ("dispatched.register(float, abs)", "['dispatched']"),
+        ("ALL['poly'][0] = 7", "['poly'].coeffs"),
+        ("ALL['fraction'] *= 2", "['fraction'].numerator"),
+        ("ALL['decimal'] *= 2", "['decimal']"),
+        ("ALL['default']['a'] += [1]", "['default']['a']"),
+        ("ALL['space'].a = 2", "['space'].__dict__"),
+        ("ALL['masked'].mask[0] = True", "['masked'].mask"),
+        ("ALL['long'][0] = 1", "['long']"),
+        ("ALL['bound'] = np.multiply.reduce", "['bound'].__self__"),
+    ]
+]
 #: And changes that are nothing to it.
 HARMLESS = [
     ("plain", "k.PAIR = k.shifted = None"),
@@ -184,7 +270,7 @@ HARMLESS = [
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prebuilt")
     modules = {"__init__": "", "helpers": HELPERS, "config": CONFIG, "kernels": KERNELS}
-    for name, code in modules.items():
+    for name, code in (modules | {"assorted": ASSORTED}).items():
         write_module(folder / f"tree/demo/{name}.py", code)
     (folder / "pyproject.toml").write_text('[tool.opkiln]\nmodules = ["demo.kernels"]')
     plugin = ("-B", "-m", "opkiln.aot.plugins.prebuild")
