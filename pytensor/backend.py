@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from .array import Array
+    from .memory_order import Order
 
 
 class Backend(ABC):
@@ -39,6 +40,10 @@ class Backend(ABC):
     @abstractmethod
     def adopt(self, x: Array) -> Array:
         """`x` as one of this back end's own tensors, copied only if it is not one already."""
+
+    @abstractmethod
+    def memory_order(self, x: Array) -> Order:
+        """Empty if it is not known."""
 
     @abstractmethod
     def constant(self, value: NDArray[Any]) -> Array: ...

@@ -19,7 +19,7 @@ from ..ir.shapes import Shape, require_now
 from ..ir.slices import Span
 from .array import Array
 from .backend import Backend, tracing
-from .memory_order import inverse, is_row_major, kept_order, order_of
+from .memory_order import Order, inverse, is_row_major, kept_order, order_of
 from .shards import IN_PLACE
 from .tensor import Tensor
 
@@ -88,6 +88,9 @@ class Eager(Backend):
     def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
         require_now(condition, error, text, *sizes)
 
+    def memory_order(self, x: Array) -> Order:
+        return order_of(stored(x).shape, stored(x).strides)
+
     def constant(self, value: Data) -> Array:
         return self.adopt(wrap(value.view()))
 
@@ -117,8 +120,7 @@ class Eager(Backend):
         return wrap(self._cast(data, data.dtype))._as_kind_of(x)
 
     def filled_like(self, x: Array, element: Array) -> Array:
-        model = stored(x)
-        axes = kept_order(x.ndim, [(x.ndim, order_of(model.shape, model.strides))])
+        axes = kept_order(x.ndim, [(x.ndim, self.memory_order(x))])
         source = self._data(self.expand(element, x._shape) if axes else element).transpose(axes)
         return wrap(self._cast(source, source.dtype).transpose(inverse(axes)))
 

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 
 
 def op(*signatures: str) -> Callable[[Callable[..., Any]], Op]:
-    """Compile a function for each of `signatures`, such as `"f32[n, 768], f32[768], f32"`.
+    """Compile a function for each of `signatures`, such as `"f32[n, 768], f32[768], f64"`.
 
     `f32[n, 768]` is a tensor, in which a name is a symbolic size. `f32[]` is a 0-d tensor, and
-    `f32` a Python number. The function is traced at its first call, and compiled unless the cache
+    `f64` a Python number. The function is traced at its first call, and compiled unless the cache
     has it.
     """
     if not signatures or callable(signatures[0]):

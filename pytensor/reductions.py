@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from ..ir import dtypes, shapes
 from ..ir.dtypes import BOOL, F32, F64, DType
@@ -12,13 +12,8 @@ from .array import Array
 from .backend import backend_of
 from .elementwise import divide, maximum, sqrt
 from .manipulation import reshape
-from .memory_order import order_of
 from .number import Number
 from .operands import as_axes, as_axis, as_dtype, converted, shown, tensor
-from .tensor import Tensor
-
-if TYPE_CHECKING:
-    from .tracer import Traced
 
 
 def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Array:
@@ -137,11 +132,7 @@ def reduce(fn: str, x: Array, axis: Any, keepdims: bool, dtype: Any = None) -> A
 
 def _as_one_run(x: Array, axes: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
     """With `axes` side by side, in the order of memory, which is that of NumPy's product."""
-    if isinstance(x, Tensor):
-        order = order_of(x._storage.shape, x._storage.strides)
-    else:
-        layout = cast("Traced", x)._alias.layout
-        order = layout.order if layout else ()
+    order = backend_of(x).memory_order(x)
     stepping = (axis for axis in order if axis in axes)
     run = [next(stepping) if axis in order else axis for axis in axes]
     before = [axis for axis in range(axes[-1]) if axis not in axes]

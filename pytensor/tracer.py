@@ -30,6 +30,7 @@ from . import layouts, operands
 from .aliases import ARGUMENT, CAPTURED, Alias, Aliases, Captured, Memory, clock
 from .array import Array
 from .backend import Backend, eager, tracing
+from .memory_order import Order
 from .number import Number, Unknowable
 
 if TYPE_CHECKING:
@@ -136,6 +137,10 @@ class Trace(Backend):
 
     def knows(self, condition: Size) -> bool:
         return self.builder.knows(condition)
+
+    def memory_order(self, x: Array) -> Order:
+        layout = self._alias(x).layout
+        return layout.order if layout else ()
 
     def constant(self, value: NDArray[Any]) -> Array:
         """A broadcast axis stays one, and takes no room in the artifact."""
