@@ -19,6 +19,7 @@ from .plan import (
     Check,
     Count,
     Launch,
+    Let,
     OwnStep,
     Plan,
     Read,
@@ -135,6 +136,8 @@ class Host(ABC):
                     self.release(buffer)
                 case Read(symbol, buffer):
                     self.symbols[symbol] = self._integer(buffer)
+                case Let(symbol, value):
+                    self.symbols[symbol] = self.size(value)
                 case Stride(symbol, argument, axis):
                     tensor = abi.TENSOR.at(self.b.arguments[1], argument.position)
                     self.symbols[symbol] = tensor["strides"][axis]

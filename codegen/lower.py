@@ -22,6 +22,7 @@ from .plan import (
     Allocate,
     Count,
     Launch,
+    Let,
     OwnStep,
     Plan,
     Read,
@@ -134,6 +135,8 @@ class _Lowering:
                 if check.condition not in checked:
                     checked.add(check.condition)
                     yield check
+            if op and op.name == "let":
+                yield Let(op["name"], op["value"])
             for group in groups[position]:
                 if group.serves and group.serves.name == "nonzero":
                     yield from self._selection(group, group.serves)

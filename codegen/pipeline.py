@@ -13,6 +13,7 @@ from .cpu.levels import Level
 from .cpu.planner import plan_for_cpu
 from .cuda.host import CudaHost
 from .cuda.planner import plan_for_cuda
+from .empty_results import skip_work_for_empty_results
 from .llvm import Module
 from .lower import lower
 from .plan import Plan
@@ -24,6 +25,7 @@ def cpu_plans(func: Func, in_place: bool = False) -> tuple[Plan, Plan]:
     func = accumulate_in_f32(func)
     func = contract_products(func)
     plan = lower(func, in_place=in_place)  # fusion, kernel IR and host plan: no target yet
+    plan = skip_work_for_empty_results(plan)
     return plan, plan_for_cpu(plan)
 
 
@@ -32,6 +34,7 @@ def cuda_plans(func: Func, in_place: bool = False) -> tuple[Plan, Plan]:
     func = accumulate_in_f32(func)
     func = contract_products(func)
     plan = lower(func, dense_rows=False, in_place=in_place)
+    plan = skip_work_for_empty_results(plan)
     return plan, plan_for_cuda(plan)
 
 

@@ -36,6 +36,11 @@ class Read(NamedTuple):
     buffer: Buffer
 
 
+class Let(NamedTuple):
+    symbol: Symbol
+    value: Size
+
+
 class Stride(NamedTuple):
     """Give `symbol` the stride in bytes that the caller passed for an axis of an argument."""
 
@@ -113,6 +118,7 @@ Step: TypeAlias = (
     | Allocate
     | Release
     | Read
+    | Let
     | Stride
     | Count
     | Launch

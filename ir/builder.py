@@ -9,26 +9,38 @@ from typing import Any
 
 from . import dtypes, shapes
 from .errors import Location
-from .expr import MAX_SIZE, Call, Size, Symbol, symbol, symbols_of, within_limits
+from .expr import MAX_SIZE, Call, Expr, Size, Symbol, bounds, symbol, symbols_of, within_limits
 from .graph import Func, Operation, Region, Value
 from .limits import MAX_NESTING, MAX_RESULTS, check_constant_bytes, check_operations
 from .ops import OPS
 from .types import TensorType
+
+#: In characters.
+_LONG_SIZE = 300
 
 
 class Builder:
     """What comes out is well typed, and checks every condition that it could not prove."""
 
     def __init__(
-        self, name: str, arguments: Mapping[str, TensorType], location: Location | None = None
+        self,
+        name: str,
+        arguments: Mapping[str, TensorType],
+        location: Location | None = None,
+        *,
+        abbreviates: bool = True,
     ) -> None:
+        """If it `abbreviates`, a long size of a slice or an iota gets a name, by a `let`."""
         self.func = Func(name, {n: Value(type) for n, type in arguments.items()}, location=location)
         #: The block that is being built: the function's, or the body of a loop.
         self.operations = self.func.operations
         #: Asked for the source location of each new operation.
         self.locate: Callable[[], Location | None] = lambda: None
         sizes = (size for type in arguments.values() for size in type.shape)
-        self._names = {s.text for s in symbols_of(*sizes)}
+        #: The sizes that are named outside all loops.
+        self._outermost = set(symbols_of(*sizes))
+        self._names = {s.text for s in self._outermost}
+        self._abbreviates, self._abbreviations = abbreviates, dict[Size, Symbol]()
         #: For each open block, the conditions that it has checked, and their parts.
         self._checked: list[set[Size]] = [set()]
         #: The values and sizes of finished bodies.
@@ -40,6 +52,10 @@ class Builder:
         # The bounds of a normalised slice hold by construction, but are beyond the prover.
         # They would clutter the IR, so the host plan checks them instead.
         require = shapes.require_now if name in ("slice", "insert") else self.require
+        if self._abbreviates and _may_compound(name, operands, attributes):
+            attributes["size"] = self._abbreviated(attributes["size"])
+        if name == "let" and self.operations is not self.func.operations:
+            raise ValueError("let cannot stand inside a loop")
         types = OPS[name].rule(require, *(x.type for x in operands), **attributes)
         if name == "check":
             return ()
@@ -50,6 +66,20 @@ class Builder:
         operation = Operation(name, operands, attributes, self.locate())
         self._append(operation.give([types] if isinstance(types, TensorType) else types))
         return operation.results
+
+    def _abbreviated(self, size: Size) -> Size:
+        """A size of several symbols may have no short form, and could double at each step."""
+        if len(str(size)) <= _LONG_SIZE or not symbols_of(size) <= self._outermost:
+            return size
+        if size not in self._abbreviations:
+            name = self._abbreviations[size] = let_symbol(self.new_name("size"), size)
+            # Any open loop is appended only when it ends, so this comes before it.
+            inside, self.operations = self.operations, self.func.operations
+            try:
+                self.create("let", name=name, value=size)
+            finally:
+                self.operations = inside
+        return self._abbreviations[size]
 
     def value(self, name: str, /, *operands: Value, **attributes: Any) -> Value:
         """Append an operation that has one result."""
@@ -105,7 +135,10 @@ class Builder:
         self.check_in_scope([*op.operands, *symbols_of(*op.sizes())])
         if op.symbol is not None:
             self._names.add(op.symbol.text)
-            self._ended.update([op.symbol] if op.body else [])
+            if op.body:
+                self._ended.add(op.symbol)
+            elif self.operations is self.func.operations:
+                self._outermost.add(op.symbol)
         self.operations.append(op)
 
     def new_name(self, stem: str, hint: str = "") -> str:
@@ -133,3 +166,17 @@ def defined_symbol(op: str, operand: TensorType, name: str) -> Symbol:
     if op == "nonzero":
         return symbol(name, 0, MAX_SIZE)
     return symbol(name, *dtypes.integer_range(dtypes.I64 if op == "stride" else operand.dtype))
+
+
+def let_symbol(name: str, value: Size) -> Symbol:
+    """The symbol that a `let` defines. The host refuses a value beyond 64 bits."""
+    least, most = dtypes.integer_range(dtypes.I64)
+    return symbol(name, *(min(max(end, least), most) for end in bounds(value)))
+
+
+def _may_compound(name: str, operands: Sequence[Value], attributes: Mapping[str, Any]) -> bool:
+    """Whether the op's `size` may hold those of earlier steps. A first slice's does not."""
+    if name != "slice":
+        return name == "iota"
+    lengths = operands[0].type.shape[attributes["axis"] :][:1]
+    return any(isinstance(length, Expr) and length.depth for length in lengths)

@@ -37,7 +37,7 @@ class _Rewriter:
     def __init__(self, source: Func) -> None:
         self.source = source
         types = {name: x.type for name, x in source.arguments.items()}
-        self.builder = Builder(source.name, types, source.location)
+        self.builder = Builder(source.name, types, source.location, abbreviates=False)
         arguments = self.builder.func.arguments.values()
         self.new = dict(zip(source.arguments.values(), arguments, strict=True))
         self.seen = ChainMap[Hashable, Operation]()

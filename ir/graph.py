@@ -45,7 +45,7 @@ class Operation:
     @property
     def symbol(self) -> Symbol | None:
         """The size that it names: for all that follows, or for its body."""
-        named = self.attributes.get("symbol", self.attributes.get("counter"))
+        named = self.attributes.get({"for": "counter", "let": "name"}.get(self.name, "symbol"))
         return named if isinstance(named, Symbol) else None
 
     def inputs(self) -> list[Value]:

@@ -43,6 +43,9 @@ class _Interpreter:
             case "read":
                 self.sizes[op["symbol"]] = int(operands[0])
                 return ()
+            case "let":
+                self.sizes[op["name"]] = self._evaluate(op["value"])
+                return ()
             case "stride":
                 self.sizes[op["symbol"]] = operands[0].strides[op["axis"]]
                 return ()

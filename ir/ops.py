@@ -304,6 +304,12 @@ def _stride(require: Require, x: TensorType, *, axis: int, symbol: Symbol) -> li
     return []
 
 
+@_op(0, since=2, name="symbol", value="size")
+def _let(require: Require, *, name: Symbol, value: Size) -> list[TensorType]:
+    """Gives a size a short name."""
+    return []
+
+
 @_op(0, condition="size", error="str", message="str", sizes="sizes")
 def _check(
     require: Require, *, condition: Size, error: str, message: str, sizes: Shape

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import dense, dtypes, shapes
-from .builder import defined_symbol
+from .builder import defined_symbol, let_symbol
 from .errors import Location, blaming
 from .expr import MAX_SIZE, Expr, Size, Symbol, bounds, loop_counter, symbol, within_limits
 from .graph import Func, Operation, Region, Value, nested
@@ -138,6 +138,11 @@ class _Parser:
         operands = tuple(lexer.listed("(", self._operand, ")"))
         is_loop = name in ("for", "while")
         attributes = self._loop(name, at) if is_loop else self._attributes(name, operands)
+        if name == "let":
+            new, value = attributes.get("name"), attributes.get("value")
+            if new is None or not isinstance(value, int | Expr):
+                raise TypeError(f"{at}: let needs {{name = a new size, value = a size}}")
+            attributes["name"] = self.symbols[new] = let_symbol(new, value)
         op = Operation(name, operands, attributes, at)
         lexer.expect(":")
         takes = lexer.listed("(", self._type, ")")
@@ -245,7 +250,7 @@ class _Parser:
             if key == "symbol" and operands:
                 name = self._new_name()
                 attributes[key] = self.symbols[name] = defined_symbol(op, operands[0].type, name)
-            elif key == "counter" and op == "for":
+            elif (op, key) in (("for", "counter"), ("let", "name")):
                 attributes[key] = self._new_name()
             else:
                 attributes[key] = self._attribute()

@@ -7,8 +7,11 @@ as in Python; a zero divisor gives an unspecified value, and never traps.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from typing import cast
+from zlib import crc32
 
 from .expr import (
     Call,
@@ -29,6 +32,8 @@ from .piecewise import Piecewise, agrees, is_nonnegative, piecewise
 
 #: How many atoms a proof may replace, and among how many calls it may choose each.
 _PROOF_DEPTH, _MOST_CALLS = 4, 6
+#: The values among which a counterexample is sought, and at how many points.
+_SAMPLES, _POINTS = (-1000, -1, 0, 1, 2, 3, 6, 13, 100, 1001, 2**40), 16
 
 
 # Proofs
@@ -50,6 +55,8 @@ def _nonnegative(x: Size, depth: int) -> bool:
     lo, hi = bounds(x)
     if isinstance(x, int) or lo >= 0 or hi < 0:
         return lo >= 0
+    if x.depth and all(map(_is_free, x.symbols)) and min(_samples(x)) < 0:
+        return False  # Most of what is asked is untrue, and the search is longest when it fails.
     verdict = is_nonnegative(x) if x.depth else None
     if verdict or (verdict is False and _is_free(piecewise(x).base)):
         return verdict
@@ -73,6 +80,21 @@ def _nonnegative(x: Size, depth: int) -> bool:
 def _is_free(x: Expr) -> bool:
     """Whether `x` may have every value in its range, whatever the other symbols are."""
     return type(x) is Symbol and x.limit is None
+
+
+@lru_cache(maxsize=4096)
+def _samples(x: Size) -> tuple[int, ...]:
+    """Its values at a few points, which are the same for all expressions."""
+    if isinstance(x, int):
+        return (x,) * _POINTS
+    if isinstance(x, Symbol):
+        picks = (_SAMPLES[crc32(f"{n}{x}{n * n}".encode()) % len(_SAMPLES)] for n in range(_POINTS))
+        return tuple(min(max(pick, x.lo), x.hi) for pick in picks)
+    if isinstance(x, Call):
+        values = map(FUNCTIONS[x.function][0], *map(_samples, x.arguments))
+        return cast("tuple[int, ...]", tuple(values))
+    factors = (zip(*map(_samples, (n, *atoms)), strict=True) for atoms, n in terms(x).items())
+    return tuple(sum(map(math.prod, point)) for point in zip(*factors, strict=True))
 
 
 def _call_nonnegative(atom: Call, slope: Size, rest: Size, rising: bool, depth: int) -> bool:

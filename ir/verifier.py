@@ -32,7 +32,8 @@ def verify(func: Func) -> Func:
 
     Raises an error that starts with the location of the operation at fault.
     """
-    builder = Builder(func.name, {n: x.type for n, x in func.arguments.items()}, func.location)
+    types = {name: x.type for name, x in func.arguments.items()}
+    builder = Builder(func.name, types, func.location, abbreviates=False)
     rebuilt = dict(zip(func.arguments.values(), builder.func.arguments.values(), strict=True))
     defined = set(symbols_of(*(size for x in rebuilt for size in x.type.shape)))
 

@@ -1,5 +1,7 @@
 """Programs up to each stated limit compile, and those past it are refused with the reason."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 from ir_samples import constant, func
@@ -119,7 +121,8 @@ def test_sizes_in_text(size):
 
 
 def test_a_size_that_doubles_at_each_step(monkeypatch):
+    assert "opkiln.let" in pt.op("f32[n]")(chain(lambda x, n: x[x.shape[0] // 3 :], 40)).ir()
     monkeypatch.setattr(expr, "MAX_SIZE_TEXT", 1000)
     with pytest.raises(ValueError, match=r"test_limits.py:\d+:.*is too complicated"):
-        pt.op("f32[n]")(chain(lambda x, n: x[x.shape[0] // 3 :], 99)).ir()
+        pt.op("i64")(lambda k: reduce(lambda k, _: k - k // 3, range(99), k)).ir()
     assert "f32[n]" in pt.op("f32[n]")(chain(lambda x, n: pt.concat([x[1:], x[:1]]), 20)).ir()

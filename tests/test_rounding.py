@@ -122,7 +122,7 @@ def test_a_loop_computes_a_long_sum_in_one_place():
         return pt.fori_loop(0, 3, step, start)
 
     steps = plan_of("f32[n, m, k], f32[n]", spread).steps
-    assert any(isinstance(step, Repeat) for step in steps)
+    assert any(isinstance(step, Repeat) for step in flattened(steps))
 
 
 def rounded_arithmetic(x, z):

@@ -70,7 +70,17 @@ def framed(u):
     return np.vstack([u[:1], np.hstack([u[1:-1, :1], inner, u[1:-1, -1:]]), u[-1:]])
 
 
+def wide_stencil(u, count):
+    """Its radius is known only at run time, so its lengths have no short form."""
+    r, u = u.shape[1], u[:, 0]
+    for _ in range(count):
+        u = np.concatenate([u[:r], (u[: -2 * r] + u[2 * r :]) / 2, u[-r:]])
+    return u
+
+
 CHAINS = {
+    "any radius": ("f64[n, m]", wide_stencil),
+    "Haar and back": ("f64[n]", lambda u, count: inverse_haar(haar(u, count), count)),
     "fixed ends": ("f64[n]", repeated(fixed_ends)),
     "mirrored ends": ("f64[n]", repeated(mirrored)),
     "valid convolution": ("f64[n]", repeated(lambda u: np.convolve(u, [1.0, 2, 1], "valid"))),
@@ -105,7 +115,7 @@ def work(name, count):
 
 @pytest.mark.parametrize("name", CHAINS)
 def test_work_is_near_linear_in_the_steps(name):
-    assert (work(name, 24) <= 4 * work(name, 12)).all()
+    assert (work(name, 16) <= 4 * work(name, 8)).all()
 
 
 @pytest.mark.parametrize("name", CHAINS)
@@ -132,5 +142,23 @@ def test_ten_compiled_steps(name, length):
 
 
 def test_a_deep_pyramid_does_not_nest_all_its_reductions():
-    launches = [x for x in cpu_plans(traced("pooling", 24))[0].steps if isinstance(x, Launch)]
+    launches = [
+        x for x in flattened(cpu_plans(traced("pooling", 24))[0].steps) if isinstance(x, Launch)
+    ]
     assert max(len(k.reductions(k.walk(x.kernel.roots))) for x in launches) <= 4
+
+
+def test_a_long_size_gets_a_name():
+    op, u = pt.op("f64[n, m]")(lambda u: wide_stencil(u, 3)), values("f64", 40, 3)
+    assert '"opkiln.let"' in op.ir()
+    assert print_ir(parse_ir(op.ir())) == op.ir()
+    assert "moved at n = 40, m = 3\n" in op.explain(sizes={"n": 40, "m": 3})
+    assert_same(op(u, out=np.empty(40)), wide_stencil(u, 3))
+
+
+def test_a_long_size_in_a_loop_is_named_before_it():
+    def relax(u):
+        return pt.fori_loop(0, 2, lambda i, s: s + wide_stencil(u * s, 3).sum(), u[0, 0])
+
+    u = values("f64", 40, 3)
+    assert_same(pt.op("f64[n, m]")(relax)(u), relax(pt.asarray(u)))

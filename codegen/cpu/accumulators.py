@@ -13,7 +13,7 @@ from typing import TypeAlias
 from ...ir.scalar import REDUCTIONS
 from .. import abi
 from ..kernel import Reduce
-from ..llvm import I32, I64, Function, Value, Variable
+from ..llvm import I32, I64, Function, Value, Variable, packed
 from ..scalar import compensated_sum, is_better
 from .scalar import lower_scalar
 
@@ -112,20 +112,30 @@ class FloatSum(Accumulator):
 class OrderedProduct(Accumulator):
     """It has no partial state, and a lane for each result. Vectors only compute its factors."""
 
+    def _empty_total(self) -> State:
+        """In parts, as LLVM takes a vector of complex numbers apart to carry it round a loop."""
+        return _parts(self.identity)
+
     def start(self) -> State:
         return []
 
     def multiply(self, x: Value, live: Value | None) -> None:
         """By `x`, or by each of its lanes that is `live` in turn if there is just one result."""
-        (total,) = self.total
         for n, factor in enumerate([x] if self.lanes > 1 else map(x.lane, range(x.type.lanes))):
-            product = lower_scalar(self.b, "multiply", total.value, factor)
-            if live is not None:
-                product = self.b.select(live.lane(n), product, total.value)
-            total.value = product
+            product = _parts(lower_scalar(self.b, "multiply", self.result(self.lanes), factor))
+            for total, new in zip(self.total, product, strict=True):
+                total.value = new if live is None else self.b.select(live.lane(n), new, total.value)
 
     def finish_block(self, state: State, first: Value, step: int) -> None:
         pass
+
+    def result(self, lanes: int) -> Value:
+        real, *imag = read(self.total)
+        return packed.from_parts(real, *imag) if imag else real
+
+
+def _parts(x: Value) -> State:
+    return packed.parts(x) if x.type.kind == "complex" else [x]
 
 
 class Extreme(Accumulator):

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 
 from ...ir.expr import Size, Symbol, product
-from ...ir.sizes import minimum
+from ...ir.sizes import maximum, minimum
 from .. import abi
+from ..analysis import longest
 from ..host import Host
 from ..kernel import Buffer, Kernel, limit
 from ..llvm import F64, I64, U8, Function, Module, Record, Value, Variable
@@ -119,7 +120,9 @@ class CpuHost(Host):
     def own_step(self, step: OwnStep) -> None:
         assert isinstance(step, Blocks)
         b, extents = self.b, [limit(axis) for axis in step.axes]
-        with self.unless_empty(extents):
+        # Rows alone make blocks, even where no kernel has a point in them.
+        points = maximum(*(minimum(1, *map(longest, map(limit, x.axes))) for x in step.replaces))
+        with self.unless_empty([*extents, points]):
             most = self.size(minimum(product(extents), step.most_tasks))
             tasks = b.min(self._tasks(step.work), most)
             with task_words(self, step, tasks, self._slot_states) as words:

@@ -12,7 +12,7 @@ from .. import transforms
 from ..analysis import lane_stride, typical
 from ..kernel import Kernel, Load, limit
 from ..layouts import by_layout
-from ..plan import Allocate, Launch, Plan, Release, Repeat, Step, branch, with_scratch
+from ..plan import Allocate, Branch, Launch, Plan, Release, Repeat, Step, branch, with_scratch
 from . import cost, matmul
 from .loop_schedule import plan_loop_kernel
 from .row_chains import Chain, blocked_chain, find_chain
@@ -60,6 +60,8 @@ def _chain(chain: Chain) -> list[Step]:
 
 
 def _refined(step: Step) -> list[Step]:
+    if isinstance(step, Branch):
+        return [step._replace(then=_planned(step.then), otherwise=_planned(step.otherwise))]
     if isinstance(step, Repeat):
         return [step._replace(body=_planned(step.body))]
     if not isinstance(step, Launch) or step.kernel.scatter:

@@ -22,7 +22,7 @@ from .prefetching import prefetches
 #: Rows of a matmul's register tile. With two vectors a row, 12 of AVX2's 16 registers accumulate.
 _DOT_ROWS = 6
 #: The lanes of a reduction down columns. Memory is much faster in long runs, spills and all.
-_SWEEP = 128
+_SWEEP, _COMPLEX_SWEEP = 128, 16
 #: The costs of loop bodies that gain by a sweep, and by four vectors at once.
 _LIGHT, _MODERATE = 12, 48
 #: A row this short is not worth sharing among threads.
@@ -85,7 +85,7 @@ def schedule(kernel: Kernel) -> Schedule:
     row = kernel.axes[rows:]
     buffer = _row_buffer(kernel, row) if axis in (None, *row) else None
     streams = _streams(kernel, axis) if axis and not buffer else 0
-    sweep = _SWEEP if axis and _sweeps_rows(kernel, axis) else 0
+    sweep = _sweep(kernel, axis) if axis else 0
     return Schedule(kernel, axis, shared, buffer, prefetches(kernel, axis), streams, sweep)
 
 
@@ -134,15 +134,18 @@ def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
     return Widths(min(tail * registers, 64), tail)
 
 
-def _sweeps_rows(kernel: Kernel, axis: Symbol) -> bool:
-    """Whether a reduction goes down the rows of something too big to be taken in narrow strips."""
+def _sweep(kernel: Kernel, axis: Symbol) -> int:
+    """The lanes for a reduction down the rows of something too big to take in narrow strips."""
     nodes = [node for node in k.walk(kernel.roots) if axis in node.variables]
     passes = k.reductions(nodes)
-    if kernel.joins_partials or len(passes) > 2 or any(r.dtype not in (F32, F64) for r in passes):
-        return False  # The loop's code is long, so only the usual ones get it.
-    if sum(map(cost.node_cost, nodes)) > _LIGHT or bounds(limit(axis))[1] < _SWEEP:
-        return False
-    return any(
+    # The loop's code is long, so it is for the usual dtypes, and for rows that cannot be chunked.
+    pays = all(r.dtype in (F32, F64) or r.is_ordered for r in passes)
+    lanes = _COMPLEX_SWEEP if any(r.dtype.kind == "c" for r in passes) else _SWEEP
+    if kernel.joins_partials or len(passes) > 2 or not pays:
+        return 0
+    if sum(map(cost.node_cost, nodes)) > _LIGHT or bounds(limit(axis))[1] < lanes:
+        return 0
+    return lanes * any(
         isinstance(x, Load) and lane_stride(x, axis) == 1 and x.variables >= {*r.variables, *r.axes}
         for r in passes
         for x in k.outside_reductions([r.body])

@@ -14,7 +14,7 @@ from ..analysis import typical
 from ..indexing import offset
 from ..kernel import Kernel, Scatter, Store, dense_buffer, limit
 from ..layouts import by_layout
-from ..plan import Allocate, Launch, Plan, Release, Repeat, Sort, Step, branch, with_scratch
+from ..plan import Allocate, Branch, Launch, Plan, Release, Repeat, Sort, Step, branch, with_scratch
 from . import tiles
 from .templates import is_by_rows
 
@@ -36,6 +36,8 @@ def _planned(steps: list[Step]) -> list[Step]:
 
 
 def _refined(step: Step) -> list[Step]:
+    if isinstance(step, Branch):
+        return [step._replace(then=_planned(step.then), otherwise=_planned(step.otherwise))]
     if isinstance(step, Repeat):
         return [step._replace(body=_planned(step.body))]
     if not isinstance(step, Launch):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ...ir.expr import MAX_SIZE, LoopCounter, Size, Symbol, product, symbols_of
 from ...ir.shapes import dense_strides
 from ...ir.sizes import floordiv, substitute
-from ..plan import Plan, Stride
+from ..plan import Let, Plan, Stride
 
 #: Sizes that are not given are the power of two that brings the biggest argument up to this.
 _ELEMENTS = 1 << 20
@@ -18,7 +18,8 @@ _NUMBER = 100
 class Sizes:
     def __init__(self, plan: Plan, given: Mapping[str, int]) -> None:
         self._given = given
-        self._strides = {
+        #: The symbols that follow from the others.
+        self._defined = {
             stride: dense
             for x in plan.arguments
             for stride, dense in zip(x.strides, dense_strides(x.shape), strict=True)
@@ -27,15 +28,18 @@ class Sizes:
         for step in plan.steps:
             if isinstance(step, Stride):
                 elements = dense_strides(step.argument.shape)[step.axis]
-                self._strides[step.symbol] = elements * step.argument.dtype.itemsize
+                self._defined[step.symbol] = elements * step.argument.dtype.itemsize
         self._default = self._choose_default([product(x.shape) for x in plan.arguments])
         #: Each size that has been asked for, beginning with those of the signature.
         self.used: dict[str, int] = {}
         for size in (size for x in plan.arguments for size in x.shape):
             self(size)
+        for step in plan.steps:
+            if isinstance(step, Let):
+                self._defined[step.symbol] = self(step.value)
 
     def __call__(self, size: Size) -> int:
-        size = substitute(size, self._strides)
+        size = substitute(size, self._defined)
         while counters := [x for x in symbols_of(size) if isinstance(x, LoopCounter)]:
             size = substitute(size, {x: floordiv(x.count, 2) for x in counters})  # The middle step.
         values = self._values(size, self._default)
