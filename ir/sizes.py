@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import cast
+from typing import TYPE_CHECKING, cast
 from zlib import crc32
 
 from .expr import (
@@ -28,7 +28,9 @@ from .expr import (
     terms,
     total,
 )
-from .piecewise import Piecewise, agrees, is_nonnegative, piecewise
+
+if TYPE_CHECKING:  # Eager use has no symbolic sizes, and starts sooner without that module.
+    from .piecewise import Piecewise
 
 #: How many atoms a proof may replace, and among how many calls it may choose each.
 _PROOF_DEPTH, _MOST_CALLS = 4, 6
@@ -52,6 +54,8 @@ def within(x: Size, limit: Size) -> bool:
 @lru_cache(maxsize=4096)
 def _nonnegative(x: Size, depth: int) -> bool:
     """If its pieces do not tell, replace one atom with a bound that can only lower `x`."""
+    from .piecewise import is_nonnegative, piecewise
+
     lo, hi = bounds(x)
     if isinstance(x, int) or lo >= 0 or hi < 0:
         return lo >= 0
@@ -303,6 +307,8 @@ def shortest(x: Size) -> Size:
 
 @lru_cache(maxsize=4096)
 def _respelt(x: Expr) -> Size:
+    from .piecewise import piecewise
+
     if isinstance(x, Call) and all(map(_is_condition, x.arguments)):
         return x  # Passes look for the parts of a condition.
     new = _spelt(piecewise(x))
@@ -316,6 +322,8 @@ def _is_condition(x: Size) -> bool:
 
 
 def _spelt(function: Piecewise) -> Size:
+    from .piecewise import Piecewise, agrees
+
     base, pieces = function
     if len(pieces) == 1:
         constant, floors = pieces[0].formula
