@@ -11,14 +11,13 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..codegen.llvm import VOID, Module, libc
+from ..codegen.llvm import VOID, Module
+from ..codegen.llvm.libc import LIBC
 from ..codegen.llvm.systems import SYSTEMS
-from ..codegen.runtime import pool
 from ..ir.errors import BuildError, InternalError
 from . import settings
 from .elf import Elf
 
-LIBC = libc.LIBC | pool.LIBC
 SYSTEM_LINKERS = ("ld", "ld.lld", "ld.gold", "mold")
 _FLAGS = "-shared -Bsymbolic --hash-style=gnu -z now -z relro -z noexecstack"
 _MACOS_FLAGS = (

@@ -8,16 +8,9 @@ back half stands for its tasks in reverse, so both go forward through memory, as
 from __future__ import annotations
 
 from .. import abi
-from ..llvm import I32, I64, PTR, VOID, Function, Module, Operand, Record, Struct, Value
-from ..llvm.libc import Symbol
+from ..llvm import I32, I64, PTR, VOID, Function, Module, Record, Struct, Value
 
 MAX_THREADS = 1024
-#: What the pool takes from the C library beyond what all generated code may.
-LIBC = {
-    "getpid": Symbol(I32, ()),
-    "pthread_join": Symbol(I32, (I64, PTR), "libpthread.so.0"),
-    "__cxa_finalize": Symbol(VOID, (PTR,)),
-}
 _POOL = Struct(
     # The next ticket in the low half, and one past the last in the high half.
     tickets=(I64, 8),
@@ -87,17 +80,13 @@ def close(b: Function) -> None:
     """End the workers and withdraw the fork handler, whose code is about to be unmapped."""
     pool = _pool(b)
     # A process may exit during a call, or be a child that no handler has reset. Both keep the code.
-    is_ours = pool["process"].eq(_libc(b, "getpid"))
+    is_ours = pool["process"].eq(b.libc("getpid"))
     with b.if_(is_ours), b.if_(b.compare_and_swap(pool.field("busy"), 0, 1)):
         b.atomic("xchg", pool.field("closing"), 1)
         _wake_all(b, pool, "wake")
         with b.loop(pool["workers"]) as n:
-            _libc(b, "pthread_join", pool.field("threads")[n], 0)
-    _libc(b, "__cxa_finalize", pool.address)  # It drops the handlers registered under this address.
-
-
-def _libc(b: Function, name: str, *arguments: Operand) -> Value:
-    return b.extern(name, LIBC[name].returns, LIBC[name].parameters, *arguments)
+            b.libc("pthread_join", pool.field("threads")[n], 0)
+    b.libc("__cxa_finalize", pool.address)  # It drops the handlers registered under this address.
 
 
 def _pool(b: Function) -> Record:
@@ -188,7 +177,7 @@ def _start_workers(b: Function, pool: Record, wanted: Value) -> None:
     """Workers block every signal, which leaves those to the application's own threads."""
     with b.if_(pool["workers"] < wanted, rare=True):
         everything, before = b.array(I64, 16), b.array(I64, 16)
-        pool["process"] = _libc(b, "getpid")
+        pool["process"] = b.libc("getpid")
         b.libc("sigfillset", everything)
         b.libc("pthread_sigmask", _SIG_SETMASK, everything, before)
         with b.loop(wanted, start=pool["workers"]):
