@@ -76,4 +76,7 @@ def _is_sized_by_data(func: Func) -> bool:
         for op in func.operations
         if "symbol" in op.attributes and not op.operands[0].type.scalar
     }
+    for op in func.operations:
+        if op.name == "let" and not from_data.isdisjoint(symbols_of(op["value"])):
+            from_data.add(op["name"])
     return not from_data.isdisjoint(symbols_of(*(n for x in func.results for n in x.type.shape)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .array import Array
+from .backend import backend_of
 from .elementwise import exp, isfinite, log, sqrt, where
 from .manipulation import squeeze
 from .operands import as_axes, converted, tensor
@@ -14,6 +15,8 @@ from .reductions import inexact_dtypes, mean, reduce, sum
 def softmax(x: Any, /, axis: Any = -1) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`, without overflow on the way."""
     x, dtype = _widened(x)
+    if _is_empty(x, axis):
+        return backend_of(x).cast(x, dtype)
     weights = exp(x - reduce("max", x, axis, keepdims=True))
     return converted(weights / sum(weights, axis, keepdims=True), dtype)
 
@@ -21,6 +24,8 @@ def softmax(x: Any, /, axis: Any = -1) -> Array:
 def log_softmax(x: Any, /, axis: Any = -1) -> Array:
     """The logarithm of `softmax`, which stays finite where that would round to 0."""
     x, dtype = _widened(x)
+    if _is_empty(x, axis):
+        return backend_of(x).cast(x, dtype)
     shifted = x - reduce("max", x, axis, keepdims=True)
     return converted(shifted - log(sum(exp(shifted), axis, keepdims=True)), dtype)
 
@@ -39,10 +44,19 @@ def layer_norm(
 ) -> Array:
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, with statistics along `axis`."""
     x, dtype = _widened(x)
-    centred = x - mean(x, axis, keepdims=True)
-    result = converted(centred / sqrt(mean(centred * centred, axis, keepdims=True) + eps), dtype)
+    if _is_empty(x, axis):
+        result = backend_of(x).cast(x, dtype)
+    else:
+        centred = x - mean(x, axis, keepdims=True)
+        variance = mean(centred * centred, axis, keepdims=True)
+        result = converted(centred / sqrt(variance + eps), dtype)
     result = result if weight is None else result * weight
     return result if bias is None else result + bias
+
+
+def _is_empty(x: Array, axis: Any) -> bool:
+    """If the rows are, there may be too many to keep a statistic for each."""
+    return any(x._shape[n] == 0 for n in as_axes(axis, x.ndim))
 
 
 def _widened(x: Any) -> tuple[Array, Any]:

@@ -158,6 +158,8 @@ def grid_lines(arrays: Sequence[Any], indexing: str) -> list[Array]:
 
 def _diagonals(backend: Backend, shape: shapes.Shape) -> Array:
     """For each element of a matrix, its column less its row."""
+    if 0 in shape[-2:]:  # The other axis may be huge.
+        return backend.expand(backend.size(0), shape[-2:])
     return backend.iota(shape[-1]) - expand_dims(backend.iota(shape[-2]), 1)
 
 

@@ -102,10 +102,13 @@ def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Array:
     if picks.ndim != x.ndim:
         raise ValueError(f"take_along_axis: x has {x.ndim} axes, and indices has {picks.ndim}")
     picks = converted(picks, I64)
+
+    def positions(size: Size) -> Array:
+        """Beside an empty axis, none is used, and they may be too many to store."""
+        return backend.expand(backend.size(0), (size,)) if 0 in picks._shape else backend.iota(size)
+
     grid = [
-        picks
-        if n == along
-        else expand_dims(backend.iota(size), [a for a in range(x.ndim) if a != n])
+        picks if n == along else expand_dims(positions(size), [a for a in range(x.ndim) if a != n])
         for n, size in enumerate(x._shape)
     ]
     shape = shapes.broadcast(backend.require, (index._shape for index in grid))

@@ -109,6 +109,8 @@ def _taken(rows: Array, order: Array) -> Array:
     backend = backend_of(rows, order)
     if rows.ndim == 1:
         return backend.gather(rows, [order], 0)
+    if 0 in order._shape:  # There may be too many rows to number.
+        return backend.cast(order, rows.dtype)
     *outer, size = rows._shape
     numbers = broadcast_to(reshape(backend.iota(product(outer)), (*outer, 1)), order._shape)
     return backend.gather(reshape(rows, (product(outer), size)), [numbers, order], 0)

@@ -41,3 +41,10 @@ def test_checks_are_made_for_empty_results():
 def test_axes_apart_are_reduced_at_once(mode):
     x = np.empty((HUGE, 2, 0), "f4")
     assert mode.run(lambda x: x.sum((0, 2)), x).tolist() == [0, 0]
+
+
+def test_eager_composites_make_nothing_for_each_row():
+    x = pt.zeros((HUGE, 0))
+    results = [f(x) for f in (pt.sort, pt.tril, pt.triu, pt.softmax, pt.log_softmax, pt.layer_norm)]
+    results += pt.topk(x, 0).values, pt.take_along_axis(x, x.astype(int)), pt.eye(HUGE, 0)
+    assert {z.shape for z in results} == {x.shape}

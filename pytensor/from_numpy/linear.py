@@ -7,14 +7,13 @@ from typing import Any
 
 from ...ir import dtypes, shapes
 from ...ir.dtypes import F32, F64
-from ...ir.expr import Size, bounds
-from ...ir.limits import MAX_SIZE_TEXT
+from ...ir.expr import bounds
 from ...ir.sizes import floordiv, le, lt, maximum, minimum, select
 from ...ir.slices import span
 from .. import elementwise as e
 from .. import products
 from ..array import Array
-from ..backend import Backend, backend_of
+from ..backend import backend_of
 from ..creation import zeros_like
 from ..manipulation import concat, expand_dims, flip, moveaxis, reshape, squeeze, stack
 from ..operands import as_axes, common_dtype, converted, shown, tensor
@@ -105,7 +104,7 @@ def _convolve(a: Any, v: Any, mode: str = "full", *, mirrored: bool = False) -> 
     dtype = common_dtype([x, w])
     working = F32 if dtypes.is_half(dtype) else dtype
     signal, taps = _signal_and_taps(converted(x, working), converted(w, working))
-    positions = backend.iota(maximum(_abbreviated(backend, count), 0))
+    positions = backend.iota(maximum(count, 0))
     places = positions[:, None] + shown(start) - backend.iota(taps._shape[0])
     terms = backend.gather(signal, [places], 0) * taps
     inside = (places >= 0) & (places < signal.shape[0])
@@ -122,11 +121,6 @@ def _signal_and_taps(x: Array, w: Array) -> tuple[Array, Array]:
     backend, both, swapped = backend_of(x, w), concat([x, w]), lt(n, m)
     signal = backend.slice(both, 0, span(select(swapped, n, 0), 1, maximum(n, m)))
     return signal, backend.slice(both, 0, span(select(swapped, 0, n), 1, minimum(n, m)))
-
-
-def _abbreviated(backend: Backend, size: Size) -> Size:
-    """A "valid" length names each operand's twice, so a long chain of them needs a new symbol."""
-    return backend.read(backend.size(size)) if len(str(size)) > MAX_SIZE_TEXT // 16 else size
 
 
 @implements("correlate")
