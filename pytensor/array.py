@@ -170,7 +170,7 @@ class Array(ReadByNumPy):
     __truediv__, __rtruediv__ = _operators("divide")
     __floordiv__, __rfloordiv__ = _operators("floor_divide")
     __mod__, __rmod__ = _operators("remainder")
-    __pow__, __rpow__ = _operators("pow")
+    _power, __rpow__ = _operators("pow")
     __matmul__, __rmatmul__ = _operators("matmul")
     __and__, __rand__ = _operators("bitwise_and")
     __or__, __ror__ = _operators("bitwise_or")
@@ -195,6 +195,11 @@ class Array(ReadByNumPy):
     __eq__ = _operator("equal")  # type: ignore[assignment]
     __ne__ = _operator("not_equal")  # type: ignore[assignment]
     __hash__ = None  # type: ignore[assignment]
+
+    def __pow__(self, other: Any) -> Array:
+        """NumPy squares an array for `** 2`, which for booleans gives another dtype."""
+        is_square = type(other) is int and other == 2 and not self._is_scalar
+        return elementwise.square(self) if is_square else self._power(other)
 
     def __neg__(self) -> Array:
         return elementwise.negative(self)

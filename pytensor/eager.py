@@ -171,7 +171,7 @@ class Eager(Backend):
     def expand(self, x: Array, shape: Shape) -> Array:
         sizes = _known(shapes.expand(require_now, x._shape, shape))
         if prod(filter(None, sizes)) * x.itemsize >= 2**63:
-            raise ValueError(f"a tensor of shape {sizes} is too big")
+            raise ValueError(f"a tensor of shape {sizes} is too big: its size overflows")
         return wrap(self._broadcast(self._data(x), sizes))
 
     def reshape(self, x: Array, shape: Shape, copy: bool | None = None) -> Array:

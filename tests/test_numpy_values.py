@@ -249,6 +249,11 @@ def test_arange_counts_in_the_precision_of_its_scalars():
     EAGER.check("xp.arange(np.float32(0), np.float32(0.3), np.float32(0.1))", k=0)
 
 
+def test_the_square_of_booleans():
+    for way in EAGER, SYMBOLIC:
+        way.check(["x ** 2", "x[0] ** 2", "x ** 3", "xp.pow(x, 2)"], x=np.array([True, False]))
+
+
 def test_bounds_that_are_known_only_at_run_time():
     table = ["np.clip(x, 0, 2**k)", "np.clip(x, -(1 << k), 9)", "np.arange(x.sum())"]
     table += ["np.linspace(0, y[0], 3)", "np.linspace(0, y[1], 3)"]
