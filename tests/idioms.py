@@ -62,10 +62,10 @@ class _Holes:
 
     @cached_property
     def twin(self):
-        """Of the same shape and dtype."""
-        if self._p.dtype(self.y) != self._p.dtype(self.x):
-            raise ValueError("another dtype")
-        return self.y
+        """Of the same shape and dtype, and another value if there is one."""
+        alike = self._p.alike(self.x, lambda a, b: a == b)
+        others = [y for y in alike if y != self.x and self._p.dtype(y) == self._p.dtype(self.x)]
+        return self._choice(others or [self.x])
 
     @cached_property
     def source(self):
@@ -197,12 +197,16 @@ class _Holes:
         return self._choice(["0", "0.0", own, own, self._scalar("iuf"), f"np.array({own})"])
 
     @cached_property
-    def product(self):
-        """It rounds."""
+    def factor(self):
+        """`x`, if its products can round."""
         if self._p.dtype(self.x).kind != "f" or not self._p.rank(self.x):
             raise ValueError("not an array of floats")
+        return self.x
+
+    @cached_property
+    def product(self):
         forms = ["{0} * c", "{0} * c", "{0} * 1.1", "0.1 * {0}", "{0} * {1}", "{0} * {0}"]
-        return self._choice([*forms, "{0} ** 2", "np.square({0})"]).format(self.x, self.y)
+        return self._choice([*forms, "{0} ** 2", "np.square({0})"]).format(self.factor, self.y)
 
 
 def _forms(text, pattern="@"):
@@ -326,6 +330,7 @@ _VIEWS = _values("""
     np.ascontiguousarray({x}.T)
     {x}.mT
     {x}.swapaxes(0, {axis})
+    np.swapaxes({x}, 0, -1)
     np.moveaxis({x}, 0, -1)
     np.matrix_transpose({x})
     {x}.diagonal()
@@ -645,9 +650,12 @@ _PRODUCTS = _forms(
     """
     np.diff({product}, axis={axis})
     {x} * {x} - {twin} * {twin}
-    {x} ** 2 - {twin} ** 2
+    {factor} ** 2 - {twin} ** 2
     np.sqrt(abs({x} * {x} - {twin} * {twin}))
     {x} * c - {twin} * c
+    {x} * {twin} - {x} * {x}
+    {x} * 1.1 + {twin} * -1.1
+    np.flatnonzero({x} * c - {twin} * c)
     {x} * {y} + {y} * -{x}
     {x} * {y}[::-1] - {y} * {x}[::-1]
     {x}[1:] * c - {x}[:-1] * c
@@ -681,6 +689,8 @@ _FUNCTIONS = _values(
     {x} + np.eye({x}.shape[-1])[0] + np.identity({x}.shape[-1])[-1]
     {x} - np.ones({x}.shape) + np.zeros({x}.shape[-1])
     {x} + np.full({x}.shape, {scalar})
+    np.add({x}, 1, out=np.empty_like({x}))
+    {x} + np.can_cast({x}.dtype, np.float32) + np.iscomplexobj({x}) + np.isrealobj({x})
     {x}.astype(np.result_type({x}, {any}))
     np.where({mask}, {x}, {y})
     np.select([{mask}, {x} > 2], [{x}, {y}], 1)
@@ -812,7 +822,7 @@ _FUNCTIONS += _forms(
     np.linalg.vector_norm({x}, {axes})
     np.polyval([0.3, 0.1, 2], abs({x}))
     np.interp({x}, [-2, 0.3, 5], [1, -1, 2])
-    np.linspace(0, ({mask}).sum(), 5)
+    np.linspace(0, {x}.max(), 5)
     np.sinc({x})
     np.angle(abs({x}) + 1j)
     np.hypot({x}, {y})

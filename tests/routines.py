@@ -92,9 +92,10 @@ class Routine(Program):
         for line in self.lines:
             old = [x for x in scope.values() if isinstance(x, np.ndarray)]
             new = {*names_in(line)} - scope.keys()
+            has_broadcast = any(0 in scope[name].strides for name in {*names_in(line)} - new)
             if _executed(line, scope):
                 break
-            for x in [scope[name] for name in new] if _ANY_ORDER.search(line) else ():
+            for x in [scope[n] for n in new] if has_broadcast or _ANY_ORDER.search(line) else ():
                 if x.ndim > 1 and not any(np.may_share_memory(x, y) for y in old):
                     scope |= dict.fromkeys([n for n in new if scope[n] is x], x.copy())
         else:

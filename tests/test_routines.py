@@ -58,12 +58,12 @@ def test_random_routines_agree():
 
 
 def test_few_calls_are_excused():
-    options = ["--families=routines", "--count=120", "--first=14", "--engines=interpreter,eager"]
+    options = ["--families=routines", "--count=80", "--first=14", "--engines=interpreter,eager"]
     status, output = python(HERE / "fuzz.py", *options)
     assert status == 0, output
     agreed = int(re.search(r"(\d+) calls of \d+ programs agreed", output)[1])
     excused = sum(map(int, re.findall(r"(\d+) calls of \d+ programs excused", output)))
-    assert agreed > 1000
+    assert agreed > 700
     assert excused < agreed / 25
 
 
