@@ -10,7 +10,7 @@ import numpy as np
 from ..ir.dtypes import DType
 from ..ir.expr import product
 from ..ir.shapes import Shape
-from . import promotions
+from . import widening
 from .backend import Backend, on_device
 from .protocols import ReadByNumPy
 
@@ -40,7 +40,7 @@ def _in_place(name: str) -> Callable[[Array, Any], Array]:
         if not operands.is_operand(other):
             return NotImplemented
         if self._is_scalar:
-            return promotions.noted(self, ordinary(self, other))
+            return widening.noted(self, ordinary(self, other))
         self._backend.check_writable(self)
         return assignment.update(self, name, ordinary(self, other))
 

@@ -15,7 +15,7 @@ from ..ir.shapes import Shape
 from ..ir.sizes import all_of, eq
 from ..ir.slices import span
 from ..ir.types import TensorType
-from . import operands, promotions
+from . import operands, widening
 from .array import Array
 from .assignment import can_cast
 from .backend import backend_of, current, tracing
@@ -224,7 +224,7 @@ class _State:
         return _rebuilt(self._form, (x._as_scalar() if was else x._as_array() for x, was in pairs))
 
     def called(self, step: Callable[..., Any], *arguments: Any) -> Any:
-        with promotions.watched() as self._widened:
+        with widening.watched() as self._widened:
             return step(*arguments)
 
     def checked(self, state: Any) -> list[Array]:
