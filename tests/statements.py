@@ -3,6 +3,7 @@
 check(mode, ["y = x.copy(); y.T[0] = 1; r = y"], x=values("f32", 3, 5))
 """
 
+import copy
 import re
 
 import numpy as np
@@ -42,23 +43,23 @@ def _flat(*results):
     return tuple(x for r in results for x in (r if isinstance(r, tuple | list) else [r]))
 
 
-def check(mode, programs, ulps=0, **inputs):
+def check(mode, programs, ulps=0, batch=12, **inputs):
     """Each gives NumPy's results or exception. Those with results are compiled together."""
 
-    def run(batch):
-        arguments = (x.copy() for x in inputs.values())
-        return outcome(mode.run, function_of(batch, inputs, mode.xp), *arguments)
+    def run(some):
+        arguments = map(copy.copy, inputs.values())
+        return outcome(mode.run, function_of(some, inputs, mode.xp), *arguments)
 
     expected = {p: reference(function_of([p], inputs, NUMPY), inputs) for p in programs}
     failing = [p for p in programs if isinstance(expected[p], Exception)]
     passing = mode.frugal().sample(p for p in programs if p not in failing)
     for program in mode.frugal().sample(failing):
         assert_same(run([program]), expected[program], program)
-    size = 12 if mode.compiled and not isinstance(mode, Interpreted) else 1
-    for batch in (passing[n : n + size] for n in range(0, len(passing), size)):
-        if isinstance(got := run(batch), Exception):
-            culprit = next((p for p in batch if isinstance(run([p]), Exception)), batch)
+    size = batch if mode.compiled and not isinstance(mode, Interpreted) else 1
+    for some in (passing[n : n + size] for n in range(0, len(passing), size)):
+        if isinstance(got := run(some), Exception):
+            culprit = next((p for p in some if isinstance(run([p]), Exception)), some)
             raise AssertionError(f"{culprit} raised") from got
-        for program in batch:
+        for program in some:
             own, got = got[: len(expected[program])], got[len(expected[program]) :]
-            assert_same(own, expected[program], program, ulps=ulps, zero_signs=False)
+            assert_same(own, expected[program], program, ulps=ulps)

@@ -6,38 +6,17 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import statements
 from ir_samples import func
-from modes import DTYPES, NUMPY, assert_same, outcome, reference, values
+from modes import DTYPES, assert_same, outcome, values
 
 import opkiln.pytensor as pt
 from opkiln.aot.cli import main
 
 
-def function_of(statements, names, xp):
-    """Runs each of `statements` on its own copy of `x`, called `y`, and returns those."""
-    lines = [f"    y = x.copy(); {s}; results.append(y)" for s in statements]
-    head = f"def written({', '.join(names)}):"
-    scope = {"xp": xp, "np": np}
-    exec("\n".join([head, "    results = []", *lines, "    return tuple(results)"]), scope)
-    return scope["written"]
-
-
-def check(mode, statements, **inputs):
-    mode = mode.frugal()
-
-    def run(batch):
-        return outcome(mode.run, function_of(batch, inputs, pt), *inputs.values())
-
-    expected = {s: reference(function_of([s], inputs, NUMPY), inputs) for s in statements}
-    failing = [s for s in statements if isinstance(expected[s], Exception)]
-    for s in mode.sample(failing):
-        assert_same(run([s]), expected[s], s)
-    passing = mode.sample(s for s in statements if s not in failing)
-    if passing and isinstance(got := run(passing), Exception):
-        culprit = next((s for s in passing if isinstance(run([s]), Exception)), passing)
-        raise AssertionError(f"{culprit} raised") from got
-    for n, s in enumerate(passing):
-        assert_same(got[n], expected[s][0], s)
+def check(mode, table, **inputs):
+    """Each of `table` writes to its own copy of `x`, called `y`."""
+    statements.check(mode, [f"y = x.copy(); {s}; r = y" for s in table], batch=64, **inputs)
 
 
 def test_basic_keys(mode):

@@ -10,26 +10,14 @@ from functools import partial
 import numpy as np
 import pytest
 import scipy.special
-from modes import EAGER, MODES, Mode, extremes, signature_of, values, words
+from modes import EAGER, MODES, extremes, values, words
 from numpy import arange
+from statements import INTERPRETED, rows
 
 import opkiln.pytensor as pt
-from opkiln.ir.interpreter import interpret
 from opkiln.pytensor.from_numpy import dispatch
 
-
-class Interpreted(Mode):
-    def prepare(self, function, *examples, signature=None):
-        op = pt.op(signature or signature_of(examples, self.symbolic))(function)
-        (func,) = op.__opkiln_ir__("traced")
-        return lambda *arguments: interpret(func, *arguments)
-
-
-STATIC, SYMBOLIC = Interpreted("static", True), Interpreted("symbolic", True, symbolic=True)
-
-
-def rows(text):
-    return [row.strip() for row in re.split(r"[;\n]", text) if row.strip()]
+STATIC, SYMBOLIC = INTERPRETED.values()
 
 
 def written(target, statement):
