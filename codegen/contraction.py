@@ -7,7 +7,7 @@ Back ends contract nothing else, but for the terms of a sum and the insides of m
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from ..ir.dtypes import F32, F64
 from ..ir.graph import Func, Operation, Region, Value, nested
@@ -31,8 +31,13 @@ def contract_products(func: Func) -> Func:
     users = Counter(x for op in operations for x in op.operands)
     users.update(x for block in blocks for x in block.results)
     products = [op for op in operations if _applies(op, "multiply")]
-    copies, rounded = Counter(map(_factors, products)), _holders(products, operations)
-    unseen = {op for op in products if users[op.result] == copies[_factors(op)] == 1}
+    formulas, rounded = _formulas(operations), _holders(products, operations)
+    copies, from_sizes = Counter(formulas[op.result] for op in products), _from_sizes(operations)
+    unseen = {
+        op
+        for op in products
+        if users[op.result] == copies[formulas[op.result]] == 1 and op.result not in from_sizes
+    }
     for block in blocks:
         candidates = {op.result: op for op in block.operations if op in unseen}
         for op in block.operations:
@@ -55,15 +60,33 @@ def _applies(op: Operation, *functions: str) -> bool:
     return op.name == "map" and op["fn"] in functions and op.result.type.dtype.kind in "fc"
 
 
-def _factors(product: Operation) -> frozenset[Value]:
-    """`x[1:] * c` has elements in common with `c * x`, so the two have the same factors."""
+def _formulas(operations: list[Operation]) -> dict[Value, Hashable]:
+    """Numbers values by how their elements are computed, wherever those are taken from.
 
-    def base(x: Value) -> Value:
-        while x.type.shape and (op := x.producer) and (OPS[op.name].view or op.name == "gather"):
-            x = op.operands[0]
-        return x
+    So `(x + 1)[1:] * c` and `c * (x[1:] + 1)`, which have elements in common, get one number.
+    """
+    numbers: dict[Hashable, int] = {}
+    formulas: dict[Value, Hashable] = {}
+    for op in operations:
+        operands = [formulas.get(x, x) for x in op.operands]
+        if op.name in ("map", "cast", "iota"):
+            key = op.name, op.attributes.get("fn"), op.result.type.dtype, frozenset(operands)
+            formulas[op.result] = numbers.setdefault(key, len(numbers))
+        elif (OPS[op.name].view or op.name == "gather") and op.result.type.shape:
+            formulas[op.result] = operands[0]
+    return formulas
 
-    return frozenset(map(base, product.operands))
+
+def _from_sizes(operations: list[Operation]) -> set[Value]:
+    """The values that depend on no data. Python may have computed and rounded an element of one.
+
+    With a fixed `n`, the first product of `(n - 1) * 0.1 - arange(n) * 0.1` is just a constant.
+    """
+    found: set[Value] = set()
+    for op in operations:
+        if not op.body and found.issuperset(op.operands):
+            found.update(op.results)
+    return found
 
 
 def _holders(products: list[Operation], operations: list[Operation]) -> set[Value]:

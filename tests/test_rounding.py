@@ -44,6 +44,9 @@ ROUNDED = [
     "a * 2.2 - (b * 2.2)[::-1][::-1].T.copy().T",
     "a * 2.3 - (b * 2.3).astype(np.float64).astype(a.dtype)",
     "a * 2.4 - xp.where(c > 0, b * 2.4, 0)",
+    "(a + 1)[1:] * 0.3 - xp.floor((a[1:] + 1) * 0.3)",
+    "(i := a.astype(np.int16))[1:] * 0.3 - xp.floor(i * 0.3)[1:]",
+    "36 * 0.1 - xp.arange(37) * 0.1",
     "sum([a * 2.6, b * -2.6])",
     "xp.stack([a * 2.7, b * -2.7]).sum(0)",
 ]
