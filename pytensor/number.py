@@ -126,7 +126,7 @@ class Number(Unknowable):
     __truediv__, __rtruediv__ = _operators("divide")
     __floordiv__, __rfloordiv__ = _operators("floor_divide")
     __mod__, __rmod__ = _operators("remainder")
-    __pow__, __rpow__ = _operators("pow")
+    _power, __rpow__ = _operators("pow")
     __and__, __rand__ = _operators("bitwise_and")
     __or__, __ror__ = _operators("bitwise_or")
     __xor__, __rxor__ = _operators("bitwise_xor")
@@ -137,6 +137,11 @@ class Number(Unknowable):
     __eq__ = _operators("equal")[0]
     __ne__ = _operators("not_equal")[0]
     __hash__ = None  # type: ignore[assignment]
+
+    def __pow__(self, exponent: Any, modulus: Any = None) -> Any:
+        if modulus is not None:
+            self._refuse("pow() with a modulus", "** and %, if the power fits in 64 bits")
+        return self._power(exponent)
 
     def __neg__(self) -> Any:
         if self.kind is complex:

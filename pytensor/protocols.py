@@ -56,18 +56,14 @@ class ReadByNumPy:
             return dispatch.call(function, args, kwargs)
         # The function itself would come back here for a Tensor in any other container.
         implementation = getattr(function, "_implementation", function)
-        written = function in _WRITE_THEIR_FIRST
-        return implementation(
-            *as_ndarrays(args[:written]),
-            *as_ndarrays(args[written:], scalars=True),
-            **{name: as_ndarrays(x, scalars=name != "out") for name, x in kwargs.items()},
-        )
+        given = list(as_ndarrays(args))
+        if args and getattr(args[0], "_is_scalar", False) and function not in _WRITE_THEIR_FIRST:
+            given[0] = given[0][()]  # Or the result could be a view, through which it would change.
+        return implementation(*given, **{name: as_ndarrays(x) for name, x in kwargs.items()})
 
 
-def as_ndarrays(x: Any, scalars: bool = False) -> Any:
-    """With an ndarray for each Tensor in an argument, or with `scalars` NumPy's for one of ours."""
+def as_ndarrays(x: Any) -> Any:
+    """With an ndarray for each Tensor in an argument."""
     if type(x) in (list, tuple):
-        return type(x)(as_ndarrays(item, scalars) for item in x)
-    if not isinstance(x, ReadByNumPy):
-        return x
-    return np.asarray(x)[()] if scalars and getattr(x, "_is_scalar", False) else np.asarray(x)
+        return type(x)(map(as_ndarrays, x))
+    return np.asarray(x) if isinstance(x, ReadByNumPy) else x

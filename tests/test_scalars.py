@@ -123,6 +123,8 @@ def test_an_eager_scalar_can_still_be_assigned_to():
     assert float(s) == 7
     np.sum(x, out=s)
     assert float(s) == 3
+    np.dot(x, x, s)
+    assert float(s) == 5
 
 
 def test_numpy_takes_no_view_of_an_eager_scalar():

@@ -19,6 +19,7 @@ MISTAKES = [
     (lambda x: [x[i] for i in range(x.shape[0])], TypeError, "pt.arange"),
     (lambda x: x / math.sqrt(x.shape[0]), TypeError, "pt's functions"),
     (lambda x: np.asfortranarray(x), TypeError, "the same name in pt"),
+    (lambda x: x * pow(x.shape[0], 2, 7), TypeError, "with a modulus"),
     (lambda x: x[:: x.shape[0]], TypeError, "a constant step"),
     (lambda x: x + x[:, :2], ValueError, r"\(n, 3\) and \(n, 2\) cannot be broadcast"),
     (lambda x: x[:, 3], IndexError, "index 3 is out of bounds for axis 1 with size 3"),
