@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from modes import assert_same
 
 import opkiln.pytensor as pt
+from opkiln.codegen.cpu.schedule import schedule
 from opkiln.codegen.pipeline import cpu_plans, cuda_plans
 from opkiln.codegen.plan import Launch, flattened
 
@@ -67,3 +69,14 @@ def test_only_integer_products_are_split(plans):
         return sum(isinstance(step, Launch) for step in flattened(plans(func)[1].steps))
 
     assert (launches("f64"), launches("i64")) == (1, 2)
+
+
+def test_rows_go_across_lanes_unless_there_is_one():
+    (func,) = pt.op("f32[n, m]")(lambda x: x.prod(1)).__opkiln_ir__("f")
+    launches = (x for x in flattened(cpu_plans(func)[1].steps) if isinstance(x, Launch))
+    found = {len(x.kernel.axes): schedule(x.kernel).vector_axis is not None for x in launches}
+    assert found == {0: False, 1: True}
+    op = pt.op("f32[n, m]")(lambda x: (x.prod(1), x / x.prod(1, keepdims=True)))
+    for rows in 0, 1, 2, 37:
+        x = np.random.default_rng(rows).uniform(0.5, 1.6, (rows, 70)).astype("f4")
+        assert_same(op(x), op.__wrapped__(x))

@@ -25,6 +25,8 @@ GRAIN = 1 << 17
 KEYS_PER_TASK = 1 << 11
 _LANES = 8
 _HORIZONTAL_COST = 8
+#: Each step of an ordered product waits this long for the last, unless lanes hold several products.
+_LATENCY = 4
 #: To load or store one field of several, through shuffles.
 _FIELD_COST = 4
 
@@ -65,7 +67,8 @@ def best_reduction_axis(node: Reduce) -> tuple[float, Symbol | None]:
     def estimate(axis: Symbol | None) -> float:
         folding = _HORIZONTAL_COST * (5 if REDUCTIONS[node.fn].gives_index else 1)
         horizontal = folding * _steps(node.variables, None) if axis else 0
-        return _reduction_estimate(node, axis) + horizontal
+        waiting = _LATENCY * _steps({*node.variables, *node.axes}, None) * node.is_ordered
+        return _reduction_estimate(node, axis) + horizontal + waiting
 
     choices = [*(node.axes[-1:] if node.is_ordered else reversed(node.axes)), None]
     return min(((estimate(axis), axis) for axis in choices), key=lambda choice: choice[0])

@@ -81,8 +81,10 @@ def _shaped(kernel: Kernel) -> list[Step]:
         return _product(found)
     if kernel.scan:
         return _split_scan(kernel, kernel.scan.axis)
-    blocks = tiled_transposes(kernel)
-    return [blocks] if blocks else _split(kernel)
+    if blocks := tiled_transposes(kernel):
+        return [blocks]
+    is_ordered = any(x.is_ordered for x in k.reductions(k.walk(kernel.roots)))
+    return _ordered(kernel) if is_ordered else _split(kernel)
 
 
 def _product(found: matmul.Product) -> list[Step]:
@@ -91,10 +93,22 @@ def _product(found: matmul.Product) -> list[Step]:
     steps = _after_copies(copies, _blocked_product(plain))
     for axis in () if found.is_prepacked else (found.row, found.column):
         if (is_vector := eq(limit(axis), 1)) != 0:
-            others = tuple(other for other in found.kernel.axes if other is not axis)
-            vector = replace(found.kernel.substituted({axis: 0}), axes=others)
-            steps = branch(is_vector, _split(vector), steps)
+            steps = branch(is_vector, _split(_at_zero(found.kernel, axis)), steps)
     return steps
+
+
+def _at_zero(kernel: Kernel, axis: Symbol) -> Kernel:
+    """For when `axis` has one element."""
+    others = tuple(other for other in kernel.axes if other is not axis)
+    return replace(kernel.substituted({axis: 0}), axes=others)
+
+
+def _ordered(kernel: Kernel) -> list[Step]:
+    """Lanes hold one ordered product each. For a single one, they do better to load its factors."""
+    across = None if kernel.selection else cost.best_axis(kernel)[1]
+    if across is None or (is_single := eq(limit(across), 1)) == 0:
+        return _split(kernel)
+    return branch(is_single, _split(_at_zero(kernel, across)), _split(kernel))
 
 
 def _blocked_product(found: matmul.Product) -> list[Step]:
