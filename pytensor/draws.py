@@ -2,7 +2,8 @@
 
 A generator that the op itself has seeded gives the plain function the same numbers each time too,
 so it is allowed. A draw shows as a change in the state of a generator that this thread's code has
-named. Nothing of NumPy's or of `random`'s is patched.
+named. One that is made during the trace is seeded, unless it comes from the system's entropy or
+from a generator that is not. Nothing of NumPy's or of `random`'s is patched.
 """
 
 from __future__ import annotations
@@ -11,25 +12,38 @@ import gc
 import os
 import random
 import sys
+from abc import ABCMeta
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
-from itertools import count, islice
-from types import BuiltinMethodType, CodeType, FrameType, MethodType, SimpleNamespace
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from types import BuiltinMethodType, FrameType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from .generators import (
+    Search,
+    bits_of,
+    is_exempt,
+    is_generator,
+    is_numpy,
+    numpy_global,
+    state_of,
+    young_sources,
+)
 from .observing import Ending, Observer
-from .purity import cannot_draw
+from .purity import cannot_draw, read_by
 from .tracer import Trace
 
-#: A SeedSequence counts, as each `spawn` gives other children.
-_NUMPY_TYPES = ("Generator", "RandomState", "BitGenerator", "SeedSequence")
-_RESTORERS = ("set_state", "setstate")
-#: How many objects within a value are searched for generators.
-_MOST_PARTS = 256
-_PLAIN = (float, int, bool, str, type(None), np.ndarray)
+_GETTERS = ("get_state", "getstate")
+_SETTERS = ("set_state", "setstate", "state=")
+#: How many states are compared after calls, which serves only to tell the line of a draw.
+_MOST_COMPARISONS = 10_000
+#: The scope of a generator that the op has not seeded.
+_NOWHERE = -1
+_PLAIN = (float, int, bool, str, type(None))
+_INSTANCE_CHECK = ABCMeta.__instancecheck__.__code__
 _LOOP_BODY = Trace.body.__code__
 _SEED = random.Random.seed.__code__
 _ENTROPY = [vars(random.SystemRandom)[n].__code__ for n in ("random", "getrandbits", "randbytes")]
@@ -51,11 +65,13 @@ def refusing_draws(run: Callable[..., Any], function: object) -> Callable[..., A
     def watched(*arguments: Any) -> Any:
         draws = _Draws()
         draws.named(function, with_attributes=False)
+        gc.callbacks.append(draws.survey)
         try:
             with draws.observing():
                 result = run(*arguments)
         finally:
-            draws.finish()
+            gc.callbacks.remove(draws.survey)
+        draws.check()
         # Raised only now, so that no handler in the op can swallow it.
         if draws.refusal:
             raise TypeError(draws.refusal)
@@ -76,161 +92,243 @@ class _Draws(Observer):
         #: The scope in which each source of bits was seeded. A scope is the op or a loop's body.
         self._seeded: dict[int, int] = {}
         self._scopes, self._numbers = [0], count(1)
-        #: What the system has given as seeds, and the call that may be asking for one.
+        #: What the system has given as seeds, and the states that the op has read while guarded.
         self._entropy: set[int] = set()
-        self._seeding: FrameType | None = None
+        self._saved: set[object] = set()
+        #: NumPy's sources of bits that the collector has seen young, with the scope of their birth.
+        self._born = {id(x): (x, _NOWHERE) for x in young_sources()}
+        #: The newest, which may be another thread's, and those that this one makes or copies.
+        self._recent: deque[Any] = deque()
+        self._newborn: list[tuple[Any, bool]] = []
         #: The generators that were last named or made.
         self._latest: list[Any] = []
-        self._imports = 0
-        self._collects = False
+        self._search = Search()
+        self._comparisons = self._imports = 0
         # Compiled code names nothing. With no other thread, a draw can only be ours all the same.
         if "numpy.random" in sys.modules and len(sys._current_frames()) == 1:
-            self._watch(_numpy_global())
+            self._watch(numpy_global())
 
-    def finish(self) -> None:
-        self._resume_collecting()
-        self._check(None)
+    def survey(self, phase: str = "start", _: object = None) -> None:
+        """Note the births. The collector calls this before it ages its youngest objects."""
+        for x in young_sources() if phase == "start" and "numpy.random" in sys.modules else ():
+            if id(x) not in self._born:
+                self._born[id(x)] = x, _NOWHERE if self._imports else self._scopes[-1]
+                self._recent.append(x)
+
+    def check(self, frame: FrameType | None = None, only: Any = None) -> None:
+        self._settle()
+        for key, generator in () if self._imports or self.refusal else self._guarded.items():
+            is_asked = only is None or bits_of(generator) is bits_of(only)
+            if is_asked and state_of(generator) != self._watched[key][1]:
+                is_seeded_outside = self._seeded.get(id(bits_of(generator))) in self._scopes
+                self._refuse(_IN_LOOP if is_seeded_outside else _UNSEEDED, frame)
 
     def steps_through(self, frame: FrameType) -> bool:
         module, file = frame.f_globals.get("__name__"), frame.f_globals.get("__file__")
-        return not (_is_exempt(str(module), str(file or "")) or self._imports)
+        return not (is_exempt(str(module), str(file or "")) or self._imports)
 
-    def is_method_owner(self, value: Any) -> bool:
-        return _is_generator(value)
+    def may_let_go(self, names: set[str], reach: list[Any]) -> bool:
+        """A later draw shows in the end, but not its line. An import brings new names."""
+        found = self._search.generators_in(reach, with_attributes=True)
+        for generator in found:
+            self._watch(generator)
+        is_safe = all(map(self._may_draw, found)) or self._comparisons > _MOST_COMPARISONS
+        return is_safe and names.isdisjoint(("import", "seed", "jumped", *_GETTERS, *_SETTERS))
 
-    def may_let_go(self, code: CodeType) -> bool:
-        kinds = (random.Random, *_numpy_types())
-        return not any(hasattr(kind, name) for name in code.co_names for kind in kinds)
+    def attribute(self, value: Any, name: str) -> Any:
+        if not is_generator(value):
+            return super().attribute(value, name)
+        self.named(value, with_attributes=False)
+        if name == "state":
+            self._save([value])
+        return getattr(value, name, None)
 
     def named(self, value: Any, with_attributes: bool) -> bool:
-        found = list(_generators_in(value, with_attributes))
+        if type(value) in _PLAIN:
+            return False
+        self._settle()
+        found, before = self._search.generators_in(value, with_attributes), len(self._watched)
+        if any(id(x) not in self._watched and is_numpy(x, "SeedSequence") for x in found):
+            self.survey()
         for generator in found:
             self._watch(generator)
         self._latest = found or self._latest
-        return bool(found)
+        return len(self._watched) > before
 
     def entered(self, frame: FrameType) -> Ending | None:
         code = frame.f_code
         if code is _LOOP_BODY:
-            return self._enter_loop(frame)
+            return self._enter_loop()
         if code.co_name == "_find_and_load":
-            return self._enter_import(frame)
-        if frame.f_globals is not vars(random) or self._imports:
+            return self._enter_import()
+        if self._imports:
             return None
-        caller = _caller_of(frame)
-        if not caller or not self.steps_through(caller):
-            return None
-        if code is _SEED and not isinstance(frame.f_locals["self"], random.SystemRandom):
-            generator, seed = frame.f_locals["self"], frame.f_locals["a"]
-            return lambda _: self._reseed(generator, seed is not None)
-        if code in _ENTROPY and caller is self._seeding:
+        if code is _INSTANCE_CHECK and frame.f_locals["cls"].__name__ == "ISeedSequence":
+            self._enter_birth(frame)
+        elif code.co_qualname == "ThreadPoolExecutor.submit":
+            self._enter_task(frame.f_locals["fn"])
+        elif code in _ENTROPY and self._unfinished("entropy"):
             return self._entropy.add
-        if code in _ENTROPY:
-            self._refuse(_UNSEEDED, caller)
+        elif code is _SEED or code in _ENTROPY:
+            return self._enter_random(frame)
         return None
 
     def calling(self, callee: Any, method: str | None, frame: FrameType) -> Ending | None:
+        self._settle()
+        while type(callee) is partial:
+            callee = callee.func
         owner = callee.__self__ if type(callee) in (MethodType, BuiltinMethodType) else None
-        name = callee.__name__ if _is_generator(owner) else None
-        if "numpy.random" in sys.modules and not self._imports:
-            if callee is np.random.seed:
-                owner, name = _numpy_global(), "seed"
-            if name == "seed" and not isinstance(owner, random.Random):
-                return self._seeding_call(frame, lambda entropy: self._reseed(owner, not entropy))
-            if _makes_generators(callee):
-                return self._making_call(frame, [])
-            if method in ("spawn", "jumped") and self._latest and (name or callee is None):
-                return self._making_call(frame, self._latest)
-        if name in _RESTORERS:
-            return lambda _: self._reseed(owner, False)
-        return (lambda _: self._check(frame)) if self._guarded else None
+        name = callee.__name__ if is_generator(owner) else None
+        if method == "state=" and is_generator(callee):
+            owner, name = callee, method
+        elif "numpy.random" in sys.modules and callee is np.random.seed:
+            owner, name = numpy_global(), "seed"
+        if name in _SETTERS or (name == "seed" and not isinstance(owner, random.Random)):
+            return self._setting_call(owner, is_seed=name == "seed")
+        if name in _GETTERS or method in _GETTERS:
+            self._save([owner] if name else list(self._guarded.values()))
+        if method == "jumped" and self._latest:
+            return partial(self._jumped, all(map(self._may_draw, self._latest)))
+        if not self._guarded or self._comparisons > _MOST_COMPARISONS:
+            return None
+        self._comparisons += len(self._guarded)
+        return lambda _: self.check(frame)
 
-    def _seeding_call(self, frame: FrameType, then: Callable[[bool], None]) -> Ending:
-        """`then` is told whether the call took entropy from the system."""
-        before, self._seeding = len(self._entropy), frame
+    def _setting_call(self, generator: Any, is_seed: bool) -> Ending:
+        """A state is as good as a seed, unless it is one that the op has saved and now restores."""
+        before = len(self._entropy)
+        self.check(only=generator)
 
         def ended(_: object) -> None:
-            self._seeding = None
-            then(len(self._entropy) > before)
+            is_restored = not is_seed and state_of(bits_of(generator)) in self._saved
+            self._reseed(generator, len(self._entropy) == before and not is_restored)
 
         return ended
 
-    def _making_call(self, frame: FrameType, parents: list[Any]) -> Ending:
-        """The result may never get a name, but it is among the collector's youngest objects."""
-        self._collects |= gc.isenabled()
-        gc.disable()
-        older = _young_generators()
+    def _save(self, generators: list[Any]) -> None:
+        self._saved.update(state_of(bits_of(x)) for x in generators if not self._may_draw(x))
 
-        def made(_: bool) -> None:
-            new = {key: x for key, x in _young_generators().items() if key not in older}
-            self._resume_collecting()
-            for bits in (x for x in new.values() if _bits(x) is x):
-                seed = getattr(getattr(bits, "seed_seq", bits), "entropy", None)
-                is_seeded = type(seed) is not int or seed not in self._entropy
-                self._reseed(bits, all(map(self._may_draw, parents)) if parents else is_seeded)
-            self.named(list(new.values()), with_attributes=False)
+    def _jumped(self, is_seeded: bool, _: object) -> None:
+        while self._newborn:
+            self._reseed(self._newborn.pop()[0], is_seeded)
 
-        return self._seeding_call(frame, made)
+    def _unfinished(self, field: str) -> list[Any]:
+        """Of the sources born since the last look, those with a `field` that is yet to be set."""
+        self.survey()
+        recent = [self._recent.popleft() for _ in range(len(self._recent))]
+        return [x for x in recent if getattr(x, field, 0) is None]
 
-    def _resume_collecting(self) -> None:
-        if self._collects:
-            self._collects = False
-            gc.enable()
+    def _enter_birth(self, frame: FrameType) -> None:
+        """However it is called, a BitGenerator first asks whether its seed is an ISeedSequence."""
+        maker = frame.f_back and frame.f_back.f_globals.get("__name__")
+        is_copy = maker == "numpy.random._pickle"
+        self._newborn += [(x, is_copy) for x in self._unfinished("seed_seq")]
+        self.resume(frame)
 
-    def _enter_loop(self, frame: FrameType) -> Ending:
+    def _settle(self) -> None:
+        """One with no seed sequence got a key or a legacy seed, or failed and has no state."""
+        newborn, self._newborn = self._newborn, []
+        for bits, is_copy in newborn:
+            has_state = bits.seed_seq is not None or is_numpy(bits, "MT19937")
+            is_twin = is_copy and has_state
+            is_seeded = self._has_seeded_twin(bits) if is_twin else self._is_fixed(bits.seed_seq)
+            self._seeded[id(bits)] = self._scopes[-1] if is_seeded else _NOWHERE
+            self._latest = [bits]
+            if has_state:
+                self._watch(bits)
+
+    def _has_seeded_twin(self, bits: Any) -> bool:
+        others = (bits_of(x) for x, _ in self._watched.values() if self._may_draw(x))
+        return state_of(bits) in map(state_of, others)
+
+    def _is_fixed(self, sequence: Any) -> bool:
+        entropy = getattr(sequence, "entropy", None)
+        return type(entropy) is not int or entropy not in self._entropy
+
+    def _enter_random(self, frame: FrameType) -> Ending | None:
+        caller = _caller_of(frame)
+        if not caller or not self.steps_through(caller):
+            return None
+        if frame.f_code is not _SEED:
+            self._refuse(_UNSEEDED, caller)
+            return None
+        generator, seed = frame.f_locals["self"], frame.f_locals["a"]
+        if id(generator) in self._guarded:
+            self.check(only=generator)
+        return lambda _: self._reseed(generator, seed is not None)
+
+    def _enter_task(self, task: Any) -> None:
+        """Another thread is not watched, but what we ask it to run may draw for us."""
+        self.named([task, *(read_by(task) if type(task) is FunctionType else ())], True)
+
+    def _enter_loop(self) -> Ending:
         def leave(_: object) -> None:
-            self._check(None)
+            self._end_stretch()
             self._scopes.pop()
             self._restart()
 
-        self._check(None)
+        self._end_stretch()
         self._scopes.append(next(self._numbers))
         self._restart()
         return leave
 
-    def _enter_import(self, frame: FrameType) -> Ending:
+    def _enter_import(self) -> Ending:
         """A module's own draws are made once, in the plain function too."""
 
         def leave(_: object) -> None:
+            self.survey()
             self._imports -= 1
-            self._restart()
+            if not self._imports:
+                self._restart()
 
-        self._check(None)
+        self._end_stretch()
         self._imports += 1
         return leave
 
+    def _end_stretch(self) -> None:
+        self.survey()
+        self.check()
+
     def _watch(self, generator: Any) -> None:
         """A Generator's state is that of its bits, while a RandomState keeps a spare normal."""
-        generator = generator if hasattr(generator, "get_state") else _bits(generator)
-        if id(generator) not in self._watched:
-            self._watched[id(generator)] = generator, _state(generator)
-            if not self._may_draw(generator):
-                self._guarded[id(generator)] = generator
+        generator = generator if hasattr(generator, "get_state") else bits_of(generator)
+        key = id(generator)
+        if key in self._watched:
+            return
+        if is_numpy(generator, "SeedSequence") and key in self._born and self._is_fixed(generator):
+            self._seeded[key] = self._born[key][1]
+        self._take(generator)
+        if is_numpy(sequence := getattr(bits_of(generator), "seed_seq", None), "SeedSequence"):
+            if key in self._seeded and id(sequence) not in self._born:
+                self.survey()
+            self._watch(sequence)
+
+    def _take(self, generator: Any) -> None:
+        """Take its state as it is now."""
+        key, is_free = id(generator), self._may_draw(generator)
+        self._watched[key] = generator, None if is_free else state_of(generator)
+        self._guarded.pop(key, None)
+        if not is_free:
+            self._guarded[key] = generator
 
     def _reseed(self, generator: Any, is_seeded: bool) -> None:
-        bits = _bits(generator)
-        self._seeded[id(bits)] = self._scopes[-1] if is_seeded else -1
-        self._watch(bits)
+        if not is_generator(generator):
+            return
+        bits = bits_of(generator)
+        self._seeded[id(bits)] = self._scopes[-1] if is_seeded else _NOWHERE
+        if not isinstance(bits, random.Random):
+            self._restart(bits)
+        self._take(bits)
         self._watch(generator)
-        self._restart(bits)
 
     def _restart(self, bits: Any = None) -> None:
-        """Take the states as they are now: those that come from `bits`, or all."""
-        for key, (generator, _) in self._watched.items():
-            if bits is None or _bits(generator) is bits:
-                self._watched[key] = generator, _state(generator)
-                self._guarded.pop(key, None)
-                if not self._may_draw(generator):
-                    self._guarded[key] = generator
+        """Take the states of those that come from `bits`, or of all."""
+        for generator, _ in self._watched.values():
+            if bits is None or bits_of(generator) is bits:
+                self._take(generator)
 
     def _may_draw(self, generator: Any) -> bool:
-        return self._seeded.get(id(_bits(generator))) == self._scopes[-1]
-
-    def _check(self, frame: FrameType | None) -> None:
-        for key, generator in () if self._imports or self.refusal else self._guarded.items():
-            if not self._may_draw(generator) and _state(generator) != self._watched[key][1]:
-                is_seeded_outside = self._seeded.get(id(_bits(generator))) in self._scopes
-                self._refuse(_IN_LOOP if is_seeded_outside else _UNSEEDED, frame)
+        return self._seeded.get(id(bits_of(generator))) == self._scopes[-1]
 
     def _refuse(self, text: str, frame: FrameType | None) -> None:
         """The line is the user's own, even if an installed library drew for it."""
@@ -243,101 +341,7 @@ class _Draws(Observer):
         self.refusal = self.refusal or text.format(at=[*own, *lines, "it"][0])
 
 
-@cache
-def _is_exempt(module: str, file: str = "") -> bool:
-    """The standard library's draws, as for a temporary file's name, are its own affair."""
-    package = module.partition(".")[0]
-    is_standard = package in sys.stdlib_module_names and package != "statistics"
-    is_namesake = bool(file) and not file.startswith(os.path.dirname(random.__file__))
-    return (is_standard and not is_namesake) or package in ("numpy", "opkiln")
-
-
 def _caller_of(frame: FrameType | None) -> FrameType | None:
     while frame and frame.f_globals.get("__name__") in ("random", "secrets"):
         frame = frame.f_back
     return frame
-
-
-def _numpy_global() -> Any:
-    return vars(np.random.mtrand)["_rand"]
-
-
-def _numpy_types() -> tuple[type, ...]:
-    """None can exist before `numpy.random` is imported, which takes too long to do for nothing."""
-    names = vars(sys.modules.get("numpy.random", sys))
-    return tuple(filter(None, map(names.get, _NUMPY_TYPES)))
-
-
-def _is_generator(x: Any) -> bool:
-    kind = type(x)
-    if issubclass(kind, random.Random):
-        return not issubclass(kind, random.SystemRandom)
-    return issubclass(kind, _numpy_types())
-
-
-def _young_generators() -> dict[int, Any]:
-    kinds = _numpy_types()
-    return {id(x): x for x in gc.get_objects(0) if issubclass(type(x), kinds)}
-
-
-def _makes_generators(x: Any) -> bool:
-    if issubclass(type(x), type):
-        return issubclass(x, _numpy_types())
-    return x is np.random.default_rng
-
-
-def _generators_in(value: Any, with_attributes: bool) -> Iterator[Any]:
-    """Those that whoever holds `value` can draw from without naming them."""
-    found = [value]
-    for x in found:
-        kind = type(x)
-        if kind in _PLAIN:
-            continue
-        if kind in (MethodType, BuiltinMethodType):
-            yield from filter(_is_generator, [x.__self__])
-        elif _is_generator(x):
-            yield x
-        elif x is random:
-            yield vars(random)["_inst"]
-        elif _draws_globally(x):
-            yield _numpy_global()
-        else:
-            found += islice(_parts(x, with_attributes or x is not value), _MOST_PARTS - len(found))
-
-
-def _draws_globally(x: Any) -> bool:
-    """`np.random`, or one of its two functions that are not methods of the global generator."""
-    module = sys.modules.get("numpy.random")
-    return bool(module) and any(
-        x is y for y in (module, *map(vars(module).get, ("ranf", "sample")))
-    )
-
-
-def _parts(x: Any, with_attributes: bool) -> Iterable[Any]:
-    kind = type(x)
-    if kind is partial:
-        return [x.func, *x.args, *x.keywords.values()]
-    if issubclass(kind, dict):
-        return dict.values(x)
-    if kind in (list, tuple, deque):
-        return list(islice(x, _MOST_PARTS))
-    is_record = kind is SimpleNamespace or not _is_exempt(str(kind.__module__))
-    # The collector knows of slots too, and runs none of the object's code.
-    return gc.get_referents(x) if with_attributes and is_record else ()
-
-
-def _bits(generator: Any) -> Any:
-    """Several of NumPy's generators may draw from one source of bits."""
-    return getattr(generator, "_bit_generator", generator)
-
-
-def _state(generator: Any) -> object:
-    def comparable(x: Any) -> object:
-        if isinstance(x, dict):
-            return [comparable(value) for value in x.values()]
-        return x.tobytes() if isinstance(x, np.ndarray) else x
-
-    if isinstance(generator, random.Random):
-        return random.Random.getstate(generator)
-    is_legacy = hasattr(generator, "get_state")
-    return comparable(generator.get_state(legacy=False) if is_legacy else generator.state)

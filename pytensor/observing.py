@@ -21,11 +21,12 @@ Ending = Callable[[Any], None]
 _Tracer = Callable[[FrameType, str, Any], Any]
 
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST", "STORE_FAST_LOAD_FAST")
-_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+#: An assignment to an attribute may call a setter.
+_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX", "STORE_ATTR")
 #: Descriptors that run no code of the user's.
 _PASSIVE = (FunctionType, MemberDescriptorType, staticmethod, classmethod)
-#: Stepping is slow, so code that has loaded this many names and shown nothing is let go.
-_PATIENCE = 20_000
+#: Stepping is slow, so code that has loaded this many names and shown nothing new is let go.
+_PATIENCE = 2_000
 
 
 class _Name(NamedTuple):
@@ -59,21 +60,35 @@ class Observer:
         """For a frame that is not stepped through."""
 
     def named(self, value: Any, with_attributes: bool) -> bool:
-        """A value has been loaded or returned. Gives whether it is of interest.
+        """A value has been loaded or returned. Gives whether it has shown anything new.
 
         `with_attributes` says that its attributes may be read with no name that we can follow.
         """
         raise NotImplementedError
 
     def calling(self, callee: Any, method: str | None, frame: FrameType) -> Ending | None:
-        """`callee` is None unless the call names it. `method` is what follows its last dot."""
+        """`callee` is None unless the call names it. `method` is what follows its last dot.
 
-    def may_let_go(self, code: CodeType) -> bool:
+        For `a.b = c`, they are `a` and "b=".
+        """
+
+    def may_let_go(self, names: set[str], reach: list[Any]) -> bool:
+        """Whether code that uses these names and values can do without being stepped through."""
         raise NotImplementedError
 
-    def is_method_owner(self, value: Any) -> bool:
-        """Whether its attributes are safe to look up, whatever kind of descriptor they are."""
-        raise NotImplementedError
+    def attribute(self, value: Any, name: str) -> Any:
+        """None for a property, whose own frame shows its value."""
+        return _attribute(value, name)
+
+    def resume(self, frame: FrameType | None) -> None:
+        """Step through the code that led to `frame` again, if it was let go."""
+        while frame and not self.steps_through(frame):
+            frame = frame.f_back
+        if frame and frame.f_code in self._patience:
+            self._patience[frame.f_code] = _PATIENCE
+            if not isinstance(frame.f_trace, _Frame):
+                self._step(frame, frame.f_trace)
+            frame.f_trace_opcodes = True
 
     @contextmanager
     def observing(self) -> Iterator[None]:
@@ -98,6 +113,9 @@ class Observer:
         if self._patience.setdefault(frame.f_code, _PATIENCE) <= 0:
             frame.f_trace = theirs  # A generator's frame may still have ours.
             return theirs
+        return self._step(frame, theirs)
+
+    def _step(self, frame: FrameType, theirs: _Tracer | None) -> _Tracer:
         stepper = _Frame(self, _sites(frame.f_code), None, theirs)
         stepper.forwards_opcodes = frame.f_trace_opcodes
         frame.f_trace, frame.f_trace_opcodes = stepper, True
@@ -146,17 +164,19 @@ class _Frame:
         else:
             return
         observer._patience[code] -= 1
-        if observer._patience[code] == 0:
+        if observer._patience[code] <= 0:
             self._let_go(frame)
 
     def _let_go(self, frame: FrameType) -> None:
-        """Unless the rest of the code, or any value in its reach, may yet be of interest."""
+        """The code may need stepping in a later call, even if the rest of this one does not."""
         observer, code = self._observer, frame.f_code
-        values = [*frame.f_locals.values(), *map(frame.f_globals.get, code.co_names)]
-        if observer.may_let_go(code) and not any(observer.named(x, True) for x in values):
+        names = [name for names in self._sites.names.values() for name in names]
+        roots = [name._replace(path=[]) for name in names]
+        reach = [self._value(frame, name) for name in (*roots, *names)]
+        if is_done := observer.may_let_go(_names_from(code, frame.f_lasti), reach):
             frame.f_trace_opcodes = self.forwards_opcodes
             frame.f_trace_lines &= bool(self._theirs)
-        else:
+        if not (is_done and observer.may_let_go(_names_from(code, 0), [])):
             observer._patience[code] = _PATIENCE
 
     def _finish(self, frame: FrameType) -> None:
@@ -181,15 +201,27 @@ class _Frame:
                 x = x.get(key)
             elif kind == "item":
                 break
-            elif self._observer.is_method_owner(x):
-                x = getattr(x, key, None)
             else:
-                x = _attribute(x, key)
+                x = self._observer.attribute(x, key)
         return x
 
 
+def _names_from(code: CodeType, offset: int) -> set[str]:
+    """The globals and attributes of all that may run after `offset`."""
+    steps = instructions(code)
+    for step in reversed(steps):
+        if step.opcode in dis.hasjrel and step.offset >= offset:
+            offset = min(offset, step.argval)
+    return {_label(step) for step in steps if step.offset >= offset and step.opcode in dis.hasname}
+
+
+def _label(step: dis.Instruction) -> str:
+    if step.opname == "IMPORT_NAME":
+        return "import"
+    return f"{step.argval}=" if step.opname == "STORE_ATTR" else str(step.argval)
+
+
 def _attribute(x: Any, name: str) -> Any:
-    """None for a property, whose own frame shows its value."""
     kind = type(x)
     if issubclass(kind, ModuleType):
         # A stand-in for a module has none of its attributes.
@@ -218,6 +250,8 @@ def _sites(code: CodeType) -> _Sites:
             sites.names[last.offset] = [*(_Name(other, False, [], None) for other in others), name]
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and (call := _call_of(step, calls)):
             sites.calls[call] = step.argval
+        if step.opname == "STORE_ATTR":
+            sites.calls[step.offset] = _label(step)
     return sites
 
 

@@ -12,6 +12,7 @@ import tempfile
 import threading
 import types
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from random import gauss
 
 import numpy as np
@@ -21,6 +22,7 @@ from processes import python, write_module
 
 import opkiln.pytensor as pt
 from opkiln.aot.sources import read_source
+from opkiln.pytensor import generators, observing
 from opkiln.pytensor.purity import cannot_draw
 
 RNG, LEGACY, PYTHON = default_rng(0), RandomState(0), random.Random(0)
@@ -29,6 +31,9 @@ LOCAL = threading.local()
 LOCAL.rng = default_rng(3)
 BOUND, PARTIAL = default_rng(4).normal, functools.partial(default_rng(5).normal, 0, 1)
 SEQUENCE = np.random.SeedSequence(0)
+MANY = [default_rng(n) for n in range(1000)]
+VECTORIZED, ENDLESS = np.vectorize(random.gauss), map(random.gauss, iter(int, 1), iter(int, 1))
+MAKE, FIXED, FIXED_LEGACY = functools.partial(default_rng, 0), PCG64(0).state, LEGACY.get_state()
 SIZE = 3
 TRACER = sys.gettrace()
 
@@ -90,6 +95,37 @@ def after_a_long_loop():
     for i in range(12_000):
         total += i
     return BOUND()
+
+
+def made_after_a_long_loop(seed):
+    total = 0
+    for i in range(3000):
+        total += i
+    return default_rng(seed).random()
+
+
+def with_state(generator, state):
+    generator.bit_generator.state = state
+    return generator.random()
+
+
+def in_a_pool():
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(lambda: RNG.random(3)).result()
+
+
+def spawned():
+    sequence = np.random.SeedSequence(0)
+    gc.collect(0)
+    first, second = map(default_rng, sequence.spawn(2))
+    return first.random() + second.random()
+
+
+def after_a_bad_seed():
+    try:
+        return default_rng(-1).random()
+    except ValueError:
+        return pt.fori_loop(0, 2, lambda i, y: y + 1, 0.0)
 
 
 def set_up_late():
@@ -161,6 +197,16 @@ UNSEEDED = [
     lambda: secrets.randbelow(9),
     lambda: statistics.NormalDist().samples(1)[0],
     lambda: seeded_for_a_while(np.random.rand),
+    lambda: MANY[SIZE + 500].random(3),
+    lambda: VECTORIZED(np.zeros(3), 1),
+    lambda: next(ENDLESS),
+    lambda: (RandomState if SIZE > 5 else default_rng)().random(),
+    lambda: drawn_from(*map(default_rng, [None])),
+    lambda: RNG.bit_generator.jumped().random_raw() / 2,
+    lambda: copy.deepcopy(LEGACY).rand(),
+    lambda: with_state(default_rng(0), RNG.bit_generator.state),
+    lambda: made_after_a_long_loop(None),
+    in_a_pool,
     shuffled,
     swallowed,
     before_seeding,
@@ -192,6 +238,18 @@ SEEDED = [
     lambda: seeded_for_a_while(float),
     lambda: [default_rng(), RandomState(), random.Random(), copy.deepcopy(RNG), normal] and 1.0,
     lambda: normal() if SIZE > 5 else 1.0,
+    lambda: drawn_from(MAKE()),
+    lambda: drawn_from((RandomState if SIZE > 5 else default_rng)(0)),
+    lambda: drawn_from((RandomState if SIZE < 5 else default_rng)(0)),
+    lambda: drawn_from(Generator(getattr(np.random, "".join("PCG64"))(0))),
+    lambda: drawn_from(Generator(np.random.Philox(key=5))),
+    lambda: drawn_from(copy.deepcopy(default_rng(0))),
+    lambda: with_state(RNG, FIXED),
+    lambda: with_state(default_rng(), FIXED),
+    lambda: LEGACY.set_state(FIXED_LEGACY) or LEGACY.rand(),
+    lambda: made_after_a_long_loop(0),
+    spawned,
+    after_a_bad_seed,
     with_temporary_file,
 ]
 
@@ -247,6 +305,7 @@ def test_a_library_s_draw_is_blamed_on_the_user_s_line():
     with pytest.raises(TypeError, match=r"test_random.py:\d+ draws from"):
         pt.op("f64[3]")(lambda x: x + stats.norm.rvs(size=3)).ir()
     assert pt.op("f64[3]")(lambda x: x + stats.norm.rvs(size=3, random_state=0)).ir()
+    assert pt.op("f64[3]")(lambda x: x + stats.qmc.Sobol(3, seed=0).random(1)[0]).ir()
 
 
 LOOPS = {
@@ -342,6 +401,38 @@ def test_only_a_trace_that_could_draw_is_watched():
     inner = pt.op("f64[3]")(functools.partial(helper, scale=[1]))
     assert cannot_draw(lambda x: inner(x).astype(np.float32) + pt.sum(x, dtype=pt.float64))
     assert not any(map(cannot_draw, [*UNSEEDED, *SEEDED]))
+
+
+def test_watching_does_not_grow_with_a_table_or_with_the_draws(monkeypatch):
+    def counted(function):
+        return lambda *arguments: work.append(1) or function(*arguments)
+
+    def function(x):
+        seed(0)
+        rng = default_rng(0)
+        return x + sum([table[k][0].real + rng.random() + normal() for k in range(len(table))])
+
+    monkeypatch.setattr(generators, "_parts", counted(generators._parts))
+    monkeypatch.setattr(observing._Frame, "_begin", counted(observing._Frame._begin))
+    counts = []
+    for size in (5000, 20_000):
+        table, work = [(float(k), k) for k in range(size)], []
+        pt.op("f64[3]")(function).ir()
+        counts.append(len(work))
+    assert counts[1] < 1.1 * counts[0]
+    assert cannot_draw(lambda x: x + table[0][0])
+
+
+@pytest.mark.parametrize("threshold", [0, 1])
+def test_it_does_not_matter_when_the_collector_runs(threshold):
+    before = gc.get_threshold()
+    gc.set_threshold(threshold, 10**6, 10**6)
+    try:
+        assert pt.op("f64[3]")(lambda x: x + spawned() + MAKE().random()).ir()
+        with pytest.raises(TypeError, match="has not seeded"):
+            pt.op("f64[3]")(lambda x: x + default_rng().random()).ir()
+    finally:
+        gc.set_threshold(*before)
 
 
 def test_a_module_with_a_standard_name_is_watched(tmp_path):
