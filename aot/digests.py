@@ -17,6 +17,12 @@ _MOST_FLOATS = 1 << 14
 _MOST_DEPTH = 16
 #: How far a computed float may differ between CPUs, or versions of NumPy and Python.
 _ULPS = 8
+#: The same for a whole table, in units of its largest element, as errors grow in `pinv` or `sin`.
+_TABLE_ULPS = 1024
+#: Rounding moves at least this many elements of a table by like amounts. An edit need not.
+_CROWD = 4
+#: A larger table is compared by the sums of this many runs of its elements.
+_RUNS = 1 << 12
 
 
 def of_bytes(data: bytes | memoryview) -> str:
@@ -63,32 +69,68 @@ def of_data(x: object, roots: Sequence[str] = ()) -> str | None:
 
 def of_array(x: NDArray[Any]) -> str:
     once = x[(*(np.s_[:1] if stride == 0 else np.s_[:] for stride in x.strides), ...)]
-    return of_bytes(f"{x.dtype} {x.shape} {once.shape}".encode()) + _of_elements(once)
+    return of_bytes(f"{x.dtype} {x.shape} {once.shape}".encode()) + _of_elements(once, True)
 
 
 def alike(built: str, found: str) -> bool:
-    """Equal, but for the last bits of floats that were computed, as `np.exp`'s results are."""
+    """Equal, but for the rounding of floats that were computed, as `np.exp`'s results are."""
     (head, _, old), (other, _, new) = built.partition(" floats "), found.partition(" floats ")
-    if old == new or head != other or len(old) != len(new):
+    if old == new or head != other or not (old and new):
         return built == found
-    was, now = (np.frombuffer(bytes.fromhex(text[1:]), text[0]) for text in (old, new))
-    changed, info = was.view(f"u{was.itemsize}") != now.view(f"u{was.itemsize}"), np.finfo(old[0])
-    return all(
-        abs(a - b) <= _ULPS * float(info.eps) * abs(a)
-        # One of few digits was written, not computed.
-        and info.dtype.type(f"{a:.{info.precision - 3}g}") != a
-        for a, b in zip(was[changed].tolist(), now[changed].tolist(), strict=True)
+    (form, code, *sizes, before), after = old.split(), new.rpartition(" ")[2]
+    if len(before) != len(after) or new.split()[:2] != [form, code]:
+        return False
+    kind, info = np.dtype("d" if form == "sums" else code), np.finfo(code)
+    was, now = (np.frombuffer(bytes.fromhex(text), kind) for text in (before, after))
+    changed = was.view(f"u{kind.itemsize}") != now.view(f"u{kind.itemsize}")
+    scale = float(sizes[0]) if sizes else float(abs(was[np.isfinite(was)]).max(initial=0))
+    was, now, eps = was[changed], now[changed], float(info.eps)
+    with np.errstate(all="ignore"):
+        errors = abs(was.astype("d") - now)
+        relative = errors / abs(was)
+    if not np.isfinite(errors).all():
+        return False
+    # One of few digits was written, not computed.
+    written = [kind.type(f"{a:.{info.precision - 3}g}") == a for a in was.tolist()]
+    if form != "sums" and not any(written) and (relative <= _ULPS * eps).all():
+        return True
+    if form == "loose" or len(errors) < _CROWD or 2 * sum(written) >= len(written):
+        return False
+    errors.sort()
+    return bool(
+        errors[-1] <= min(_TABLE_ULPS * eps * scale, 16 * errors[-_CROWD])
+        and np.sort(relative)[len(relative) // 2] <= eps**0.5
     )
 
 
-def _of_elements(x: NDArray[Any]) -> str:
+def _of_elements(x: NDArray[Any], is_table: bool = False) -> str:
+    """Floats that are no table's are loose: each has a scale of its own."""
     flat = np.ascontiguousarray(x).reshape(-1)
     if flat.dtype.char in "gG" or flat.dtype.names:  # Their padding may hold anything.
         return f" {of_bytes(ascii([str(item) for item in flat.tolist()]).encode())}"
-    if flat.dtype.char in "fdFD" and flat.dtype.isnative and flat.size <= _MOST_FLOATS:
-        reals = flat.view(flat.dtype.char.lower())
-        # A NaN's sign and payload depend on the CPU that made it.
-        return (
-            f" floats {reals.dtype.char}{np.where(reals != reals, np.nan, reals).tobytes().hex()}"
-        )
+    if flat.dtype.char in "fdFD" and flat.dtype.isnative:
+        reals = flat.view(code := flat.dtype.char.lower())
+        if flat.size <= _MOST_FLOATS:
+            # A NaN's sign and payload depend on the CPU that made it.
+            data = np.where(reals != reals, np.nan, reals).tobytes()
+            return f" floats {'table' if is_table else 'loose'} {code} {data.hex()}"
+        if is_table:
+            return _of_runs(reals)
     return f" {of_bytes(flat.view(np.uint8).data)}"
+
+
+def _of_runs(reals: NDArray[Any]) -> str:
+    """The sums have uneven weights, so that the elements' order counts."""
+    exact, special = of_bytes(reals.view(np.uint8).data), ""
+    if not np.isfinite(largest := max(reals.max(), -reals.min())):
+        special = " " + of_bytes(np.array([reals != reals, reals == np.inf, reals == -np.inf]).data)
+        reals = np.where(np.isfinite(reals), reals, 0)
+        largest = abs(reals).max()
+    length = len(reals) // _RUNS
+    weights = 1 + np.arange(length) ** 2 % 1021 * 633 % 1021 / 1021
+    end = len(reals) - len(reals) % length
+    with np.errstate(all="ignore"):
+        runs = np.einsum("ij,j->i", reals[:end].reshape(-1, length), weights)
+        sums = np.append(runs, (reals[end:] * weights[: len(reals) - end]).sum())
+    scale = float(largest) * length**0.5
+    return f"{special} floats sums {reals.dtype.char} {scale} {exact} {sums.tobytes().hex()}"

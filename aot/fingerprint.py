@@ -11,7 +11,7 @@ import enum
 import os
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property, partial, partialmethod
 from types import (
@@ -33,6 +33,11 @@ from .reads import Read, nested
 
 #: The text of a dict that tracing fills. Of its entries, only those count that the build saw.
 MEMO = "memo"
+#: These begin the text of a dict that is only given keys. The first may gain entries.
+OPEN, CLOSED = "at least the keys", "the keys"
+#: Among an op's names: it may read any attribute, or it may catch a `KeyError`.
+ANY, CATCHES = "*", "except"
+CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
 UNBOUND = object()
 _relative = cache(os.path.relpath)
 #: The attributes that hold the state of standard and NumPy types, by a base class's name.
@@ -45,6 +50,10 @@ _STATE = {
     "MaskedArray": ("mask",),
     "Pattern": ("pattern", "flags"),
     "Fraction": ("numerator", "denominator"),
+    "finfo": ("dtype",),
+    "iinfo": ("dtype",),
+    "_local": ("__dict__",),
+    "Event": ("_flag",),
 }
 #: The standard modules whose objects print as their value.
 _PRINTED = ("array", "datetime", "decimal", "operator")
@@ -53,8 +62,18 @@ _PRINTED = ("array", "datetime", "decimal", "operator")
 _Parts = Iterable[tuple[str, Any]]
 
 
+class _Keyed:
+    """A dict whose order the code cannot see."""
+
+    def __init__(self, entries: dict[Any, Any], use: str) -> None:
+        self.entries, self.use = entries, use
+
+
 class Walk:
     """A subclass says which files are the project's, and what their functions read."""
+
+    #: The attributes that the op's code can name. No others of the project's plain objects count.
+    names: Collection[str] = (ANY, CATCHES)
 
     def __init__(self, folder: str, root: str) -> None:
         """Files are named from `folder`, the artifact's. `root` holds the top-level package."""
@@ -78,16 +97,28 @@ class Walk:
         """That of `file` as it was built."""
         raise NotImplementedError
 
+    def visit(self, label: str, x: object) -> None:
+        """Hears of each value that the walk reaches."""
+
     def facts(self, label: str, op: object) -> Iterator[tuple[str, str]]:
         """Each label with its text. A value's parts are not looked at until it has been given."""
         labels: set[str] = set()
         seen: dict[int, tuple[str, object]] = {}
-        queue: deque[tuple[str, Any]] = deque([(label, op)])
+        queue: deque[tuple[str, Any]] = deque([(start := label, op)])
         while queue:
             label, x = queue.popleft()
+            if type(x) is _Keyed:
+                is_open = x.use == "memo" or (x.use == "index" and CATCHES not in self.names)
+                found = list(self._entries(x.entries))
+                queue += ((label + e, part) for e, part in found if self.counts(label + e))
+                keys = sorted(digests.of_bytes(ending.encode()) for ending, _ in found)
+                head = OPEN if is_open else CLOSED
+                yield f"{label}@{head}", " ".join([head, *keys])
+                continue
             if label in labels:
                 continue
             labels.add(label)
+            self.visit(label, x)
             if issubclass(type(x), dict) and self.is_memo(label, x):
                 yield label, MEMO
                 entries = ((label + ending, part) for ending, part in self._entries(x))
@@ -107,9 +138,12 @@ class Walk:
                 queue += self._inputs(label, file or label, x, self.reads(key, x))
             else:
                 seen[id(x)] = label, x
-                text, found = self._composite(x)
-                parts = list(found)
-                yield label, f"{text} {digests.of_bytes(ascii([e for e, _ in parts]).encode())}"
+                text, pieces = self._composite(x)
+                parts = list(pieces)
+                text += f" {digests.of_bytes(ascii([e for e, _ in parts]).encode())}"
+                # Which of its attributes count depends on the op.
+                is_ours = self._is_ours(x if issubclass(type(x), type) else type(x))
+                yield label, f"{text} for {start}" if is_ours else text
                 queue += ((label + ending, part) for ending, part in parts)
 
     def file_of(self, namespace: Mapping[str, Any]) -> str | None:
@@ -126,6 +160,15 @@ class Walk:
         module = sys.modules.get(x.__module__) if isinstance(x, type) else None
         return bool(module and self.file_of(vars(module)))
 
+    def is_plain(self, kind: type) -> bool:
+        """Whether a class inherits no code but the project's."""
+        bases = (base for base in kind.__mro__ if _package(base) not in ("abc", "typing"))
+        return all(base is object or self._is_ours(base) for base in bases)
+
+    def is_named(self, kind: type, name: str) -> bool:
+        is_implicit = name.startswith("__") and name not in CONSTRUCTORS
+        return is_implicit or name in self.names or ANY in self.names or not self.is_plain(kind)
+
     def _leaf(self, x: Any) -> str | None:
         """The text of a value that has no parts to follow."""
         kind = type(x)
@@ -140,11 +183,11 @@ class Walk:
         if issubclass(kind, np.dtype):
             return f"dtype {x}"
         if issubclass(kind, np.ufunc):
-            return f"ufunc {x.__name__}"
+            return f"ufunc {'numpy.' * (vars(np).get(x.__name__) is x)}{x.__name__}"
         if issubclass(kind, ModuleType) and not self.file_of(vars(x)):
             return f"module {x.__name__}"
         if issubclass(kind, type) and not self._is_ours(x):
-            return f"class {_package(x)}.{x.__name__}"
+            return f"class {_public_name(x)}"
         if kind is UnionType or _package(kind) == "typing":
             return "annotation"
         if _package(kind) in _PRINTED:
@@ -169,7 +212,8 @@ class Walk:
         if kind in (BuiltinMethodType, MethodWrapperType) and not isinstance(
             x.__self__, ModuleType | None
         ):
-            return f"method {x.__name__}", _attributes(x, "__self__")
+            only_adds = type(x.__self__) in (list, deque) and x.__name__ in ("append", "extend")
+            return f"method {x.__name__}", [] if only_adds else _attributes(x, "__self__")
         if callable(x) and not self._is_ours(kind) and type(_get(x, "__name__")) is str:
             return self._foreign_function(x)
         if issubclass(kind, os.PathLike) and _is_given(kind):
@@ -186,7 +230,7 @@ class Walk:
             return "wrapper", [(f".__wrapped__[{n}]", part) for n, part in enumerate(wrapped)]
         is_closure = type(x) is FunctionType and not _is_given(x)
         names = x.__code__.co_freevars if is_closure else ()
-        return f"function {_package(x)}.{x.__name__}", [(f".{n}", _cell(x, n)) for n in names]
+        return f"function {_public_name(x)}", [(f".{n}", _cell(x, n)) for n in names]
 
     def _class_parts(self, kind: type) -> _Parts:
         """Python adds private members of its own, and other ones in each version."""
@@ -199,7 +243,7 @@ class Walk:
             else:
                 is_pythons = name.startswith(("_abc_", "_is_")) or name[0] == "_" == name[-1]
                 counts = not is_pythons and (not is_enum or type(member) is property)
-            if counts:
+            if counts and self.is_named(kind, name):
                 yield f".{name}", member
         if issubclass(kind, enum.Enum):
             yield ".__members__", {name: x.value for name, x in kind.__members__.items()}
@@ -221,6 +265,9 @@ class Walk:
             yield from ((f"[{n}]", item) for n, item in enumerate(x))
         elif number := next((base for base in (int, float, str) if issubclass(kind, base)), None):
             yield ".value", number(x)
+        elif (kind.__name__, _package(kind)) == ("ContextVar", "contextvars"):
+            with suppress(LookupError):
+                yield ".get()", x.get()
         for base in kind.__mro__:
             yield from _attributes(x, *_STATE.get(base.__name__, ()) * _is_given(base))
         if self._is_ours(kind):
@@ -228,9 +275,11 @@ class Walk:
         if not _is_given(kind) and not issubclass(kind, enum.Enum):
             slots = (n for b in kind.__mro__ for n, s in vars(b).items() if _is_slot(n, s))
             names = sorted({*getattr(x, "__dict__", ()), *slots})
-            # Another library's private attributes are mostly caches.
-            hidden = "__" if self._is_ours(kind) else "_"
-            yield from _attributes(x, *(name for name in names if not name.startswith(hidden)))
+            named = (n for n in names if not n.startswith("__") and self.is_named(kind, n))
+            yield from _attributes(x, *named)
+            if any(_has_hidden_state(base) and not self._is_ours(base) for base in kind.__mro__):
+                with suppress(Exception):
+                    yield ".__reduce__()", x.__reduce_ex__(2)[1:3]
 
     def _entries(self, x: Mapping[Any, Any]) -> _Parts:
         for n, (key, value) in enumerate(list(x.items())):
@@ -244,9 +293,14 @@ class Walk:
     ) -> Iterator[tuple[str, Any]]:
         yield f"{label}.__defaults__", (function.__defaults__, function.__kwdefaults__)
         yield f"{label}.__dict__", dict(_members(vars(function)))
-        for (kind, name, *how), *steps in reads:
+        for (kind, name, *how), *path in reads:
+            own = ["item", function.__globals__.get("__name__")]
+            steps = [own if step[0] == "module" else step for step in path]
             if kind == "cell":
                 yield _follow(f"{label}.<locals>.{name}", _cell(function, name), steps)
+            elif kind == "environ":
+                value = sorted(os.environ.items()) if name is None else os.getenv(name, UNBOUND)
+                yield f"{file}:os.environ{'' if name is None else f'[{name!a}]'}", value
             elif kind == "import":
                 spelled = ".".join(filter(None, [name, how[1]]))
                 yield f"{file}:import {'.' * how[0]}{spelled}", imported(function, name, *how)
@@ -276,6 +330,13 @@ def _follow(label: str, x: Any, steps: Iterable[list[Any]]) -> tuple[str, Any]:
     for kind, key in steps:
         if x is os and key in ("environ", "getenv"):
             label, x = f"{label}.environ", os.environ
+        elif x is sys.modules and kind != "item":
+            break
+        elif x is sys and key == "modules":
+            label, x = f"{label}.modules", sys.modules
+        elif kind == "keyed":
+            if type(x) is dict:
+                return label, _Keyed(x, key)
         elif isinstance(x, np.ndarray) or (isinstance(x, ModuleType) and _is_given(x)):
             break
         elif kind == "attribute" and x is not UNBOUND:
@@ -284,7 +345,7 @@ def _follow(label: str, x: Any, steps: Iterable[list[Any]]) -> tuple[str, Any]:
             label, x = f"{label}[{key!a}]", x.get(key, UNBOUND)
         else:
             break
-    return label, x
+    return label, "sys.modules" if x is sys.modules else x
 
 
 def _get(x: object, *names: str) -> Any:
@@ -324,6 +385,12 @@ def _is_slot(name: str, member: object) -> bool:
     return type(member) is MemberDescriptorType and not name.startswith("__")
 
 
+def _has_hidden_state(kind: type) -> bool:
+    """An extension type shows its state only to `pickle`."""
+    hooks = (vars(kind).get(name) for name in ("__reduce__", "__reduce_ex__", "__getstate__"))
+    return not _is_given(kind) and any(x and type(x) is not FunctionType for x in hooks)
+
+
 def is_written(function: FunctionType) -> bool:
     """In its module's file, and not made by `exec`."""
     paths = function.__code__.co_filename, function.__globals__.get("__file__", "")
@@ -341,6 +408,18 @@ def _package(x: object) -> str:
     """Standard types move between a module and its private half, as `_operator` is."""
     name = x.__name__ if isinstance(x, ModuleType) else _get(x, "__module__")
     return name.partition(".")[0].lstrip("_") if isinstance(name, str) else "builtins"
+
+
+def _public_name(x: Any) -> str:
+    """By the outermost package that exports it, as private modules move between versions."""
+    module, name = _get(x, "__module__"), x.__name__
+    if type(module) is not str or _is_standard(x) or _package(x) == "opkiln":
+        return f"{_package(x)}.{name}"
+    parts = module.split(".")
+    for end in range(1, len(parts)):
+        if getattr(sys.modules.get(outer := ".".join(parts[:end])), "__dict__", {}).get(name) is x:
+            return f"{outer}.{name}"
+    return f"{module.partition('._')[0] if _is_given(x) else module}.{name}"
 
 
 def _is_standard(x: object) -> bool:

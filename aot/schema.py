@@ -25,7 +25,7 @@ def parse_manifest(text: bytes) -> dict[str, Any]:
         raise ValueError(f"its manifest is not JSON: {error}") from None
     try:
         _MANIFEST(manifest)
-        _at("fingerprints", _or_null(_FINGERPRINTS), manifest.get("fingerprints"))
+        _at("fingerprints", _or_null(_fingerprints), manifest.get("fingerprints"))
     except ValueError as error:
         raise ValueError(f"its manifest{error}") from None
     return manifest
@@ -78,6 +78,11 @@ def _overload(x: Any) -> None:
     _OVERLOAD(x)
     if not x["returns_tuple"] and len(x["results"]) != 1:
         raise ValueError(" must have one result, or return a tuple")
+
+
+def _fingerprints(x: Any) -> None:
+    _FINGERPRINTS(x)
+    _at("names", _object(_list(_TEXT)), x.get("names", {}))
 
 
 _TEXT = _value("a string", lambda x: type(x) is str)

@@ -14,7 +14,7 @@ from typing import Any
 
 from . import digests
 from .arguments import Parameter
-from .fingerprint import MEMO, Walk, is_written, place_of, root_of
+from .fingerprint import MEMO, OPEN, Walk, is_written, place_of, root_of
 from .installed import digest, version_of
 from .loader import Library
 from .reads import Read, fixed_globals, reads_of
@@ -45,6 +45,7 @@ class Shipped:
         if op.__opkiln_definition__()[1] != signatures:
             return f"the signature of {name} has changed"
         walk = (_Check if manifest.get("fingerprints") else _SourceCheck)(self, root_of(module))
+        walk.names = (manifest.get("fingerprints") or {}).get("names", {}).get(name, walk.names)
         for label, text in walk.facts(f"{walk.file_of(vars(module))}:{name}", op):
             if not walk.accepts(label, text):
                 return f"{label.partition('@')[0].replace('.__wrapped__', '')} has changed"
@@ -91,8 +92,10 @@ class _Check(Walk):
 
     def accepts(self, label: str, text: str) -> bool:
         if built := self._built["values"].get(label):
+            if text.startswith(OPEN):  # Tracing may add more than were there before it.
+                return set(built[0].split()) <= set(text.split())
             return any(digests.alike(known, text) for known in built)
-        return "@" in label  # The bytecode of another interpreter.
+        return f"@{sys.implementation.cache_tag}-" in label  # The bytecode of another interpreter.
 
 
 class _SourceCheck(_Check):
@@ -109,6 +112,9 @@ class _SourceCheck(_Check):
 
     def reads(self, key: str, function: FunctionType) -> Iterable[Read]:
         return [read for read in reads_of(function.__code__) if read[0][0] != "import"]
+
+    def counts(self, entry: str) -> bool:
+        return True
 
     def module_code(self, file: str, function: FunctionType) -> CodeType | None:
         module = super().module_code(file, function)

@@ -95,9 +95,94 @@ ALL = dict(
     rng=np.random.default_rng(), method=Slotted().apply, slot=(1).__add__,
 )
 """
+#: What ops in real packages reach, and the check must neither miss nor trip over.
+HABITS = """
+import contextvars, dataclasses, threading, time
+from os import getenv
+import outside
+
+@dataclasses.dataclass
+class Settings:
+    gain: float = 2.0
+    cache: str = os.path.expanduser("~/.cache")
+
+    def __post_init__(self):
+        self.created, self.log = time.time(), self.cache + os.path.expanduser("~")
+        self.bias = self.hidden = 1.0
+
+    def scale(self):
+        return self.gain
+
+    def age(self):
+        return time.time() - self.created
+
+@dataclasses.dataclass
+class Size:
+    width: int = 1
+
+SETTINGS, SIZE, OTHER_SIZE, FIELD = Settings(), Size(), Size(), "hid" + str("den")
+FACTORIALS, REGISTRY, OVERRIDES, TIMES = {0: 1, 1: 1}, {"abs": np.abs}, {"a": 1.0}, []
+WEIGHTS, ORDERED = {key: 2.0 for key in set("abcdefgh")}, {"a": 1.0, "b": 2.0}
+VARIABLE, LOCAL = contextvars.ContextVar("gain", default=2.0), threading.local()
+LOCAL.gain, G, NAME = 2.0, 2.0, "DEMO_A"
+INFO, LIMITS, ADD, CURVE = np.finfo("f4"), np.iinfo("u1"), np.polyadd, outside.Curve(2.0)
+
+def factorial(n):
+    if n not in FACTORIALS:
+        FACTORIALS[n] = n * factorial(n - 1)
+    return FACTORIALS[n]
+
+def registered(name):
+    if name not in REGISTRY:
+        raise ValueError(name)
+    return REGISTRY[name]
+
+def timed(x, key="a"):
+    start = time.perf_counter()
+    try:
+        x = x * WEIGHTS[key] * len(WEIGHTS) * OVERRIDES.get(key * 2, 1)
+        return x * next(iter(ORDERED.values()))
+    finally:
+        TIMES.append(time.perf_counter() - start)
+
+def forgiving(x):
+    try:
+        return registered("sin")(x)
+    except ValueError:
+        return x
+
+def fields(x, s=SETTINGS):
+    return x * s.scale() * hasattr(x, "shape") * (SIZE == OTHER_SIZE)
+
+def more_fields(x, s=SETTINGS):
+    return x * s.scale() * getattr(s, "bias", 0) * getattr(s, FIELD, 0)
+
+def containers(x):
+    return registered("abs")(timed(x)) * factorial(5) * ("absent" not in sys.modules)
+
+def state(x, local=LOCAL, info=INFO, limits=LIMITS):
+    x = x * VARIABLE.get() * local.gain * info.bits * limits.max * CURVE(1.0)
+    return x * ADD([1.0, 2.0], [1.0]) * sys.modules[__name__].G
+
+def reflected(x):
+    return x * getattr(sys.modules[__name__], "G", 1)
+
+def environment(x):
+    x = x * float(os.environ.get(NAME, 2)) * (3 if "DEMO_B" in os.environ else 2)
+    return x * float(getenv("DEMO_C", 2)) * float(os.getenv("DEMO_D", default="2"))
+"""
+#: A package that is not the project's.
+OUTSIDE = """
+class Curve:
+    def __init__(self, slope):
+        self._slope = slope
+
+    def __call__(self, t):
+        return self._slope * t
+"""
 KERNELS = '''
 import collections, dataclasses, enum, functools, logging, math, pathlib, time, types
-from . import assorted, config, helpers
+from . import assorted, config, habits, helpers
 from .helpers import make_scaler, shifted
 
 op = pt.op("f64[2]")
@@ -177,7 +262,10 @@ def calls(x):
         x = step(x / 100)
     return ACTIVATION(x) + float(os.environ.get("DEMO_BIAS", 0))
 
-various = op(lambda x: x * len(assorted.ALL))
+various = op(lambda x: x * len(assorted.ALL) * bool(dir(x)))
+fields, more_fields, containers = map(op, [habits.fields, habits.more_fields, habits.containers])
+state, environment, forgiving = map(op, [habits.state, habits.environment, habits.forgiving])
+reflected = op(habits.reflected)
 inlining = op(lambda x: plain(x) + 1)
 closure = op(make_scaler(float(os.environ.get("DEMO_FACTOR", 2))))
 partial = op(functools.partial(doubled, by=float(os.environ.get("DEMO_BY", 3))))
@@ -231,7 +319,7 @@ CHANGES = [
     ("calls", "k.ACTIVATION = pt.sin", "kernels.py:ACTIVATION"),
     ("calls", "k.STEPS['first'] = np.sin", "kernels.py:STEPS.values.__self__['first']"),
     ("calls", "k._table = np.zeros(2)", "kernels.py:_table"),
-    ("calls", "k._memo[2] = np.zeros(2)", "kernels.py:_memo.setdefault.__self__[2]"),
+    ("calls", "k._memo[2] = np.zeros(2)", "kernels.py:_memo[2]"),
     ("calls", "os.environ['DEMO_BIAS'] = '1'", "kernels.py:os.environ['DEMO_BIAS']"),
     ("instance", "k.LAYER.weight = 7.0", "kernels.py:instance.weight"),
     ("instance", "k.LAYER.mode = k.Mode.DOWN", "kernels.py:instance.__class__.mode"),
@@ -254,6 +342,41 @@ CHANGES += [
         ("ALL['bound'] = np.multiply.reduce", "['bound'].__self__"),
     ]
 ]
+CHANGES += [
+    (name, change.replace("h.", "k.habits."), label)
+    for name, change, label in [
+        ("fields", "h.SETTINGS.gain = 7.0", "kernels.py:fields.__defaults__[0][0].gain"),
+        ("fields", "h.SIZE.width = 7", "habits.py:SIZE.width"),
+        ("more_fields", "del h.SETTINGS.bias", "kernels.py:more_fields.__defaults__[0][0]"),
+        ("more_fields", "del h.SETTINGS.hidden", "kernels.py:more_fields.__defaults__[0][0]"),
+        ("containers", "h.FACTORIALS[4] = 7", "habits.py:FACTORIALS[4]"),
+        ("containers", "del h.FACTORIALS[1]", "habits.py:FACTORIALS"),
+        ("containers", "h.REGISTRY['abs'] = np.sin", "habits.py:REGISTRY['abs']"),
+        ("containers", "h.OVERRIDES['aa'] = 7.0", "habits.py:OVERRIDES"),
+        ("containers", "h.ORDERED = {'b': 2.0, 'a': 1.0}", "habits.py:ORDERED.values.__self__"),
+        ("forgiving", "h.REGISTRY['sin'] = np.sin", "habits.py:REGISTRY"),
+        ("reflected", "h.G = 7.0", "habits.py:sys.modules['demo.habits'].G"),
+        ("state", "h.VARIABLE.set(7.0)", "habits.py:VARIABLE.get.__self__.get()"),
+        ("state", "h.LOCAL.gain = 7.0", "kernels.py:state.__defaults__[0][0].__dict__"),
+        ("state", "h.CURVE._slope = 7.0", "habits.py:CURVE._slope"),
+        ("state", "h.ADD = np.polynomial.polynomial.polyadd", "habits.py:ADD"),
+        ("state", "h.G = 7.0", "habits.py:sys.modules['demo.habits'].G"),
+        (
+            "state",
+            "h.state.__defaults__ = h.LOCAL, np.finfo('f8'), h.LIMITS",
+            "kernels.py:state.__defaults__[0][1].dtype",
+        ),
+        (
+            "state",
+            "h.state.__defaults__ = h.LOCAL, h.INFO, np.iinfo('u2')",
+            "kernels.py:state.__defaults__[0][2].dtype",
+        ),
+    ]
+]
+CHANGES += [
+    ("environment", f"os.environ['DEMO_{n}'] = '7'", f"habits.py:os.environ['DEMO_{n}']")
+    for n in "ABCD"
+]
 #: And changes that are nothing to it.
 HARMLESS = [
     ("plain", "k.PAIR = k.shifted = None"),
@@ -263,6 +386,9 @@ HARMLESS = [
     ("data", "k.WINDOW = np.nextafter(k.WINDOW, 0)"),
     ("calls", "k.config.UNUSED = 1; k.LOG.setLevel(40)"),
     ("calls", "k.calls.__wrapped__(np.ones(2)); k._memo[9] = 0"),
+    ("containers", "k.habits.factorial(9); k.habits.timed(1.0); k.habits.REGISTRY['sin'] = np.sin"),
+    ("containers", "k.habits.WEIGHTS = dict(reversed(k.habits.WEIGHTS.items()))"),
+    ("fields", "k.habits.SETTINGS.bias = k.habits.SETTINGS.new = 7.0"),
 ]
 
 
@@ -270,11 +396,13 @@ HARMLESS = [
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prebuilt")
     modules = {"__init__": "", "helpers": HELPERS, "config": CONFIG, "kernels": KERNELS}
-    for name, code in (modules | {"assorted": ASSORTED}).items():
+    for name, code in (modules | {"assorted": ASSORTED, "habits": HABITS}).items():
         write_module(folder / f"tree/demo/{name}.py", code)
+    write_module(folder / "elsewhere/outside.py", OUTSIDE)
     (folder / "pyproject.toml").write_text('[tool.opkiln]\nmodules = ["demo.kernels"]')
     plugin = ("-B", "-m", "opkiln.aot.plugins.prebuild")
-    output(sys.executable, *plugin, "pyproject.toml", "tree", cwd=folder)
+    output(sys.executable, *plugin, "pyproject.toml", "tree", cwd=folder, PYTHONPATH="elsewhere")
+    shutil.copy(folder / "elsewhere/outside.py", folder / "tree")
     return folder / "tree"
 
 
@@ -314,6 +442,10 @@ def test_a_change_before_the_first_call_is_seen(site):
 
 def test_a_change_that_the_op_does_not_read_is_ignored(site):
     assert after_each(site, HARMLESS) == ["right"] * len(HARMLESS)
+
+
+def test_another_home_and_hash_seed_do_not_matter(site):
+    assert stopped(site, HOME=site, PYTHONHASHSEED=7) == {}
 
 
 def test_what_the_environment_chose_at_import_is_seen(site):
@@ -432,6 +564,34 @@ def test_an_artifact_without_fingerprints_is_checked_against_its_source(site):
         ),
     ]
     assert after_each(site, changes) == [expected for *_, expected in changes]
+
+
+@pytest.mark.parametrize("size", [64, 4096, 65_536, 300_001])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_table_may_be_rounded_otherwise_but_not_edited(dtype, size):
+    rng, eps = np.random.default_rng(0), np.finfo(dtype).eps
+    table = np.sin(np.arange(size, dtype=dtype))
+    rounded = table + rng.uniform(-100, 100, size).astype(dtype) * eps
+
+    def matches(x, index=(), by=0):
+        x = x.copy()
+        x[index] += by
+        return digests.alike(digests.of_array(table), digests.of_array(x))
+
+    assert matches(rounded)
+    for index in (0, size // 2, -1):
+        assert not matches(table, index, 32 * eps)
+        assert not matches(rounded, index, 20_000 * eps)
+        assert not matches(rounded, index, np.nan)
+    assert not matches(table[::-1])
+    assert not matches(table * 1.01)
+
+
+@pytest.mark.parametrize("size", [1000, 65_536])
+def test_a_table_s_small_elements_count(size):
+    table = np.exp(-np.linspace(0, 80, size))
+    clipped = np.where(table < 1e-20, 0, table)
+    assert not digests.alike(digests.of_array(table), digests.of_array(clipped))
 
 
 def test_different_data_has_different_digests():

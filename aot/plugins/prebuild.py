@@ -13,17 +13,20 @@ from ..outputs import write_outputs
 from ..sources import importing_from, ops_in
 from .fingerprints import Recorder
 from .project import Project, read_project
+from .watch import Watch
 
 
 def prebuild(project: Project, tree: Path) -> None:
-    with importing_from(tree):
+    watch = Watch()
+    with importing_from(tree), watch.environment():
         files = {name: _file_of(name, tree) for name in project.modules}
         modules = {name: importlib.import_module(name) for name in project.modules}
         # A standalone module replaces its source, so its ops have no functions to differ from.
-        recorders = {} if project.standalone else {n: Recorder(m) for n, m in modules.items()}
+        recorders = {n: Recorder(m, watch) for n, m in modules.items() if not project.standalone}
         for recorder in recorders.values():
             recorder.record()
-        found = [ops_in(name, vars(module)) for name, module in modules.items()]
+        with watch.instances({kind for r in recorders.values() for kind in r.classes}):
+            found = [ops_in(name, vars(module)) for name, module in modules.items()]
         for recorder in recorders.values():
             recorder.record()
     paths = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
