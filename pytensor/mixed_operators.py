@@ -9,7 +9,7 @@ beforehand, to ask whether it should give way.
 from __future__ import annotations
 
 import sys
-import threading
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -45,22 +45,23 @@ _REFLECTED = {
 }
 
 
-class UfuncHook(threading.local):
+class UfuncHook:
     """As `__array_ufunc__`, it notices when one instruction looks it up twice before calling it."""
 
-    site: object = None
-    repeated = False
+    #: The frame and the instruction of this thread's last lookup, and whether it was their second.
+    _last: ContextVar[tuple[object, bool]] = ContextVar("lookup", default=(None, False))
 
     def __get__(self, instance: object, owner: type) -> Any:
         if instance is not None:  # NumPy asks the type. Dask and pandas would give way to us.
             raise AttributeError("__array_ufunc__")
         caller = sys._getframe(1)
         site = id(caller), caller.f_lasti
-        self.site, self.repeated = site, site == self.site
+        self._last.set((site, site == self._last.get()[0]))
         return self._call
 
     def _call(self, _: Array, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        from_operator, self.site = self.repeated and method == "__call__", None
+        from_operator = self._last.get()[1] and method == "__call__"
+        self._last.set((None, False))
         outs = kwargs.get("out", ())
         if holds_traced([*inputs, *kwargs.values()]):
             return NotImplemented
