@@ -135,4 +135,7 @@ def concat(arrays: Any, /, axis: int | None = 0) -> Array:
 
 def stack(arrays: Any, /, axis: int = 0) -> Array:
     """Join tensors of one shape along a new axis."""
-    return concat([expand_dims(x, operator.index(axis)) for x in arrays], axis)
+    pieces = [tensor(x) for x in arrays]
+    backend = backend_of(*pieces)  # A 0-d tensor on the CPU may join those on a GPU.
+    pieces = [x if x.ndim else backend.adopt(x)._as_array() for x in pieces]
+    return concat([expand_dims(x, operator.index(axis)) for x in pieces], axis)
