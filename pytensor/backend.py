@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from ..ir.dtypes import DType
 from ..ir.expr import Expr, Size
 from ..ir.shapes import Shape
-from ..ir.sizes import mod
 from ..ir.slices import Span
 
 if TYPE_CHECKING:
@@ -144,12 +143,6 @@ class Backend(ABC):
     def as_result_of(self, x: Array, operands: Sequence[Any] | None) -> Array:
         """Told that NumPy's `x` is new, and in C order if the operands are. None says no order."""
         return x
-
-    def pick(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
-        """A gather at scalars, as a view."""
-        for n, index in enumerate(indices, axis):
-            x = self.slice(x, n, Span(mod(self.read(index), x._shape[n]), 1, 1))
-        return self.reshape(x, x._shape[:axis] + x._shape[axis + len(indices) :])
 
     def select(self, x: Array, mask: Array, axis: int) -> Array:
         """The elements where `mask`, which covers the axes from `axis` on, is true."""

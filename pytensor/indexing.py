@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast, overload
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from .manipulation import broadcast_to, moveaxis, reshape, slice_axis, stack
 from .number import Number
 from .operands import as_axis, converted, holds_traced, tensor
 from .running import running
+
+if TYPE_CHECKING:
+    from .tracer import Trace
 
 
 @overload
@@ -85,8 +88,9 @@ def getitem(x: Array, key: Any) -> Array:
 def basic_view(found: Located) -> Array:
     if not found.tensors:
         return found.view
-    source, axis = arranged(backend := _backend_for(found), found)
-    return backend.pick(source, checked_indices(backend, found), axis)
+    trace = cast("Trace", _backend_for(found))  # An eager scalar has become an integer by now.
+    source, axis = arranged(trace, found)
+    return trace.pick(source, checked_indices(trace, found), axis)
 
 
 def _backend_for(found: Located) -> Backend:

@@ -253,7 +253,7 @@ class Trace(Backend):
         return view
 
     def pick(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
-        """A gather, as a slice would need the host to read the indices."""
+        """A view at scalars. It is a gather, as a slice would need the host to read them."""
         return self._view("gather", x, *indices, axis=axis)
 
     def concat(self, pieces: Sequence[Array], axis: int) -> Array:
