@@ -14,6 +14,7 @@ from math import prod
 from types import SimpleNamespace
 from typing import ClassVar
 
+import holes
 import idioms
 import numpy as np
 from exact import Unfit, defined_casts, finite, is_rounded, loops, sample
@@ -29,7 +30,7 @@ _MOST_ELEMENTS = 20_000
 #: No binary fraction is one of these, so their products round.
 _FRACTIONS = [0.1, 0.3, 0.7, 1.1, 1 / 3, -0.9, 2.3, -1.7, 5.9]
 
-_XP = SimpleNamespace(**{x: getattr(np, x) for x in idioms.SHARED}, **loops(np.asarray))
+_XP = SimpleNamespace(**{x: getattr(np, x) for x in holes.SHARED}, **loops(np.asarray))
 
 #: What an op may refuse though NumPy does it: the error's type and words.
 _REFUSALS = {
@@ -248,7 +249,7 @@ class _Draft(Draft):
         count = sum(len(_bound_by(line)) for line in self.routine.lines)
         for form in self.rng.sample(forms, min(len(forms), 12)):
             try:
-                line = idioms.filled(form, self, x, count)
+                line = holes.filled(form, self, x, count)
             except (IndexError, ValueError):
                 continue
             if self._accepts(line, raises):
