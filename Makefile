@@ -31,7 +31,7 @@ gpu:
 COUNT ?= 1000
 FIRST ?= 0
 fuzz: $(VENV)/.with-dev build
-	$(BIN)/python tests/fuzz.py --count $(COUNT) --first $(FIRST) $(if $(FAMILIES),--families $(FAMILIES)) $(if $(ENGINES),--engines $(ENGINES))
+	$(BIN)/python tests/support/fuzz.py --count $(COUNT) --first $(FIRST) $(if $(FAMILIES),--families $(FAMILIES)) $(if $(ENGINES),--engines $(ENGINES))
 
 lint: $(VENV)/.with-dev
 	$(BIN)/ruff check .

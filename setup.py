@@ -13,7 +13,7 @@ from setuptools import Distribution, setup
 from setuptools.command.build_py import build_py
 
 PACKAGES = ("ir", "codegen", "aot", "pytensor")
-LINKERS = ("ld", "ld.lld", "ld.gold", "mold")  # as in aot/linker.py
+LINKERS = ("ld", "ld.lld", "ld.gold", "mold")  # as in aot/building/linker.py
 
 
 class Prebuild(build_py):

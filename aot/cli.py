@@ -15,13 +15,15 @@ from ..codegen.explain.words import printable
 from ..ir.canonicalise import canonicalise
 from ..ir.errors import CHECK_ERRORS, BuildError
 from ..ir.printer import print_ir
-from . import VERSION, artifact, cache, settings
+from . import VERSION, settings
 from .arguments import Parameter
+from .building import cache
+from .building.explain import STAGES, TARGETS, explain
+from .building.outputs import write_outputs
+from .building.sources import read_ir, read_op, read_source
+from .building.targets import DEFAULT_ARCHITECTURES, NAMES, parse_targets
 from .doctor import describe_cache, report
-from .explain import STAGES, TARGETS, explain
-from .outputs import write_outputs
-from .sources import read_ir, read_op, read_source
-from .targets import DEFAULT_ARCHITECTURES, NAMES, parse_targets
+from .format import artifact
 
 _EXPECTED: tuple[type[Exception], ...] = (*CHECK_ERRORS, BuildError, OSError)
 

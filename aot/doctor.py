@@ -6,8 +6,9 @@ import os
 from collections.abc import Callable, Iterator
 from importlib import metadata
 
-from . import VERSION, cache, settings
-from .targets import host_system, this_cpu
+from . import VERSION, settings
+from .building import cache
+from .building.targets import host_system, this_cpu
 
 
 def report() -> Iterator[str]:
@@ -42,7 +43,7 @@ def _package(name: str, extra: str) -> str:
 
 
 def _linker() -> str:
-    from .linker import find_linker
+    from .building.linker import find_linker
 
     return " ".join(find_linker(host_system()))
 

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from functools import cache
 from typing import TYPE_CHECKING
 
-from .artifact import SUFFIX
+from .format.artifact import SUFFIX
 
 if TYPE_CHECKING:
     from .loader import Library
@@ -40,7 +40,7 @@ def find_prebuilt(op: object, packages: Collection[str]) -> tuple[Library, str] 
 
 
 def digest(path: str | os.PathLike[str]) -> str:
-    from .digests import of_bytes
+    from .provenance.digests import of_bytes
 
     with open(path, "rb") as file:
         return of_bytes(file.read())

@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from ..ir.errors import ArtifactError
-from . import artifact, elf, settings
+from . import settings
 from .calls import CompiledOp, Tensors
+from .format import artifact, elf
 
 #: The builds loaded from each path, oldest first. None is ever unloaded.
 _builds: dict[str, list[bytes]] = {}

@@ -12,12 +12,12 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from . import digests
 from .arguments import Parameter
-from .fingerprint import MEMO, OPEN, Walk, is_written, place_of, root_of
 from .installed import digest, version_of
 from .loader import Library
-from .reads import Read, fixed_globals, reads_of
+from .provenance import digests
+from .provenance.fingerprint import MEMO, OPEN, Walk, is_written, place_of, root_of
+from .provenance.reads import Read, fixed_globals, reads_of
 
 
 class Shipped:

@@ -9,11 +9,9 @@ from contextlib import contextmanager
 from ..ir import dtypes, shapes
 from ..ir.expr import MAX_SIZE, LoopCounter, Size, Symbol, product
 from . import abi
-from .analysis import longest
-from .integers import CheckedIntegers, Integers
-from .kernel import Buffer, Kernel
-from .llvm import BOOL, I32, I64, PTR, U64, Module, Record, Value, Variable
-from .plan import (
+from .kernel_ir.analysis import longest
+from .kernel_ir.kernel import Buffer, Kernel
+from .kernel_ir.plan import (
     Allocate,
     Branch,
     Check,
@@ -30,6 +28,8 @@ from .plan import (
     Step,
     Stride,
 )
+from .llvm import BOOL, I32, I64, PTR, U64, Module, Record, Value, Variable
+from .scalar.integers import CheckedIntegers, Integers
 
 _CHECKS_BETWEEN_POLLS = 1 << 12
 

@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 
 from ..ir.canonicalise import canonicalise
 from ..ir.graph import Func
-from .accumulation import accumulate_in_f32
-from .contraction import contract_products
 from .cpu.host import CpuHost
 from .cpu.levels import Level
-from .cpu.planner import plan_for_cpu
+from .cpu.planning.planner import plan_for_cpu
 from .cuda.host import CudaHost
 from .cuda.planner import plan_for_cuda
-from .empty_results import skip_work_for_empty_results
+from .fusion.lower import lower
+from .kernel_ir.empty_results import skip_work_for_empty_results
+from .kernel_ir.plan import Plan
 from .llvm import Module
-from .lower import lower
-from .plan import Plan
+from .rounding.accumulation import accumulate_in_f32
+from .rounding.contraction import contract_products
 
 
 def cpu_plans(func: Func, in_place: bool = False) -> tuple[Plan, Plan]:

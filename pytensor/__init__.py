@@ -16,9 +16,8 @@ import typing as _typing
 
 from .. import aot as _aot
 from ..ir.errors import ArtifactError, BuildError, DeviceError, InternalError
-from . import array as _array  # noqa: F401 (first, as it closes an import cycle)
-from .assignment import scatter_add
-from .constants import (
+from .core import array as _array  # noqa: F401 (first, as it closes an import cycle)
+from .core.constants import (
     bool,
     complex64,
     complex128,
@@ -39,7 +38,8 @@ from .constants import (
     uint32,
     uint64,
 )
-from .creation import (
+from .functions.assignment import scatter_add
+from .functions.creation import (
     asarray,
     astype,
     empty,
@@ -52,7 +52,7 @@ from .creation import (
     zeros,
     zeros_like,
 )
-from .elementwise import (
+from .functions.elementwise import (
     abs,
     acos,
     acosh,
@@ -125,8 +125,8 @@ from .elementwise import (
     trunc,
     where,
 )
-from .indexing import nonzero, take
-from .manipulation import (
+from .functions.indexing import nonzero, take
+from .functions.manipulation import (
     broadcast_arrays,
     broadcast_to,
     concat,
@@ -140,9 +140,8 @@ from .manipulation import (
     squeeze,
     stack,
 )
-from .ops import load, op
-from .products import matmul, matrix_transpose, tensordot, vecdot
-from .reductions import (
+from .functions.products import matmul, matrix_transpose, tensordot, vecdot
+from .functions.reductions import (
     all,
     any,
     argmax,
@@ -158,6 +157,7 @@ from .reductions import (
     sum,
     var,
 )
+from .ops import load, op
 from .threads import get_num_threads, set_num_threads
 
 __version__ = _aot.VERSION
@@ -165,17 +165,33 @@ __array_api_version__ = "2024.12"
 
 #: Imported when they are first wanted, which shortens start-up. `tensor` must be, as it needs the
 #: native runtime, which tracing and building do not.
-_LAZY = ("normalising", "ranges", "inspection", "sorting", "rearranging", "sets", "loops", "tensor")
+_LAZY = (
+    "functions.normalising",
+    "functions.ranges",
+    "functions.inspection",
+    "functions.sorting",
+    "functions.rearranging",
+    "functions.sets",
+    "functions.loops",
+    "eager.tensor",
+)
 
 if _typing.TYPE_CHECKING:
-    from .inspection import __array_namespace_info__, can_cast, finfo, iinfo, isdtype, result_type
-    from .loops import fori_loop, scan, while_loop
-    from .normalising import layer_norm, log_softmax, logsumexp, softmax
-    from .ranges import arange, eye, linspace, meshgrid, tril, triu
-    from .rearranging import diff, pad, repeat, roll, take_along_axis, tile, unstack
-    from .sets import unique_all, unique_counts, unique_inverse, unique_values
-    from .sorting import argsort, searchsorted, sort, topk
-    from .tensor import Tensor
+    from .eager.tensor import Tensor
+    from .functions.inspection import (
+        __array_namespace_info__,
+        can_cast,
+        finfo,
+        iinfo,
+        isdtype,
+        result_type,
+    )
+    from .functions.loops import fori_loop, scan, while_loop
+    from .functions.normalising import layer_norm, log_softmax, logsumexp, softmax
+    from .functions.ranges import arange, eye, linspace, meshgrid, tril, triu
+    from .functions.rearranging import diff, pad, repeat, roll, take_along_axis, tile, unstack
+    from .functions.sets import unique_all, unique_counts, unique_inverse, unique_values
+    from .functions.sorting import argsort, searchsorted, sort, topk
 else:
 
     def __getattr__(name):

@@ -12,13 +12,13 @@ from ..aot.arguments import is_on_gpu
 from ..ir.errors import BuildError, Location
 from ..ir.signature import parse_signature
 from ..ir.types import TensorType
-from .operands import holds_traced
-from .shards import TENSORS
+from .core.operands import holds_traced
+from .eager.shards import TENSORS
 
 if TYPE_CHECKING:
-    from ..aot.build import Job
+    from ..aot.building.build import Job
+    from ..aot.building.explain import Explanation
     from ..aot.calls import CompiledOp
-    from ..aot.explain import Explanation
     from ..aot.loader import Kernels, Library
     from ..ir.graph import Func
 
@@ -92,7 +92,7 @@ class Op:
         `stage` asks for a level of the compiler instead: "tensor", "kernel", "llvm", "assembly",
         "cuda" or "ptx". `sizes` gives symbolic sizes their values, such as `{"n": 1000}`.
         """
-        from ..aot.explain import explain
+        from ..aot.building.explain import explain
 
         return explain(self._traced(), stage, target, sizes)
 
@@ -135,7 +135,7 @@ class Op:
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """The first call, and any later one that the native entry cannot take as it stands."""
         if holds_traced([*args, *kwargs.values()]):
-            from .inlining import inline
+            from .tracing.inlining import inline
 
             return inline(self.__name__, self._run, self._overloads, args, kwargs)
         on_gpu = any(map(is_on_gpu, [*args, *kwargs.values()]))
@@ -150,8 +150,8 @@ class Op:
         """The op's machine code, from its wheel, the cache or the compiler; and its name there."""
         if found := self._prebuilt(on_gpu):
             return found
-        from ..aot.build import Job
-        from ..aot.targets import these_gpus, this_cpu
+        from ..aot.building.build import Job
+        from ..aot.building.targets import these_gpus, this_cpu
 
         job = Job(self.__name__, self._traced(), these_gpus() if on_gpu else this_cpu())
         return self._load(job)
@@ -178,8 +178,8 @@ class Op:
         return self._shipped if overload["cuda_symbol" if on_gpu else "symbol"] else None
 
     def _portable_job(self, on_gpu: bool) -> Job:
-        from ..aot.build import Job
-        from ..aot.targets import parse_targets, these_gpus
+        from ..aot.building.build import Job
+        from ..aot.building.targets import parse_targets, these_gpus
 
         architectures = these_gpus().architectures if on_gpu else ()
         targets = parse_targets(["cpu"])._replace(architectures=architectures)
@@ -187,8 +187,8 @@ class Op:
         return Job(self.__name__, self._traced(), targets, docs)
 
     def _traced(self) -> list[Func]:
-        from .draws import refusing_draws
-        from .tracer import trace
+        from .tracing.draws import refusing_draws
+        from .tracing.tracer import trace
 
         if self._funcs is None:
             name, at = self.__name__, self._location

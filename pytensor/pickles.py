@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .creation import asarray
-from .shards import TENSORS
+from .eager.shards import TENSORS
+from .functions.creation import asarray
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

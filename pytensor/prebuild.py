@@ -13,11 +13,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .. import aot
-from ..aot import artifact, cache, compiler, progress
-from ..aot.build import Job
-from ..aot.sources import ops_in
-from ..aot.targets import Targets, parse_targets
-from . import library, shards
+from ..aot.building import cache, compiler, progress
+from ..aot.building.build import Job
+from ..aot.building.sources import ops_in
+from ..aot.building.targets import Targets, parse_targets
+from ..aot.format import artifact
+from .eager import library, shards
 
 
 def prebuild(root: Path | None = None) -> None:

@@ -48,7 +48,7 @@ class ReadByNumPy:
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
     ) -> Any:
-        from .operands import holds_traced
+        from .core.operands import holds_traced
 
         if holds_traced([*args, *kwargs.values()]):
             from .from_numpy import dispatch

@@ -1,4 +1,4 @@
-"""Derive the constants of the vector math library, and write codegen/cpu/math/coefficients.py.
+"""Derive the constants of the vector math library, and write codegen/scalar/math/coefficients.py.
 
 Run `python tools/fit_coefficients.py` after changing a fit. It prints each polynomial's error.
 """
@@ -15,7 +15,7 @@ import numpy as np
 
 Real: TypeAlias = Any  # mpmath makes its number class at run time.
 
-OUTPUT = Path(__file__).resolve().parent.parent / "codegen/cpu/math/coefficients.py"
+OUTPUT = Path(__file__).resolve().parent.parent / "codegen/scalar/math/coefficients.py"
 HEADER = '''"""Written by tools/fit_coefficients.py: change that script, not this file.
 
 Dictionaries are keyed by the width of the float. Polynomials start with the constant term.

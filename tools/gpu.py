@@ -25,7 +25,7 @@ def steps(cache: Path, sample: bool) -> dict[str, tuple[list[str], dict[str, str
     parallel = [*pytest, "-n", "auto", "--dist", "worksteal", *["--exhaustive"] * (not sample)]
     sanitizer = [shutil.which("compute-sanitizer") or "compute-sanitizer", "--error-exitcode", "1"]
     sanitizer += ["--report-api-errors", "no", "--target-processes", "application-only"]
-    templates = [*pytest, "tests/test_cuda_kernels.py", "tests/test_semantics.py"]
+    templates = [*pytest, "tests/codegen/test_cuda_kernels.py", "tests/pytensor/test_semantics.py"]
     return {
         "build": ([*python, "opkiln.pytensor.prebuild"], {}),
         "benchmark": ([sys.executable, "benchmarks/gpu.py"], {}),

@@ -10,9 +10,9 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from .. import digests
-from ..fingerprint import ANY, CATCHES, CONSTRUCTORS, UNBOUND, Walk, imported, root_of
-from ..reads import Read, catches, names_in, nested, reads_of
+from ..provenance import digests
+from ..provenance.fingerprint import ANY, CATCHES, CONSTRUCTORS, UNBOUND, Walk, imported, root_of
+from ..provenance.reads import Read, catches, names_in, nested, reads_of
 from .watch import Watch
 
 #: Code that uses one of these may read any attribute, and no `Watch` sees which.

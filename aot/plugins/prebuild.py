@@ -7,10 +7,10 @@ import os
 import sys
 from pathlib import Path
 
+from ..building.outputs import write_outputs
+from ..building.sources import importing_from, ops_in
 from ..cli import reporting_errors
 from ..installed import digest
-from ..outputs import write_outputs
-from ..sources import importing_from, ops_in
 from .fingerprints import Recorder
 from .project import Project, read_project
 from .watch import Watch

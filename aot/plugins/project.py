@@ -11,8 +11,8 @@ from unicodedata import normalize
 
 from ...ir.errors import BuildError
 from .. import settings
-from ..artifact import SUFFIX
-from ..targets import SYSTEMS, Targets, parse_targets
+from ..building.targets import SYSTEMS, Targets, parse_targets
+from ..format.artifact import SUFFIX
 from .metadata import Metadata
 
 #: Each key's type, and what to call that.

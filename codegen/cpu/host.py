@@ -8,21 +8,22 @@ from functools import cached_property, partial
 from ...ir.expr import Size, Symbol, product
 from ...ir.sizes import maximum, minimum
 from .. import abi
-from ..analysis import longest
 from ..host import Host
-from ..kernel import Buffer, Kernel, limit
+from ..kernel_ir.analysis import longest
+from ..kernel_ir.kernel import Buffer, Kernel, limit
+from ..kernel_ir.plan import OwnStep, Plan, Search, Sort
 from ..llvm import F64, I64, U8, Function, Module, Record, Value, Variable
-from ..plan import OwnStep, Plan, Search, Sort
-from . import cost, sorting
-from .block_tasks import MAX_SLOTS, emit_blocks, task_words
-from .blocks import Blocks
 from .cpuid import cpu_level
-from .dense_rows import dense_rows
+from .emit.block_tasks import MAX_SLOTS, emit_blocks, task_words
+from .emit.loops import emit_task, task_data
 from .levels import Level
-from .loops import emit_task, task_data
-from .schedule import schedule
-from .searching import search_task
-from .strided import MAX_TASKS
+from .planning import cost
+from .planning.blocks import Blocks
+from .planning.schedule import schedule
+from .routines import sorting
+from .routines.dense_rows import dense_rows
+from .routines.searching import search_task
+from .routines.strided import MAX_TASKS
 
 #: An op can be stopped between tasks, so huge work gets more of them, each of about so many grains.
 _LONG_TASK, _MAX_LONG_TASKS = 1 << 10, 1 << 16

@@ -16,7 +16,7 @@ from ...ir import dtypes
 from ...ir.scalar import REDUCTIONS, SCALAR_OPS
 from .. import abi
 from ..llvm import BF16, F32, I64, U8, U64, Type, Value, packed
-from ..scalar import compensated_sum, is_better, lower
+from ..scalar.ops import compensated_sum, is_better, lower
 from .geometry import BLOCK, WARP
 from .thread import Memory, Thread
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..llvm import I64, U64, Value
-from ..ordering import Encoding, bisect, place_of
+from ..scalar.ordering import Encoding, bisect, place_of
 from .sorting import MERGED, RUN
 from .thread import Memory, Thread
 

@@ -11,10 +11,22 @@ from ...ir import dtypes
 from ...ir.dtypes import BOOL, U8, DType
 from ...ir.expr import Call, Expr, Size, Symbol, bounds, product, terms
 from ...ir.sizes import stride_of
-from .. import kernel as k
-from ..analysis import extent, lane_stride
-from ..kernel import Apply, Buffer, Const, Indexed, Kernel, Load, Loop, Node, Reduce, Store, limit
-from ..placement import Placer
+from ..kernel_ir import kernel as k
+from ..kernel_ir.analysis import extent, lane_stride
+from ..kernel_ir.hoisting import Placer
+from ..kernel_ir.kernel import (
+    Apply,
+    Buffer,
+    Const,
+    Indexed,
+    Kernel,
+    Load,
+    Loop,
+    Node,
+    Reduce,
+    Store,
+    limit,
+)
 from .geometry import KERNEL_NAME
 from .recurrences import emit_loop
 from .reductions import emit_reductions

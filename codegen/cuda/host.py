@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from ...ir.dtypes import I64 as I64_DTYPE
 from ...ir.expr import Size, Symbol
 from .. import abi
-from .. import kernel as k
 from ..host import Host
-from ..kernel import Buffer, Kernel, limit
+from ..kernel_ir import kernel as k
+from ..kernel_ir.kernel import Buffer, Kernel, limit
+from ..kernel_ir.plan import Plan, Search, Sort
 from ..llvm import I32, I64, PTR, U8, U64, Function, Module, Record, Value
-from ..plan import Plan, Search, Sort
 from . import sorting
 from .driver import OUT_OF_MEMORY, SUCCESS, driver, error_name
 from .emitter import DeviceKernel

@@ -9,12 +9,22 @@ from ...ir.dtypes import I64
 from ...ir.expr import product
 from ...ir.shapes import dense_strides
 from ...ir.sizes import all_of, ceildiv, lt, maximum, minimum
-from .. import transforms
-from ..analysis import typical
-from ..indexing import offset
-from ..kernel import Kernel, Scatter, Store, dense_buffer, limit
-from ..layouts import by_layout
-from ..plan import Allocate, Branch, Launch, Plan, Release, Repeat, Sort, Step, branch, with_scratch
+from ..kernel_ir import transforms
+from ..kernel_ir.analysis import typical
+from ..kernel_ir.kernel import Kernel, Scatter, Store, dense_buffer, limit, offset
+from ..kernel_ir.plan import (
+    Allocate,
+    Branch,
+    Launch,
+    Plan,
+    Release,
+    Repeat,
+    Sort,
+    Step,
+    branch,
+    with_scratch,
+)
+from ..kernel_ir.specialise import by_layout
 from . import tiles
 from .templates import is_by_rows
 

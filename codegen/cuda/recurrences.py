@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from ..kernel import Loop, Store, limit
+from ..kernel_ir.kernel import Loop, Store, limit
 
 if TYPE_CHECKING:
     from .emitter import Emitter

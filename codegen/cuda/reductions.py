@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from ...ir.dtypes import I64
 from ...ir.expr import Symbol
 from ...ir.scalar import REDUCTIONS
-from .. import kernel as k
-from ..kernel import Reduce, limit
+from ..kernel_ir import kernel as k
+from ..kernel_ir.kernel import Reduce, limit
 from .geometry import adjacent_loads, vector_width
 from .writer import literal
 

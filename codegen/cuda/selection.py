@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from ...ir.expr import Size, Symbol
 from ...ir.sizes import ceildiv, maximum, minimum
-from ..analysis import point_count
-from ..kernel import Buffer, Kernel, Selection, limit
+from ..kernel_ir.analysis import point_count
+from ..kernel_ir.kernel import Buffer, Kernel, Selection, limit
 from .emitter import DeviceKernel, Emitter
 from .geometry import BLOCK
 

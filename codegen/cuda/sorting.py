@@ -9,9 +9,9 @@ from ...ir import dtypes
 from ...ir.dtypes import DType
 from ...ir.expr import Size, product
 from ...ir.sizes import ceildiv
-from ..kernel import Buffer
-from ..ordering import Encoding
-from ..plan import Search, Sort
+from ..kernel_ir.kernel import Buffer
+from ..kernel_ir.plan import Search, Sort
+from ..scalar.ordering import Encoding
 from .emitter import DeviceKernel
 from .geometry import BLOCK, KERNEL_NAME
 

@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from ...ir.expr import Size, Symbol, index, product
 from ...ir.scalar import REDUCTIONS
 from ...ir.sizes import ceildiv, maximum
-from .. import kernel as k
-from ..analysis import bounding_axes, longest, point_count, row_depth
-from ..kernel import Buffer, Kernel, Loop, Scan, Scatter, limit
+from ..kernel_ir import kernel as k
+from ..kernel_ir.analysis import bounding_axes, longest, point_count, row_depth
+from ..kernel_ir.kernel import Buffer, Kernel, Loop, Scan, Scatter, limit
 from . import geometry, tiles
 from .emitter import DeviceKernel, Emitter, Group
 from .geometry import BLOCK, adjacent_loads

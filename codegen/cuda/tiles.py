@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from ...ir import dtypes
 from ...ir.dtypes import DType
 from ...ir.expr import Size, Symbol, product
-from .. import kernel as k
-from ..analysis import extent, matmul_axes, typical
-from ..kernel import Kernel, Node, Reduce, limit
+from ..kernel_ir import kernel as k
+from ..kernel_ir.analysis import extent, matmul_axes, typical
+from ..kernel_ir.kernel import Kernel, Node, Reduce, limit
 from .emitter import Emitter, in_memory
 from .geometry import BLOCK, adjacent_loads, is_adjacent
 from .writer import literal

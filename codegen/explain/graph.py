@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from ...ir.graph import Operation, Value
-from ..kernel import Buffer
+from ..kernel_ir.kernel import Buffer
 
 
 def kernel_ops(fused: Iterable[Operation], stored: Iterable[Buffer]) -> list[Operation]:

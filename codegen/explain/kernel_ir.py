@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from ...ir import dtypes
 from ...ir.expr import Symbol
-from .. import kernel as k
-from ..cpu.blocks import Blocks, Matrix, Stage
-from ..kernel import Apply, Buffer, Const, Indexed, Kernel, Load, Node, Reduce, limit
-from ..plan import Allocate, Branch, Check, Launch, Plan, Repeat, Step
+from ..cpu.planning.blocks import Blocks, Matrix, Stage
+from ..kernel_ir import kernel as k
+from ..kernel_ir.kernel import Apply, Buffer, Const, Indexed, Kernel, Load, Node, Reduce, limit
+from ..kernel_ir.plan import Allocate, Branch, Check, Launch, Plan, Repeat, Step
 from .words import printable, type_of
 
 

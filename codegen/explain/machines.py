@@ -9,23 +9,24 @@ from typing import NamedTuple
 from ...ir.dtypes import I64
 from ...ir.expr import Size, Symbol, product
 from ...ir.graph import Func
-from .. import kernel as k
-from ..analysis import longest
-from ..cpu import cost, scans
-from ..cpu import sorting as cpu_sorting
-from ..cpu.blocks import PANEL_BYTES, Blocks, Multiply
+from ..cpu.emit import scans
+from ..cpu.emit.recurrences import loop_widths
+from ..cpu.emit.selection import FILL_WIDTHS
 from ..cpu.levels import Level
-from ..cpu.recurrences import loop_widths
-from ..cpu.schedule import Schedule, Widths, schedule, widths
-from ..cpu.selection import FILL_WIDTHS
-from ..cpu.strided import MAX_TASKS
+from ..cpu.planning import cost
+from ..cpu.planning.blocks import PANEL_BYTES, Blocks, Multiply
+from ..cpu.planning.schedule import Schedule, Widths, schedule, widths
+from ..cpu.routines import sorting as cpu_sorting
+from ..cpu.routines.strided import MAX_TASKS
 from ..cuda import sorting
 from ..cuda.geometry import BLOCK
 from ..cuda.selection import write_selection
 from ..cuda.templates import write_kernel
-from ..kernel import Kernel, limit
+from ..kernel_ir import kernel as k
+from ..kernel_ir.analysis import longest
+from ..kernel_ir.kernel import Kernel, limit
+from ..kernel_ir.plan import Launch, Plan, Search, Sort
 from ..pipeline import cpu_plans, cuda_plans
-from ..plan import Launch, Plan, Search, Sort
 from .sizes import Sizes
 from .steps import Work
 from .words import counted

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...ir.graph import Func, Value
-from ..kernel import Buffer
+from ..kernel_ir.kernel import Buffer
 from . import svg
 from .graph import makers_of
 from .layout import Box, Layout, Point

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from ...ir.expr import LoopCounter, Size, product
 from ...ir.graph import Func, Operation
-from ..kernel import Buffer
-from ..plan import Launch, Plan, Sort
+from ..kernel_ir.kernel import Buffer
+from ..kernel_ir.plan import Launch, Plan, Sort
 from . import steps
 from .graph import kernel_ops
 from .machines import Cpu, Execution, Gpu

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ...ir.expr import MAX_SIZE, LoopCounter, Size, Symbol, product, symbols_of
 from ...ir.shapes import dense_strides
 from ...ir.sizes import floordiv, substitute
-from ..plan import Let, Plan, Stride
+from ..kernel_ir.plan import Let, Plan, Stride
 
 #: Sizes that are not given are the power of two that brings the biggest argument up to this.
 _ELEMENTS = 1 << 20

@@ -7,11 +7,11 @@ from typing import TypeAlias
 
 from ...ir.expr import Size, Symbol, product
 from ...ir.graph import Operation
-from .. import kernel as k
-from ..analysis import longest
-from ..cpu.blocks import Blocks
-from ..kernel import Buffer, Load, limit
-from ..plan import Branch, Launch, Repeat, Search, Sort, Step
+from ..cpu.planning.blocks import Blocks
+from ..kernel_ir import kernel as k
+from ..kernel_ir.analysis import longest
+from ..kernel_ir.kernel import Buffer, Load, limit
+from ..kernel_ir.plan import Branch, Launch, Repeat, Search, Sort, Step
 from .sizes import Sizes
 
 #: A step that goes through tensors, as opposed to the host's bookkeeping.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...ir import dtypes
 from ...ir.graph import Operation
 from ...ir.types import TensorType
-from ..kernel import Buffer
+from ..kernel_ir.kernel import Buffer
 
 
 def counted(number: int, noun: str) -> str:

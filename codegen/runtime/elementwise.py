@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 from ...ir.shapes import MAX_RANK
 from .. import abi
-from ..cpu import memory, strided
+from ..cpu import memory
+from ..cpu.routines import strided
 from ..llvm import I32, I64, PTR, U8, VOID, Function, Module, Record, Struct, Value
 from . import arrays, context, signals
 from .cpython import fastcall

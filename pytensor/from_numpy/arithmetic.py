@@ -10,14 +10,14 @@ import numpy as np
 from ...ir import dtypes, shapes
 from ...ir.dtypes import F16, F64
 from ...ir.sizes import le, lt
-from .. import elementwise as e
-from .. import rearranging, sorting
-from ..array import Array
-from ..backend import backend_of
-from ..creation import asarray, zeros_like
-from ..inspection import finfo
-from ..manipulation import concat, expand_dims, moveaxis, slice_axis
-from ..operands import as_axes, as_axis, converted, operand, promotes_as, tensor
+from ..core.array import Array
+from ..core.backend import backend_of
+from ..core.operands import as_axes, as_axis, converted, operand, promotes_as, tensor
+from ..functions import elementwise as e
+from ..functions import rearranging, sorting
+from ..functions.creation import asarray, zeros_like
+from ..functions.inspection import finfo
+from ..functions.manipulation import concat, expand_dims, moveaxis, slice_axis
 from .table import FUNCTIONS, as_float64, implements, require_rank, unsupported
 
 

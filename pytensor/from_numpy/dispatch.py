@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .. import assignment
-from ..backend import tracing
+from ..core.backend import tracing
+from ..functions import assignment
 from . import arithmetic, linear, making, selecting, shaping, statistics  # noqa: F401 (the table)
 from .table import FUNCTIONS, signature_of, unsupported, with_options, writable
 

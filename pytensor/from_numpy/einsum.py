@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeAlias
 from ...ir import dtypes, shapes
 from ...ir.dtypes import F32
 from ...ir.expr import Size, product
-from .. import assignment
-from ..array import Array
-from ..backend import backend_of
-from ..manipulation import broadcast_to, permute_dims, reshape
-from ..operands import common_dtype, converted, tensor
+from ..core.array import Array
+from ..core.backend import backend_of
+from ..core.operands import common_dtype, converted, tensor
+from ..functions import assignment
+from ..functions.manipulation import broadcast_to, permute_dims, reshape
 from .shaping import writable_diagonal
 
 #: A letter, or for an axis that an ellipsis stands for, its place from the end of those.

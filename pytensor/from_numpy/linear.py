@@ -10,14 +10,14 @@ from ...ir.dtypes import F32, F64
 from ...ir.expr import bounds
 from ...ir.sizes import floordiv, le, lt, maximum, minimum, select
 from ...ir.slices import span
-from .. import elementwise as e
-from .. import products
-from ..array import Array
-from ..backend import backend_of
-from ..creation import zeros_like
-from ..manipulation import concat, expand_dims, flip, moveaxis, reshape, squeeze, stack
-from ..operands import as_axes, common_dtype, converted, shown, tensor
-from ..ranges import eye
+from ..core.array import Array
+from ..core.backend import backend_of
+from ..core.operands import as_axes, common_dtype, converted, shown, tensor
+from ..functions import elementwise as e
+from ..functions import products
+from ..functions.creation import zeros_like
+from ..functions.manipulation import concat, expand_dims, flip, moveaxis, reshape, squeeze, stack
+from ..functions.ranges import eye
 from . import statistics
 from .einsum import einsum
 from .shaping import diagonal

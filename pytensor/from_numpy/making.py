@@ -7,10 +7,10 @@ from typing import Any
 
 from ...ir import dtypes
 from ...ir.dtypes import F64, I64, U64
-from .. import creation, inspection, ranges
-from ..array import Array
-from ..backend import backend_of
-from ..operands import tensor
+from ..core.array import Array
+from ..core.backend import backend_of
+from ..core.operands import tensor
+from ..functions import creation, inspection, ranges
 from .table import FUNCTIONS, implements, require_rank
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..aliases import clock
-from ..array import Array
-from ..tracer import Traced
+from ..core.array import Array
+from ..tracing.aliases import clock
+from ..tracing.tracer import Traced
 
 #: Ours are NumPy's already, and their layouts are known better than the general rule would say.
 _ALIKE = {

@@ -8,13 +8,13 @@ from ...ir import dtypes, shapes
 from ...ir.dtypes import BOOL, C128, F64, I64, U8, U64
 from ...ir.expr import product
 from ...ir.sizes import le, lt, maximum
-from .. import assignment, indexing, ranges, rearranging, sets, sorting
-from .. import elementwise as e
-from ..array import Array
-from ..backend import backend_of
-from ..creation import asarray, zeros
-from ..manipulation import concat, flip, reshape
-from ..operands import as_size, as_sizes, common_dtype, converted, operand, shown, tensor
+from ..core.array import Array
+from ..core.backend import backend_of
+from ..core.operands import as_size, as_sizes, common_dtype, converted, operand, shown, tensor
+from ..functions import assignment, indexing, ranges, rearranging, sets, sorting
+from ..functions import elementwise as e
+from ..functions.creation import asarray, zeros
+from ..functions.manipulation import concat, flip, reshape
 from .statistics import mask_for
 from .table import (
     FUNCTIONS,

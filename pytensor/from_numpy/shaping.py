@@ -9,13 +9,13 @@ from typing import Any
 from ...ir.expr import Size, product
 from ...ir.sizes import eq, le, maximum, minimum, mod
 from ...ir.slices import span
-from .. import assignment, manipulation, products, ranges, rearranging
-from .. import elementwise as e
-from ..array import Array
-from ..backend import backend_of
-from ..creation import asarray
-from ..manipulation import concat, expand_dims, flip, moveaxis, reshape, slice_axis
-from ..operands import as_axes, as_axis, as_size, as_sizes, shown, static, tensor
+from ..core.array import Array
+from ..core.backend import backend_of
+from ..core.operands import as_axes, as_axis, as_size, as_sizes, shown, static, tensor
+from ..functions import assignment, manipulation, products, ranges, rearranging
+from ..functions import elementwise as e
+from ..functions.creation import asarray
+from ..functions.manipulation import concat, expand_dims, flip, moveaxis, reshape, slice_axis
 from .table import FUNCTIONS, implements, require_rank
 
 FUNCTIONS.update(

@@ -14,7 +14,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from ..operands import holds_traced
+from ..core.operands import holds_traced
 
 _MAKERS = frozenset(
     {"array", "asarray", "asanyarray", "ascontiguousarray", "empty", "zeros", "ones", "full"}

@@ -11,14 +11,14 @@ from ...ir.dtypes import BOOL, I64, DType
 from ...ir.expr import product
 from ...ir.scalar import REDUCTIONS
 from ...ir.sizes import eq
-from .. import elementwise as e
-from .. import reductions, sorting
-from ..array import Array
-from ..backend import backend_of
-from ..creation import asarray
-from ..indexing import take
-from ..manipulation import broadcast_to, concat, expand_dims, moveaxis, reshape, squeeze
-from ..operands import as_axes, common_dtype, converted, operand, promoted, shown, tensor
+from ..core.array import Array
+from ..core.backend import backend_of
+from ..core.operands import as_axes, common_dtype, converted, operand, promoted, shown, tensor
+from ..functions import elementwise as e
+from ..functions import reductions, sorting
+from ..functions.creation import asarray
+from ..functions.indexing import take
+from ..functions.manipulation import broadcast_to, concat, expand_dims, moveaxis, reshape, squeeze
 from .table import FUNCTIONS, implements, require_all, require_rank, unsupported, widened
 
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from ...ir.dtypes import F64, I64, U64
 from ...ir.shapes import MAX_RANK
 from ...ir.sizes import le
-from ..array import Array
-from ..backend import backend_of
-from ..operands import common_dtype, converted, tensor
-from ..running import running
+from ..core.array import Array
+from ..core.backend import backend_of
+from ..core.operands import common_dtype, converted, tensor
+from ..core.running import running
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from ...ir import dtypes
-from .. import assignment, products, reductions
-from .. import elementwise as e
-from ..array import Array
-from ..creation import asarray, zeros
-from ..loops import scan
-from ..manipulation import broadcast_arrays, broadcast_to, moveaxis, reshape
-from ..normalising import logsumexp
-from ..operands import as_axis, converted, operand, promotes_as, tensor
-from ..ranges import arange
+from ..core.array import Array
+from ..core.operands import as_axis, converted, operand, promotes_as, tensor
+from ..functions import assignment, products, reductions
+from ..functions import elementwise as e
+from ..functions.creation import asarray, zeros
+from ..functions.loops import scan
+from ..functions.manipulation import broadcast_arrays, broadcast_to, moveaxis, reshape
+from ..functions.normalising import logsumexp
+from ..functions.ranges import arange
 from . import statistics, unbuffered
 from .results import as_numpys
 from .table import signature_of, unsupported, widened, with_options, writable

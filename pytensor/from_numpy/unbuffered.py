@@ -9,14 +9,14 @@ import numpy as np
 
 from ...ir import dtypes
 from ...ir.dtypes import BOOL
-from .. import assignment, indexing, sorting
-from .. import elementwise as e
-from ..array import Array
-from ..creation import zeros
-from ..loops import scan
-from ..manipulation import broadcast_to, reshape
-from ..operands import common_dtype, converted, holds_traced, tensor
-from ..ranges import arange
+from ..core.array import Array
+from ..core.operands import common_dtype, converted, holds_traced, tensor
+from ..functions import assignment, indexing, sorting
+from ..functions import elementwise as e
+from ..functions.creation import zeros
+from ..functions.loops import scan
+from ..functions.manipulation import broadcast_to, reshape
+from ..functions.ranges import arange
 
 _Combine = Callable[[Array, Array], Array]
 

@@ -1,0 +1,1 @@
+"""From functions to an artifact. Running a prebuilt op imports none of this."""

@@ -1,0 +1,92 @@
+"""From verified functions to an artifact, through the cache."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Literal
+
+from ...ir.errors import BuildError
+from ...ir.graph import Func
+from ...ir.printer import print_ir
+from .. import settings
+from . import cache, manifest
+from .targets import Targets
+
+if TYPE_CHECKING:
+    from ..loader import Library
+
+#: What goes in beside the ops: nothing, an allocator and a pool for C, or a module's runtime.
+Runtime = Literal["none", "c", "python"]
+
+
+class Job:
+    """One artifact to be. Source locations are left out, so moving code does not rebuild it."""
+
+    def __init__(
+        self,
+        name: str,
+        funcs: Sequence[Func],
+        targets: Targets,
+        docs: Mapping[str, str] | None = None,
+        *,
+        runtime: Runtime = "none",
+        sources: Mapping[str, str] | None = None,
+        fingerprints: Mapping[str, object] | None = None,
+        in_place: bool = False,
+    ) -> None:
+        """`in_place` is for the eager library: each op writes to its first argument."""
+        self.name, self._targets, self._runtime, self._in_place = name, targets, runtime, in_place
+        self.manifest = manifest.describe(name, funcs, targets, docs or {}, sources or {})
+        self.manifest |= {"fingerprints": fingerprints} if fingerprints else {}
+        texts = (print_ir([func], locations=False) for func in funcs)
+        self._texts = dict(zip(manifest.symbols(name, funcs), texts, strict=True))
+        recipe = json.dumps([self.manifest, runtime, in_place])
+        self.key = cache.key(recipe, *self._texts.values())
+
+    def build(self, parallel: bool = False) -> bytes:
+        """The artifact, from the cache if it is intact there."""
+        found = cache.fetch(self.key)
+        return bytes(found.data) if found else self._compile(parallel)
+
+    def load(self) -> Library:
+        """The artifact, loaded. A cache that cannot be written or loaded from is no obstacle."""
+        from ..loader import Library
+
+        if not (found := cache.fetch(self.key)):
+            if not settings.may_compile():
+                raise BuildError(
+                    f"{self.name} is not prebuilt or cached, and OPKILN_JIT=0 forbids compiling"
+                )
+            data = self._compile(parallel=False)
+            if not (found := cache.fetch(self.key)):
+                return Library.from_bytes(data, self.name)
+        if path := cache.guarded_entry(self.key):
+            with contextlib.suppress(OSError):
+                return Library(str(path), found)
+        return Library.from_bytes(bytes(found.data), self.name)
+
+    def _compile(self, parallel: bool) -> bytes:
+        """In parallel, each overload is an object file of its own, however many cores there are."""
+        from . import compiler, progress
+
+        if self._targets.architectures and find_spec("numba_cuda") is None:
+            raise BuildError(
+                f"{self.name} is not prebuilt or cached for CUDA, and compiling it needs opkiln's "
+                "`cuda` extra (opkiln[cuda]), which brings Numba CUDA"
+            )
+
+        def compile_part(texts: Mapping[str, str]) -> bytes:
+            return compiler.run(self.name, "object", texts, self._targets, self._in_place)
+
+        if parallel:
+            parts = [dict([item]) for item in self._texts.items()]
+            objects = progress.in_parallel(self.name, compile_part, parts)
+        else:
+            objects = [compile_part(self._texts)]
+        keyed = self.manifest | {"key": self.key}
+        data = compiler.run(self.name, "artifact", objects, keyed, self._runtime)
+        cache.store(self.key, data)
+        return data

@@ -1,0 +1,148 @@
+"""Artifacts kept under a hash of all that they were made from. Any may be deleted at any time.
+
+There are no locks: processes that race write the same bytes, each by an atomic rename.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from .. import settings
+from ..format import artifact
+
+_KEY_LENGTH = 40
+_DRAFTS, _ABANDONED_SECONDS = ".writing-", 3600
+
+
+def key(*parts: str) -> str:
+    digest = hashlib.sha256(compiler_fingerprint().encode())
+    for part in parts:
+        digest.update(hashlib.sha256(part.encode()).digest())
+    return digest.hexdigest()[:_KEY_LENGTH]
+
+
+@cache
+def compiler_fingerprint() -> str:
+    """A hash of the compiler's source, so that a checkout never runs what an older state built."""
+    from ... import aot, codegen, ir
+
+    digest = hashlib.sha256()
+    for package in (ir, codegen, aot):
+        for file in sorted(Path(package.__path__[0]).rglob("*.py")):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def entry(key: str) -> Path | None:
+    """Where the artifact for `key` belongs, or None if there is no folder that we can trust."""
+    folder = Path(settings.cache_directory())
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if _is_ours(folder.stat()):
+            return folder / f"{key}{artifact.SUFFIX}"
+    return None
+
+
+def fetch(key: str) -> artifact.Verified | None:
+    """The entry, if it is byte for byte what was built for `key`, and no other user's to change."""
+    if path := entry(key):
+        with contextlib.suppress(OSError):
+            verified, status = artifact.read(path)
+            is_whole = verified.built_size == status.st_size
+            if _is_ours(status) and is_whole and verified.manifest.get("key") == key:
+                mark_used(path)
+                return verified
+    return None
+
+
+def guarded_entry(key: str) -> Path | None:
+    """The entry's path, if no other user could swap it between our reading and our loading it."""
+    if path := entry(key):
+        with contextlib.suppress(OSError, RuntimeError):  # Before 3.13, for a loop of links.
+            path = path.resolve()
+            if all(_is_ours(part.stat(), above=True) for part in (path, *path.parents)):
+                return path
+    return None
+
+
+def _is_ours(status: os.stat_result, above: bool = False) -> bool:
+    """Whoever can write to the cache can run code in this process.
+
+    An ACL that lets anyone else write shows as the group's bit. A folder `above` the cache may be
+    shared as /tmp is, where each user can move only their own files.
+    """
+    sticky = above and stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
+    return status.st_uid in (0, os.geteuid()) and bool(sticky or not status.st_mode & 0o022)
+
+
+def store(key: str, data: bytes) -> None:
+    limit = settings.cache_limit()
+    if path := entry(key):
+        with contextlib.suppress(OSError):
+            write_atomically(path, data, mode=0o644)
+            prune(limit)
+
+
+def mark_used(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        os.utime(path)
+
+
+def entries() -> list[tuple[Path, int]]:
+    """Each entry and its size, the most recently used first. Other files are not ours."""
+    found = []
+    for path in Path(settings.cache_directory()).glob("[0-9a-f]" * _KEY_LENGTH + artifact.SUFFIX):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            found.append((status.st_mtime_ns, path, status.st_size))
+    return [(path, size) for _, path, size in sorted(found, reverse=True)]
+
+
+def prune(limit: int) -> list[int]:
+    """Keep the most recently used `limit` bytes, and give the sizes of the entries that went.
+
+    Unlinking is safe for a process that has an entry loaded.
+    """
+    removed = []
+    for path, size in entries():
+        if (limit := limit - size) < 0:
+            path.unlink(missing_ok=True)
+            removed.append(size)
+    for folder in Path(settings.cache_directory()).glob(f"{_DRAFTS}*"):
+        with contextlib.suppress(OSError):
+            if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(folder)
+    return removed
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """Overwriting a loaded library would crash its users, and a killed write would leave half."""
+    write_together(path.parent, {path.name: data}, mode)
+
+
+def write_together(folder: Path, files: Mapping[str, bytes], mode: int = 0o666) -> None:
+    """A full disk changes nothing, and a kill never leaves old files beside new ones.
+
+    The last file is replaced in one step. The others, which describe it, are absent for a moment.
+    """
+    with tempfile.TemporaryDirectory(dir=folder, prefix=_DRAFTS) as drafts:
+        paths = {folder / name: Path(drafts, str(n)) for n, name in enumerate(files)}
+        for (path, draft), data in zip(paths.items(), files.values(), strict=True):
+            try:
+                draft.touch(mode)
+                draft.write_bytes(data)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(path)) from None
+        for path in list(paths)[:-1]:
+            path.unlink(missing_ok=True)
+        for path, draft in reversed(paths.items()):
+            draft.replace(path)

@@ -1,0 +1,117 @@
+"""Hands jobs to compiling subprocesses, and keeps idle ones so that the next job starts at once."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from importlib.util import find_spec
+from typing import Any
+
+from ...ir.errors import BuildError, InternalError
+
+#: A worker's replies follow this line. What precedes it was printed by Python's start-up hooks.
+_READY = "opkiln is ready"
+
+_idle: list[_Worker] = []
+
+
+def run(what: str, job: str, *arguments: Any) -> bytes:
+    """Run one of the jobs in `worker`. `what` names the thing being built, for errors."""
+    if find_spec("llvmlite") is None:
+        raise BuildError(
+            f"{what} is not prebuilt or cached, and compiling needs opkiln's `compile` extra "
+            "(opkiln[compile]), which brings llvmlite"
+        )
+    try:
+        worker = _take_idle() or _Worker()
+    except OSError as error:
+        raise BuildError(f"cannot start the compiler to build {what}: {error}") from None
+    try:
+        reply = worker.ask((job, arguments))
+    except (OSError, EOFError, pickle.UnpicklingError):
+        raise InternalError(f"the compiler died while building {what}: {worker.stop()}") from None
+    except BaseException:
+        worker.stop()
+        raise
+    _idle.append(worker)
+    if isinstance(reply, bytes):
+        return reply
+    kind, cause = reply
+    if kind == "environment":
+        raise BuildError(f"cannot build {what}: {cause}")
+    raise InternalError(f"a bug in opkiln stopped it from building {what}:\n{cause}")
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (`stop` closes it)
+        # Not every entry is a file's name: an editable install adds a token for its path hook.
+        paths = [
+            os.path.abspath(path) if os.path.exists(path) else path
+            for path in sys.path
+            if path and isinstance(path, str)
+        ]
+        start = (
+            f"import sys; sys.path[:] = {paths!a}; from {__package__}.worker import serve; "
+            f"print(); print({_READY!r}, flush=True); serve()"
+        )
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", start],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C reaches us, and we stop the worker.
+        )
+        self._ready = False
+
+    def ask(self, request: object) -> Any:
+        assert self.process.stdin
+        assert self.process.stdout
+        if not self._ready and f"{_READY}\n".encode() not in self.process.stdout:
+            raise EOFError
+        self._ready = True
+        pickle.dump(request, self.process.stdin)
+        self.process.stdin.flush()
+        return pickle.load(self.process.stdout)
+
+    def stop(self) -> str:
+        """End the process, and say how it ended."""
+        with self._errors, contextlib.suppress(BrokenPipeError), self.process:
+            self.process.kill()
+            self._errors.seek(0)
+            output = self._errors.read().decode(errors="replace").strip()
+        return f"{output[-2000:]} (exit status {self.process.wait()})"
+
+
+def _take_idle() -> _Worker | None:
+    with contextlib.suppress(IndexError):
+        while True:
+            worker = _idle.pop()
+            if worker.process.poll() is None:
+                return worker
+            worker.stop()
+    return None
+
+
+@atexit.register
+def _stop_idle() -> None:
+    while worker := _take_idle():
+        worker.stop()
+
+
+#: A forked child must neither use nor finalise its parent's workers.
+_inherited: list[_Worker] = []
+
+
+def _disown() -> None:
+    _inherited.extend(_idle)
+    _idle.clear()
+
+
+os.register_at_fork(after_in_child=_disown)

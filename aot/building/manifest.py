@@ -1,0 +1,82 @@
+"""What an artifact says about its ops, as `docs/artifacts.md` documents it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...ir import dtypes
+from ...ir.expr import symbols_of
+from ...ir.graph import Func
+from ...ir.signature import MAX_OPERANDS
+from ...ir.types import TensorType
+from .. import VERSION
+from .targets import Targets
+
+CUDA_SUFFIX = "_cuda"
+
+
+def describe(
+    name: str,
+    funcs: Sequence[Func],
+    targets: Targets,
+    docs: Mapping[str, str],
+    sources: Mapping[str, str],
+) -> dict[str, Any]:
+    """Functions of one name are the overloads of one op."""
+    ops: dict[str, Any] = {}
+    for func, symbol in zip(funcs, symbols(name, funcs), strict=True):
+        if max(len(func.arguments), len(func.results)) > MAX_OPERANDS:
+            raise ValueError(f"{func.name}: an op has at most {MAX_OPERANDS} arguments and results")
+        overload = {
+            "symbol": symbol if targets.levels else None,
+            "cuda_symbol": symbol + CUDA_SUFFIX if targets.architectures else None,
+            "arguments": [{"name": n, **_type(x.type)} for n, x in func.arguments.items()],
+            "results": [_type(x.type) for x in func.results],
+            "returns_tuple": func.returns_tuple,
+            "sized_by_data": _is_sized_by_data(func),
+        }
+        op = ops.setdefault(func.name, {"doc": docs.get(func.name), "overloads": []})
+        op["overloads"].append(overload)
+    return {
+        "name": name,
+        "opkiln": VERSION,
+        "system": targets.system,
+        "levels": list(targets.levels),
+        "architectures": list(targets.architectures),
+        "sources": dict(sources),
+        "ops": ops,
+    }
+
+
+def symbols(name: str, funcs: Sequence[Func]) -> list[str]:
+    """The C name of each function."""
+    if not all(func.name for func in funcs):
+        raise ValueError("an op's name cannot be empty")
+    return [c_name(f"opkiln_{name}_{func.name}_{number}") for number, func in enumerate(funcs)]
+
+
+def defaults_symbol(name: str) -> str:
+    return c_name(f"opkiln_{name}_defaults")
+
+
+def c_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", text)
+
+
+def _type(type: TensorType) -> dict[str, Any]:
+    shape = [size if isinstance(size, int) else str(size) for size in type.shape]
+    return {"dtype": dtypes.name(type.dtype), "shape": None if type.scalar else shape}
+
+
+def _is_sized_by_data(func: Func) -> bool:
+    from_data = {
+        op["symbol"]
+        for op in func.operations
+        if "symbol" in op.attributes and not op.operands[0].type.scalar
+    }
+    for op in func.operations:
+        if op.name == "let" and not from_data.isdisjoint(symbols_of(op["value"])):
+            from_data.add(op["name"])
+    return not from_data.isdisjoint(symbols_of(*(n for x in func.results for n in x.type.shape)))

@@ -1,0 +1,57 @@
+"""The files that building one source gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from ...ir.errors import BuildError
+from .. import settings
+from ..format import artifact
+from . import cache
+from . import standalone as extension
+from .build import Job, Runtime
+from .header import header as c_header
+from .sources import Source
+from .targets import Targets
+
+
+def write_outputs(
+    source: Source,
+    folder: Path,
+    stem: str,
+    targets: Targets,
+    *,
+    standalone: bool = False,
+    header: bool = False,
+    sources: Mapping[str, str] | None = None,
+    fingerprints: Mapping[str, object] | None = None,
+) -> list[Path]:
+    """The paths, with that of a shared object last."""
+    if standalone:
+        settings.require_gil(BuildError)
+    if standalone and targets.architectures:
+        raise ValueError("a standalone module is for the CPU only, as results on a GPU need opkiln")
+    if standalone and not (stem.isascii() and stem.isidentifier()):
+        raise ValueError(f"a standalone module's name must be an ASCII identifier, got {stem!r}")
+    if header and not targets.levels:
+        raise ValueError("a header needs a CPU target too")
+    is_linux = "linux" in targets.system
+    if not (is_linux or standalone or header):
+        raise ValueError(
+            f"opkiln does not run on {targets.system}; build a standalone module or a header"
+        )
+    files: dict[str, bytes] = {}
+    common = source.name, source.funcs, targets, source.docs
+    if header or not standalone:
+        runtime: Runtime = "c" if header else "none"
+        job = Job(*common, runtime=runtime, sources=sources, fingerprints=fingerprints)
+        files |= {f"{stem}.h": c_header(job.manifest).encode(errors="replace")} if header else {}
+        files[stem + (artifact.SUFFIX if is_linux else ".opkiln.dylib")] = job.build(parallel=True)
+    if standalone:
+        job = Job(*common, runtime="python")
+        files[f"{stem}.pyi"] = extension.stub(job.manifest).encode()
+        files[stem + extension.SUFFIX] = job.build(parallel=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    cache.write_together(folder, files)
+    return [folder / name for name in files]

@@ -1,0 +1,105 @@
+"""The compiling subprocess. LLVM ends its process on an error, so it must not be the user's."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from ...codegen.cpu.levels import LEVELS
+from ...codegen.cpu.routines.dense_rows import define_dense_rows
+from ...codegen.llvm import Module
+from ...codegen.llvm.machine import object_code
+from ...codegen.llvm.systems import SYSTEMS
+from ...codegen.pipeline import add_cpu, add_cuda
+from ...codegen.runtime.defaults import define_defaults
+from ...codegen.runtime.extension import define_runtime, define_standalone
+from ...ir.errors import BuildError
+from ...ir.parser import parse_ir
+from ..format import artifact
+from . import standalone
+from .linker import link
+from .manifest import CUDA_SUFFIX, defaults_symbol
+from .targets import Targets
+
+if TYPE_CHECKING:
+    from .explain import Request
+
+
+def build_object(texts: Mapping[str, str], targets: Targets, in_place: bool) -> bytes:
+    """`texts` has the IR of each function, by its symbol."""
+    module, funcs = Module(SYSTEMS[targets.system]), {s: parse_ir(t)[0] for s, t in texts.items()}
+    if targets.levels:
+        add_cpu(module, funcs, [LEVELS[name] for name in targets.levels], in_place)
+    if targets.architectures:
+        on_gpu = {symbol + CUDA_SUFFIX: func for symbol, func in funcs.items()}
+        add_cuda(module, on_gpu, targets.architectures, in_place)
+    return object_code(str(module))
+
+
+def build_artifact(objects: Sequence[bytes], manifest: dict[str, Any], runtime: str) -> bytes:
+    module, name = Module(SYSTEMS[manifest["system"]]), manifest["name"]
+    module.section(artifact.SECTION, artifact.section(manifest))
+    if runtime == "c":
+        define_defaults(module, defaults_symbol(name))
+    elif runtime == "python":
+        define_standalone(module, name.rpartition(".")[2], *standalone.start_up_code(manifest))
+    objects = [*objects, object_code(str(module)), _shared_code(module.system.name)]
+    linked = link(objects, module.system.name, runtime == "python")
+    return artifact.seal(linked) if module.system.is_linux else linked
+
+
+@cache
+def _shared_code(system: str) -> bytes:
+    define_dense_rows(module := Module(SYSTEMS[system]))
+    return object_code(str(module))
+
+
+def build_runtime(system: str) -> bytes:
+    define_runtime(module := Module(SYSTEMS[system]))
+    return link([object_code(str(module))], system, python=True)
+
+
+def build_explanation(request: Request) -> bytes:
+    """The text and the picture, as JSON."""
+    from ...codegen.explain import machines, picture, report, stages, text
+
+    funcs = {symbol: parse_ir(ir)[0] for symbol, ir in request.texts.items()}
+    level = request.level and LEVELS[request.level]
+    machine = machines.Cpu(level, request.threads) if level else machines.Gpu()
+    if request.stage:
+        printed = stages.print_stage(request.stage, funcs, machine, SYSTEMS[request.system])
+        return json.dumps([printed, None]).encode()
+    reports = [report.report(f, machine, request.sizes, request.source) for f in funcs.values()]
+    return json.dumps(["\n".join(map(text.as_text, reports)), picture.as_svg(reports)]).encode()
+
+
+_JOBS: dict[str, Callable[..., bytes]] = {
+    "object": build_object,
+    "artifact": build_artifact,
+    "runtime": build_runtime,
+    "explanation": build_explanation,
+}
+
+
+def serve() -> None:
+    """Answer each pickled `(job, arguments)` with bytes or what went wrong, until input ends."""
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    sys.setrecursionlimit(10_000)  # Emission recurses along a kernel, whose length fusion bounds.
+    while requests.peek(1):
+        job, arguments = pickle.load(requests)
+        reply: bytes | tuple[str, str]
+        try:
+            reply = _JOBS[job](*arguments)
+        except (BuildError, OSError) as error:
+            reply = "environment", str(error)
+        except Exception:
+            reply = "bug", traceback.format_exc()
+        pickle.dump(reply, replies)
+        replies.flush()

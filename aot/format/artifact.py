@@ -1,0 +1,129 @@
+"""The artifact format: a shared object with a header and a JSON manifest in its `.opkiln` section.
+
+`dlopen` of a damaged file kills the process or runs wrong code, so we verify it first. A file that
+still has its size must match the checksum of all its bytes. `strip` and `patchelf` change the size,
+and after them all that the loader will use must match a checksum of its own.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import stat
+import struct
+import zlib
+from typing import Any, NamedTuple
+
+from ...ir.errors import ArtifactError
+from . import elf
+from .schema import parse_manifest
+
+SECTION = ".opkiln"
+SUFFIX = ".opkiln.so"
+#: Raised when artifacts change in a way that an older runtime would misread. Each artifact records
+#: the oldest runtime that can load it, and a runtime loads every older artifact.
+RUNTIME_VERSION = 1
+
+_MAGIC = b"OPKILN\r\n"
+_HEADER = struct.Struct("<8sIIIQ")
+#: A bigger file is mapped, which saves a copy but holds a file descriptor.
+_MOST_READ = 8 << 20
+
+
+class _Header(NamedTuple):
+    magic: bytes
+    oldest_runtime: int
+    content_checksum: int = 0
+    file_checksum: int = 0
+    file_size: int = 0
+
+
+class Verified(NamedTuple):
+    data: elf.Data
+    manifest: dict[str, Any]
+    #: The header's bytes, which identify this very build.
+    header: bytes
+    machine: int
+
+    @property
+    def oldest_runtime(self) -> int:
+        return _Header(*_HEADER.unpack(self.header)).oldest_runtime
+
+    @property
+    def built_size(self) -> int:
+        return _Header(*_HEADER.unpack(self.header)).file_size
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Verified, os.stat_result]:
+    """And the status of that very file."""
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):  # A pipe or a device might never end.
+            raise ArtifactError(f"cannot load {path}: it is not a regular file")
+        if status.st_size <= _MOST_READ:
+            return verify(file.read(), str(path)), status
+        import mmap
+
+        flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)
+        return verify(mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ), str(path)), status
+
+
+def section(manifest: dict[str, Any]) -> bytes:
+    """The section's content before `seal` fills in the checksums."""
+    text = json.dumps(manifest, separators=(",", ":"))
+    return _HEADER.pack(*_Header(_MAGIC, RUNTIME_VERSION)) + text.encode()
+
+
+def seal(linked: bytes) -> bytes:
+    file = elf.Elf(bytearray(linked))
+    header = _Header(_MAGIC, RUNTIME_VERSION, file_size=len(linked))
+    header = header._replace(content_checksum=_content_checksum(file, header))
+    header = header._replace(file_checksum=_file_checksum(file, header))
+    _HEADER.pack_into(file.content(SECTION), 0, *header)
+    return bytes(file.data)
+
+
+def verify(data: elf.Data, path: str) -> Verified:
+    try:
+        file = elf.Elf(data)
+        content = bytes(file.content(SECTION)) if SECTION in file.sections else b""
+        if len(content) < _HEADER.size or not content.startswith(_MAGIC):
+            raise ValueError("it has no opkiln manifest, so `opkiln build` did not write it")
+        header = _Header(*_HEADER.unpack_from(content))
+        if header.oldest_runtime > RUNTIME_VERSION:
+            raise ValueError(
+                f"it needs runtime version {header.oldest_runtime}, and this opkiln has "
+                f"{RUNTIME_VERSION}; upgrade opkiln"
+            )
+        if len(data) == header.file_size:
+            intact = header.file_checksum == _file_checksum(file, header)
+        else:
+            intact = header.content_checksum == _content_checksum(file, header)
+        if not intact:
+            raise ValueError("it is damaged: its checksum does not match")
+        manifest = parse_manifest(content[_HEADER.size :])
+        return Verified(data, manifest, content[: _HEADER.size], file.machine)
+    except ValueError as error:
+        raise ArtifactError(f"cannot load {path}: {error}") from None
+
+
+def _file_checksum(file: elf.Elf, header: _Header) -> int:
+    data, start = memoryview(file.data), file.sections[SECTION].offset
+    parts = (
+        data[:start],
+        _HEADER.pack(*header._replace(file_checksum=0)),
+        data[start + _HEADER.size :],
+    )
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return checksum
+
+
+def _content_checksum(file: elf.Elf, header: _Header) -> int:
+    from . import image
+
+    checksum = zlib.crc32(_HEADER.pack(*header._replace(content_checksum=0, file_checksum=0)))
+    for name, part in image.parts(file):
+        checksum = zlib.crc32(part[_HEADER.size if name == SECTION else 0 :], checksum)
+    return checksum

@@ -1,0 +1,117 @@
+"""Reads a manifest, and refuses one that lacks anything that the runtime relies on.
+
+Keys that we do not know are kept, so a later release may add some without a new runtime version.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from ...ir import dtypes
+
+#: Raises a ValueError that continues the sentence "manifest.some.path ...".
+_Check = Callable[[Any], None]
+_DTYPES = frozenset([*map(dtypes.name, dtypes.SUPPORTED), "bf16"])
+#: What the native entry has room for: arguments or results, and axes.
+_MOST_OPERANDS, _MOST_AXES = 256, 64
+
+
+def parse_manifest(text: bytes) -> dict[str, Any]:
+    try:
+        manifest: dict[str, Any] = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"its manifest is not JSON: {error}") from None
+    try:
+        _MANIFEST(manifest)
+        _at("fingerprints", _or_null(_fingerprints), manifest.get("fingerprints"))
+    except ValueError as error:
+        raise ValueError(f"its manifest{error}") from None
+    return manifest
+
+
+def _value(noun: str, accepts: Callable[[Any], object]) -> _Check:
+    def check(x: Any) -> None:
+        if not accepts(x):
+            raise ValueError(f" must be {noun}")
+
+    return check
+
+
+def _or_null(check: _Check) -> _Check:
+    return lambda x: None if x is None else check(x)
+
+
+def _list(item: _Check, least: int = 0, most: int = 1 << 20) -> _Check:
+    def check(x: Any) -> None:
+        if type(x) is not list or not least <= len(x) <= most:
+            raise ValueError(f" must be a list of {least} to {most} items")
+        for n, value in enumerate(x):
+            _at(n, item, value)
+
+    return check
+
+
+def _object(each: _Check | None = None, /, **fields: _Check) -> _Check:
+    """With the keys `fields`, or with any keys whose values pass `each`."""
+
+    def check(x: Any) -> None:
+        if type(x) is not dict:
+            raise ValueError(" must be an object")
+        for key, field in (dict.fromkeys(x, each) if each else fields).items():
+            if key not in x:
+                raise ValueError(f" lacks {key!r}")
+            _at(key, field, x[key])
+
+    return check
+
+
+def _at(key: int | str, check: _Check, x: Any) -> None:
+    try:
+        check(x)
+    except ValueError as error:
+        raise ValueError(f"[{key!r}]{error}") from None
+
+
+def _overload(x: Any) -> None:
+    _OVERLOAD(x)
+    if not x["returns_tuple"] and len(x["results"]) != 1:
+        raise ValueError(" must have one result, or return a tuple")
+
+
+def _fingerprints(x: Any) -> None:
+    _FINGERPRINTS(x)
+    _at("names", _object(_list(_TEXT)), x.get("names", {}))
+
+
+_TEXT = _value("a string", lambda x: type(x) is str)
+_FLAG = _value("true or false", lambda x: type(x) is bool)
+_SYMBOL = _value(
+    "the C name of an op",
+    lambda x: type(x) is str and x.startswith("opkiln_") and x.isascii() and x.isidentifier(),
+)
+_SIZE = _value("a size", lambda x: type(x) is str or (type(x) is int and x >= 0))
+_TYPE = {
+    "dtype": _value("a dtype such as f32", lambda x: type(x) is str and x in _DTYPES),
+    "shape": _or_null(_list(_SIZE, most=_MOST_AXES)),
+}
+_OVERLOAD = _object(
+    symbol=_or_null(_SYMBOL),
+    cuda_symbol=_or_null(_SYMBOL),
+    arguments=_list(_object(name=_TEXT, **_TYPE), most=_MOST_OPERANDS),
+    results=_list(_object(**_TYPE), most=_MOST_OPERANDS),
+    returns_tuple=_FLAG,
+    sized_by_data=_FLAG,
+)
+_MANIFEST = _object(
+    name=_TEXT,
+    opkiln=_TEXT,
+    system=_TEXT,
+    levels=_list(_TEXT),
+    architectures=_list(_TEXT),
+    sources=_object(_TEXT),
+    ops=_object(_object(doc=_or_null(_TEXT), overloads=_list(_overload, least=1))),
+)
+_STEP = _value("a step of a read", lambda x: type(x) is list and len(x) in (2, 4))
+_FINGERPRINTS = _object(reads=_object(_list(_list(_STEP, least=1))), values=_object(_list(_TEXT)))

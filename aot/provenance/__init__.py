@@ -1,0 +1,1 @@
+"""What an op's trace depends on, found without tracing it."""

@@ -1,0 +1,169 @@
+"""The running state of a reduction.
+
+A reduction's loop is cut into blocks. Within one, a cheap partial state takes in an element at each
+step. After it, that state is folded into a total. The order is fixed by sizes alone, so results do
+not depend on threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from ....ir.scalar import REDUCTIONS
+from ... import abi
+from ...kernel_ir.kernel import Reduce
+from ...llvm import I32, I64, Function, Value, Variable, packed
+from ...scalar.ops import compensated_sum, is_better
+from .scalar import lower_scalar
+
+State: TypeAlias = "Sequence[Value]"
+
+
+def accumulator(b: Function, node: Reduce, lanes: int, single_block: bool) -> Accumulator:
+    kind = _kind(node)
+    return (Accumulator if kind is FloatSum and single_block else kind)(b, node, lanes)
+
+
+def block_steps(node: Reduce) -> int:
+    """How many steps a block may have."""
+    if _kind(node) is FloatSum:
+        # NumPy's pairwise sum also adds 16 in a row, and BLAS a few hundred.
+        return 256 if node.dot else 16
+    return 1 << 30
+
+
+def _kind(node: Reduce) -> type[Accumulator]:
+    if REDUCTIONS[node.fn].gives_index:
+        return Extreme
+    if node.is_ordered:
+        return OrderedProduct
+    return FloatSum if node.fn == "sum" and node.dtype.kind in "fc" else Accumulator
+
+
+def read(variables: Sequence[Variable]) -> State:
+    return [variable.value for variable in variables]
+
+
+def write(variables: Sequence[Variable], state: State) -> None:
+    for variable, value in zip(variables, state, strict=True):
+        variable.value = value
+
+
+class Accumulator:
+    """For a reduction that loses nothing by its order. The total has `lanes` lanes."""
+
+    def __init__(self, b: Function, node: Reduce, lanes: int) -> None:
+        self.b, self.lanes, self.reduction = b, lanes, REDUCTIONS[node.fn]
+        type = abi.register_type(node.body.dtype)
+        self.identity = b.const(type, self.reduction.identity(node.body.dtype))
+        self.total = [b.variable(x.splat(lanes)) for x in self._empty_total()]
+
+    def start(self) -> State:
+        """The partial state of one lane at the start of a block."""
+        return [self.identity]
+
+    def step(self, state: State, x: Value, number: Value) -> State:
+        """Take in `x` at the block's step `number`."""
+        return self._merge(state, [x])
+
+    def finish_block(self, state: State, first: Value, step: int) -> None:
+        """`first` holds the position of each lane at step 0, and a step advances by `step`."""
+        write(self.total, self._merge(read(self.total), self._folded(state, self.lanes)))
+
+    def finish_tail(self, state: State, first: Value, step: int) -> None:
+        """The same for the few steps that end the only row."""
+        self.finish_block(state, first, step)
+
+    def result(self, lanes: int) -> Value:
+        return self._folded(read(self.total), lanes)[-1]
+
+    def _empty_total(self) -> State:
+        return [self.identity]
+
+    def _merge(self, x: State, y: State) -> State:
+        return [lower_scalar(self.b, self.reduction.combine, x[0], y[0])]
+
+    def _folded(self, state: State, lanes: int) -> State:
+        while (half := state[0].type.lanes // 2) >= lanes:
+            low, high = ([x.shuffle(range(n, n + half)) for x in state] for n in (0, half))
+            state = self._merge(low, high)
+        return state
+
+
+class FloatSum(Accumulator):
+    """The total is compensated, so its error does not grow with the number of blocks."""
+
+    def _empty_total(self) -> State:
+        return [self.identity, self.identity]
+
+    def finish_block(self, state: State, first: Value, step: int) -> None:
+        total, carried = read(self.total)
+        write(self.total, compensated_sum(total, carried, self._folded(state, self.lanes)[0]))
+
+    def finish_tail(self, state: State, first: Value, step: int) -> None:
+        self.total[1].value = self._merge(read(self.total[1:]), self._folded(state, self.lanes))[0]
+
+    def result(self, lanes: int) -> Value:
+        total, carried = read(self.total)
+        return self._folded(self._merge([total], [carried]), lanes)[0]
+
+
+class OrderedProduct(Accumulator):
+    """It has no partial state, and a lane for each result. Vectors only compute its factors."""
+
+    def _empty_total(self) -> State:
+        """In parts, as LLVM takes a vector of complex numbers apart to carry it round a loop."""
+        return _parts(self.identity)
+
+    def start(self) -> State:
+        return []
+
+    def multiply(self, x: Value, live: Value | None) -> None:
+        """By `x`, or by each of its lanes that is `live` in turn if there is just one result."""
+        for n, factor in enumerate([x] if self.lanes > 1 else map(x.lane, range(x.type.lanes))):
+            product = _parts(lower_scalar(self.b, "multiply", self.result(self.lanes), factor))
+            for total, new in zip(self.total, product, strict=True):
+                total.value = new if live is None else self.b.select(live.lane(n), new, total.value)
+
+    def finish_block(self, state: State, first: Value, step: int) -> None:
+        pass
+
+    def result(self, lanes: int) -> Value:
+        real, *imag = read(self.total)
+        return packed.from_parts(real, *imag) if imag else real
+
+
+def _parts(x: Value) -> State:
+    return packed.parts(x) if x.type.kind == "complex" else [x]
+
+
+class Extreme(Accumulator):
+    """The position of the first extreme, or of the first NaN.
+
+    Within a block the position is a step number, as narrow as the values so as to share their mask.
+    """
+
+    def _empty_total(self) -> State:
+        return [self.identity, self.b.const(I64, 0)]
+
+    def start(self) -> State:
+        return [self.identity, self.b.const(I64 if self.identity.type.bits == 64 else I32, 0)]
+
+    def step(self, state: State, x: Value, number: Value) -> State:
+        best, at = state
+        better = self._beats(x, best)
+        return [
+            self.b.select(better, x, best),
+            self.b.select(better, number.to(at.type.scalar), at),
+        ]
+
+    def finish_block(self, state: State, first: Value, step: int) -> None:
+        super().finish_block([state[0], state[1].to(I64) * step + first], first, step)
+
+    def _merge(self, x: State, y: State) -> State:
+        take_y = self._beats(y[0], x[0]) | (~self._beats(x[0], y[0]) & (y[1] < x[1]))
+        return [self.b.select(take_y, new, old) for new, old in zip(y, x, strict=True)]
+
+    def _beats(self, x: Value, best: Value) -> Value:
+        return is_better(self.reduction.combine, x, best)

@@ -1,0 +1,141 @@
+"""`Blocks` as a task.
+
+A task cannot allocate, so the host provides slots of local memory, and a task takes the first that
+is free. Only as many are ever touched as there are threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+
+from ....ir import dtypes
+from ....ir.expr import Size, Symbol, product, symbol, total
+from ....ir.sizes import ceildiv
+from ... import abi
+from ...host import Host
+from ...kernel_ir.kernel import Buffer, Kernel, dense_buffer, limit
+from ...llvm import BOOL, I64, PTR, U8, U64, VOID, Function, Module, Record, Value, pointer
+from ...scalar.integers import Integers
+from ..levels import Level
+from ..planning.blocks import Blocks, Matrix, Stage
+from ..planning.schedule import schedule
+from ..routines import gemm as routines
+from .loops import emit_task, task_data
+
+MAX_SLOTS = 64
+_SLOTS = symbol("block.slots", 1, MAX_SLOTS)
+_ALIGNMENT = 64
+#: A slot's state is this while it is in use, and otherwise says which setup it holds: 0 for none.
+_TAKEN = -1
+
+
+@contextmanager
+def task_words(host: Host, blocks: Blocks, tasks: Value, states: Value) -> Iterator[list[Value]]:
+    """The host's side: the `data` that `emit_blocks` reads, whose slots last until the exit."""
+    number = host.symbols[_SLOTS] = host.b.min(tasks, MAX_SLOTS)
+    host.b.libc("memset", states, 0, number * I64.size)
+    slots = dense_buffer("slots", "temporary", dtypes.BOOL, (_SLOTS, _slot_bytes(blocks.locals)))
+    words = [*map(host.pointer, blocks.buffers()), *map(host.size, blocks.symbols())]
+    yield [*words, host.allocate(slots), number, states]
+    host.release(slots)
+
+
+def _slot_bytes(locals: list[Buffer]) -> Size:
+    sizes = (product(buffer.shape) * buffer.dtype.itemsize for buffer in locals)
+    return total(ceildiv(size, _ALIGNMENT) * _ALIGNMENT for size in sizes)
+
+
+def emit_blocks(module: Module, name: str, blocks: Blocks, level: Level) -> Function:
+    """`data` holds the context, the buffers, the symbols, the slots, their number and states."""
+    b = module.function(name, VOID, abi.TASK_PARAMETERS, cpu=level.name)
+    data, task, tasks = b.arguments
+    buffers, symbols = blocks.buffers(), blocks.symbols()
+    words = (data.pointing_to(I64)[n] for n in count())
+    block = _Block(
+        abi.CONTEXT.at(next(words).to(PTR)),
+        level,
+        {x: next(words).to(pointer(abi.memory_type(x.dtype))) for x in buffers},
+        {x: next(words) for x in symbols},
+    )
+    slots, number, states = next(words).to(pointer(U8)), next(words), next(words).to(pointer(I64))
+    slot, held = _take_slot(b, states, number)
+    slots += slot * block.size(_slot_bytes(blocks.locals))
+    for n, buffer in enumerate(blocks.locals):
+        memory = slots + block.size(_slot_bytes(blocks.locals[:n]))
+        block.pointers[buffer] = memory.pointing_to(abi.memory_type(buffer.dtype))
+
+    prepared, done = b.variable(held), b.label()
+    begin, end = abi.share(block.size(product(map(limit, blocks.axes))), task, tasks)
+    with b.loop(end, start=begin) as point, b.if_(block.enter(blocks, point)):
+        wanted = point // block.size(limit(blocks.axes[-1])) + 1
+        with b.if_(prepared.value.ne(wanted)):
+            prepared.value = wanted
+            for stage in blocks.setup:
+                block.run(stage)
+        for stage in blocks.stages:
+            block.run(stage)
+        with b.if_((point & 15).eq(15)), b.if_(abi.poll(block.context)):
+            b.goto(done)
+    b.place(done)
+    b.atomic("xchg", states + slot, prepared.value)
+    return b
+
+
+def _take_slot(b: Function, states: Value, count: Value) -> tuple[Value, Value]:
+    """Its number and its state. With more threads than slots, this waits for one."""
+    slot = b.variable(0)
+    with b.forever() as taken:
+        state = b.variable(b.atomic("xchg", states + slot.value, _TAKEN))
+        with b.if_(state.value.ne(_TAKEN)):
+            b.goto(taken)
+        slot.value = b.select(slot.value + 1 < count, slot.value + 1, 0)
+    return slot.value, state.value
+
+
+class _Block:
+    def __init__(
+        self,
+        context: Record,
+        level: Level,
+        pointers: dict[Buffer, Value],
+        symbols: dict[Symbol, Value],
+    ) -> None:
+        self.b, self.context, self.level = context.address.b, context, level
+        self.pointers, self.symbols = pointers, symbols
+        self._kernels = 0
+
+    def size(self, x: Size) -> Value:
+        return Integers(self.b, self.symbols)(x)
+
+    def enter(self, blocks: Blocks, point: Value) -> Value:
+        """Give the parameters their values, and say whether the block has any work."""
+        rest, has_work = point.to(U64), self.b.const(BOOL, True)
+        for axis in reversed(blocks.axes):
+            size = self.size(limit(axis)).to(U64)
+            self.symbols[axis], rest = (rest % size).to(I64), rest // size
+        for name, value in blocks.parameters.items():
+            self.symbols[name] = self.size(value)
+            has_work &= self.symbols[name] >= name.lo
+        return has_work
+
+    def run(self, stage: Stage) -> None:
+        b, words = self.b, list[Value]()
+        if not isinstance(stage, Kernel):
+            for x in stage:
+                if isinstance(x, Matrix):
+                    words += self.pointers[x.buffer] + self.size(x.start), self.size(x.stride)
+                elif not isinstance(x, bool):
+                    words.append(self.size(x))
+            routines.call(b, stage, words)
+            return
+        scheduled, self._kernels = schedule(stage), self._kernels + 1
+        code = emit_task(b.module, f"{b.name}.stage{self._kernels}", scheduled, self.level)
+        words += (self.pointers[x] for x in scheduled.kernel.buffers())
+        words += map(self.size, scheduled.kernel.symbols())
+        has_points = b.const(BOOL, True)
+        for axis in stage.axes:
+            has_points &= self.size(limit(axis)) > 0
+        with b.if_(has_points):
+            b.call(code, task_data(self.context.address, words), 0, 1)

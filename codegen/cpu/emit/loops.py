@@ -1,0 +1,128 @@
+"""A kernel as a task: `void task(int64 *data, int64 number, int64 count)` does its share of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import count
+
+from ....ir.expr import Symbol
+from ... import abi
+from ...kernel_ir.kernel import limit
+from ...llvm import BOOL, I64, U64, VOID, Function, Module, Value, pointer
+from ..levels import Level
+from ..planning.schedule import Schedule, Widths, widths
+from .emitter import Emitter
+from .recurrences import emit_loop_kernel
+from .scans import emit_scan
+from .scatter import emit_scatter
+from .selection import FILL_WIDTHS, SELECTION_UNIT, Counter, Filler
+
+
+def emit_task(module: Module, name: str, schedule: Schedule, level: Level) -> Function:
+    """`data` holds the context, the kernel's buffers, its symbols, and a selection's counts."""
+    b = module.function(name, VOID, abi.TASK_PARAMETERS, cpu=level.name)
+    kernel, (data, task, tasks) = schedule.kernel, b.arguments
+    words = (data.pointing_to(I64)[n] for n in count(1))
+    pointers = {x: next(words).to(pointer(abi.memory_type(x.dtype))) for x in kernel.buffers()}
+    symbols = {symbol: next(words) for symbol in kernel.symbols()}
+    if kernel.loop:
+        emit_loop_kernel(b, schedule, pointers, symbols)
+        return b
+    e = Emitter(b, schedule, pointers, symbols)
+    axis = schedule.vector_axis
+    lanes = widths(kernel.roots, axis, level) if axis else Widths(1, 1)
+    if kernel.joins_partials:  # There is little to do, so short code matters more.
+        lanes = Widths(lanes.tail, lanes.tail)
+
+    if kernel.scatter:
+        emit_scatter(e, kernel.scatter, lanes, task, tasks)
+        return b
+    if scan := kernel.scan:
+        _Nest(e, kernel.axes[:-1], lanes, lanes.main, lambda: emit_scan(e, scan)).run(task, tasks)
+        return b
+    if kernel.selection is None:
+        lanes = lanes._replace(wide=schedule.sweep)
+        with e.streaming():
+            _Nest(e, kernel.axes, lanes, lanes.wide or lanes.main, e.store_all).run(task, tasks)
+        return b
+    counts = next(words).to(pointer(I64)) + task
+    if kernel.stores:
+        filler = Filler(e, counts[0], counts[1])
+        _Nest(e, kernel.axes, FILL_WIDTHS, SELECTION_UNIT, filler.step).run(task, tasks)
+    else:
+        counter = Counter(e)
+        _Nest(e, kernel.axes, lanes, SELECTION_UNIT, counter.step).run(task, tasks)
+        counts[1] = counter.total.value
+    return b
+
+
+def task_data(context: Value, words: Sequence[Value]) -> Value:
+    data = context.b.array(I64, 1 + len(words))
+    for n, word in enumerate([context, *words]):
+        data[n] = word.to(I64)
+    return data
+
+
+class _Nest:
+    """The parallel loops. A task takes a row-major range of the points of the shared axes.
+
+    Along the vector axis, that range counts in `unit`s of elements. So an element is in the main
+    loop or in the tail whatever the number of tasks.
+    """
+
+    def __init__(
+        self,
+        e: Emitter,
+        axes: Sequence[Symbol],
+        widths: Widths,
+        unit: int,
+        body: Callable[[], None],
+    ) -> None:
+        self.e, self.b, self.widths, self.unit, self.body = e, e.b, widths, unit, body
+        self.axes = axes
+        self.kernel, self.vector_axis, shared = e.schedule[:3]
+        self.extents = [
+            (e.size(limit(axis)) + unit - 1) // unit
+            if axis is self.vector_axis
+            else e.size(limit(axis))
+            for axis in self.kernel.axes[:shared]
+        ]
+        self.first: list[Value] = []
+        self.last: list[Value] = []
+
+    def run(self, task: Value, tasks: Value) -> None:
+        b = self.b
+        begin, end = abi.share(reduce(Value.__mul__, self.extents, b.const(I64, 1)), task, tasks)
+        with b.if_(begin < end):
+            self.first, self.last = self._unravel(begin), self._unravel(end - 1)
+            self._loop(0, b.const(BOOL, True), b.const(BOOL, True))
+
+    def _unravel(self, point: Value) -> list[Value]:
+        indices, rest = [], point.to(U64)
+        for extent in reversed(self.extents[1:]):
+            indices.append(rest % extent.to(U64))
+            rest //= extent.to(U64)
+        return [index.to(I64) for index in (rest, *reversed(indices))]
+
+    def _loop(self, depth: int, at_first: Value, at_last: Value) -> None:
+        """`at_first` and `at_last` say whether the outer loops are at the ends of our range."""
+        e, b, axes = self.e, self.b, self.axes
+        if depth == len(axes):
+            self.body()
+            return
+        e.hoist(self.kernel.roots, self.kernel.axes[depth:])
+        axis, size = axes[depth], e.size(limit(axes[depth]))
+        begin, end = b.const(I64, 0), size
+        if depth < len(self.extents):
+            unit = self.unit if axis is self.vector_axis else 1
+            begin = b.select(at_first, self.first[depth] * unit, 0)
+            end = b.select(at_last, b.min((self.last[depth] + 1) * unit, size), size)
+        if axis is self.vector_axis:
+            for _ in e.sweep(axis, begin, end, self.widths):
+                self._loop(depth + 1, at_first, at_last)
+            if self.kernel.selection:  # Its tasks are few, however long they are.
+                e.countdown.spend(end - begin)
+        else:
+            with b.loop(end, start=begin) as i, e.at(axis, i):
+                self._loop(depth + 1, at_first & i.eq(begin), at_last & (i + 1).eq(end))

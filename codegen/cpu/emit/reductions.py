@@ -1,0 +1,140 @@
+"""The loops of reductions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from ....ir.expr import Symbol, bounds
+from ...kernel_ir import kernel as k
+from ...kernel_ir.analysis import lane_stride
+from ...kernel_ir.kernel import Load, Node, Reduce, limit
+from ...llvm import BOOL, I64, Value
+from ..memory import Lanes
+from ..planning import cost
+from ..planning.schedule import widths
+from . import accumulators
+from .accumulators import OrderedProduct, read, write
+
+if TYPE_CHECKING:
+    from .emitter import Emitter
+
+#: NumPy adds whole rows one after another, however many they are.
+_ROWS_IN_BLOCK = 64
+
+
+def emit_reductions(emitter: Emitter, nodes: list[Reduce]) -> None:
+    """Evaluate reductions that have the same axes, and are all vectors or all scalars."""
+    loops = _Loops(emitter, nodes)
+    with emitter.scope(emitter.lanes if loops.result_lanes > 1 else None):
+        loops.run()
+    for node, accumulator in zip(nodes, loops.accumulators, strict=True):
+        emitter.values[node] = accumulator.result(loops.result_lanes)
+
+
+class _Loops:
+    """Vector results come from plain loops, each lane reducing on its own. For scalar results, one
+    of the reduced axes goes across the lanes instead, and the lanes are folded at the end.
+    """
+
+    def __init__(self, emitter: Emitter, nodes: list[Reduce]) -> None:
+        self.e, self.b, self.nodes = emitter, emitter.b, nodes
+        self.bodies = [node.body for node in nodes]
+        self.result_lanes = emitter.width(nodes[0])
+        across = cost.best_reduction_axis(nodes[0])[1] if self.result_lanes == 1 else None
+        self.axes = sorted(nodes[0].axes, key=lambda axis: axis is across)
+        self.widths = widths(self.bodies, across, emitter.level) if across else None
+        self.block = min(map(accumulators.block_steps, nodes)) * (self.widths or (1,))[0]
+        if self.result_lanes > 1 and emitter.lanes and _adds_rows(self.bodies, emitter.lanes.axis):
+            self.block = max(self.block, _ROWS_IN_BLOCK)
+        single_block = len(self.axes) == 1 and bounds(limit(self.axes[0]))[1] <= self.block
+        lanes = self.widths.tail if self.widths and not nodes[0].is_ordered else self.result_lanes
+        self.accumulators = [
+            accumulators.accumulator(self.b, n, lanes, single_block) for n in nodes
+        ]
+
+    def run(self) -> None:
+        e, b = self.e, self.b
+        if any(limit(axis) == 0 for axis in self.axes):
+            return
+        with ExitStack() as nest:
+            runs = b.const(BOOL, True)
+            for axis in self.axes if e.may_be_empty(self.nodes[0]) else ():
+                runs &= e.size(limit(axis)) > 0
+            nest.enter_context(b.if_(runs))
+            for depth, axis in enumerate(self.axes):
+                e.hoist(self.bodies, self.axes[depth:])
+                if axis is not self.axes[-1]:
+                    nest.enter_context(e.at(axis, nest.enter_context(b.loop(e.size(limit(axis))))))
+            self._innermost(self.axes[-1])
+
+    def _innermost(self, axis: Symbol) -> None:
+        e, b, size = self.e, self.b, self.e.size(limit(axis))
+        step = self.widths.main if self.widths else 1
+        whole = size & -step
+        repeated = k.loop_variables(*e.symbols) - set(e.kernel.axes)
+        if not self.nodes[0].dot and not _reads_along(self.bodies, axis, *self.nodes[0].variables):
+            repeated |= self.nodes[0].variables  # Such as all pairs of a tensor's elements.
+        if repeated and _is_long([*repeated, axis]):
+            e.countdown.spend(size // step + 1)
+        if bounds(limit(axis))[1] >= step:
+            with b.loop(whole, step=self.block) as begin:
+                self._block(axis, begin, b.min(begin + self.block, whole), step, tail=False)
+        if self.widths and (count := e.tail_lanes(axis, self.widths)):
+            with b.if_(whole < size):
+                self._block(axis, whole, size, count, tail=True)
+
+    def _block(self, axis: Symbol, begin: Value, end: Value, step: int, tail: bool) -> None:
+        e, b = self.e, self.b
+        count = step if self.widths else self.result_lanes
+        partials = [[b.variable(x.splat(count)) for x in a.start()] for a in self.accumulators]
+        number = b.variable(0)
+        with b.loop(end, start=begin, step=step) as i:
+            lanes = self.widths and (e.tail(axis, i, self.widths) if tail else Lanes(axis, step))
+            with e.at(axis, i, lanes):
+                e.reduce_within(self.bodies)
+                if _is_long([axis]) and not _reads_along(self.bodies, axis):
+                    e.countdown.spend()
+                for n, variables in enumerate(partials):
+                    old = read(variables)
+                    new = self._step(n, old, number.value)
+                    if lanes and lanes.live is not None:
+                        new = [
+                            b.select(lanes.mask(b), *pair) for pair in zip(new, old, strict=True)
+                        ]
+                    write(variables, new)
+            number.value += 1
+        first = begin + b.vector(I64, range(step))
+        for accumulator, variables in zip(self.accumulators, partials, strict=True):
+            is_last = tail and len(self.axes) == 1
+            finish = accumulator.finish_tail if is_last else accumulator.finish_block
+            finish(read(variables), first, step)
+
+    def _step(self, n: int, state: Sequence[Value], number: Value) -> Sequence[Value]:
+        node, accumulator = self.nodes[n], self.accumulators[n]
+        if isinstance(accumulator, OrderedProduct):
+            x, lanes = self.e.value(node.body), self.e.lanes if self.widths else None
+            live = lanes.mask(self.b) if lanes and lanes.live is not None else None
+            accumulator.multiply(x.splat(lanes.width) if lanes else x, live)
+            return state
+        if node.fn == "sum" and (pair := self.e.factors(node.body)):
+            return [self.b.muladd(pair[0], pair[1], state[0])]
+        return accumulator.step(state, self.e.value(node.body), number)
+
+
+def _adds_rows(bodies: Sequence[Node], axis: Symbol) -> bool:
+    loads = [x for x in k.walk(bodies) if isinstance(x, Load) and axis in x.variables]
+    return bool(loads) and all(lane_stride(x, axis) == 1 for x in loads)
+
+
+def _is_long(axes: Sequence[Symbol]) -> bool:
+    return math.prod(bounds(limit(axis))[1] for axis in axes) > 1024
+
+
+def _reads_along(bodies: Sequence[Node], *axes: Symbol) -> bool:
+    """If so, memory bounds the length of loops over `axes`, and they need not pay for polls."""
+    return any(
+        isinstance(x, Load) and x.variables >= {*axes} and not x.lookups for x in k.walk(bodies)
+    )

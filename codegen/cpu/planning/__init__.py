@@ -1,0 +1,1 @@
+"""Fits a plan to the CPU, and schedules its kernels. It emits no code."""

@@ -1,0 +1,136 @@
+"""A rough model of what a kernel costs, which picks vector axes and says when threads pay.
+
+It is the same for every instruction-set level, so all levels share one host plan.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from ....ir.expr import Size, Symbol
+from ....ir.scalar import REDUCTIONS, SCALAR_OPS
+from ....ir.sizes import stride_of
+from ...kernel_ir import kernel as k
+from ...kernel_ir.analysis import bounding_axes, lane_stride, longest, typical
+from ...kernel_ir.kernel import Apply, Const, Kernel, Load, Node, Reduce, Store, limit
+from ..interleaving import neighbours, piece_lanes
+from ..memory import can_shuffle
+
+#: The work in one task, in additions: about ten microseconds, which dwarfs handing it over.
+GRAIN = 1 << 17
+#: The elements to sort, or to search for, that are about as much work.
+KEYS_PER_TASK = 1 << 11
+_LANES = 8
+_HORIZONTAL_COST = 8
+#: Each step of an ordered product waits this long for the last, unless lanes hold several products.
+_LATENCY = 4
+#: To load or store one field of several, through shuffles.
+_FIELD_COST = 4
+
+
+def node_cost(node: Node) -> int:
+    """For one scalar, or one dense vector."""
+    if isinstance(node, Apply) and node.fn in SCALAR_OPS:
+        return SCALAR_OPS[node.fn].cost
+    if isinstance(node, Apply) and node.fn == "multiply_add":
+        return 2
+    return 0 if isinstance(node, Const) else 1
+
+
+def best_axis(kernel: Kernel) -> tuple[float, Symbol | None]:
+    """The parallel axis to run across lanes, or None to leave the lanes to the reductions."""
+    bounding = bounding_axes(kernel)
+    choices = [None, *(axis for axis in reversed(kernel.axes) if axis not in bounding)]
+
+    def estimate(axis: Symbol | None) -> float:
+        fields = {x for run in store_runs(kernel.stores, axis) for x in run} if axis else ()
+        stores = sum(
+            1
+            if not axis or stride_of(x.offset, axis) == 1
+            else _FIELD_COST
+            if x in fields
+            else 2 * _LANES
+            for x in kernel.stores
+        )
+        return _estimate(kernel.roots, axis) + stores * _steps(kernel.axes, axis)
+
+    return min(((estimate(axis), axis) for axis in choices), key=lambda choice: choice[0])
+
+
+@lru_cache(maxsize=1024)
+def best_reduction_axis(node: Reduce) -> tuple[float, Symbol | None]:
+    """The same choice for a reduction whose result is a scalar."""
+
+    def estimate(axis: Symbol | None) -> float:
+        folding = _HORIZONTAL_COST * (5 if REDUCTIONS[node.fn].gives_index else 1)
+        horizontal = folding * _steps(node.variables, None) if axis else 0
+        waiting = _LATENCY * _steps({*node.variables, *node.axes}, None) * node.is_ordered
+        return _reduction_estimate(node, axis) + horizontal + waiting
+
+    choices = [*(node.axes[-1:] if node.is_ordered else reversed(node.axes)), None]
+    return min(((estimate(axis), axis) for axis in choices), key=lambda choice: choice[0])
+
+
+def _estimate(roots: Iterable[Node], axis: Symbol | None, within: Reduce | None = None) -> float:
+    total, nodes = 0.0, list(k.outside_reductions(roots))
+    fields = {x for run in load_runs(nodes, axis) for x in run} if axis else ()
+    for node in nodes:
+        across, loops = axis in node.variables, node.variables
+        if within and not loops.isdisjoint(within.axes):
+            loops |= within.variables  # It cannot leave the reduction, and is repeated with it.
+        if isinstance(node, Reduce):
+            total += _reduction_estimate(node, axis) if across else best_reduction_axis(node)[0]
+        elif axis and across and isinstance(node, Load):
+            each = _FIELD_COST if node in fields else _load_cost(lane_stride(node, axis))
+            total += each * _steps(loops, axis)
+        else:
+            total += node_cost(node) * _steps(loops, axis)
+    return total
+
+
+@lru_cache(maxsize=1024)
+def _reduction_estimate(node: Reduce, axis: Symbol | None) -> float:
+    return _estimate([node.body], axis, node) + _steps({*node.variables, *node.axes}, axis)
+
+
+def load_runs(nodes: Iterable[Node], axis: Symbol) -> Iterator[list[Load]]:
+    """The loads that `interleaving` can do together, with `axis` across the lanes."""
+    loads = (x for x in nodes if isinstance(x, Load) and axis in x.variables and not x.lookups)
+    apart = (x for x in loads if not can_shuffle(lane_stride(x, axis)))
+    for buffer, run in neighbours((x.buffer, x.index, x) for x in apart):
+        if 1 < piece_lanes(buffer.dtype.itemsize) <= len(run):
+            yield run
+
+
+def store_runs(stores: Iterable[Store], axis: Symbol) -> Iterator[list[Store]]:
+    apart = (x for x in stores if stride_of(x.offset, axis) != 1)
+    return (run for _, run in neighbours((x.buffer, x.offset, x) for x in apart) if len(run) > 1)
+
+
+def _load_cost(stride: Size | None) -> float:
+    if isinstance(stride, int) and can_shuffle(stride):
+        return 1 if stride == 1 else 1 + abs(stride)
+    return 1.5 * _LANES
+
+
+def _steps(variables: Iterable[Symbol], axis: Symbol | None) -> float:
+    sizes = ((typical(limit(v)), v is axis) for v in variables)
+    return math.prod(float(math.ceil(size / _LANES) if across else size) for size, across in sizes)
+
+
+def work(kernel: Kernel) -> Counter[tuple[Size, ...]]:
+    """The run-time cost in additions: a weight for the product of each tuple of sizes."""
+
+    def sizes(variables: Iterable[Symbol]) -> tuple[Size, ...]:
+        return tuple(longest(limit(v)) for v in sorted(variables, key=str))
+
+    weights = Counter({sizes(kernel.axes): 1 + len(kernel.stores)})
+    for node in k.walk(kernel.roots):
+        inner = node.axes if isinstance(node, Reduce) else ()
+        weights[sizes({*node.variables, *inner})] += node_cost(node) * max(
+            node.dtype.itemsize // 4, 1
+        )
+    return +weights

@@ -1,0 +1,201 @@
+"""A matmul as blocks: pack a few panels, multiply a strip of rows by them, and run the epilogue.
+
+The left operand is read where it lies. The right one is packed, as a column of a wide matrix
+touches few cache sets, and a transposed one cannot be loaded as vectors at all.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ....ir.dtypes import F32, F64
+from ....ir.expr import Size, Symbol, product
+from ....ir.sizes import ceildiv, floordiv, maximum, minimum, stride_of, substitute
+from ...kernel_ir import kernel as k
+from ...kernel_ir import transforms
+from ...kernel_ir.analysis import longest, matmul_axes
+from ...kernel_ir.kernel import Buffer, Kernel, Load, Node, Reduce, Store, limit, offset
+from . import cost
+from .blocks import PANEL_BYTES, Blocks, Matrix, Multiply, Pack, Span, as_matrix, is_plain
+
+#: The rows of a block, and the most rows that go by before the next panels are packed.
+_STRIP, _BAND = 48, 1536
+#: The fewest and the most panels of a block, and the depth at which they are the fewest.
+_FEW_PANELS, _MANY_PANELS, _DEEP = 4, 16, 256
+#: The rows for which a task should pack its panels, unless that leaves fewer tasks than these.
+_ROWS_PER_PACKING, _ENOUGH_TASKS = 192, 64
+
+
+class Product(NamedTuple):
+    """A kernel whose reductions are all products of real matrices with these rows and columns."""
+
+    kernel: Kernel
+    row: Symbol
+    column: Symbol
+
+    @property
+    def dots(self) -> list[Reduce]:
+        return k.reductions(k.outside_reductions(self.kernel.roots))
+
+    @property
+    def batch(self) -> list[Symbol]:
+        return [axis for axis in self.kernel.axes if axis not in (self.row, self.column)]
+
+    def factors(self, dot: Reduce) -> tuple[Node, Node]:
+        x, y = dot.body.operands
+        return (y, x) if self.column in x.variables else (x, y)
+
+    @property
+    def is_prepacked(self) -> bool:
+        return all(_constant(self, dot) is not None for dot in self.dots)
+
+
+def find_product(kernel: Kernel) -> Product | None:
+    if not is_plain(kernel) or not (axes := matmul_axes(kernel)):
+        return None
+    found = Product(kernel, *axes)
+    for dot in found.dots:
+        is_simple = dot.dtype in (F32, F64) and len(dot.axes) == 1
+        left, right = found.factors(dot)
+        if not is_simple or k.reductions(k.walk([dot.body])) or found.row not in left.variables:
+            return None
+        if found.column not in right.variables or found.row in right.variables:
+            return None
+    return found
+
+
+def with_plain_operands(found: Product) -> tuple[list[Kernel], Product]:
+    """Kernels that copy any operand that the routines cannot read in place, and what is left."""
+    copies: list[Kernel] = []
+
+    def plain(dot: Reduce, x: Node, own: Symbol) -> Node:
+        (depth,) = dot.axes
+        if as_matrix(x, own, depth) or (own is found.column and as_matrix(x, depth, own)):
+            return x
+        axes = (*(axis for axis in found.batch if axis in x.variables), own, depth)
+        buffer = k.dense_buffer("operand", "temporary", x.dtype, tuple(map(limit, axes)))
+        copies.append(Kernel(axes, (Store(buffer, offset(axes, buffer.strides), x),)))
+        return k.load(buffer, offset(axes, buffer.strides), {})
+
+    def from_copies(dot: Reduce) -> Node:
+        left, right = found.factors(dot)
+        right = right if found.is_prepacked else plain(dot, right, found.column)
+        return k.rebuilt(dot, [k.apply("multiply", plain(dot, left, found.row), right)])
+
+    kernel = transforms.replaced(found.kernel, {dot: from_copies(dot) for dot in found.dots})
+    return copies, found._replace(kernel=kernel)
+
+
+def blocked_product(found: Product) -> Blocks:
+    """A thread keeps its panels while it goes down a band of rows, which stays in L3."""
+    kernel, row, column = found
+    blocks = Blocks([kernel], work(found))
+    at = {axis: blocks.parameter(blocks.axis(limit(axis))) for axis in found.batch}
+    depth = maximum(1, *(_depth(dot) for dot in found.dots))
+    wanted = maximum(_FEW_PANELS, minimum(_MANY_PANELS, floordiv(_FEW_PANELS * _DEEP, depth)))
+    lanes = max(map(_lanes, found.dots))
+    width = lanes * minimum(wanted, ceildiv(limit(column), lanes))
+    bands = ceildiv(limit(row), _BAND)
+    strips = ceildiv(limit(row), maximum(bands, 1) * _STRIP)
+    band = blocks.axis(bands)
+    columns = blocks.span(column, blocks.axis(ceildiv(limit(column), width)) * width, width)
+    rows = blocks.span(row, (band * strips + blocks.axis(strips)) * _STRIP, _STRIP)
+    epilogue = add_products(blocks, found, at, rows, columns, (_STRIP, width))
+    blocks.stages.append(transforms.collapse(epilogue))
+    limit_tasks(
+        blocks, product(map(limit, found.batch)) * limit(row), ceildiv(limit(column), width)
+    )
+    return blocks
+
+
+def limit_tasks(blocks: Blocks, rows: Size, across: Size = 1) -> None:
+    """With many threads, each task may have to pack for itself."""
+    if blocks.setup:
+        packings = product(map(limit, blocks.axes[:-1]))
+        blocks.most_tasks = maximum(
+            _ENOUGH_TASKS, packings, floordiv(rows, _ROWS_PER_PACKING) * across
+        )
+
+
+def add_products(
+    blocks: Blocks,
+    found: Product,
+    at: Mapping[Symbol, Size],
+    rows: Span,
+    columns: Span,
+    most: tuple[Size, Size],
+) -> Kernel:
+    """Add the stages that multiply one block, of `most` rows and columns. Returns its epilogue."""
+    kernel, row, column = found
+    results: dict[Reduce, Node] = {}
+    for dot in found.dots:
+        (depth,), (left, right), lanes = dot.axes, found.factors(dot), _lanes(dot)
+        corner = {**at, row: rows.start, column: columns.start, depth: 0}
+
+        def here(matrix: Matrix | None, corner: Mapping[Symbol, Size] = corner) -> Matrix:
+            assert matrix, "operands have been made plain"
+            return matrix._replace(start=substitute(matrix.start, corner))
+
+        steps = substitute(limit(depth), at)
+        count, length = ceildiv(most[1], lanes), _depth(dot) * lanes
+        if found.is_prepacked and (data := _constant(found, dot)) is not None:
+            panels = Matrix(_packed(data, lanes), columns.start * steps, length)
+        else:
+            panels = Matrix(blocks.local(dot.dtype, (count, length)), 0, length)
+            upright = as_matrix(right, depth, column)
+            source = here(upright or as_matrix(right, column, depth))
+            blocks.setup.append(Pack(panels, source, steps, columns.size, not upright))
+        out = Matrix(blocks.local(dot.dtype, (most[0], count * lanes)), 0, count * lanes)
+        source = here(as_matrix(left, row, depth))
+        blocks.stages.append(Multiply(out, source, panels, rows.size, steps, columns.size))
+        results[dot] = k.load(out.buffer, rows.within * out.stride + columns.within, {})
+    epilogue = transforms.replaced(kernel, results).substituted(
+        {**at, row: rows.position, column: columns.position}
+    )
+    return replace(epilogue, axes=(rows.within, columns.within))
+
+
+def work(found: Product) -> Counter[tuple[Size, ...]]:
+    """A register tile multiplies and adds in about half the time of a kernel's one addition."""
+    points = tuple(map(limit, found.kernel.axes))
+    zeros = {dot: k.const(dot.dtype, 0) for dot in found.dots}
+    total = cost.work(transforms.replaced(found.kernel, zeros))
+    for dot in found.dots:
+        total[*points, ceildiv(_depth(dot), 2)] += dot.dtype.itemsize // 4
+        total[*map(limit, found.batch), limit(found.column), _depth(dot)] += 2
+    return total
+
+
+def _depth(dot: Reduce) -> Size:
+    return longest(limit(dot.axes[0]))
+
+
+def _lanes(dot: Reduce) -> int:
+    return PANEL_BYTES // dot.dtype.itemsize
+
+
+def _constant(found: Product, dot: Reduce) -> NDArray[Any] | None:
+    """The right operand, if it is one matrix that is known now."""
+    right, axes = found.factors(dot)[1], (*dot.axes, found.column)
+    if not isinstance(right, Load) or right.buffer.data is None or right.lookups:
+        return None
+    start = substitute(right.index, dict.fromkeys(axes, 0))
+    numbers = (start, *(stride_of(right.index, axis) for axis in axes), *map(limit, axes))
+    known = [x for x in numbers if isinstance(x, int)]
+    if len(known) < len(numbers) or 0 in known[3:]:
+        return None
+    flat = right.buffer.data.reshape(-1)
+    strides = [stride * flat.itemsize for stride in known[1:3]]
+    return np.lib.stride_tricks.as_strided(flat[known[0] :], known[3:], strides, writeable=False)
+
+
+def _packed(matrix: NDArray[Any], lanes: int) -> Buffer:
+    padded = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % lanes)])
+    data = padded.reshape(len(matrix), -1, lanes).transpose(1, 0, 2)
+    return replace(k.dense_buffer("panels", "constant", data.dtype, data.shape), data=data)

@@ -1,0 +1,63 @@
+"""Which loads fetch ahead, where the hardware cannot see what is coming or is left idle."""
+
+from __future__ import annotations
+
+from ....ir.expr import Symbol, product
+from ....ir.sizes import le, minimum
+from ...kernel_ir import kernel as k
+from ...kernel_ir.analysis import lane_stride
+from ...kernel_ir.kernel import Kernel, Load, Node, Reduce, limit
+from . import cost
+
+#: How many rows ahead to fetch, where each point gathers just one.
+_ROWS_AHEAD = 8
+#: A pass over a row with an op that costs this much has time to fetch the next row.
+_BUSY = 12
+_PATCH_BYTES = 8192
+
+
+def prefetches(kernel: Kernel, lanes: Symbol | None) -> dict[Node, list[Load]]:
+    """For a node, the loads of a later point whose lines should be fetched when it is computed."""
+    found: dict[Node, list[Node | None]] = {}
+    outermost = k.reductions(k.outside_reductions(kernel.roots))
+    for reduction in [None, *k.reductions(k.walk(kernel.roots))]:
+        nodes = list(k.outside_reductions([reduction.body] if reduction else kernel.roots))
+        loads = [x for x in nodes if isinstance(x, Load) and not k.reductions(k.walk([x]))]
+        for x in loads:
+            if x.lookups:
+                later = _next_gathered(x, kernel, lanes, 1 if reduction else _ROWS_AHEAD)
+            else:
+                later = _next_patch(x, kernel, reduction.axes if reduction else ())
+            found.setdefault(x, [later])
+        if reduction in outermost and lanes not in reduction.variables:
+            inside = [x for x in nodes if not x.variables.isdisjoint(reduction.axes)]
+            busiest = max(inside, key=cost.node_cost, default=reduction)
+            if cost.node_cost(busiest) >= _BUSY:
+                rows: list[Node] = [x for x in loads if x in inside and not x.lookups]
+                rows += (k.load(store.buffer, store.offset, {}) for store in kernel.stores)
+                found[busiest] = [_next_row(x, kernel, reduction) for x in rows]
+    return {node: [x for x in later if isinstance(x, Load)] for node, later in found.items()}
+
+
+def _next_gathered(node: Load, kernel: Kernel, lanes: Symbol | None, step: int) -> Node | None:
+    """The indices are really loaded, so they must stay within their tensor."""
+    rows = [axis for axis in kernel.axes if any(axis in x.variables for x in node.operands)]
+    if not rows or not lanes or lane_stride(node, lanes) != 1:
+        return None
+    return k.substitution({rows[-1]: minimum(rows[-1] + step, limit(rows[-1]) - 1)})(node)
+
+
+def _next_row(node: Node, kernel: Kernel, reduction: Reduce) -> Node | None:
+    rows = [axis for axis in kernel.axes if axis in node.variables & reduction.variables]
+    if not rows or not node.variables <= {*reduction.variables, *reduction.axes}:
+        return None
+    return k.substitution({rows[-1]: rows[-1] + 1})(node)
+
+
+def _next_patch(node: Load, kernel: Kernel, inner: tuple[Symbol, ...]) -> Node | None:
+    """A crop is small patches with gaps between them, at each of which the hardware starts anew."""
+    axes = [*(axis for axis in kernel.axes if axis not in inner), *inner]
+    if len(axes) < 3 or node.variables != set(axes) or k.loop_variables(*map(limit, axes)):
+        return None
+    is_small = le(product(map(limit, axes[-2:])) * node.dtype.itemsize, _PATCH_BYTES)
+    return None if is_small == 0 else k.substitution({axes[-3]: axes[-3] + is_small})(node)

@@ -1,0 +1,74 @@
+"""Spells out short axes, so that vectors can run along a long one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ....ir import dtypes
+from ....ir.dtypes import I64
+from ....ir.expr import Symbol
+from ....ir.scalar import REDUCTIONS
+from ...kernel_ir import kernel as k
+from ...kernel_ir import transforms
+from ...kernel_ir.analysis import bounding_axes, lane_stride
+from ...kernel_ir.kernel import Kernel, Load, Node, Reduce, limit
+from . import cost
+from .blocks import is_plain
+from .unflattening import unflatten
+
+_LONGEST = 16
+#: The most work, in additions, to which unrolling a parallel axis may bring one point.
+_HEAVIEST = 600
+
+
+def simplified(kernel: Kernel) -> Kernel:
+    """With its axes cut, merged and unrolled as suits vectors best."""
+    kernel = transforms.simplify(unflatten(kernel), _LONGEST)
+    kernel = kernel.rewritten(k.rewriting(_unrolled_search), lambda index: index)
+    nodes = list(k.walk(kernel.roots))
+    if not is_plain(kernel) or len(kernel.axes) < 2 or k.reductions(nodes):
+        return kernel
+    loads = [x for x in nodes if isinstance(x, Load)]
+    for axis in reversed(kernel.axes):
+        is_inner = axis is kernel.axes[-1] or any(lane_stride(x, axis) == 1 for x in loads)
+        if is_inner and (flat := _unrolled(kernel, axis)):
+            return flat
+    return kernel
+
+
+def _unrolled(kernel: Kernel, axis: Symbol) -> Kernel | None:
+    """At equal cost this wins, as it takes all that a line holds in one visit."""
+    size = limit(axis)
+    if not isinstance(size, int) or not 0 < size <= _LONGEST or axis in bounding_axes(kernel):
+        return None
+    stores = tuple(store for n in range(size) for store in kernel.substituted({axis: n}).stores)
+    axes = tuple(other for other in kernel.axes if other is not axis)
+    flat = transforms.collapse(replace(kernel, axes=axes, stores=stores))
+    is_light = sum(map(cost.node_cost, k.walk(flat.roots))) <= _HEAVIEST
+    return (
+        flat if is_light and cost.best_axis(flat)[0] <= 1.01 * cost.best_axis(kernel)[0] else None
+    )
+
+
+def _unrolled_search(node: Node) -> Node:
+    """A short argmax or argmin, as a chain of choices. The first extreme, or NaN, wins."""
+    if not isinstance(node, Reduce) or not REDUCTIONS[node.fn].gives_index or len(node.axes) != 1:
+        return node
+    (axis,), size = node.axes, limit(node.axes[0])
+    if not isinstance(size, int) or not 0 < size <= _LONGEST or node.body.dtype.kind == "c":
+        return node
+    if size * sum(map(cost.node_cost, k.walk([node.body]))) > _HEAVIEST:
+        return node
+    best, *others = (k.substitution({axis: n})(node.body) for n in range(size))
+    # As narrow as the values, so as to share their masks.
+    at = k.const(I64 if best.dtype.itemsize == 8 else dtypes.parse("i32"), 0)
+    for n, x in enumerate(others, 1):
+        pair = (x, best) if node.fn == "argmax" else (best, x)
+        stays = k.apply(
+            "bitwise_or", k.apply("less_equal", *pair), k.apply("not_equal", best, best)
+        )
+        best, at = (
+            k.apply("where", stays, best, x),
+            k.apply("where", stays, at, k.const(at.dtype, n)),
+        )
+    return k.cast(at, I64)

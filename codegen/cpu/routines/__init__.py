@@ -1,0 +1,1 @@
+"""Code that is written once, not fused: GEMM's microkernel, sorts, searches and copies."""

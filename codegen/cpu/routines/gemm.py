@@ -1,0 +1,167 @@
+"""The routines that `Blocks` call. A module has one copy of each for each level and dtype.
+
+Each takes a pointer and a stride for each matrix, then its sizes.
+"""
+
+from __future__ import annotations
+
+from ...llvm import I64, U8, VOID, Function, Value
+from .. import memory
+from ..interleaving import load_fields, piece_lanes
+from ..levels import LEVELS
+from ..planning.blocks import PANEL_BYTES, Multiply, Routine, Transpose
+
+#: A sum takes this many products in a row, as in BLAS. That much of a panel stays in L1.
+_DEPTH = 256
+_UNROLL = 4
+
+
+def call(b: Function, routine: Routine, arguments: list[Value]) -> None:
+    element = arguments[0].pointee
+    if isinstance(routine, Multiply):
+        b.helper(f"multiply.{element.mangled}", VOID, _multiply, *arguments)
+    elif isinstance(routine, Transpose):
+        transpose(b, *arguments)
+    elif routine.transposed:
+        b.helper(f"pack_transposed.{element.mangled}", VOID, _pack_transposed, *arguments)
+    else:
+        b.helper(f"pack.{element.mangled}", VOID, _pack, *arguments)
+
+
+# Multiplying
+
+
+def _multiply(b: Function, *arguments: Value) -> None:
+    """A piece of a panel meets all the rows, while the next piece is fetched bit by bit."""
+    out, out_stride, left, left_stride, panels, panel_stride, rows, depth, columns = arguments
+    lanes, (tallest, widest) = PANEL_BYTES // out.pointee.size, LEVELS[b.cpu].register_tile
+    count, tiles = (columns + lanes - 1) // lanes, (rows + tallest - 1) // tallest
+    # Tiles of nearly one height, as a low one would wait for its own additions.
+    least, taller = rows // tiles, rows % tiles
+    pace = b.min((PANEL_BYTES + tiles - 1) // tiles, PANEL_BYTES // 2)
+    with b.loop(b.max(depth, 1), step=_DEPTH) as first:
+        steps, panel = b.min(depth - first, _DEPTH), b.variable(0)
+        for width in sorted({widest, 1}, reverse=True):
+            with b.loop(count - (width - 1), start=panel.value, step=width) as p:
+                panel.value = p + width
+                right = panels + p * panel_stride + first * lanes
+                wraps = (panel.value >= count) & (first + _DEPTH < depth)
+                ahead = b.select(
+                    wraps, panels + (first + _DEPTH) * lanes, right + width * panel_stride
+                ).pointing_to(U8)
+                with b.loop(tiles) as n:
+                    row = n * least + b.min(n, taller)
+                    tile = _Tile(
+                        (left + row * left_stride + first, left_stride),
+                        (right, panel_stride),
+                        (ahead + n * pace * steps, pace),
+                    )
+                    for height in range(tallest, 0, -1):
+                        with b.if_((least + (n < taller).to(I64)).eq(height)):
+                            is_hot = widest == 1 and height >= tallest - 1
+                            sums = tile.product(height, width, steps, _UNROLL if is_hot else 1)
+                            _deposit(sums, out + row * out_stride + p * lanes, out_stride, first)
+
+
+class _Tile:
+    """Each of its arguments is a pointer and a stride."""
+
+    def __init__(self, *operands: tuple[Value, Value]) -> None:
+        self.left, self.right, self.ahead = operands
+
+    def product(self, height: int, width: int, steps: Value, unroll: int) -> list[list[Value]]:
+        """`height` rows of `width` panels, summed in registers."""
+        b, element = steps.b, self.left[0].pointee
+        lanes = PANEL_BYTES // element.size
+        rows = [self.left[0] + self.left[1] * n for n in range(height)]
+        panels = [self.right[0] + self.right[1] * n for n in range(width)]
+        sums = [[b.variable(0, element.vector(lanes)) for _ in panels] for _ in rows]
+
+        def step(i: Value, offset: int) -> None:
+            ys = [(panel + i * lanes + offset * lanes).load(lanes) for panel in panels]
+            for row, totals in zip(rows, sums, strict=True):
+                x = (row + i)[offset]
+                for y, total in zip(ys, totals, strict=True):
+                    total.value = b.muladd(x, y, total.value)
+            if offset % 2 == 0:
+                memory.prefetch(self.ahead[0] + self.ahead[1] * (i + offset))
+
+        whole = steps & -unroll
+        with b.loop(whole, step=unroll) as i:
+            for offset in range(unroll):
+                step(i, offset)
+        if unroll > 1:
+            with b.loop(steps, start=whole) as i:
+                step(i, 0)
+        return [[total.value for total in totals] for totals in sums]
+
+
+def _deposit(sums: list[list[Value]], out: Value, stride: Value, first: Value) -> None:
+    b, lanes = out.b, sums[0][0].type.lanes
+    places = [
+        (out + stride * row + lanes * n, total)
+        for row, totals in enumerate(sums)
+        for n, total in enumerate(totals)
+    ]
+    with b.if_(first.eq(0)):
+        for place, total in places:
+            place.store(total)
+    with b.else_():
+        for place, total in places:
+            place.store(place.load(lanes) + total)
+
+
+# Packing
+
+
+def _pack(b: Function, *arguments: Value) -> None:
+    panels, panel_stride, source, stride, depth, columns = arguments
+    lanes = PANEL_BYTES // source.pointee.size
+    whole = columns // lanes
+    _clear_last_panel(b, panels + whole * panel_stride, depth, columns)
+    with b.loop(depth) as i:
+        row, place = source + i * stride, panels + i * lanes
+        with b.loop(whole) as p:
+            memory.prefetch(row + p * lanes + 16 * stride)
+            (place + p * panel_stride).store((row + p * lanes).load(lanes))
+        with b.loop(columns, start=whole * lanes) as j:
+            (place + whole * panel_stride)[j - whole * lanes] = row[j]
+
+
+def _pack_transposed(b: Function, *arguments: Value) -> None:
+    panels, panel_stride, source, stride, depth, columns = arguments
+    lanes = PANEL_BYTES // source.pointee.size
+    _clear_last_panel(b, panels + columns // lanes * panel_stride, depth, columns)
+    with b.loop(columns, step=lanes) as j:
+        target = panels + j // lanes * panel_stride, b.const(I64, lanes)
+        transpose(b, *target, source + j * stride, stride, b.min(columns - j, lanes), depth)
+
+
+def _clear_last_panel(b: Function, panel: Value, depth: Value, columns: Value) -> None:
+    """The padding's products are never used, but a stray subnormal would slow the rest."""
+    with b.if_((columns % (PANEL_BYTES // panel.pointee.size)).ne(0)):
+        b.libc("memset", panel, 0, depth * PANEL_BYTES)
+
+
+# Transposing
+
+
+def transpose(b: Function, *arguments: Value) -> None:
+    b.helper(f"transpose.{arguments[0].pointee.mangled}", VOID, _transpose, *arguments)
+
+
+def _transpose(b: Function, *arguments: Value) -> None:
+    """Most goes through registers, and what is left at the edges element by element."""
+    target, target_stride, source, stride, rows, columns = arguments
+    side = piece_lanes(source.pointee.size)
+    height = max(min(LEVELS[b.cpu].vector_bits // 8 // source.pointee.size, 8), side)
+    whole_rows, whole_columns = rows & -height if side > 1 else rows.like(0), columns & -side
+    if side > 1:
+        with b.loop(whole_rows, step=height) as i:
+            firsts = [source + (i + n) * stride for n in range(height)]
+            with b.loop(whole_columns, step=side) as j:
+                for n, column in enumerate(load_fields([first + j for first in firsts], side)):
+                    (target + (j + n) * target_stride + i).store(column)
+    with b.loop(rows) as i:
+        with b.loop(columns, start=b.select(i < whole_rows, whole_columns, 0)) as j:
+            target[j * target_stride + i] = source[i * stride + j]

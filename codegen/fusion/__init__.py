@@ -1,0 +1,1 @@
+"""From the tensor IR to kernels and a host plan."""

@@ -1,0 +1,1 @@
+"""How each op of the tensor IR indexes, fuses and lowers."""

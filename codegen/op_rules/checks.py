@@ -1,0 +1,45 @@
+"""The checks that the IR states, and those that it leaves to the host."""
+
+from __future__ import annotations
+
+from ...ir import shapes
+from ...ir.expr import MAX_SIZE, Size, call, may_overflow, product
+from ...ir.graph import Operation
+from ...ir.sizes import all_of, le
+from ..kernel_ir.plan import Check
+
+
+def checks_of(op: Operation) -> list[Check]:
+    return [*size_checks(op), *bounds_checks(op)]
+
+
+def size_checks(op: Operation) -> list[Check]:
+    """That a result's size leaves room for arithmetic on its indices."""
+    if op.name not in ("iota", "expand", "reshape", "concat", "gather", "matmul"):
+        return []
+    shape = op.result.type.shape
+    fits = all_of(*(le(size, MAX_SIZE) for size in (*shape, product(shape))))
+    return [Check(fits, "ValueError", f"a tensor of shape {shapes.holes(shape)} is too big", shape)]
+
+
+def bounds_checks(op: Operation) -> list[Check]:
+    if op.name == "check":
+        return [Check(op["condition"], op["error"], op["message"], op["sizes"])]
+    sizes = [op["value"]] if op.name == "size" else op.sizes()
+    checks = [_fits_64_bits(size) for size in sizes if may_overflow(size)]
+
+    def require(condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
+        checks.append(Check(condition, error.__name__, text, sizes))
+
+    if op.name == "slice":
+        shapes.slice(require, op.operands[0].type.shape, **op.attributes)
+    elif op.name == "insert":
+        x, piece = op.operands
+        shapes.insert(require, x.type.shape, piece.type.shape, **op.attributes)
+    return checks
+
+
+def _fits_64_bits(size: Size) -> Check:
+    """The condition is kept from the prover, so that the host evaluates all of it."""
+    condition = call("le", (size, 2**63 - 1), 0, 1)
+    return Check(condition, "OverflowError", f"computing {size} overflows 64 bits")

@@ -1,0 +1,115 @@
+"""Index maps: given the element wanted from an op, which element of each operand it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import count
+from typing import NamedTuple
+
+from ...ir import shapes
+from ...ir.expr import Size, Symbol, index
+from ...ir.graph import Operation, Value
+from ...ir.shapes import Shape, dense_strides
+from ...ir.sizes import floordiv, mod
+from ..kernel_ir.kernel import Indices, loop_variables, offset
+
+
+class Access(NamedTuple):
+    """What one element of an op's result reads."""
+
+    operands: list[Indices]
+    #: The axes that it reduces over.
+    axes: tuple[Symbol, ...] = ()
+
+
+class IndexMaps:
+    """Hands out the loop variables and lookups of one function."""
+
+    def __init__(self) -> None:
+        self._variables: dict[tuple[Size, int], Symbol] = {}
+        self._lookups: dict[tuple[Value, Indices, Size], Symbol] = {}
+        #: For each lookup, the element of an index tensor that it stands for.
+        self.looked_up: dict[Symbol, tuple[Value, Indices]] = {}
+
+    def loops_over(self, shape: Shape, taken: Iterable[Symbol] = ()) -> Indices:
+        """An index for each axis: the first free variable of its size, or 0 if its size is 1.
+
+        Two passes over one row thus use the same variable, and share their subexpressions.
+        """
+        used, indices = set(taken), list[Size]()
+        for size in shape:
+            candidates = (self._variable(size, n) for n in count())
+            indices.append(0 if size == 1 else next(v for v in candidates if v not in used))
+            used |= loop_variables(indices[-1])
+        return tuple(indices)
+
+    def depends_on(self, indices: Indices) -> frozenset[Symbol]:
+        """The loop variables behind `indices`, through any lookups."""
+        found: set[Symbol] = set()
+        for symbol in loop_variables(*indices):
+            through = self.looked_up.get(symbol)
+            found |= self.depends_on(through[1]) if through else {symbol}
+        return frozenset(found)
+
+    def access(self, op: Operation, at: Indices) -> Access:
+        source = op.operands[0].type.shape if op.operands else ()
+        match op.name:
+            case "slice":
+                axis = op["axis"]
+                return Access([(*at[:axis], op["start"] + at[axis] * op["step"], *at[axis + 1 :])])
+            case "permute":
+                return Access([tuple(at[op["axes"].index(axis)] for axis in range(len(at)))])
+            case "expand":
+                pairs = zip(source, at[len(at) - len(source) :], strict=True)
+                return Access([tuple(0 if shapes.stretches(size) else i for size, i in pairs)])
+            case "reshape":
+                return Access([_reshaped(at, op["shape"], source)])
+            case "reduce":
+                inner = self.loops_over(tuple(source[a] for a in op["axes"]), self.depends_on(at))
+                kept, reduced = iter(at), iter(inner)
+                merged = (next(reduced if a in op["axes"] else kept) for a in range(len(source)))
+                return Access([tuple(merged)], axes_of(inner))
+            case "matmul":
+                (k,) = self.loops_over(source[-1:], self.depends_on(at))
+                return Access([(*at[:-1], k), (*at[:-2], k, at[-1])], axes_of((k,)))
+            case "gather":
+                return self._gather(op, at)
+        return Access([at if x.type.shape else () for x in op.operands])
+
+    def _gather(self, op: Operation, at: Indices) -> Access:
+        source, *tensors = op.operands
+        first, end = op["axis"], op["axis"] + tensors[0].type.rank
+        picked = at[first:end]
+        sized = zip(tensors, source.type.shape[first:], strict=False)
+        lookups = [self.lookup(tensor, picked, size) for tensor, size in sized]
+        return Access([(*at[:first], *lookups, *at[end:]), *[picked] * len(tensors)])
+
+    def _variable(self, size: Size, number: int) -> Symbol:
+        return self._variables.setdefault((size, number), index(f"i.{len(self._variables)}", size))
+
+    def lookup(self, tensor: Value, at: Indices, size: Size) -> Symbol:
+        symbol = self._lookups.setdefault(
+            (tensor, at, size), index(f"g.{len(self._lookups)}", size)
+        )
+        self.looked_up[symbol] = tensor, at
+        return symbol
+
+
+def axes_of(indices: Indices) -> tuple[Symbol, ...]:
+    return tuple(i for i in indices if isinstance(i, Symbol))
+
+
+def _reshaped(at: Indices, shape: Shape, source: Shape) -> Indices:
+    """Axes that the reshape leaves alone keep their index. The others go through a flat offset."""
+    new = [axis for axis, size in enumerate(shape) if size != 1]
+    old = [axis for axis, size in enumerate(source) if size != 1]
+    indices: list[Size] = [0] * len(source)
+    for end in (0, -1):
+        while new and old and shape[new[end]] == source[old[end]]:
+            indices[old.pop(end)] = at[new.pop(end)]
+    flat = offset(tuple(at[a] for a in new), dense_strides(tuple(shape[a] for a in new)))
+    for axis in reversed(old[1:]):
+        flat, indices[axis] = floordiv(flat, source[axis]), mod(flat, source[axis])
+    if old:
+        indices[old[0]] = flat
+    return tuple(indices)

@@ -1,0 +1,1 @@
+"""Passes on the tensor IR that decide where values round, before anything is fused."""

@@ -1,0 +1,1 @@
+"""Scalar ops and sizes as LLVM instructions, for every target."""

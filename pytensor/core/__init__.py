@@ -1,0 +1,1 @@
+"""What every function is written over: tensors, numbers, promotion and the primitives."""

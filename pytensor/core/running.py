@@ -1,0 +1,48 @@
+"""Which elements of the enclosing while loops are still running. The others raise no errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...ir.dtypes import BOOL
+from ...ir.sizes import eq
+from .backend import Backend, backend_of, tracing
+
+if TYPE_CHECKING:
+    from .array import Array
+
+#: Each mask comes with the trace that it is part of, as an eager loop may start an op's trace.
+_masks: ContextVar[tuple[tuple[Backend | None, Array], ...]] = ContextVar("masks", default=())
+
+
+@contextmanager
+def only(mask: Array) -> Iterator[None]:
+    token = _masks.set((*_masks.get(), (tracing.get(), mask)))
+    try:
+        yield
+    finally:
+        _masks.reset(token)
+
+
+def running(x: Array) -> Array:
+    """`x` with zeros for the finished elements of each loop whose shape is a prefix of its own."""
+    for trace, mask in _masks.get():
+        if trace is tracing.get() and mask.ndim <= x.ndim:
+            backend = backend_of(mask, x)
+            if all(map(backend.knows, map(eq, mask._shape, x._shape))):
+                x = chosen(mask, x, backend.constant(np.zeros((), x.dtype)))
+    return x
+
+
+def chosen(mask: Array, x: Array, otherwise: Array) -> Array:
+    """`where`, with a mask of the leading axes of `x`."""
+    backend = backend_of(mask, x, otherwise)
+    if mask.ndim:
+        mask = backend.reshape(backend.adopt(mask), mask._shape + (1,) * (x.ndim - mask.ndim))
+        mask = backend.expand(mask, x._shape)
+    return backend.map("where", [mask, x, otherwise], [BOOL, x.dtype, x.dtype])

@@ -1,0 +1,1 @@
+"""`Tensor`, and the primitives that run at once, on prebuilt kernels."""

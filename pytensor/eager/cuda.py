@@ -1,0 +1,127 @@
+"""Eager use on a GPU. Its kernels take any strides, so a broadcast is just a stride of 0."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ...aot.cuda import calls, driver
+from ...aot.cuda.array import DeviceArray, merged_axes
+from ...ir.dtypes import DType
+from ..core.array import Array
+from ..core.backend import eager
+from . import shards
+from .halves import EagerWithHalves
+from .primitives import Data, as_words, stored, wrap
+
+#: The axes of the general elementwise form, and of the copy that feeds it where those are too few.
+MAP_RANK, COPY_RANK = 3, 5
+
+
+class EagerCuda(EagerWithHalves):
+    rank = 1
+
+    def __init__(self, number: int) -> None:
+        self.device = driver.device(number)
+        self.name = str(self.device)
+
+    def adopt(self, x: Array) -> Array:
+        if (data := stored(x)).device is self.device:
+            return x
+        if isinstance(data, np.ndarray) and not data.ndim:
+            word = as_words(data)  # As a kernel's argument, it needs no copy that would wait.
+            return wrap(self._run("fill", "fill", word.dtype, word.item()).view(data.dtype))
+        host = eager().adopt(x)
+        return wrap(DeviceArray.upload(self.device, stored(eager().contiguous(host, copy=False))))
+
+    def copy(self, source: Data, out: Data) -> Data:
+        if source.dtype != out.dtype:
+            source = self._cast(source, out.dtype)
+        target, words = as_words(out), as_words(source.broadcast_to(out.shape))
+        runs = merged_axes(out.shape, [target.strides, words.strides])
+        if 1 < len(runs) <= 3 and runs[-2][1][1] == out.itemsize != runs[-1][1][1]:
+            target, words = _on_axes([target, words], runs, 3)
+            self._run("assign", "transposed", words.dtype, target, words.transpose((0, 2, 1)))
+        elif out.size:
+            outer, rank = runs[:-COPY_RANK], 1 if len(runs) <= 1 else COPY_RANK
+            parts = _on_axes([target, words], runs[-COPY_RANK:], rank)
+            for point in product(*(range(size) for size, _ in outer)):
+                starts = (
+                    sum(i * steps[n] for i, (_, steps) in zip(point, outer, strict=True))
+                    for n in (0, 1)
+                )
+                moved = (
+                    replace(x, address=x.address + start)
+                    for x, start in zip(parts, starts, strict=True)
+                )
+                self._run("assign", "flat" if rank == 1 else "nested", words.dtype, *moved)
+        return out
+
+    def _data(self, x: Array) -> Data:
+        """A 0-d tensor on the CPU counts as a number, and may join tensors on a GPU."""
+        if (data := stored(x)).device is self.device:
+            return data
+        if data.ndim or not isinstance(data, np.ndarray):
+            places = f"one tensor is on {self.device}, and another is on {data.device}"
+            raise ValueError(f"{places}; move one with .to(...)")
+        return stored(self.adopt(x))
+
+    def _empty(self, shape: tuple[int, ...], dtype: DType) -> Data:
+        return DeviceArray.empty(self.device, dtype, shape)
+
+    def _broadcast(self, data: Data, shape: tuple[int, ...]) -> Data:
+        return data.broadcast_to(shape)
+
+    def _is_dense(self, data: Data) -> bool:
+        return bool(data.is_dense)
+
+    def _restrided(self, data: Data, shape: Sequence[int], strides: Sequence[int]) -> Data:
+        return replace(data, shape=tuple(shape), strides=tuple(strides))
+
+    def _read_only(self, data: Data) -> Data:
+        return replace(data, writeable=False)
+
+    def _run(self, shard: str, form: str, dtype: DType, *arguments: Any) -> Any:
+        overload = shards.cuda_overload(shard, form, dtype)
+        results = calls.run(overload, self.device, arguments)
+        if results is None:
+            raise ValueError(f"{shard}: a size is too large")
+        return tuple(results) if overload.returns_tuple or not results else results[0]
+
+    def _map(
+        self, fn: str, wanted: Sequence[DType], shape: tuple[int, ...], arrays: Sequence[Data]
+    ) -> Data:
+        cast = [
+            x if x.dtype == d else self._cast(x, d) for x, d in zip(arrays, wanted, strict=True)
+        ]
+        return self._elementwise(fn, wanted[-1], shape, cast)
+
+    def _cast(self, data: Data, dtype: DType) -> Data:
+        if data.dtype == dtype:
+            return super()._cast(data, dtype)
+        return self._elementwise(shards.op_name("to", dtype), data.dtype, data.shape, [data])
+
+    def _elementwise(
+        self, shard: str, dtype: DType, shape: tuple[int, ...], arrays: list[Data]
+    ) -> Data:
+        arrays = [x.broadcast_to(shape) for x in arrays]
+        runs = merged_axes(shape, [x.strides for x in arrays])
+        if len(runs) > MAP_RANK:
+            arrays = [x if x.is_dense else self._cast(x, x.dtype) for x in arrays]
+            runs = [(arrays[0].size, [x.itemsize for x in arrays])]
+        form, rank = (shard, 1) if len(runs) <= 1 else ("nested", MAP_RANK)
+        return self._run(shard, form, dtype, *_on_axes(arrays, runs, rank)).reshape(shape)
+
+
+def _on_axes(arrays: list[Data], runs: list[tuple[int, list[int]]], rank: int) -> list[Data]:
+    """The arrays with the axes of `runs`, after as many of size 1 as make `rank`."""
+    runs = [(1, [0] * len(arrays))] * (rank - len(runs)) + runs
+    shape = tuple(size for size, _ in runs)
+    return [
+        replace(x, shape=shape, strides=tuple(steps[n] for _, steps in runs))
+        for n, x in enumerate(arrays)
+    ]

@@ -1,0 +1,115 @@
+"""The ops behind eager tensors, which are prebuilt when opkiln is installed.
+
+They are ordinary ops, in the few canonical forms that `eager` brings every call to.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from typing import Any
+
+from ...ir import dtypes
+from ...ir.dtypes import BOOL, I64, SUPPORTED, WORDS, DType
+from ...ir.scalar import REDUCTIONS, SCALAR_OPS, sum_dtype
+from ..core.array import Array
+from ..core.backend import current
+from ..ops import Op
+from .forms import NESTED_DTYPES, NESTED_REDUCTIONS
+from .shards import HALF_OPS, IN_PLACE, cpu_shard, op_name
+
+
+@cache
+def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op]]]:
+    """The ops of each shard, by name. Each is made when it is wanted."""
+    shards: defaultdict[str, dict[str, Callable[[], Op]]] = defaultdict(dict)
+    stored = [*SUPPORTED, dtypes.bfloat16()]
+    computed = [dtype for dtype in stored if not dtypes.is_half(dtype)]
+
+    def define(shard: str, form: str, over: Iterable[DType], signature: str, body: Any) -> None:
+        for dtype in over:
+            typed = signature.replace("T", dtypes.name(dtype))
+            home = shard if cuda else cpu_shard(shard, dtype)
+            shards[home][op_name(form, dtype)] = partial(Op, body, [typed])
+
+    def elementwise(shard: str, over: list[DType], signature: str, body: Any) -> None:
+        define(shard, shard, over, signature, body)
+        if cuda:  # The CPU's driver walks other layouts itself.
+            define(shard, "nested", over, signature.replace("[n]", "[a, b, c]"), body)
+
+    for fn, scalar in SCALAR_OPS.items():
+        signature = "bool[n], T[n], T[n]" if fn == "where" else ", ".join(["T[n]"] * scalar.arity)
+        offered = stored if fn in HALF_OPS else computed
+        taken = [dtype for dtype in offered if dtypes.kind(dtype) in scalar.kinds]
+        elementwise(fn, taken, signature, partial(_map, fn))
+    for target in stored:
+        shard, sources = op_name("to", target), [d for d in stored if d != target]
+        elementwise(shard, sources, "T[n]", partial(_cast, target))
+    for fn in REDUCTIONS:
+        define(fn, "rows", computed, "T[outer, n]", partial(_reduce, fn))
+        define(fn, "columns", computed, "T[outer, n, inner]", partial(_reduce, fn))
+        if not cuda and fn in NESTED_REDUCTIONS:
+            define(fn, "nested", NESTED_DTYPES, "T[a, b, c, n]", partial(_reduce, fn, axis=3))
+    for fn in ("sum", "prod"):
+        define(f"cumulative_{fn}", "rows", computed, "T[outer, n]", partial(_cumulative, fn))
+        define(
+            f"cumulative_{fn}", "columns", computed, "T[outer, n, inner]", partial(_cumulative, fn)
+        )
+    define("matmul", "plain", computed, "T[b, n, k], T[b, k, m]", lambda x, y: x @ y)
+    define("matmul", "transposed", computed, "T[b, n, k], T[b, m, k]", lambda x, y: x @ y.mT)
+    define("gather", "rows", WORDS, "T[outer, n], i64[m]", _gather)
+    define("gather", "columns", WORDS, "T[outer, n, inner], i64[m]", _gather)
+    define("select", "select", WORDS, "T[n], bool[n]", lambda x, mask: x[mask])
+    for rank, sizes in enumerate(["n", "m, n", "k, m, n"], 1):
+        define("nonzero", f"rank{rank}", [BOOL], f"T[{sizes}]", lambda mask: mask.nonzero())
+    define("iota", "iota", [I64], "T", lambda n: current().iota(n.as_size()))
+    real = [dtype for dtype in stored if dtype.kind != "c"]
+    define("sort", "rows", real, "T[outer, n]", lambda x: current().sort(x))
+    for side in ("left", "right"):
+        define("search", side, real, "T[n], T[m]", partial(_search, side))
+    for fn, over in (("set", WORDS), ("add", stored)):
+        for form, inner in (("rows", ""), ("columns", ", inner")):
+            signature = f"T[outer, n{inner}], T[outer, m{inner}], i64[m]"
+            define(IN_PLACE, f"{fn}_{form}", over, signature, partial(_scatter, fn))
+    if cuda:
+        for word in WORDS:
+            define("fill", "fill", [word], "T", partial(_fill, word))
+        define(IN_PLACE, "flat", WORDS, "T[n], T[n]", lambda target, x: x)
+        define(IN_PLACE, "nested", WORDS, "T[a, b, c, d, e], T[a, b, c, d, e]", lambda target, x: x)
+        define(IN_PLACE, "transposed", WORDS, "T[b, m, n], T[b, n, m]", lambda target, x: x.mT)
+    return shards
+
+
+def _map(fn: str, *operands: Array) -> Array:
+    return current().map(fn, operands, [x.dtype for x in operands])
+
+
+def _cast(dtype: DType, x: Array) -> Array:
+    return current().cast(x, dtype)
+
+
+def _reduce(fn: str, x: Array, axis: int = 1) -> Array:
+    dtype = sum_dtype(x.dtype) if fn in ("sum", "prod") else x.dtype
+    return current().reduce(fn, x, (axis,), dtype)
+
+
+def _cumulative(fn: str, x: Array) -> Array:
+    return current().cumulative(fn, x, 1)
+
+
+def _fill(dtype: DType, number: Any) -> Any:
+    return number.to(dtype)
+
+
+def _scatter(fn: str, x: Array, values: Array, indices: Array) -> Array:
+    current().scatter(fn, result := _cast(x.dtype, x), result, values, [indices], 1)
+    return result
+
+
+def _search(side: str, table: Array, queries: Array) -> Array:
+    return current().search(table, queries, side)
+
+
+def _gather(x: Array, indices: Array) -> Array:
+    return current().gather(x, [indices], 1)

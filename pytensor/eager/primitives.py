@@ -1,0 +1,341 @@
+"""Runs each primitive at once: as a view, or by bringing it to a form that `library` has."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from ...aot.runtime import native
+from ...ir import dtypes, shapes
+from ...ir.dtypes import BOOL, I64, DType
+from ...ir.expr import Size
+from ...ir.scalar import REDUCTIONS, sum_dtype
+from ...ir.shapes import Shape, require_now
+from ...ir.slices import Span
+from ..core.array import Array
+from ..core.backend import Backend, tracing
+from ..core.memory_order import Order, inverse, is_row_major, kept_order, order_of
+from .shards import IN_PLACE
+from .tensor import Tensor
+
+#: A Tensor's storage: an ndarray, or a DeviceArray, whose views work in the same way.
+Data: TypeAlias = Any
+
+_WORDS = {word.itemsize: word for word in dtypes.WORDS}
+
+
+class Eager(Backend):
+    #: The device, as `Tensor.device` shows it.
+    name: str
+
+    # What each kind of device supplies
+
+    @abstractmethod
+    def copy(self, source: Data, out: Data) -> Data:
+        """Broadcast and cast `source` into `out`, which it does not overlap."""
+
+    @abstractmethod
+    def _data(self, x: Array) -> Data: ...
+
+    @abstractmethod
+    def _empty(self, shape: tuple[int, ...], dtype: DType) -> Data: ...
+
+    @abstractmethod
+    def _broadcast(self, data: Data, shape: tuple[int, ...]) -> Data: ...
+
+    @abstractmethod
+    def _run(self, shard: str, form: str, dtype: DType, *arguments: Any) -> Any:
+        """Call an op of the library."""
+
+    @abstractmethod
+    def _map(
+        self, fn: str, wanted: Sequence[DType], shape: tuple[int, ...], arrays: Sequence[Data]
+    ) -> Data: ...
+
+    @abstractmethod
+    def _is_dense(self, data: Data) -> bool:
+        """Whether it is C-contiguous."""
+
+    @abstractmethod
+    def _restrided(self, data: Data, shape: Sequence[int], strides: Sequence[int]) -> Data: ...
+
+    @abstractmethod
+    def _read_only(self, data: Data) -> Data: ...
+
+    def _in_kept_order(
+        self, shape: tuple[int, ...], arrays: Sequence[Data], compute: Callable[..., Data]
+    ) -> Data:
+        """`compute(shape, arrays)`, which gives C order, on axes in the order of the operands."""
+        if len(shape) < 2 or all(map(self._is_dense, arrays)):
+            return compute(shape, arrays)
+        orders = [(x.ndim, order_of(x.shape, x.strides)) for x in arrays]
+        if all(is_row_major(order) for _, order in orders):
+            return compute(shape, arrays)
+        axes = kept_order(len(shape), orders)
+        moved = [self._broadcast(x, shape).transpose(axes) for x in arrays]
+        return compute(moved[0].shape, moved).transpose(inverse(axes))
+
+    def _cast(self, data: Data, dtype: DType) -> Data:
+        return self.copy(data, self._empty(data.shape, dtype))
+
+    # The primitives
+
+    def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
+        require_now(condition, error, text, *sizes)
+
+    def memory_order(self, x: Array) -> Order:
+        return order_of(stored(x).shape, stored(x).strides)
+
+    def constant(self, value: Data) -> Array:
+        return self.adopt(wrap(value.view()))
+
+    def iota(self, size: Size) -> Array:
+        return wrap(self._run("iota", "iota", I64, size))
+
+    def size(self, value: Size) -> Array:
+        return self.constant(np.array(value, I64))._as_scalar()
+
+    def read(self, x: Array) -> int:
+        return int(cast(Tensor, x).item())
+
+    def map(self, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]) -> Array:
+        arrays = [self._data(x) for x in operands]
+        shape = shapes.broadcast(require_now, [array.shape for array in arrays])
+        return _computed(self._in_kept_order(_known(shape), arrays, partial(self._map, fn, dtypes)))
+
+    def cast(self, x: Array, dtype: DType) -> Array:
+        data = self._data(x)
+        copy = self._in_kept_order(data.shape, [data], lambda _, moved: self._cast(moved[0], dtype))
+        return wrap(copy)._as_kind_of(x)
+
+    def contiguous(self, x: Array, copy: bool) -> Array:
+        data = self._data(x)
+        if not copy and self._is_dense(data):
+            return x
+        return wrap(self._cast(data, data.dtype))._as_kind_of(x)
+
+    def filled_like(self, x: Array, element: Array) -> Array:
+        axes = kept_order(x.ndim, [(x.ndim, self.memory_order(x))])
+        source = self._data(self.expand(element, x._shape) if axes else element).transpose(axes)
+        return wrap(self._cast(source, source.dtype).transpose(inverse(axes)))
+
+    def reduce(self, fn: str, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
+        reduction, widens = REDUCTIONS[fn], fn in ("sum", "prod")
+        shapes.reduce(require_now, x._shape, axes, fn, empty=not reduction.gives_index)
+        data, left = self._data(x), list(axes)
+        if dtype != x.dtype and not (widens and dtype == sum_dtype(x.dtype)):
+            data = self._cast(data, dtype)
+        while left:  # Each run of neighbouring axes is one reduction, innermost first.
+            first = left.pop()
+            end = first + 1
+            while left and left[-1] == first - 1:
+                first = left.pop()
+            data = self._by_form(fn, data, first, end).reshape(
+                data.shape[:first] + data.shape[end:]
+            )
+        wanted = reduction.result(dtype)
+        return _computed(data if axes and data.dtype == wanted else self._cast(data, wanted))
+
+    def cumulative(self, fn: str, x: Array, axis: int) -> Array:
+        return wrap(
+            self._by_form(f"cumulative_{fn}", self._data(x), axis, axis + 1).reshape(x._shape)
+        )
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        shape = shapes.matmul(require_now, left._shape, right._shape)
+        transposed = (
+            right._shape[-1] == 1
+            or stored(right).strides[-2] == right.dtype.itemsize != stored(right).strides[-1]
+        )
+        pair, batch = (left, right.mT if transposed else right), prod(_known(shape[:-2]))
+        arrays = (self._reshaped(self._data(z), (batch, *z.shape[-2:])) for z in pair)
+        form = "transposed" if transposed else "plain"
+        return wrap(self._run("matmul", form, left.dtype, *arrays).reshape(shape))
+
+    def slice(self, x: Array, axis: int, span: Span) -> Array:
+        shape = shapes.slice(require_now, x._shape, axis, *span)
+        if 0 in shape:  # A view would keep its parent's memory alive.
+            return wrap(self._empty(_known(shape), x.dtype))
+        stop = cast(int, span.start + span.size * span.step)
+        return wrap(_along(self._data(x), axis, span.start, stop if stop >= 0 else None, span.step))
+
+    def permute(self, x: Array, axes: tuple[int, ...]) -> Array:
+        shapes.permute(x._shape, axes)
+        return wrap(self._data(x).transpose(axes))
+
+    def expand(self, x: Array, shape: Shape) -> Array:
+        sizes = _known(shapes.expand(require_now, x._shape, shape))
+        if prod(filter(None, sizes)) * x.itemsize >= 2**63:
+            raise ValueError(f"a tensor of shape {sizes} is too big: its size overflows")
+        return wrap(self._broadcast(self._data(x), sizes))
+
+    def reshape(self, x: Array, shape: Shape, copy: bool | None = None) -> Array:
+        sizes = _known(shapes.reshape(require_now, x._shape, shape))
+        data = self._data(self.contiguous(x, copy=True) if copy else x)
+        return wrap(
+            data.reshape(sizes, copy=False) if copy is False else self._reshaped(data, sizes)
+        )
+
+    def part(self, fn: str, x: Array) -> Array:
+        return wrap(getattr(self._data(x), fn))
+
+    def diagonal(self, x: Array) -> Array:
+        *strides, down, across = (data := self._data(x)).strides
+        return wrap(self._restrided(data, data.shape[:-1], (*strides, down + across)))
+
+    def windows(self, x: Array, axis: int, width: Size) -> Array:
+        shape: list[Any] = [*(data := self._data(x)).shape, width]
+        shape[axis] -= width - 1
+        return wrap(self._restrided(data, shape, (*data.strides, data.strides[axis])))
+
+    def read_only(self, x: Array) -> Array:
+        return wrap(self._read_only(self._data(x)))
+
+    def concat(self, pieces: Sequence[Array], axis: int) -> Array:
+        shape, start = shapes.concat(require_now, [x._shape for x in pieces], axis), 0
+        out = self._empty(_known(shape), pieces[0].dtype)
+        for piece in map(self._data, pieces):
+            self.copy(piece, _along(out, axis, start, start + piece.shape[axis]))
+            start += piece.shape[axis]
+        return wrap(out)
+
+    def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
+        shape = shapes.gather(require_now, x._shape, [i._shape for i in indices], axis)
+        picks = self._flat_indices(indices, x._shape[axis:])
+        result = self._by_form("gather", as_words(self._data(x)), axis, axis + len(indices), picks)
+        return _computed(result.view(x.dtype).reshape(shape))
+
+    def sort(self, x: Array) -> Array:
+        return wrap(self._by_form("sort", self._data(x), x.ndim - 1, x.ndim).reshape(x._shape))
+
+    def search(self, table: Array, queries: Array, side: str) -> Array:
+        flat = self._reshaped(self._data(queries), (queries.size,))
+        places = self._run("search", side, table.dtype, self._data(table), flat)
+        return _computed(places.reshape(queries._shape))
+
+    def check_writable(self, x: Array) -> None:
+        if tracing.get():
+            raise TypeError(
+                "an op cannot write to a tensor that it captured, or computed from captured ones "
+                "alone; start from one such as pt.zeros(shape), or from a copy of an argument"
+            )
+        data = stored(x)
+        if not (data.flags if isinstance(data, np.ndarray) else data).writeable:
+            raise ValueError("cannot write to a read-only tensor; write to a copy")
+
+    def assign(self, x: Array, view: Array, values: Array) -> None:
+        target, source = stored(view), self._data(values)
+        if _overlap(source, target):
+            if _layout(source) == _layout(target):
+                return
+            source = self._cast(source, source.dtype)
+        self.copy(source, target)
+
+    def scatter(
+        self, fn: str, x: Array, view: Array, values: Array, indices: Sequence[Array], axis: int
+    ) -> None:
+        shapes.scatter(require_now, view._shape, values._shape, [i._shape for i in indices], axis)
+        if not values.size:
+            return
+        target, picks = stored(view), self._flat_indices(indices, view._shape[axis:])
+        source, picks = (
+            self._cast(data, data.dtype) if _overlap(data, target) else data
+            for data in (self._data(values), picks)
+        )
+        if fn == "set":
+            target, source = as_words(target), as_words(source)
+        form, shape = _form(target.shape, axis, axis + len(indices))
+        work = self._reshaped(target, shape)
+        if isinstance(work, np.ndarray) and not _has_dense_rows(work):
+            work = self._cast(work, work.dtype)  # Or the kernel would write to a copy of its own.
+        source = self._reshaped(source, (shape[0], picks.size, *shape[2:]))
+        self._run(IN_PLACE, f"{fn}_{form}", work.dtype, work, source, picks)
+        if not _overlap(work, target):
+            self.copy(work.reshape(target.shape), target)
+
+    def nonzero(self, mask: Array) -> tuple[Array, ...]:
+        data, rank = self._data(mask), min(mask.ndim, 3)
+        merged = data.shape[: data.ndim - rank + 1]
+        data = self._reshaped(data, (prod(merged), *data.shape[len(merged) :]))
+        positions = list(map(wrap, self._run("nonzero", f"rank{rank}", BOOL, data)))
+        for size in reversed(merged[1:]):
+            positions[:1] = positions[0] // size, positions[0] % size
+        return tuple(positions)
+
+    def select(self, x: Array, mask: Array, axis: int) -> Array:
+        flat_mask = self.reshape(self.adopt(mask), (mask.size,))
+        flat = self.reshape(x, (*x._shape[:axis], mask.size, *x._shape[axis + mask.ndim :]))
+        if flat.ndim > 1:
+            return super().select(flat, flat_mask, axis)
+        words = as_words(stored(flat))
+        return wrap(
+            self._run("select", "select", words.dtype, words, stored(flat_mask)).view(x.dtype)
+        )
+
+    def _flat_indices(self, indices: Sequence[Array], sizes: Shape) -> Data:
+        """Indices into neighbouring axes of `sizes`, as one 1-D index into those axes merged."""
+        flat, *others = map(self.adopt, indices)
+        for index, size in zip(others, sizes[1:], strict=False):
+            # A negative index borrows from the digit before it, which `+ (index < 0)` pays back.
+            flat = (flat + (index < 0)) * size + index
+        return self._reshaped(self._data(flat), (flat.size,))
+
+    def _reshaped(self, data: Data, shape: tuple[int, ...]) -> Data:
+        try:
+            return data.reshape(shape, copy=False)
+        except ValueError:
+            return self._cast(data, data.dtype).reshape(shape)
+
+    def _by_form(self, shard: str, data: Data, first: int, end: int, *more: Data) -> Data:
+        """Run a kernel on `data` as (outer, axes `first` to `end`, inner), or with no inner."""
+        form, shape = _form(data.shape, first, end)
+        return self._run(shard, form, data.dtype, self._reshaped(data, shape), *more)
+
+
+def wrap(data: Data) -> Array:
+    return cast(Tensor, native.wrap(data))
+
+
+def _computed(data: Data) -> Array:
+    result: Tensor = native.wrap(data)
+    result._is_scalar = not data.ndim
+    return result
+
+
+def stored(x: Array) -> Data:
+    return cast(Tensor, x)._storage
+
+
+def as_words(data: Data) -> Data:
+    return data.view(_WORDS[data.itemsize])
+
+
+def _form(shape: tuple[int, ...], first: int, end: int) -> tuple[str, tuple[int, ...]]:
+    outer, middle, inner = map(prod, (shape[:first], shape[first:end], shape[end:]))
+    return ("rows", (outer, middle)) if inner == 1 else ("columns", (outer, middle, inner))
+
+
+def _overlap(x: Data, y: Data) -> bool:
+    return bool(np.may_share_memory(x, y) if isinstance(x, np.ndarray) else x.may_overlap(y))
+
+
+def _has_dense_rows(array: Data) -> bool:
+    aligned = not any(n % array.itemsize for n in (array.ctypes.data, *array.strides))
+    return aligned and (array.shape[-1] == 1 or array.strides[-1] == array.itemsize)
+
+
+def _layout(data: Data) -> tuple[object, ...]:
+    return data.ctypes.data if isinstance(data, np.ndarray) else data.address, data.strides
+
+
+def _known(shape: Shape) -> tuple[int, ...]:
+    return cast("tuple[int, ...]", shape)
+
+
+def _along(data: Data, axis: int, *bounds: Any) -> Data:
+    return data[(slice(None),) * axis + (slice(*bounds),)]

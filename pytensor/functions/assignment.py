@@ -1,0 +1,132 @@
+"""Writing: `x[key] = value`, the in-place operators, and `scatter_add`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...ir import dtypes, shapes
+from ...ir.dtypes import BOOL, I64
+from ...ir.shapes import Shape
+from ...ir.sizes import all_of, eq
+from ..core.array import Array
+from ..core.backend import backend_of
+from ..core.number import Number
+from ..core.operands import Operand, as_axis, common_dtype, converted, operand, tensor
+from . import indexing
+from .manipulation import broadcast_to, reshape, stack
+
+
+def scatter_add(x: Any, indices: Any, values: Any, axis: int = 0) -> Array:
+    """A copy of `x` with `values` added at `indices` along `axis`, as `np.add.at` adds them.
+
+    `values` broadcasts to the shape of `take(x, indices, axis)`, and is first cast to the dtype of
+    `x`, whose kind must hold it. An index that repeats is added to each time, in order.
+    """
+    x, picks = tensor(x), converted(indexing.index_tensor(indices), I64)
+    along = as_axis(axis, x.ndim)
+    values = operand(values)
+    backend = backend_of(x, picks, values)
+    result = backend.adopt(x).copy()._as_array()
+    _check_addend("scatter_add", x, values)
+    found = indexing.Located(result, [(picks, along, along)])
+    _scatter("add", result, result, _value_for(result, values), found, along)
+    return result
+
+
+def add_at(x: Array, key: Any, values: Any) -> None:
+    """`np.add.at`."""
+    _check_addend("np.add.at", x, values := operand(values))
+    found = indexing.locate(x := x._as_array(), key)
+    if found.tensors:
+        view, axis = indexing.arranged(x._backend, found)
+        _scatter("add", x, view, _value_for(x, values), found, axis)
+    else:
+        setitem(x, key, found.view + _value_for(x, values))
+
+
+def setitem(x: Array, key: Any, value: Any) -> None:
+    backend, x = x._backend, x._as_array()
+    backend.check_writable(x)
+    found = indexing.locate(x, key)
+    values = _value_for(x, value)
+    if found.is_basic:
+        view = indexing.basic_view(found)
+        backend.assign(x, view, _spread(values, view._shape))
+        return
+    (view, axis), mask = indexing.arranged(backend, found), found.mask
+    if mask is not None and values.ndim > 1 and mask.ndim == x.ndim == view.ndim:
+        raise TypeError(f"a mask of every axis takes 0-d or 1-D values, got {values.ndim} axes")
+    if mask is not None and all(size == 1 for size in values._shape):
+        mask = reshape(backend.adopt(mask), mask._shape + (1,) * (view.ndim - axis - mask.ndim))
+        choices = [mask, reshape(values, ()), view]
+        backend.assign(x, view, backend.map("where", choices, [BOOL, x.dtype, x.dtype]))
+    else:
+        _scatter("set", x, view, values, found, axis)
+
+
+def update(x: Array, name: str, result: Array) -> Array:
+    """The second half of an in-place operator, whose ordinary form has given `result`."""
+    backend = x._backend
+    check_cast(f"in-place {name}", result.dtype, x)
+    what = f"the shapes of an in-place {name} and of its target"
+    shapes.same(backend.require, what, [result._shape, x._shape])
+    backend.assign(x, x, broadcast_to(_value_for(x, result), x._shape))
+    return x
+
+
+def _scatter(
+    fn: str, x: Array, view: Array, values: Array, found: indexing.Located, axis: int
+) -> None:
+    backend = x._backend
+    indices = indexing.checked_indices(backend, found)
+    shape = shapes.gather(backend.require, view._shape, [i._shape for i in indices], axis)
+    backend.scatter(fn, x, view, _spread(values, shape), indices, axis)
+
+
+def _check_addend(what: str, x: Array, values: Operand) -> None:
+    if (dtype := common_dtype([x, values])).kind not in "iu" or x.dtype.kind == "b":
+        check_cast(what, dtype, x)
+
+
+def can_cast(source: dtypes.DType, goal: dtypes.DType, rule: Any = "same_kind") -> bool:
+    # NumPy does not know what kind of number bf16 is.
+    source, goal = (dtypes.F32 if dtypes.is_bfloat16(d) else d for d in (source, goal))
+    return np.can_cast(source, goal, rule)
+
+
+def check_cast(what: str, dtype: dtypes.DType, target: Array, rule: Any = "same_kind") -> None:
+    if not can_cast(dtype, target.dtype, rule):
+        raise TypeError(
+            f"{what} gives {dtypes.name(dtype)}, which the {rule.replace('_', '-')} rule does not "
+            f"cast to the target's {dtypes.name(target.dtype)}; use astype"
+        )
+
+
+def _value_for(x: Array, value: Any) -> Array:
+    """With the dtype and the device of `x`. A Python integer must fit, and anything else casts."""
+    if isinstance(value, Number):
+        value = value.to(x.dtype)
+    elif isinstance(value, list | tuple) and _holds_tensors(value):
+        value = stack([_value_for(x, item) for item in value])
+    elif isinstance(value, int | float | complex | list | tuple):
+        value = np.array(value, x.dtype)
+    return converted(x._backend.adopt(tensor(value)), x.dtype)._as_array()
+
+
+def _holds_tensors(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        return any(map(_holds_tensors, x))
+    return isinstance(x, Array | Number)
+
+
+def _spread(values: Array, shape: Shape) -> Array:
+    """Broadcast to `shape`, after dropping any leading axes of size 1 that it has no room for."""
+    if (extra := values.ndim - len(shape)) > 0:
+        own = values._shape
+        text = f"cannot assign shape {shapes.holes(own)} to shape {shapes.holes(shape)}"
+        ones = all_of(*(eq(size, 1) for size in own[:extra]))
+        values._backend.require(ones, ValueError, text, *own, *shape)
+        values = reshape(values, own[extra:])
+    return broadcast_to(values, shape)

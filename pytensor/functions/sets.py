@@ -1,0 +1,97 @@
+"""The distinct elements of a tensor, in ascending order. Each NaN is one, and the zeros are one."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ...ir.dtypes import I64
+from ..core.array import Array
+from ..core.backend import backend_of
+from ..core.operands import tensor
+from .elementwise import imag, isnan, real
+from .manipulation import concat, reshape
+from .sorting import order_of
+
+
+class UniqueAllResult(NamedTuple):
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class UniqueCountsResult(NamedTuple):
+    values: Array
+    counts: Array
+
+
+class UniqueInverseResult(NamedTuple):
+    values: Array
+    inverse_indices: Array
+
+
+def unique_all(x: Any, /) -> UniqueAllResult:
+    """The distinct `values` of `x` in ascending order, and three int64 tensors.
+
+    `indices` says where each first occurs in the flattened `x`, and `counts` how often.
+    `inverse_indices` has the shape of `x`, and gives each element's place among the values.
+    """
+    runs = Runs(x)
+    return UniqueAllResult(runs.values, runs.indices(), runs.inverse(), runs.counts())
+
+
+def unique_counts(x: Any, /) -> UniqueCountsResult:
+    """The distinct `values` of `x` in ascending order, and the `counts` of each."""
+    runs = Runs(x)
+    return UniqueCountsResult(runs.values, runs.counts())
+
+
+def unique_inverse(x: Any, /) -> UniqueInverseResult:
+    """The distinct `values` of `x` in ascending order, and `inverse_indices` that give `x` back."""
+    runs = Runs(x)
+    return UniqueInverseResult(runs.values, runs.inverse())
+
+
+def unique_values(x: Any, /) -> Array:
+    """The distinct elements of `x`, in ascending order. Each NaN is distinct."""
+    return Runs(x).values
+
+
+def _lexical_order(z: Array) -> Array:
+    """By real parts, then by imaginary parts."""
+    gather, by_imag = backend_of(z).gather, order_of(imag(z))
+    return gather(by_imag, [order_of(gather(real(z), [by_imag], 0))], 0)
+
+
+class Runs:
+    """The runs of equal elements in a tensor that has been flattened and sorted."""
+
+    def __init__(self, x: Any, equal_nan: bool = False) -> None:
+        self.x = tensor(x)
+        flat = reshape(self.x, -1)
+        self.backend = backend = backend_of(flat)
+        self.order = _lexical_order(flat) if flat.dtype.kind == "c" else order_of(flat)
+        ordered, places = backend.gather(flat, [self.order], 0), backend.iota(flat._shape[0])
+        previous = backend.gather(ordered, [places - 1], 0)
+        differs = ordered != previous
+        if equal_nan:
+            differs = differs & ~(isnan(ordered) & isnan(previous))
+        self.is_start = (places == 0) | differs
+        (self.starts,) = backend.nonzero(self.is_start)
+        self.values = self.at_starts(ordered)
+
+    def at_starts(self, x: Array) -> Array:
+        return self.backend.gather(x, [self.starts], 0)
+
+    def indices(self) -> Array:
+        return self.at_starts(self.order)
+
+    def counts(self) -> Array:
+        end = reshape(self.backend.size(self.order._shape[0]), 1)
+        return concat([self.starts, end])[1:] - self.starts
+
+    def inverse(self) -> Array:
+        numbers = self.backend.cumulative("sum", self.is_start.astype(I64), 0) - 1
+        result = self.backend.iota(self.order._shape[0])
+        self.backend.scatter("set", result, result, numbers, [self.order], 0)
+        return reshape(result, self.x._shape)

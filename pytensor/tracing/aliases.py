@@ -1,0 +1,222 @@
+"""Which traced tensors would share memory under NumPy, so that each sees the others' writes.
+
+The IR has no memory. A write to a view gives its base a new value, and the base's other views are
+taken afresh when they are next used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ...ir.builder import Builder
+from ...ir.expr import Size, Symbol, symbol, symbols_of
+from ...ir.graph import Operation, Value
+from ...ir.sizes import all_of, substitute
+from . import layouts, patches
+from .layouts import Assumption, Layout, Reshape
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+ARGUMENT = "an op cannot write to its argument, or to a view of one; write to a copy, as x.copy()"
+CAPTURED = "an op cannot write to an array that it captured, or to a view of one; write to a copy"
+_OUTSIDE_LOOP = (
+    "the body of a loop cannot write to a tensor from outside it; make that part of the state"
+)
+_SAY_WHICH = "say which you mean, by a .copy() before it to get a view, or after it to get a copy"
+
+#: Orders the making of tensors, the writes and the starts of loops.
+clock = count()
+
+
+@dataclass(eq=False)
+class Memory:
+    #: Why it cannot be written, if it cannot.
+    refusal: str = ""
+    #: For a copy that a reshape made, the first memory that it might be a view of after all.
+    origin: Memory | None = None
+    made: int = field(default_factory=clock.__next__)
+    version: int = 0
+    #: When it or such a copy was last written, for each set of assumptions that a target had.
+    writes: dict[frozenset[Assumption], int] = field(default_factory=dict)
+
+
+class Captured(NamedTuple):
+    """Part of an ndarray, which Python may yet write to, and the copy that the IR has of it."""
+
+    live: NDArray[Any]
+    kept: NDArray[Any]
+    #: Whether the two have the axes of the tensor, which only slices keep.
+    aligned: bool = True
+
+    def has_changed(self) -> bool:
+        word = f"u{min(self.kept.itemsize, 8)}"
+        return not np.array_equal(self.live[..., None].view(word), self.kept[..., None].view(word))
+
+    def viewed(self, op: Operation) -> Captured:
+        """Narrowed by a slice, so that going through a big array's rows compares each just once."""
+        if not self.aligned or op.name != "slice" or op["step"] != 1 or [*op.sizes()]:
+            return self._replace(aligned=False)
+        key = (*[slice(None)] * op["axis"], slice(op["start"], op["start"] + op["size"]))
+        return Captured(self.live[key], self.kept[key])
+
+
+@dataclass(eq=False)
+class Alias:
+    """One tensor's hold on its memory."""
+
+    value: Value
+    #: None if we cannot tell what NumPy's would be.
+    layout: Layout | None
+    memory: Memory = field(default_factory=Memory)
+    #: For a view: what it was taken from, and how.
+    parent: Alias | None = None
+    op: Operation | None = None
+    #: The version of the memory that its value reflects.
+    version: int = 0
+    read_only: bool = False
+    captured: Captured | None = None
+    #: Those of the reshapes that lead to it.
+    assumptions: frozenset[Assumption] = frozenset()
+    made: int = field(default_factory=clock.__next__)
+
+    def lineage(self) -> Iterator[Alias]:
+        """Itself, and each tensor that it is a view of, up to the base."""
+        alias: Alias | None = self
+        while alias:
+            yield alias
+            alias = alias.parent
+
+    def may_share_memory_made_before(self, time: int) -> bool:
+        first = self.memory.origin or self.memory
+        return first.made < time or bool(first.refusal)
+
+    def is_same_view(self, other: Alias) -> bool:
+        return self.memory is other.memory and self._recipe() == other._recipe()
+
+    def _recipe(self) -> list[object]:
+        return [(x.op.name, x.op.operands[1:], x.op.attributes) for x in self.lineage() if x.op]
+
+
+class Aliases:
+    """Those of one trace."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        #: When the innermost open loop began.
+        self.loop_start = 0
+        #: For each stand-in for a stride: its argument and axis, and its value if C-contiguous.
+        self._strides: dict[Symbol, tuple[Value, int]] = {}
+        self._as_if: dict[Symbol, Size] = {}
+
+    def argument(self, x: Value) -> Alias:
+        names = (f"stride {len(self._strides) + axis}" for axis in range(x.type.rank))
+        strides = [symbol(name, -(2**63), 2**63 - 1) for name in names]
+        self._strides.update((stride, (x, axis)) for axis, stride in enumerate(strides))
+        self._as_if.update(zip(strides, layouts.dense(x.type).strides, strict=True))
+        return Alias(x, layouts.of_argument(x.type, strides), Memory(ARGUMENT))
+
+    def view(self, source: Alias, op: Operation, layout: Layout | None) -> Alias:
+        """For the result of `op`, whose first operand is the current value of `source`."""
+        view = Alias(op.result, layout, source.memory, source, op, source.memory.version)
+        view.read_only, view.assumptions = source.read_only, source.assumptions
+        view.captured = source.captured and source.captured.viewed(op)
+        return view
+
+    def reshaped(self, source: Alias, op: Operation, packed: bool, must_view: bool) -> Alias:
+        """A view where NumPy's reshape gives one, or if `packed` its `ascontiguousarray`."""
+        shape, at = source.value.type.shape, op.location
+        reshape = Reshape(shape, source.layout, op.result.type, packed, self._as_if)
+        assumed = frozenset([] if reshape.is_certain else [reshape.assumption(at)])
+        if reshape.is_view:
+            result = self.view(source, op, reshape.layout(assumed))
+        else:
+            if must_view and source.layout:
+                self._require(reshape.condition(), "reshape: copy=False, but this needs a copy")
+            memory = Memory(origin=source.memory.origin or source.memory)
+            result = Alias(op.result, reshape.layout(assumed), memory)
+            result.captured = None if source.layout else source.captured
+        result.assumptions = source.assumptions | assumed
+        return result
+
+    def read(self, alias: Alias) -> Value:
+        """Its value now, for an op that uses its elements."""
+        if alias.captured and alias.captured.has_changed():
+            raise TypeError(
+                "this is a view of an ndarray that has been written to since, which an op cannot "
+                "follow; take the view after the write, or make the array with pt.zeros or the like"
+            )
+        return self.current(alias)
+
+    def current(self, alias: Alias) -> Value:
+        for assumed, time in (alias.memory.origin or alias.memory).writes.items():
+            if time > alias.made:
+                self._check(assumed ^ alias.assumptions)
+        stale = []
+        while alias.version != alias.memory.version:
+            assert alias.parent
+            stale.append(alias)
+            alias = alias.parent
+        value = alias.value
+        self._builder.check_in_scope([value])
+        for view in reversed(stale):
+            assert view.op
+            value = self._builder.value(
+                view.op.name, value, *view.op.operands[1:], **view.op.attributes
+            )
+            if view.made > self.loop_start:  # Or it would outlive its value.
+                view.value, view.version = value, view.memory.version
+        return value
+
+    def check_writable(self, alias: Alias) -> None:
+        if refusal := self._refusal(alias.memory):
+            raise TypeError(refusal)
+        if alias.read_only:
+            raise ValueError("cannot write to a read-only tensor; write to a copy")
+        if alias.memory.origin and self._refusal(alias.memory.origin):
+            self._check(alias.assumptions)  # Those who hold the origin will look at it again.
+
+    def write(self, target: Alias, view: Alias, piece: Value) -> None:
+        """Give `view`, which is `target` or a view of it, the value `piece`."""
+        lineage, memory = list(view.lineage()), view.memory
+        before = [self.current(alias) for alias in reversed(lineage)][::-1]
+        patch, updated = patches.whole(piece), {}
+        for n, alias in enumerate(lineage):
+            # The target gets its own insert, so that a base which is never used again is dropped.
+            if alias is target or not alias.op:
+                updated[alias] = patch.applied(self._builder, before[n])
+            if alias.op:
+                patch = patch.through(self._builder, alias.op, before[n], before[n + 1])
+        memory.version += 1
+        (memory.origin or memory).writes[target.assumptions] = next(clock)
+        for alias, value in updated.items():
+            alias.value, alias.version = value, memory.version
+
+    def _refusal(self, memory: Memory) -> str:
+        return memory.refusal or _OUTSIDE_LOOP * (memory.made < self.loop_start)
+
+    def _check(self, assumptions: frozenset[Assumption]) -> None:
+        for assumption in sorted(assumptions, key=lambda x: x.made):
+            line = f" on line {assumption.at.line}" if assumption.at else ""
+            text = f"the result depends on whether the reshape{line} gives a view or a copy"
+            conditions = [x.condition for x in assumption.with_premises()]
+            if None in conditions:
+                raise TypeError(f"{text}, which an op cannot tell here; {_SAY_WHICH}")
+            self._require(
+                all_of(*(condition() for condition in conditions if condition)),
+                f"{text}, which these arguments' sizes or memory order may change; {_SAY_WHICH}",
+            )
+
+    def _require(self, condition: Size, text: str) -> None:
+        named: dict[Symbol, Size] = {}
+        used = symbols_of(condition)
+        for stride, (x, axis) in self._strides.items():
+            if stride in used:
+                named[stride] = self._builder.new_symbol("stride", x.type)
+                self._builder.create("stride", x, axis=axis, symbol=named[stride])
+        self._builder.require(substitute(condition, named), ValueError, text)

@@ -1,0 +1,414 @@
+"""Runs a Python function on stand-ins for its arguments, and records the IR of what it does."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from itertools import islice
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from ...aot.arguments import number_types
+from ...ir import dtypes, shapes
+from ...ir.builder import Builder
+from ...ir.canonicalise import canonicalise
+from ...ir.dtypes import I64, U64, DType
+from ...ir.errors import CHECK_ERRORS, Location, located
+from ...ir.expr import Size
+from ...ir.graph import Func, Operation, Region, Value
+from ...ir.scalar import REDUCTIONS
+from ...ir.shapes import Shape
+from ...ir.sizes import le, maximum
+from ...ir.slices import Span
+from ...ir.types import TensorType
+from ..core import operands
+from ..core.array import Array
+from ..core.backend import Backend, eager, tracing
+from ..core.memory_order import Order
+from ..core.number import Number, Unknowable
+from . import layouts
+from .aliases import ARGUMENT, CAPTURED, Alias, Aliases, Captured, Memory, clock
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Traced(Unknowable, Array):
+    """A tensor inside an op. It has a dtype and a shape, but no elements yet."""
+
+    __slots__ = ("_alias", "_is_scalar", "_trace")
+    #: Not known until the op is called. Passing it as `device=` is harmless.
+    device = None
+
+    def __init__(self, trace: Trace, alias: Alias, is_scalar: bool = False) -> None:
+        self._trace, self._alias, self._is_scalar = trace, alias, is_scalar
+
+    def __repr__(self) -> str:
+        return f"<traced {self._alias.value.type}>"
+
+    @property
+    def _backend(self) -> Trace:
+        return self._trace
+
+    @property
+    def _shape(self) -> Shape:
+        return self._alias.value.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._alias.value.type.dtype
+
+    def _twin(self, is_scalar: bool) -> Array:
+        return Traced(self._trace, self._alias, is_scalar)
+
+
+class Trace(Backend):
+    rank = 100
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder, self._aliases = builder, Aliases(builder)
+        #: Each `read` and `cast` is made once, so that `x[key] += 1` finds one view both times.
+        self._sizes, self._casts = ChainMap[Value, Size](), ChainMap[tuple[Value, DType], Value]()
+
+    def value(self, x: Array) -> Value:
+        return self._aliases.read(self._alias(x))
+
+    def _alias(self, x: Array) -> Alias:
+        return cast(Traced, self.adopt(x))._alias
+
+    def _known(self, x: Array) -> NDArray[Any] | None:
+        """The elements of a constant, even one that has been reshaped."""
+        op = self.value(x).producer
+        while op and op.name == "reshape":
+            op = op.operands[0].producer
+        static = all(isinstance(size, int) for size in x._shape)
+        return op["value"].reshape(x._shape) if op and op.name == "constant" and static else None
+
+    def adopt(self, x: Array) -> Array:
+        """An eager tensor is copied into a constant."""
+        if tracing.get() is not self or (isinstance(x, Traced) and x._trace is not self):
+            raise TypeError("a traced value has escaped from the op that it belongs to")
+        if isinstance(x, Traced):
+            return x
+        return self.constant(np.asarray(eager().adopt(x)))._as_kind_of(x)
+
+    def as_argument(self, x: Array) -> Array:
+        """`x` as the body of an inlined op gets it."""
+        return Traced(self, Alias(self.value(x), self._alias(x).layout, Memory(ARGUMENT)))
+
+    def as_result_of(self, x: Array, operands: Sequence[Any] | None) -> Array:
+        value = self.value(x)
+        if operands is None:
+            return Traced(self, Alias(value, None))
+        known = [
+            self._alias(z).layout if isinstance(z, Traced) else layouts.of_array(z)
+            for z in operands
+        ]
+        known = list(map(layouts.unless_broadcast, known))
+        return Traced(self, Alias(value, layouts.of_result(value.type, known, follows=False)))
+
+    def _new(self, value: Value, is_scalar: bool = False) -> Array:
+        """C-contiguous, and sharing no memory."""
+        return Traced(self, Alias(value, layouts.dense(value.type)), is_scalar)
+
+    def _computed(self, value: Value, operands: Sequence[Array], follows: bool = False) -> Array:
+        layout = layouts.of_result(value.type, [self._alias(x).layout for x in operands], follows)
+        return Traced(self, Alias(value, layout), is_scalar=not value.type.rank)
+
+    def _op(self, name: str, /, *operands: Array, **attributes: Any) -> Array:
+        tensors = list(map(self.adopt, operands))
+        value = self.builder.value(name, *map(self.value, tensors), **attributes)
+        return self._computed(value, tensors)
+
+    def _view_op(self, name: str, source: Alias, /, *more: Array, **attributes: Any) -> Operation:
+        operands = self._aliases.current(source), *map(self.value, more)
+        return cast(Operation, self.builder.value(name, *operands, **attributes).producer)
+
+    def _view(self, name: str, x: Array, /, *more: Array, **attributes: Any) -> Traced:
+        op = self._view_op(name, source := self._alias(x), *more, **attributes)
+        return Traced(self, self._aliases.view(source, op, layouts.of_view(source.layout, op)))
+
+    def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
+        self.builder.require(condition, error, text, *sizes)
+
+    def knows(self, condition: Size) -> bool:
+        return self.builder.knows(condition)
+
+    def memory_order(self, x: Array) -> Order:
+        layout = self._alias(x).layout
+        return layout.order if layout else ()
+
+    def constant(self, value: NDArray[Any]) -> Array:
+        """A broadcast axis stays one, and takes no room in the artifact."""
+        live = value[(*(np.s_[:1] if stride == 0 else np.s_[:] for stride in value.strides), ...)]
+        copy = np.array(live, dtypes.supported(value.dtype), order="C")
+        result = self.builder.value("constant", value=copy)
+        layout = layouts.of_array(live)
+        x = Traced(self, Alias(result, layout, Memory(CAPTURED), captured=Captured(live, copy)))
+        return x if copy.shape == value.shape else self.expand(x, value.shape)
+
+    def iota(self, size: Size) -> Array:
+        return self._op("iota", size=size)
+
+    def size(self, value: Size) -> Array:
+        return self._op("size", value=value)
+
+    def read(self, x: Array, name: str = "") -> Size:
+        value = self.value(x)
+        if (known := self._known(x)) is not None:
+            return int(known)
+        if x.dtype == U64:
+            size = self.read(self.cast(x, I64))
+            self.require(le(0, size), OverflowError, "an integer of 2**63 or more cannot be a size")
+            return size
+        if value not in self._sizes:
+            self._sizes[value] = self.builder.new_symbol("read", value.type, name)
+            self.builder.create("read", value, symbol=self._sizes[value])
+        return self._sizes[value]
+
+    def map(self, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]) -> Array:
+        shape = shapes.broadcast(self.require, (x._shape for x in operands))
+        tensors = list(map(self.adopt, operands))
+        values = [self._converted(x, dtype) for x, dtype in zip(tensors, dtypes, strict=True)]
+        alike = (
+            x if x.type.shape in ((), shape) else self.builder.value("expand", x, shape=shape)
+            for x in values
+        )
+        return self._computed(self.builder.value("map", *alike, fn=fn), tensors, follows=True)
+
+    def cast(self, x: Array, dtype: DType) -> Array:
+        x = self.adopt(x)
+        return self._copy_of(x, self._converted(x, dtype))._as_kind_of(x)
+
+    def _converted(self, x: Array, dtype: DType) -> Value:
+        value = self.value(x)
+        if x.dtype != dtype and (value, dtype) not in self._casts:
+            self._casts[value, dtype] = self.builder.value("cast", value, dtype=dtype)
+        return self._casts.get((value, dtype), value)
+
+    def _copy_of(self, x: Array, value: Value) -> Array:
+        return Traced(self, Alias(value, layouts.of_copy(value.type, self._alias(x).layout)))
+
+    def contiguous(self, x: Array, copy: bool) -> Array:
+        return self._new(self.value(x), x._is_scalar) if copy else self._reshaped(x, x._shape, True)
+
+    def filled_like(self, x: Array, element: Array) -> Array:
+        return self._copy_of(x, self.value(self.expand(element, x._shape) if x.ndim else element))
+
+    def reduce(self, fn: str, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
+        if fn in ("min", "max") and dtype == I64 and (known := self._known(x)) is not None:
+            # The bounds of constant indices are checked now, not at each call.
+            reduction = REDUCTIONS[fn]
+            extreme = reduction.reference(known, axes, I64, initial=reduction.identity(I64))
+            return self.constant(np.asarray(extreme)).copy()
+        return self._op("reduce", self.cast(x, dtype), fn=fn, axes=axes)
+
+    def cumulative(self, fn: str, x: Array, axis: int) -> Array:
+        return self._op("cumulative", x, fn=fn, axis=axis)
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        result = self._op("matmul", left, right)
+        return self._new(self.value(result)) if result.ndim == 2 else result
+
+    def slice(self, x: Array, axis: int, span: Span) -> Array:
+        return self._view("slice", x, axis=axis, **span._asdict())
+
+    def permute(self, x: Array, axes: tuple[int, ...]) -> Array:
+        return self._view("permute", x, axes=axes)
+
+    def expand(self, x: Array, shape: Shape) -> Array:
+        view = self._view("expand", x, shape=shape)
+        view._alias.read_only = True
+        return view
+
+    def reshape(self, x: Array, shape: Shape, copy: bool | None = None) -> Array:
+        source = self.contiguous(x, copy=True) if copy else x
+        return self._reshaped(source, shape, must_view=copy is False)
+
+    def _reshaped(
+        self, x: Array, shape: Shape, packed: bool = False, must_view: bool = False
+    ) -> Array:
+        op = self._view_op("reshape", source := self._alias(x), shape=shape)
+        return Traced(self, self._aliases.reshaped(source, op, packed, must_view))
+
+    def part(self, fn: str, x: Array) -> Array:
+        return self._view("map", x, fn=fn)
+
+    def diagonal(self, x: Array) -> Array:
+        steps = self.iota(x._shape[-1])
+        return self._view("gather", x, steps, steps, axis=x.ndim - 2)
+
+    def windows(self, x: Array, axis: int, width: Size) -> Array:
+        places = self.iota(maximum(x._shape[axis] - width + 1, 0))[:, None] + self.iota(width)
+        order = (*range(axis + 1), *range(axis + 2, x.ndim + 1), axis + 1)
+        return self.permute(self._view("gather", x, places, axis=axis), order)
+
+    def read_only(self, x: Array) -> Array:
+        view = self._view("permute", x, axes=tuple(range(x.ndim)))
+        view._alias.read_only = True
+        return view
+
+    def pick(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
+        """A view at scalars. It is a gather, as a slice would need the host to read them."""
+        return self._view("gather", x, *indices, axis=axis)
+
+    def concat(self, pieces: Sequence[Array], axis: int) -> Array:
+        return self._op("concat", *pieces, axis=axis)
+
+    def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
+        result = self._op("gather", x, *indices, axis=axis)
+        if axis and indices[0].ndim and result.ndim > 1:  # NumPy puts the indices' axes outermost.
+            self._alias(result).layout = None
+        return result
+
+    def sort(self, x: Array) -> Array:
+        return self._op("sort", x)
+
+    def search(self, table: Array, queries: Array, side: str) -> Array:
+        return self._op("search", table, queries, side=side)
+
+    def check_writable(self, x: Array) -> None:
+        self._aliases.check_writable(self._alias(x))
+
+    def assign(self, x: Array, view: Array, values: Array) -> None:
+        values = self.adopt(values)
+        # `x[key] += 1` ends by assigning the view that it has just written to.
+        if not self._alias(view).is_same_view(self._alias(values)):
+            self._aliases.write(self._alias(x), self._alias(view), self.value(values))
+
+    def scatter(
+        self, fn: str, x: Array, view: Array, values: Array, indices: Sequence[Array], axis: int
+    ) -> None:
+        self.assign(x, view, self._op("scatter", view, values, *indices, fn=fn, axis=axis))
+
+    def nonzero(self, mask: Array) -> tuple[Array, ...]:
+        value = self.value(mask)
+        if (known := self._known(mask)) is not None:  # So the result's size is not symbolic.
+            return tuple(self.constant(positions).copy() for positions in np.nonzero(known))
+        count = self.builder.new_symbol("nonzero", value.type)
+        results = self.builder.create("nonzero", value, symbol=count)
+        # NumPy's are the columns of one matrix.
+        return tuple(
+            Traced(self, Alias(x, None)) if mask.ndim > 1 else self._new(x) for x in results
+        )
+
+    def body(
+        self, states: Sequence[Array], step: Callable[[list[Array]], Sequence[Array]]
+    ) -> Region:
+        """What `step` does with stand-ins for `states`, as the body of a loop."""
+        types = [self.value(x).type for x in states]
+        outside = self._aliases.loop_start, self._sizes, self._casts
+        self._aliases.loop_start = next(clock)
+        self._sizes, self._casts = self._sizes.new_child(), self._casts.new_child()
+        try:
+            with self.builder.region(types) as body:
+                given = step(list(map(self._new, body.arguments)))
+                body.results = tuple(map(self.value, given))
+        finally:
+            self._aliases.loop_start, self._sizes, self._casts = outside
+        return body
+
+    def raise_if_run(self, error: IndexError, steps: Size) -> None:
+        """For a body with an index that is never in bounds. A loop of no `steps` is still right."""
+        if le(steps, 0) == 0 or not _is_ours(_frames(error)[-1][0]):
+            raise error
+        self.require(le(steps, 0), IndexError, str(error))
+
+    def loop(self, name: str, states: Sequence[Array], /, **attributes: Any) -> list[Array]:
+        results = self.builder.create(name, *map(self.value, states), **attributes)
+        return list(map(self._new, results))
+
+    def argument(self, name: str) -> Array | Number:
+        value = self.builder.func.arguments[name]
+        x, kind = Traced(self, self._aliases.argument(value)), number_types(value.type.dtype)[-1]
+        if not value.type.scalar:
+            return x
+        is_size = kind in (bool, int) and x.dtype != U64
+        return Number(self, kind, self.read(x, name) if is_size else x)
+
+
+def trace(
+    name: str,
+    function: Callable[..., Any],
+    parameters: Mapping[str, TensorType],
+    definition: Location | None,
+) -> Func:
+    """The canonical IR of `function(*arguments)`. Our errors point at the user's line."""
+    builder = Builder(name, parameters, definition)
+    builder.locate = lambda: _user_location(sys._getframe()) or definition
+    backend = Trace(builder)
+    token = tracing.set(backend)
+    try:
+        returned = function(*map(backend.argument, parameters))
+        several = isinstance(returned, tuple | list)
+        results = [backend.value(_result(x)) for x in (returned if several else [returned])]
+    except CHECK_ERRORS as error:
+        frames = _frames(error)
+        if not _is_ours(frames[-1][0]) or type(error) not in (
+            *CHECK_ERRORS,
+            np.exceptions.AxisError,
+        ):
+            raise
+        at = next(
+            (
+                _location(f.f_code, i, f.f_code.co_filename)
+                for f, i in reversed(frames)
+                if _is_users(f)
+            ),
+            definition,
+        )
+        raise located(error, f"{at}: {name}" if at else name).with_traceback(
+            error.__traceback__
+        ) from None
+    finally:
+        tracing.reset(token)
+    return canonicalise(builder.finish(results, several))
+
+
+def _result(x: Any) -> Array:
+    if not operands.is_operand(x) or isinstance(x, list | tuple):
+        raise TypeError(
+            f"an op returns a tensor or a flat tuple of tensors, got {type(x).__name__}"
+        )
+    return operands.tensor(x)
+
+
+def _frames(error: BaseException) -> list[tuple[FrameType, int]]:
+    frames, entry = [], error.__traceback__
+    while entry:
+        frames.append((entry.tb_frame, entry.tb_lasti))
+        entry = entry.tb_next
+    return frames
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(("opkiln.", "numpy."))
+
+
+def _is_users(frame: FrameType) -> bool:
+    """Nor is the standard library, whose context managers and the like stand between our frames."""
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    is_standard = package in sys.stdlib_module_names and frame.f_code.co_filename.startswith(
+        (os.path.dirname(os.__file__), "<frozen ")
+    )
+    return not is_standard and not _is_ours(frame)
+
+
+def _user_location(frame: FrameType | None) -> Location | None:
+    while frame and frame.f_code is not trace.__code__:
+        if _is_users(frame):
+            return _location(frame.f_code, frame.f_lasti, frame.f_code.co_filename)
+        frame = frame.f_back
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _location(code: CodeType, instruction: int, file: str) -> Location:
+    """`file` is part of the cache's key, as code objects from different files can be equal."""
+    line, _, column, _ = next(islice(code.co_positions(), instruction // 2, None))
+    return Location(file, line or code.co_firstlineno, (column or 0) + 1)

@@ -1,0 +1,195 @@
+"""Builds that run without opkiln: extension modules, C programs, and other systems."""
+
+import ast
+import os
+import shutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from processes import output, python, run, write_module
+
+OPKILN = Path(sys.executable).with_name("opkiln")
+SOURCE = '''
+@pt.op("f32[n, m], f32", "f64[n, m], f64")
+def softmax(x, double):
+    """Rows that sum to one. */ /* ??/ \'\'\' \\\\ é"""
+    return pt.softmax(x * double)
+
+@pt.op("f32[n]")
+def positives(x):
+    return x[x > 0], pt.nonzero(x > 0)[0]
+
+@pt.op("i32[n, 2], i64[k]")
+def pick(table, rows):
+    return table[rows].sum(0)
+'''
+PROGRAM = r"""
+#include "ops.h"
+#include "ops.h"
+#include <math.h>
+enum { N = 1003, M = 517 };
+static float x[N * M], y[N * M];
+int main(void) {
+    int32_t table[] = {1, 2, 30, 40};
+    int64_t rows[] = {1, -2, 1, 2}, sums[2], *where, count, wrong = 0, i, j;
+    float *kept;
+    opkiln_error error;
+    for (i = 0; i < N * M; i++) x[i] = (float)(i % 7 - 3);
+    wrong += ops_softmax_f32(x, 0.5f, N, M, y, NULL);
+    for (i = 0; i < N; i++) {
+        double total = 0;
+        for (j = 0; j < M; j++) total += exp(x[i * M + j] / 2);
+        for (j = 0; j < M; j++)
+            wrong += !(fabs(y[i * M + j] * total / exp(x[i * M + j] / 2) - 1) < 1e-6);
+    }
+    wrong += ops_positives(x, N * M, &kept, &count, &where, &count, NULL);
+    for (i = 0; i < count; i++)
+        wrong += where[i] != i / 3 * 7 + 4 + i % 3 || kept[i] != x[where[i]];
+    free(kept), free(where);
+    wrong += ops_pick(table, rows, 2, 3, sums, &error);
+    printf("%d wrong, %d kept, sums %d %d\n", (int)wrong, (int)count, (int)sums[0], (int)sums[1]);
+    printf("%d %s\n", (int)ops_pick(table, rows, 2, 4, sums, &error), error.message);
+    return ops_softmax_f64(NULL, 1, 0, 5, NULL, NULL);
+}
+"""
+PRINTED = [
+    "0 wrong, 222235 kept, sums 61 82",
+    "3 pick: index 2 is out of bounds for axis 0 with size 2",
+]
+
+
+def build(folder, *flags, name="ops", **settings):
+    source = write_module(folder / f"{name}.py", SOURCE)
+    return Path(
+        output(OPKILN, "build", source, "-o", folder / "out", *flags, **settings).splitlines()[-1]
+    )
+
+
+def needs(*programs):
+    missing = [name for name in programs if not shutil.which(name)]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
+
+
+def test_a_standalone_module(tmp_path):
+    path = build(tmp_path, "--standalone")
+    assert (path.name, path.stat().st_size < 500_000) == ("ops.abi3.so", True)
+    code = """
+import contextlib, inspect, pickle, sys
+sys.modules["opkiln"] = None
+import numpy as np, ops
+x = np.float32([[0, 0], [-np.inf, 1]])
+assert ops.softmax(x, 2).tolist() == [[0.5, 0.5], [0, 1]]
+assert not [name for name in sys.modules if name.endswith(".calls")], "a plain call needs no Python"
+assert ops.softmax(double=2, x=x.T.astype(">f8"), out=(out := np.ones((2, 2)))) is out
+assert out[0, 0] == 1
+assert [a.tolist() for a in ops.positives(x[1])] == [[1], [1]]
+(calls,) = (module for name, module in sys.modules.items() if name.endswith(".calls"))
+for op in ops.softmax, ops.positives, ops.pick:
+    table, general = op.__call__.__self__
+    with contextlib.suppress(TypeError):
+        general()
+    (compiled,) = inspect.getclosurevars(general).nonlocals["compiled"]
+    assert table == calls._table(compiled._overloads), "the start-up code's table has drifted"
+assert pickle.loads(pickle.dumps(ops.pick)) is ops.pick
+print(ops.__all__, ops.softmax.__doc__[:21])
+ops.pick(np.ones((3, 2), "i4"), x)
+"""
+    done = run(sys.executable, "-c", code, cwd=path.parent, PATH="")
+    assert done.stdout == "['softmax', 'positives', 'pick'] Rows that sum to one.\n", done.stderr
+    assert done.stderr.endswith("TypeError: pick: rows must be i64[k], got f32[2, 2]\n")
+    stub = ast.parse(path.with_name("ops.pyi").read_text())
+    functions = [node for node in stub.body if isinstance(node, ast.FunctionDef)]
+    assert [f.name for f in functions] == ["softmax", "softmax", "positives", "pick"]
+    assert ast.get_docstring(functions[0]).endswith("''' \\ é")
+    assert ast.unparse(functions[3].returns) == "NDArray[np.int64]"
+
+
+def test_standalone_modules_share_one_pool(tmp_path):
+    paths = [build(tmp_path, "--standalone", name=name) for name in ("one", "two")]
+    code = """
+    import one, two
+    x = np.ones((1000, 1000), "f4")
+    one.softmax(x, 1), two.softmax(x, 1), pt.exp(pt.asarray(x))
+    print(len(os.listdir("/proc/self/task")), end=" ")
+    pt.set_num_threads(5)
+    two.softmax(x, 1)
+    print(len(os.listdir("/proc/self/task")))
+    """
+    assert python(code, cwd=paths[0].parent, OPKILN_NUM_THREADS=3) == "3 5"
+
+
+@pytest.mark.parametrize(
+    ("compiler", "target", "runner"),
+    [
+        pytest.param("cc -std=c99", "cpu", "", marks=needs("cc")),
+        pytest.param("c++ -x c++", "x86_64-linux", "", marks=needs("c++")),
+        pytest.param(
+            "aarch64-linux-gnu-gcc",
+            "aarch64-linux",
+            "qemu-aarch64 -L /usr/aarch64-linux-gnu",
+            marks=needs("aarch64-linux-gnu-gcc", "qemu-aarch64"),
+        ),
+    ],
+)
+def test_a_c_program(tmp_path, compiler, target, runner):
+    path = build(tmp_path, "--header", "--target", target)
+    (tmp_path / "main.c").write_text(PROGRAM)
+    flags = f"-Wall -Wextra -pedantic -Werror -Iout main.c -Lout -l:{path.name} -Wl,-rpath,out -lm"
+    output(*compiler.split(), *flags.split(), cwd=tmp_path)
+    for threads in ("", 1, 5):
+        printed = output(*runner.split(), "./a.out", cwd=tmp_path, OPKILN_NUM_THREADS=threads)
+        assert printed.splitlines() == PRINTED
+
+
+@needs("aarch64-linux-gnu-ld")
+def test_a_cross_build_is_inspected_but_not_loaded(tmp_path):
+    path = build(tmp_path, "--target", "aarch64-linux")
+    assert output(OPKILN, "inspect", path).splitlines()[2:] == [
+        "runtime:  version 1 or later",
+        "targets:  aarch64-linux: armv8-a",
+        "softmax(x: f32[n, m], double: f32) -> f32[n, m]",
+        "softmax(x: f64[n, m], double: f64) -> f64[n, m]",
+        "positives(x: f32[n]) -> (f32[count0], i64[count0])",
+        "pick(table: i32[n, 2], rows: i64[k]) -> i64[2]",
+    ]
+    assert (
+        "another kind of processor"
+        in run(sys.executable, "-c", f"import opkiln.pytensor as pt; pt.load('{path}')").stderr
+    )
+
+
+@pytest.mark.skipif(not find_spec("ziglang"), reason="needs the linker extra")
+def test_builds_with_nothing_on_the_path(tmp_path):
+    path = build(tmp_path, "--standalone", PATH="", OPKILN_CACHE_DIR=tmp_path / "cache")
+    assert python("import ops; print(ops.positives(np.float32([2]))[0])", cwd=path.parent) == "[2.]"
+    for flag in ("--standalone", "--header"):
+        assert (
+            build(tmp_path, flag, "--target", "arm64-macos").read_bytes()[:4] == b"\xcf\xfa\xed\xfe"
+        )
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--target cpu --target aarch64-linux", "one build is for one system"),
+        ("--target arm64-macos", "does not run on arm64-macos"),
+        ("--standalone --target cuda", "for the CPU only"),
+        ("--target windows", "aarch64-linux"),
+    ],
+)
+def test_what_cannot_be_built_is_named(tmp_path, flags, cause):
+    done = run(
+        OPKILN, "build", write_module(tmp_path / "ops.py", SOURCE), "-o", tmp_path, *flags.split()
+    )
+    assert done.returncode
+    assert cause in done.stderr
+
+
+def test_an_unsupported_machine_is_named(monkeypatch):
+    from opkiln.aot.building import targets
+
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Linux", "", "", "", "riscv64")))
+    with pytest.raises(targets.BuildError, match="this is riscv64-linux"):
+        targets.parse_targets(["cpu"])

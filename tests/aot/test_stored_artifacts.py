@@ -1,0 +1,63 @@
+"""Artifacts that earlier releases built must load and run for good. Never rebuild or remove one.
+
+For a new one, run `opkiln build` on the ops below, and compress the result with `xz`.
+"""
+
+import lzma
+
+import numpy as np
+import pytest
+from folders import STORED
+
+import opkiln.pytensor as pt
+from opkiln.aot import settings
+from opkiln.aot.cli import main
+
+pytestmark = pytest.mark.skipif(settings.system() != "x86_64-linux", reason="they hold x86-64 code")
+
+
+@pt.op("f32[n, 3], f32", "i64[n, 3], i64")
+def scale(x, factor):
+    """Multiplies."""
+    return x * factor
+
+
+@pt.op("f64[n], i32[m]")
+def pick(x, rows):
+    return x[rows], x[x > 0]
+
+
+def unpacked(name, folder, tail=b""):
+    path = folder / "stored.opkiln.so"
+    path.write_bytes(lzma.decompress((STORED / name).read_bytes()) + tail)
+    return path
+
+
+# A file whose size has changed, as after `strip`, is held to its other checksum.
+@pytest.mark.parametrize("tail", [b"", b"\0"])
+def test_version_1(tmp_path, tail):
+    kernels = pt.load(unpacked("artifact-1.xz", tmp_path, tail))
+    assert (dir(kernels), kernels.scale.__doc__) == (["pick", "scale"], "Multiplies.")
+    big = np.arange(3_000_000).reshape(-1, 3)  # Enough for threads, and for a copy of the view.
+    np.testing.assert_array_equal(kernels.scale(big[:, ::-1], 2), big[:, ::-1] * 2, strict=True)
+    x, out = np.ones((5, 3), np.float32), np.empty((5, 3), np.float32)
+    assert kernels.scale(x, factor=0.5, out=out) is out
+    np.testing.assert_array_equal(out, x / 2)
+    picked, positive = kernels.pick(pt.asarray([1.0, -2.0, 3.0]), np.int32([-1, 1]))
+    assert (picked.tolist(), positive.tolist()) == ([3, -2], [1, 3])
+    with pytest.raises(IndexError, match="pick: index 3 is out of bounds for axis 0 with size 3"):
+        kernels.pick(np.ones(3), np.int32([3]))
+    with pytest.raises(ValueError, match=r"x must be f32\[n, 3\], got f32\[5, 2\]"):
+        kernels.scale(x[:, :2], 1)
+
+
+def test_version_1_on_a_gpu(tmp_path, cuda):
+    kernels = pt.load(unpacked("artifact-1.xz", tmp_path))
+    x = np.arange(3000, dtype=np.float32).reshape(-1, 3)
+    result = kernels.scale(pt.asarray(x).to("cuda"), 2)
+    np.testing.assert_array_equal(result.to("cpu").numpy(), x * 2, strict=True)
+
+
+def test_version_1_can_be_inspected(tmp_path, capsys):
+    assert main(["inspect", str(unpacked("artifact-1.xz", tmp_path))]) == 0
+    assert "scale(x: i64[n, 3], factor: i64) -> i64[n, 3]\n" in capsys.readouterr().out

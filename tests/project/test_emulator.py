@@ -1,0 +1,331 @@
+"""The CUDA emulator gives right answers, catches planted faults, and is as strict as a driver."""
+
+import ctypes
+import json
+import math
+import re
+import signal
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import emulator
+import numpy as np
+import pytest
+from emulator.client import DriverError, call, context, function, get, launch, run
+from emulator.samples import snippets
+from folders import SUPPORT
+
+BODIES = {name: body for name, (body, _, _) in snippets.FAULTY.items()} | snippets.SOUND
+MODULE = snippets.module(**BODIES, touch="st.global.u32 [%data], %t;")
+
+
+@pytest.fixture(autouse=True)
+def device():
+    emulator.reset()
+    with emulator.configured(devices=2), context():
+        yield
+    emulator.reset()
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    script = SUPPORT / "emulator" / "samples" / "numba_kernels.py"
+    return json.loads(subprocess.check_output([sys.executable, script]))
+
+
+@pytest.fixture
+def kernel(compiled):
+    return lambda name: function(compiled["ptx"][name], name)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def fails(error, words=""):
+    return pytest.raises(DriverError, match=f"(?s)^CUDA_ERROR_{error} .*{words}")
+
+
+def in_subprocess(code, **settings):
+    source = "from emulator.client import *\n" + textwrap.dedent(code)
+    command, environment = [sys.executable, "-c", source], emulator.environment(**settings)
+    return subprocess.run(command, env=environment, cwd=SUPPORT, capture_output=True, text=True)
+
+
+class TestValues:
+    def test_elementwise_with_vector_loads(self, kernel, compiled, rng):
+        assert "ld.global.v4" in compiled["ptx"]["sum_fours"]
+        n = 262_144 - 3
+        x, out = rng.random((n, 4), np.float32), np.empty(n, np.float32)
+        run(kernel("sum_fours"), 1024, 256, x, out, n)
+        np.testing.assert_array_equal(out, (x[:, 0] + x[:, 1]) + (x[:, 2] + x[:, 3]))
+
+    def test_transpose_through_shared_memory(self, kernel, rng):
+        x, out = rng.random((70, 100), np.float32), np.empty((100, 70), np.float32)
+        run(kernel("transpose"), (4, 3), (32, 8), x, out, 70, 100)
+        np.testing.assert_array_equal(out, x.T)
+
+    def test_shuffles_and_votes(self, kernel, rng):
+        x, out = rng.integers(-(2**62), 2**62, (2, 32)), np.empty((7, 2, 32), np.int64)
+        run(kernel("warps"), 1, 64, x, out)
+        lane = np.arange(32)
+        up, down = np.where(lane >= 3, lane - 3, lane), np.where(lane < 29, lane + 3, lane)
+        ballot = ((x > 0) << lane).sum(axis=1, keepdims=True)
+        expected = [x[:, up], x[:, down], x[:, lane ^ 3], x[:, 3:4], ballot, (x > 0).sum()]
+        np.testing.assert_array_equal(out, np.broadcast_arrays(*expected, ballot * (x > 0)))
+
+    def test_constant_local_and_shared_arrays(self, kernel, rng):
+        x, out, i = rng.integers(-(2**50), 2**50, 200), np.empty(200, np.int64), np.arange(200)
+        run(kernel("arrays"), 1, 200, x, out)
+        total = (x // (i**2 + x % 8 + 1)).sum()
+        np.testing.assert_array_equal(out, total + x // (i**2 + i % 8 + 1))
+
+    @pytest.mark.parametrize("dtype", ["float32", "float64"])
+    def test_libdevice(self, kernel, compiled, rng, dtype):
+        info = np.finfo(dtype)
+        edges = [0, 0.5, 1, 2, np.inf, info.max / 2, info.tiny, info.smallest_subnormal]
+        anywhere = 2 ** rng.uniform(info.minexp, info.maxexp - 1, 500)
+        x = np.concatenate([edges, anywhere, rng.random(258), rng.uniform(0, 100, 257)])
+        x = np.concatenate([x, -x, [np.nan, np.nan]]).astype(dtype)
+        y, out = rng.permutation(x), np.empty((len(compiled["functions"]), x.size), dtype)
+        run(kernel(f"math_{dtype}"), x.size // 256, 256, x, y, out)
+        for name, actual in zip(compiled["functions"], out, strict=True):
+            reference = np.frompyfunc(math.erf, 1, 1) if name == "erf" else getattr(np, name)
+            wide = dtype if name == "nextafter" else np.float64
+            with np.errstate(all="ignore"):
+                expected = reference(*[x.astype(wide), y.astype(wide)][: reference.nin])
+                expected = expected.astype(dtype)
+            rtol, atol = (0, 0) if name == "nextafter" else (4 * info.eps, info.smallest_subnormal)
+            np.testing.assert_allclose(actual, expected, rtol, atol, err_msg=name)
+
+    def test_single_instructions(self):
+        body, expected = "", {}
+        for index, (text, answer) in enumerate(snippets.INSTRUCTIONS.items()):
+            register = re.findall(r"\w (%[hrd]),", text)[-1]
+            bits = {"%h": 16, "%r": 32, "%d": 64}[register]
+            body += f"{text} st.global.b{bits} [%data+{8 * index}], {register}; "
+            expected[text] = answer % 2**bits
+        out = np.zeros(len(expected), np.uint64)
+        run(function(snippets.module(k=body), "k"), 1, 1, out)
+        assert dict(zip(expected, out.tolist(), strict=True)) == expected
+
+    def test_fresh_memory_is_aligned_and_poisoned(self):
+        address, out = get("cuMemAlloc_v2", 12), np.zeros(3, np.float32)
+        call("cuMemcpyDtoH_v2", out.ctypes.data, address, 12)
+        assert address % 256 == 0
+        assert np.isnan(out).all()
+
+
+class TestFaults:
+    @pytest.mark.parametrize("name", snippets.SOUND)
+    def test_sound_kernel_passes(self, name):
+        run(function(MODULE, name), 2, 64, np.zeros(256, np.uint8))
+        assert emulator.reports() == []
+
+    @pytest.mark.parametrize("name", snippets.FAULTY)
+    def test_planted_fault_is_caught(self, name):
+        _, error, words = snippets.FAULTY[name]
+        with fails(error, f"kernel {name}, .*{words}"):
+            run(function(MODULE, name), 1, 64, np.zeros(256, np.uint8))
+
+    def test_report_names_block_thread_and_line(self):
+        store = "st.global.u8 [%d], 0;"
+        ptx = snippets.module(
+            k="mov.u32 %r, %ctaid.x; mad.lo.u32 %r, %r, 64, %t; "
+            f"mad.wide.u32 %d, %r, 1, %data; {store}"
+        )
+        with fails("ILLEGAL_ADDRESS"):
+            run(function(ptx, "k"), 4, 64, np.zeros(133, np.uint8))
+        (report,) = emulator.reports()
+        assert "kernel k, block (2, 0, 0), thread (5, 0, 0)" in report
+        assert f"PTX line {ptx.splitlines().index(store) + 1}: {store}" in report
+
+    def test_pointers_that_a_kernel_must_not_follow(self):
+        host, freed = np.zeros(1), get("cuMemAllocAsync", 4, 0)
+        call("cuMemFreeAsync", freed, 0)
+        get("cuMemAllocAsync", 4, 0)
+        with context(1):
+            foreign = get("cuMemAlloc_v2", 4)
+            cases = {host.ctypes.data: "host", freed: "after free", foreign: "another", 0: "null"}
+            for address, words in cases.items():
+                with context(0), fails("ILLEGAL_ADDRESS", words):
+                    run(function(MODULE, "touch"), 1, 1, address)
+                emulator.reset()
+
+    def test_fault_sticks_until_reset(self):
+        launch(function(MODULE, "exit_before_barrier"), 1, 64, 0)
+        for arguments in [("cuStreamSynchronize", 0), ("cuMemFree_v2", 0)]:
+            with fails("LAUNCH_FAILED"):
+                call(*arguments)
+        emulator.reset()
+        run(function(MODULE, "barrier"), 1, 64, 0)
+
+    def test_host_cannot_read_device_memory(self):
+        done = in_subprocess("""
+            import resource
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            with context():
+                ctypes.string_at(get("cuMemAlloc_v2", 4), 4)
+        """)
+        assert done.returncode in (-signal.SIGSEGV, -signal.SIGBUS)
+
+    @pytest.mark.parametrize(
+        ("body", "words"),
+        [
+            ("frobnicate.b32 %r, %t;", "unknown instruction in `frobnicate.b32`"),
+            ("add.odd.u32 %r, %t, 1;", "unknown modifier `.odd`"),
+            ("add.u32 %r, %nobody, 1;", "unknown register"),
+            ("call missing;", "`missing` is not defined"),
+            ("add.u32 %r %t;", "expected `;`"),
+        ],
+    )
+    def test_untranslatable_ptx_is_refused(self, body, words):
+        with fails("INVALID_PTX", f"{words}.*PTX line 18: {body}"):
+            function(snippets.module(k=body), "k")
+
+
+class TestDriver:
+    def test_each_thread_needs_a_current_context(self):
+        with ThreadPoolExecutor(1) as pool, fails("INVALID_CONTEXT", "no current context"):
+            pool.submit(get, "cuMemAlloc_v2", 4).result()
+
+    def test_released_context_is_destroyed(self):
+        before = emulator.counters()
+        handle = get("cuDevicePrimaryCtxRetain", 1)
+        call("cuCtxPushCurrent_v2", handle)
+        get("cuMemAlloc_v2", 4)
+        function(MODULE, "touch")
+        call("cuDevicePrimaryCtxRelease_v2", 1)
+        with fails("CONTEXT_IS_DESTROYED"):
+            call("cuCtxSynchronize")
+        assert get("cuCtxPopCurrent_v2") == handle
+        assert emulator.counters() == before
+
+    @pytest.mark.parametrize(
+        ("grid", "block", "shared"),
+        [
+            (0, 1, 0),
+            (1, 0, 0),
+            (2**31, 1, 0),
+            ((1, 65536), 1, 0),
+            (1, (1, 1, 65), 0),
+            (1, 257, 0),
+            (1, 64, 48 * 1024),
+        ],
+    )
+    def test_bad_launch_shape(self, grid, block, shared):
+        with fails("INVALID_VALUE"):
+            launch(function(MODULE, "barrier"), grid, block, 0, shared=shared)
+
+    def test_wrong_device(self):
+        touch, stream = function(MODULE, "touch"), get("cuStreamCreate", 0)
+        address, event = get("cuMemAlloc_v2", 4), get("cuEventCreate", 0)
+        with context(1):
+            assert get("cuPointerGetAttribute", 9, address) == 0
+            assert get("cuPointerGetAttribute", 9, get("cuMemAlloc_v2", 4)) == 1
+            with fails("INVALID_HANDLE"):
+                launch(touch, 1, 1, address)
+            with fails("INVALID_HANDLE"):
+                call("cuStreamSynchronize", stream)
+            with fails("INVALID_HANDLE"):
+                call("cuEventRecord", event, 0)
+            with fails("INVALID_CONTEXT"):
+                call("cuMemFreeAsync", address, 0)
+
+    def test_bad_memory_calls(self):
+        address, host = get("cuMemAlloc_v2", 8), ctypes.create_string_buffer(16)
+        result = ctypes.byref(ctypes.c_uint64())
+        for arguments in [
+            ("cuMemAlloc_v2", result, 0),
+            ("cuMemAllocAsync", result, 0, 0),
+            ("cuMemcpyHtoD_v2", address, host, 9),
+            ("cuMemcpyDtoHAsync_v2", address, address, 8, 0),
+            ("cuMemcpyDtoDAsync_v2", address, address + 2, 4, 0),
+            ("cuMemsetD8Async", address + 1, 0, 8, 0),
+            ("cuPointerGetAttribute", result, 9, host),
+            ("cuMemFree_v2", address + 4),
+        ]:
+            with fails("INVALID_VALUE"):
+                call(*arguments)
+        call("cuMemFree_v2", address)
+        with fails("INVALID_VALUE", "freed"):
+            call("cuMemFree_v2", address)
+
+    def test_pools_and_the_memory_cap(self):
+        properties = (ctypes.c_int32 * 22)(1, 0, 1, 0)  # pinned, on device 0
+        pool = get("cuMemPoolCreate", properties)
+        call("cuMemPoolSetAttribute", pool, 4, ctypes.byref(ctypes.c_uint64(2**64 - 1)))
+        call("cuMemPoolTrimTo", get("cuDeviceGetDefaultMemPool", 0), 0)
+        with emulator.configured(memory_bytes=emulator.counters().live_bytes + 100):
+            address = get("cuMemAllocFromPoolAsync", 100, pool, 0)
+            with fails("OUT_OF_MEMORY"):
+                get("cuMemAllocFromPoolAsync", 2**20, pool, 0)
+            call("cuMemFreeAsync", address, 0)
+            call("cuMemFree_v2", get("cuMemAlloc_v2", 100))
+        with emulator.configured(memory_pools=0), fails("NOT_SUPPORTED"):
+            get("cuMemAllocAsync", 4, 0)
+
+    def test_modules(self):
+        with fails("NO_BINARY_FOR_GPU"):
+            get("cuModuleLoadData", b"\x7fELF\x02\x01")
+        with emulator.configured(driver_version=11080), fails("UNSUPPORTED_PTX_VERSION"):
+            get("cuModuleLoadData", MODULE.encode())
+        with emulator.configured(compute_capability=75), fails("INVALID_PTX", "sm_80"):
+            get("cuModuleLoadData", MODULE.encode())
+        module = get("cuModuleLoadData", MODULE.encode())
+        with fails("NOT_FOUND"):
+            get("cuModuleGetFunction", module, b"missing")
+        touch = get("cuModuleGetFunction", module, b"touch")
+        call("cuModuleUnload", module)
+        with fails("INVALID_HANDLE"):
+            launch(touch, 1, 1, 0)
+
+    def test_counters_and_logs(self):
+        before, host = emulator.counters(), ctypes.create_string_buffer(4)
+        stream, event = get("cuStreamCreate", 1), get("cuEventCreate", 2)
+        address = get("cuMemAllocAsync", 4, stream)
+        launch(function(MODULE, "touch"), 1, 1, address, stream=stream)
+        call("cuEventRecord", event, stream)
+        call("cuStreamWaitEvent", 1, event, 0)
+        call("cuMemcpyDtoHAsync_v2", host, address, 4, stream)
+        call("cuStreamSynchronize", stream)
+        assert np.subtract(emulator.counters(), before).tolist() == [1, 1, 1, 1, 4, 1]
+        assert emulator.launches() == [("touch", stream)]
+        assert emulator.events() == [("record", stream, event), ("wait", 1, event)]
+        call("cuEventDestroy_v2", event)
+        call("cuStreamDestroy_v2", stream)
+        with fails("INVALID_HANDLE"):
+            call("cuMemFreeAsync", address, stream)
+
+    def test_host_threads_share_the_driver(self, kernel):
+        def work(seed):
+            x, out = np.full((64, 64), seed, np.float32), np.empty((64, 64), np.float32)
+            with context():
+                run(kernel("transpose"), (2, 2), (32, 8), x, out, 64, 64)
+            return (out == seed).all()
+
+        with ThreadPoolExecutor(4) as pool:
+            assert all(pool.map(work, range(32)))
+
+    def test_subprocess_finds_the_driver_by_name(self):
+        code = """
+            driver, version = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+            driver.cuDriverGetVersion(ctypes.byref(version))
+            print(version.value, driver.cuCtxSynchronize(), driver.cuInit(0))
+            print(hasattr(driver, "cuMemAlloc"))
+        """
+        done = in_subprocess(code, devices=0, driver_version=12040)
+        assert done.stdout.split() == ["12040", "3", "100", "False"]
+
+    def test_use_after_fork(self):
+        done = in_subprocess("""
+            import os
+            with context():
+                if os.fork() == 0:
+                    os._exit(load().cuCtxSynchronize())
+                print(os.waitstatus_to_exitcode(os.wait()[1]), load().cuCtxSynchronize())
+        """)
+        assert done.stdout.split() == ["3", "0"]

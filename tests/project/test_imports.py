@@ -1,0 +1,45 @@
+"""Running imports no compiler, and compiling imports no native code."""
+
+import re
+
+import pytest
+from processes import build, python, write_module
+
+COMPILER = (
+    r"llvmlite|numba|subprocess|opkiln\.(codegen|pytensor\.(tracing|eager\.library)"
+    r"|ir\.(builder|canonicalise|verifier|parser|printer|interpreter)"
+    r"|aot\.building)"
+)
+SOURCE = "shift = pt.op('f32[n]')(lambda x: x[1:] + pt.ones(1, pt.float32))\n"
+
+
+def compiler_modules(code, *arguments):
+    names = python(f"{code}\nprint(*sys.modules)", *arguments).split()
+    assert "opkiln.aot.libopkiln" in names
+    return [name for name in names if re.match(COMPILER, name)]
+
+
+def test_a_loaded_op(tmp_path):
+    path = build(write_module(tmp_path / "ops.py", SOURCE))
+    assert compiler_modules("pt.load(sys.argv[1]).shift(x=np.ones(3, 'f4'))", path) == []
+
+
+def test_eager_ops():
+    code = "t = pt.asarray(np.eye(3)); pt.softmax(t @ t + 1)[t > 0].sum(); pt.nonzero(t[[0, 1]])"
+    assert compiler_modules(code) == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import ops; ops.shift.ir()",
+        "pt.op('f64[n]')(lambda x: x[[0, 2]] * np.ones(2)).ir()",
+        "from opkiln.aot.cli import main; assert main(['build', 'ops.py', '-o', '.']) == 0",
+        "from opkiln.pytensor.eager import library;"
+        "library.definitions(False)['add']['add_f32']().ir()",
+    ],
+)
+def test_tracing_and_building_need_no_native_runtime(tmp_path, code):
+    write_module(tmp_path / "ops.py", SOURCE)
+    maps = python(f"{code}\nprint(open('/proc/self/maps').read())", cwd=tmp_path)
+    assert not re.findall(r"libopkiln|/\S*\.opkiln\.so|llvmlite", maps)

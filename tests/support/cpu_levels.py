@@ -1,0 +1,70 @@
+"""One artifact with kernels for several CPU levels, and a way to run each in one process."""
+
+import os
+import tempfile
+from contextlib import contextmanager
+from unittest import mock
+
+from opkiln.aot import settings
+from opkiln.aot.building.build import Job
+from opkiln.aot.building.targets import this_cpu
+from opkiln.aot.runtime import CPU_LEVEL, native
+from opkiln.codegen.cpu.levels import LEVELS
+from opkiln.codegen.cpu.planning import schedule
+from opkiln.codegen.llvm import Module
+from opkiln.pytensor.eager import cpu as eager_cpu
+
+#: "wide" is the code of x86-64-v4, which LLVM splits to fit a CPU with only v3. Its number is below
+#: all others, so that such a CPU can choose it.
+_NUMBERS = {f"v{n}": n for n in range(2, CPU_LEVEL + 1)} | ({"wide": 1} if CPU_LEVEL == 3 else {})
+CPU_ENGINES = list(_NUMBERS)
+
+
+def compiled(funcs, engines):
+    """The compiler must be running in this process for "wide"."""
+    targets = this_cpu()
+    if targets.system == "x86_64-linux":
+        names = (f"x86-64-{engine.replace('wide', 'v4')}" for engine in engines)
+        targets = targets._replace(levels=tuple(names))
+    with tempfile.TemporaryDirectory() as cache, _v4_on_v3():
+        with mock.patch.dict(os.environ, OPKILN_CACHE_DIR=cache):
+            return Job("chains", funcs, targets).load()
+
+
+@contextmanager
+def _v4_on_v3():
+    if "wide" not in _NUMBERS:
+        yield
+        return
+    wide, attributes = LEVELS["x86-64-v4"]._replace(number=_NUMBERS["wide"]), Module.cpu_attributes
+    with (
+        mock.patch.dict(LEVELS, {wide.name: wide}),
+        mock.patch.object(
+            Module, "cpu_attributes", lambda self, cpu: attributes(self, cpu.replace("v4", "v3"))
+        ),
+    ):
+        yield
+
+
+@contextmanager
+def at_level(engine):
+    """As `OPKILN_CPU` does for a whole process."""
+    with (
+        mock.patch.object(settings, "highest_level", return_value=_NUMBERS[engine]),
+        mock.patch.dict(settings.LEVELS, wide=1),
+    ):
+        assert settings.start_runtime(native) == _NUMBERS[engine]
+    try:
+        yield
+    finally:
+        settings.start_runtime(native)
+
+
+@contextmanager
+def stream_small_results():
+    """Only results of many megabytes go past the cache, which would be too slow to fuzz."""
+    with (
+        mock.patch.object(schedule, "_STREAMED_BYTES", 1 << 15),
+        mock.patch.object(eager_cpu, "_STREAMED_BYTES", 1 << 15),
+    ):
+        yield
