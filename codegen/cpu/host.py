@@ -23,7 +23,7 @@ from .planning.schedule import schedule
 from .routines import sorting
 from .routines.dense_rows import dense_rows
 from .routines.searching import search_task
-from .routines.strided import MAX_TASKS
+from .tasks import GRAIN, KEYS_PER_TASK, MAX_TASKS
 
 #: An op can be stopped between tasks, so huge work gets more of them, each of about so many grains.
 _LONG_TASK, _MAX_LONG_TASKS = 1 << 10, 1 << 16
@@ -137,7 +137,7 @@ class CpuHost(Host):
         """A number that depends on sizes alone, never on how many threads there are."""
         b, total = self.b, self.b.const(F64, 0)
         for sizes, weight in work.items():
-            term = b.const(F64, weight / cost.GRAIN)
+            term = b.const(F64, weight / GRAIN)
             for size in sizes:
                 term *= self.size(size).to(F64)
             total += term
@@ -170,4 +170,4 @@ class CpuHost(Host):
 
 
 def _key_tasks(keys: Value) -> Value:
-    return keys.b.min(keys // cost.KEYS_PER_TASK, MAX_TASKS)
+    return keys.b.min(keys // KEYS_PER_TASK, MAX_TASKS)

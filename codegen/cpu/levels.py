@@ -5,6 +5,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 
+class Caches(NamedTuple):
+    """What we take the caches to be."""
+
+    #: From this many bytes on, results outgrow the last level, and take nontemporal stores.
+    streamed_bytes: int
+
+
+CACHES = Caches(streamed_bytes=12 << 20)
+
+
 class Level(NamedTuple):
     name: str
     #: On a system with one level, that is 2, as the lowest of x86-64 is.

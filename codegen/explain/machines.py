@@ -17,7 +17,7 @@ from ..cpu.planning import cost
 from ..cpu.planning.blocks import PANEL_BYTES, Blocks, Multiply
 from ..cpu.planning.schedule import Schedule, Widths, schedule, widths
 from ..cpu.routines import sorting as cpu_sorting
-from ..cpu.routines.strided import MAX_TASKS
+from ..cpu.tasks import GRAIN, KEYS_PER_TASK, MAX_TASKS
 from ..cuda import sorting
 from ..cuda.geometry import BLOCK
 from ..cuda.selection import write_selection
@@ -69,12 +69,12 @@ class Cpu(NamedTuple):
         if rows < cpu_sorting.MANY_ROWS and length >= cpu_sorting.LONG_ROW:
             tasks = parts = min(length // cpu_sorting.PART_LENGTH, cpu_sorting.PARTS)
         else:
-            tasks, parts = min(rows * length // cost.KEYS_PER_TASK, max(rows, 2)), rows
+            tasks, parts = min(rows * length // KEYS_PER_TASK, max(rows, 2)), rows
         vectors = f"vector width {lanes if length <= ranked else 1}"
         return Execution(vectors, self._threads(tasks, parts))
 
     def _search(self, step: Search, sizes: Sizes) -> Execution:
-        tasks = sizes(product(step.queries.shape)) // cost.KEYS_PER_TASK
+        tasks = sizes(product(step.queries.shape)) // KEYS_PER_TASK
         return Execution("vector width 1", self._threads(tasks, tasks))
 
     def _threads(self, tasks: int, parts: int) -> str:
@@ -147,7 +147,7 @@ class Gpu(NamedTuple):
 
 def _tasks(work: Mapping[tuple[Size, ...], int], sizes: Sizes) -> int:
     additions = sum(weight * math.prod(map(sizes, loops)) for loops, weight in work.items())
-    return additions // cost.GRAIN
+    return additions // GRAIN
 
 
 def _length(axis: Symbol, sizes: Sizes) -> str:

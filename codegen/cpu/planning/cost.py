@@ -19,10 +19,6 @@ from ...kernel_ir.kernel import Apply, Const, Kernel, Load, Node, Reduce, Store,
 from ..interleaving import neighbours, piece_lanes
 from ..memory import can_shuffle
 
-#: The work in one task, in additions: about ten microseconds, which dwarfs handing it over.
-GRAIN = 1 << 17
-#: The elements to sort, or to search for, that are about as much work.
-KEYS_PER_TASK = 1 << 11
 _LANES = 8
 _HORIZONTAL_COST = 8
 #: Each step of an ordered product waits this long for the last, unless lanes hold several products.

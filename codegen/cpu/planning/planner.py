@@ -23,7 +23,7 @@ from ...kernel_ir.plan import (
     with_scratch,
 )
 from ...kernel_ir.specialise import by_layout
-from ..routines.strided import MAX_TASKS
+from ..tasks import MAX_TASKS
 from . import cost, matmul
 from .loop_schedule import plan_loop_kernel
 from .row_chains import Chain, blocked_chain, find_chain

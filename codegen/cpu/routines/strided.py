@@ -5,14 +5,13 @@ from __future__ import annotations
 from ....ir.shapes import MAX_RANK
 from ... import abi
 from ...llvm import BOOL, I64, PTR, VOID, Function, Record, Struct, Value
+from ..tasks import BYTES_PER_TASK, MAX_TASKS
 
 #: A tensor's axes, innermost first, with neighbours merged where one stride walks both.
 LAYOUT = Struct(
     data=PTR, itemsize=I64, count=I64, rank=I64, shape=(I64, MAX_RANK), strides=(I64, MAX_RANK)
 )
 _COPY = Struct(layout=PTR, dense=PTR)
-_BYTES_PER_TASK = 1 << 17
-MAX_TASKS = 256
 
 
 def describe(layout: Record, tensor: Record, itemsize: Value, shape_of: Record) -> None:
@@ -142,5 +141,5 @@ def copy_to_dense(context: Record, layout: Record, dense: Value) -> None:
             source, job["dense"] + begin * source["itemsize"], begin, end - begin, scatter=False
         )
     job = _COPY.local(b).set(layout=layout.address, dense=dense)
-    tasks = b.min(layout["count"] * layout["itemsize"] // _BYTES_PER_TASK, MAX_TASKS)
+    tasks = b.min(layout["count"] * layout["itemsize"] // BYTES_PER_TASK, MAX_TASKS)
     abi.run_tasks(b, context, b.address("copy_task"), job.address, tasks)
