@@ -16,6 +16,7 @@ import typing as _typing
 
 from .. import aot as _aot
 from ..ir.errors import ArtifactError, BuildError, DeviceError, InternalError
+from . import pickles as _pickles  # noqa: F401 (it finds modules by their former names)
 from .core import array as _array  # noqa: F401 (first, as it closes an import cycle)
 from .core.constants import (
     bool,

@@ -1,14 +1,17 @@
 """What ops, loaded ops and Tensors pickle as. An op is its machine code, and needs no compiler.
 
 Stored pickles name this module and `restore`, so both must stay, and must read every old version.
+Functions, methods and result tuples pickle by the names of their modules, so those must import too.
 """
 
 from __future__ import annotations
 
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING, Any
 
 from .eager.shards import TENSORS
-from .functions.creation import asarray
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -17,6 +20,21 @@ if TYPE_CHECKING:
 
 #: Raised when a kind's fields change, or a kind is added.
 VERSION = 1
+#: The modules that released versions have named in pickles, and where each is now.
+_MOVED = {
+    "array": "core.array",
+    "operands": "core.operands",
+    "tensor": "eager.tensor",
+    "widening": "core.widening",
+    **{
+        name: f"functions.{name}"
+        for name in (
+            *("assignment", "creation", "elementwise", "indexing", "inspection", "loops"),
+            *("manipulation", "normalising", "products", "ranges", "rearranging", "reductions"),
+            *("sets", "sorting"),
+        )
+    },
+}
 
 
 def of_tensor(array: NDArray[Any], device: str) -> tuple[Any, ...]:
@@ -37,6 +55,8 @@ def restore(version: int, kind: str, *fields: Any) -> Any:
             f"{VERSION}; upgrade opkiln"
         )
     if kind == "tensor":
+        from .functions.creation import asarray
+
         array, device = fields
         return asarray(array, device=device)
     from ..aot.loader import Kernels, Library
@@ -44,3 +64,22 @@ def restore(version: int, kind: str, *fields: Any) -> Any:
     data, name = fields
     library = Library.from_bytes(data, "a pickle")
     return Kernels(library, TENSORS) if name is None else library.op(name, TENSORS)
+
+
+class _FormerNames:
+    """Imports a module by a name that it once had. It is the last finder, so is seldom asked."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        package, _, former = name.rpartition(".")
+        if package != __package__ or former not in _MOVED:
+            return None
+        return ModuleSpec(name, self, loader_state=f".{_MOVED[former]}")  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        sys.modules[module.__name__] = import_module(module.__spec__.loader_state, __package__)
+
+
+sys.meta_path.append(_FormerNames())

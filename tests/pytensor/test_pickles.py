@@ -156,3 +156,20 @@ def test_the_stored_pickle():
     check(kernels.weighted)
     assert isinstance(tensor, pt.Tensor)
     np.testing.assert_array_equal(tensor.numpy(), X[::-2], strict=True)
+
+
+def test_stored_functions_methods_and_results():
+    """Written by 0.1.0, whose modules have moved since. A new process has imported none of them."""
+    code = """
+    import pickle
+    names, methods, results, info = pickle.load(open(sys.argv[1], "rb"))
+    assert all(x is getattr(pt, name) for name, x in names.items())
+    assert all(x is getattr(pt.Tensor, name) for name, x in methods.items())
+    x = pt.asarray([3, 1, 3])
+    uniques = [pt.unique_all(x), pt.unique_counts(x), pt.unique_inverse(x)]
+    now = [pt.topk(x, 2), *uniques, pt.finfo(pt.float32), pt.iinfo(pt.int8)]
+    assert [(type(x), repr(x)) for x in results] == [(type(x), repr(x)) for x in now]
+    assert type(info) is pt.__array_namespace_info__
+    print(len(names), len(methods))
+    """
+    assert python(code, STORED / "pickle-1-names.pickle") == "158 49"
