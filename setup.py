@@ -2,6 +2,7 @@
 
 import os
 import platform
+import runpy
 import shutil
 import subprocess
 import sys
@@ -13,13 +14,16 @@ from setuptools import Distribution, setup
 from setuptools.command.build_py import build_py
 
 PACKAGES = ("ir", "codegen", "aot", "pytensor")
-LINKERS = ("ld", "ld.lld", "ld.gold", "mold")  # as in aot/building/linker.py
+ROOT = Path(__file__).parent
+# These two modules import none of ours, so they run before the source has its installed shape.
+SYSTEMS = runpy.run_path(str(ROOT / "ir/systems.py"))["SYSTEMS"]
+HOST = SYSTEMS.get(runpy.run_path(str(ROOT / "aot/settings.py"))["system"]())
 
 
 class Prebuild(build_py):
     def run(self) -> None:
-        here = (sys.platform, platform.machine(), platform.libc_ver()[0])
-        if here not in (("linux", "x86_64", "glibc"), ("linux", "aarch64", "glibc")):
+        if not (HOST and HOST.is_host):
+            here = (sys.platform, platform.machine(), platform.libc_ver()[0])
             supported = "x86-64 and aarch64 Linux with glibc"
             raise SystemExit(f"opkiln supports {supported}; this is {' '.join(here)}")
         if set(os.environ.get("OPKILN_TARGETS", "").replace(",", " ").split()) - {"cpu", "cuda"}:
@@ -45,9 +49,9 @@ class Binary(Distribution):
 
 def build_requirements() -> list[str]:
     """The extras that this machine, and OPKILN_TARGETS, make the build need."""
-    project = tomllib.loads(Path(__file__).with_name("pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needs = {
-        "linker": not any(map(shutil.which, LINKERS)),
+        "linker": HOST and not any(map(shutil.which, HOST.linker.native)),
         "cuda": "cuda" in os.environ.get("OPKILN_TARGETS", ""),
     }
     return [r for name in needs if needs[name] for r in project["optional-dependencies"][name]]

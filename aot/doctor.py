@@ -45,7 +45,7 @@ def _package(name: str, extra: str) -> str:
 def _linker() -> str:
     from .building.linker import find_linker
 
-    return " ".join(find_linker(host_system()))
+    return " ".join(find_linker(host_system().name))
 
 
 def describe_cache() -> str:

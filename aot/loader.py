@@ -8,9 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from ..ir.errors import ArtifactError
+from ..ir.systems import SYSTEMS, ElfFormat
 from . import settings
 from .calls import CompiledOp, Tensors
-from .format import artifact, elf
+from .format import artifact
 
 #: The builds loaded from each path, oldest first. None is ever unloaded.
 _builds: dict[str, list[bytes]] = {}
@@ -27,10 +28,10 @@ class Library:
         self._verified = _for_this_machine(verified or artifact.read(path)[0], path)
         self.manifest, header = self._verified.manifest, self._verified.header
         try:
-            self._handle = ctypes.CDLL(_spelling(path, header))
+            self._handle = ctypes.CDLL(_unique_path(path, header))
         except (OSError, UnicodeError) as error:  # ctypes takes the loader's message for UTF-8.
             raise ArtifactError(f"cannot load {path}: {error}") from None
-        if ctypes.string_at(self.address(artifact.SECTION.lstrip(".")), len(header)) != header:
+        if ctypes.string_at(self.address(artifact.SYMBOL), len(header)) != header:
             _builds[path][_builds[path].index(header)] = b""
             raise ArtifactError(f"cannot load {path}: it was replaced while it was being loaded")
 
@@ -77,14 +78,16 @@ class LoadedOp(CompiledOp):
 
 
 def _for_this_machine(verified: artifact.Verified, path: str) -> artifact.Verified:
-    if verified.machine != elf.MACHINES.get(here := settings.system()):
-        raise ArtifactError(
-            f"cannot load {path}: it was built for another kind of processor than {here}"
-        )
-    return verified
+    system = SYSTEMS.get(here := settings.system())
+    match system and system.format:
+        case ElfFormat(machine=verified.machine):
+            return verified
+    raise ArtifactError(
+        f"cannot load {path}: it was built for another kind of processor than {here}"
+    )
 
 
-def _spelling(path: str, header: bytes) -> str:
+def _unique_path(path: str, header: bytes) -> str:
     """The dynamic loader answers a path that it knows with the old library, even if the file has
     been replaced. So each build gets a spelling of its own, with its number in dots and slashes.
     """

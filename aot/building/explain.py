@@ -14,14 +14,15 @@ from ...ir.errors import BuildError
 from ...ir.expr import MAX_SIZE, LoopCounter, symbols_of
 from ...ir.graph import Func, nested
 from ...ir.printer import print_ir
-from .. import settings
+from ...ir.systems import AARCH64_LINUX, X86_64_LINUX
 from . import compiler, manifest
-from .targets import SYSTEMS, host_system, this_cpu
+from .targets import host_system, this_cpu
 
 #: In the order in which an op goes through them.
 STAGES = ("tensor", "kernel", "llvm", "assembly", "cuda", "ptx")
-_CROSS_TARGETS = {level: ("x86_64-linux", level) for level in settings.LEVELS}
-_CROSS_TARGETS["aarch64-linux"] = "aarch64-linux", SYSTEMS["aarch64-linux"][0][0]
+#: The system and the level of each target that need not be this machine.
+_CROSS_TARGETS = {level: (X86_64_LINUX.name, level) for level in X86_64_LINUX.processor.levels}
+_CROSS_TARGETS[AARCH64_LINUX.name] = AARCH64_LINUX.name, AARCH64_LINUX.processor.levels[0]
 TARGETS = ("cpu", "cuda", *_CROSS_TARGETS)
 
 
@@ -78,7 +79,7 @@ def _machine(target: str) -> tuple[str, str | None]:
         raise ValueError(f"unknown target {target!r}; the targets are {', '.join(TARGETS)}")
     if target in _CROSS_TARGETS:
         return _CROSS_TARGETS[target]
-    return host_system(), this_cpu().levels[0] if target == "cpu" else None
+    return host_system().name, this_cpu().levels[0] if target == "cpu" else None
 
 
 def _threads() -> int:

@@ -6,45 +6,51 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import assert_never
 
 from ...codegen.llvm import VOID, Module
 from ...codegen.llvm.libc import LIBC
-from ...codegen.llvm.systems import SYSTEMS
 from ...ir.errors import BuildError, InternalError
+from ...ir.systems import SYSTEMS, X86_64_LINUX, ElfFormat, Libc, MachOFormat, System
 from .. import settings
 from ..format.elf import Elf
 
-SYSTEM_LINKERS = ("ld", "ld.lld", "ld.gold", "mold")
-_FLAGS = "-shared -Bsymbolic --hash-style=gnu -z now -z relro -z noexecstack"
-_MACOS_FLAGS = (
-    "-dynamic -target aarch64-macos -fno-compiler-rt -fno-ubsan-rt -fallow-shlib-undefined"
-)
+SYSTEM_LINKERS = X86_64_LINUX.linker.native
+_OUTPUT = "linked"
 
 
 def find_linker(system: str) -> list[str]:
-    cross = (f"{system}-gnu-ld", "ld.lld") if "linux" in system else ()
-    names = SYSTEM_LINKERS if system == settings.system() else cross
+    linker = SYSTEMS[system].linker
+    names = linker.native if system == settings.system() else linker.cross
     for name in names:
         if path := shutil.which(name):
             return [path]
     if (spec := find_spec("ziglang")) and spec.origin:
-        zig = os.path.join(os.path.dirname(spec.origin), "zig")
-        return [zig, "ld.lld" if "linux" in system else "build-lib"]
+        return [os.path.join(os.path.dirname(spec.origin), "zig"), linker.zig]
     elsewhere = f", or put one of {', '.join(names)} on PATH" if names else ""
     raise BuildError(f"there is no linker for {system}; install opkiln's `linker` extra{elsewhere}")
 
 
-def link(objects: Sequence[bytes], system: str, python: bool) -> bytes:
+def link(objects: Sequence[bytes], system: System, python: bool) -> bytes:
     """With `python`, symbols of the interpreter may stay undefined too."""
     inputs = {f"code{n}.o": code for n, code in enumerate(objects)}
-    if "linux" not in system:
-        return _run(
-            system, inputs, {}, *_MACOS_FLAGS.split(), "--name", "linked", "-femit-bin=linked"
-        )
+    flags = system.linker.flags.format(output=_OUTPUT).split()
+    match system.format:
+        case ElfFormat(libc=libc):
+            needed = {libc.library_of(name) for name in _libc_imports(objects, python)}
+            inputs |= {name: _stub(system, libc, name) for name in sorted({libc.library, *needed})}
+            return _run(system, [*flags, *inputs], inputs, check=Elf)
+        case MachOFormat():
+            return _run(system, [*flags, *inputs], inputs)
+        case other:
+            assert_never(other)
+
+
+def _libc_imports(objects: Sequence[bytes], python: bool) -> set[str]:
     needed, defined = (
         set().union(*(Elf(code).symbols(kind) for code in objects)) for kind in (False, True)
     )
@@ -54,43 +60,48 @@ def link(objects: Sequence[bytes], system: str, python: bool) -> bytes:
         raise InternalError(
             f"generated code needs {', '.join(sorted(stray))}, which is not allowed"
         )
-    libraries = sorted({"libc.so.6", *(LIBC[symbol].library for symbol in undefined)})
-    stubs = {name: _stub(name, system) for name in libraries}
-    return _run(system, inputs | stubs, {}, *_FLAGS.split(), "-o", "linked")
+    return undefined
 
 
 @cache
-def _stub(library: str, system: str) -> bytes:
-    """Stands in for a glibc library, so that references get the symbol versions that we chose."""
+def _stub(system: System, libc: Libc, library: str) -> bytes:
+    """Stands in for one of libc's libraries, so that references get the versions that we chose."""
     from ...codegen.llvm.machine import object_code
 
-    module, versions = Module(SYSTEMS[system]), dict[str, str]()
-    for name, symbol in LIBC.items():
-        if symbol.library == library:
+    module, versions = Module(system), dict[str, str]()
+    for name in LIBC:
+        if libc.library_of(name) == library:
             module.function(name, VOID, [], exported=True)
-            version = symbol.version if module.system.is_x86 else "GLIBC_2.17"
+            version = libc.version_of(name)
             versions[version] = f"{versions.get(version, '')} {name};"
     script = "".join(f"{version} {{ global:{names} }};\n" for version, names in versions.items())
-    flags = ("-shared", "-soname", library, "--version-script", "versions", "-o", "linked")
-    return _run(system, {"stub.o": object_code(str(module))}, {"versions": script.encode()}, *flags)
+    files = {"stub.o": object_code(str(module)), "versions": script.encode()}
+    flags = ["-shared", "-soname", library, "--version-script", "versions", "-o", _OUTPUT]
+    return _run(system, [*flags, "stub.o"], files, check=Elf)
 
 
 def _run(
-    system: str, inputs: dict[str, bytes], other_files: dict[str, bytes], *flags: str
+    system: System,
+    arguments: Sequence[str],
+    files: Mapping[str, bytes],
+    check: Callable[[bytes], object] | None = None,
 ) -> bytes:
-    """Every name is relative, so the output does not depend on where it was made."""
+    """Every name is relative, so the output does not depend on where it was made.
+
+    `check` raises a ValueError if the output is not whole.
+    """
     with tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
-        for name, data in (inputs | other_files).items():
+        for name, data in files.items():
             Path(folder, name).write_bytes(data)
-        command = [*find_linker(system), *flags, *inputs]
+        command = [*find_linker(system.name), *arguments]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         if done.returncode:
             cause = done.stderr.strip() or f"its exit status is {done.returncode}"
             raise BuildError(f"the linker {command[0]} failed: {cause}")
         try:
-            linked = Path(folder, "linked").read_bytes()
-            if "linux" in system:
-                Elf(linked)
+            linked = Path(folder, _OUTPUT).read_bytes()
+            if check:
+                check(linked)
         except (FileNotFoundError, ValueError):
             raise BuildError(f"the linker {command[0]} did not write a whole library") from None
         return linked

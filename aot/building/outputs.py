@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ...ir.errors import BuildError
+from ...ir.systems import SYSTEMS
 from .. import settings
-from ..format import artifact
 from . import cache
-from . import standalone as extension
 from .build import Job, Runtime
 from .header import header as c_header
 from .sources import Source
+from .standalone import stub
 from .targets import Targets
 
 
@@ -36,8 +36,8 @@ def write_outputs(
         raise ValueError(f"a standalone module's name must be an ASCII identifier, got {stem!r}")
     if header and not targets.levels:
         raise ValueError("a header needs a CPU target too")
-    is_linux = "linux" in targets.system
-    if not (is_linux or standalone or header):
+    system = SYSTEMS[targets.system]
+    if not (system.is_host or standalone or header):
         raise ValueError(
             f"opkiln does not run on {targets.system}; build a standalone module or a header"
         )
@@ -47,11 +47,11 @@ def write_outputs(
         runtime: Runtime = "c" if header else "none"
         job = Job(*common, runtime=runtime, sources=sources, fingerprints=fingerprints)
         files |= {f"{stem}.h": c_header(job.manifest).encode(errors="replace")} if header else {}
-        files[stem + (artifact.SUFFIX if is_linux else ".opkiln.dylib")] = job.build(parallel=True)
+        files[stem + system.format.suffix] = job.build(parallel=True)
     if standalone:
         job = Job(*common, runtime="python")
-        files[f"{stem}.pyi"] = extension.stub(job.manifest).encode()
-        files[stem + extension.SUFFIX] = job.build(parallel=True)
+        files[f"{stem}.pyi"] = stub(job.manifest).encode()
+        files[stem + system.module_suffix] = job.build(parallel=True)
     folder.mkdir(parents=True, exist_ok=True)
     cache.write_together(folder, files)
     return [folder / name for name in files]

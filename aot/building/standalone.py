@@ -10,7 +10,6 @@ from typing import Any
 from ...ir import dtypes
 from ..arguments import Overload, number_types
 
-SUFFIX = ".abi3.so"
 #: In the order in which they can be run.
 _EMBEDDED = ("ir/errors", "ir/dtypes", "aot/settings", "aot/arguments", "aot/calls")
 

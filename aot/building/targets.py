@@ -7,14 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...ir.errors import BuildError
+from ...ir.systems import SYSTEMS, System
 from .. import settings
 
-#: Each system, with its instruction-set levels and the platform tag of its wheels.
-SYSTEMS = {
-    "x86_64-linux": (tuple(settings.LEVELS), "linux_x86_64"),
-    "aarch64-linux": (("armv8-a",), "linux_aarch64"),
-    "arm64-macos": (("armv8-a",), "macosx_11_0_arm64"),
-}
 #: "cpu" is the system that we are building on.
 NAMES = ("cpu", "cuda", *SYSTEMS)
 DEFAULT_ARCHITECTURES = ("sm_80", "sm_90")
@@ -23,6 +18,7 @@ _NEWEST_CAPABILITY = (12, 1)
 
 
 class Targets(NamedTuple):
+    #: A key of `SYSTEMS`.
     system: str
     #: Instruction-set levels, or none for no CPU code.
     levels: tuple[str, ...] = ()
@@ -35,7 +31,7 @@ def parse_targets(names: Iterable[str], architectures: Sequence[str] = ()) -> Ta
     chosen = {name.strip() for name in names}
     if unknown := chosen - set(NAMES):
         raise ValueError(f"unknown target {min(unknown)!r}; the targets are {', '.join(NAMES)}")
-    systems = {host_system() if name == "cpu" else name for name in chosen - {"cuda"}}
+    systems = {host_system().name if name == "cpu" else name for name in chosen - {"cuda"}}
     if len(systems) > 1:
         raise ValueError(f"one build is for one system, not for {' and '.join(sorted(systems))}")
     listed = [name.strip() for item in architectures for name in item.split(",")]
@@ -44,16 +40,17 @@ def parse_targets(names: Iterable[str], architectures: Sequence[str] = ()) -> Ta
             raise ValueError(f"a CUDA architecture is sm_75 or later, such as sm_86; got {name!r}")
     if listed and "cuda" not in chosen:
         raise ValueError("CUDA architectures need the cuda target")
-    system = min(systems) if systems else host_system()
-    if "cuda" in chosen and "linux" not in system:
-        raise ValueError(f"there is no CUDA on {system}")
+    system = SYSTEMS[min(systems)] if systems else host_system()
+    if "cuda" in chosen and not system.has_cuda:
+        raise ValueError(f"there is no CUDA on {system.name}")
     cubins = tuple(dict.fromkeys(listed or DEFAULT_ARCHITECTURES)) if "cuda" in chosen else ()
-    return Targets(system, SYSTEMS[system][0] if systems else (), cubins)
+    return Targets(system.name, system.processor.levels if systems else (), cubins)
 
 
-def host_system() -> str:
-    if (system := settings.system()) not in ("x86_64-linux", "aarch64-linux"):
-        raise BuildError(f"opkiln runs on x86-64 and aarch64 Linux with glibc; this is {system}")
+def host_system() -> System:
+    system = SYSTEMS.get(here := settings.system())
+    if not (system and system.is_host):
+        raise BuildError(f"opkiln runs on x86-64 and aarch64 Linux with glibc; this is {here}")
     return system
 
 
@@ -61,7 +58,8 @@ def this_cpu() -> Targets:
     from ..runtime import CPU_LEVEL
 
     system = host_system()
-    return Targets(system, (SYSTEMS[system][0][CPU_LEVEL - min(settings.LEVELS.values())],))
+    level = system.processor.levels[CPU_LEVEL - min(settings.LEVELS.values())]
+    return Targets(system.name, (level,))
 
 
 def these_gpus() -> Targets:
@@ -70,4 +68,4 @@ def these_gpus() -> Targets:
     capabilities = {driver.describe(n)[1] for n in range(driver.device_count())}
     usable = sorted(c for c in capabilities if driver.OLDEST_CAPABILITY <= c <= _NEWEST_CAPABILITY)
     cubins = tuple(f"sm_{major}{minor}" for major, minor in usable)
-    return Targets(host_system(), (), cubins or DEFAULT_ARCHITECTURES)
+    return Targets(host_system().name, (), cubins or DEFAULT_ARCHITECTURES)

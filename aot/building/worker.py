@@ -9,18 +9,18 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, assert_never
 
 from ...codegen.cpu.levels import LEVELS
 from ...codegen.cpu.routines.dense_rows import define_dense_rows
 from ...codegen.llvm import Module
 from ...codegen.llvm.machine import object_code
-from ...codegen.llvm.systems import SYSTEMS
 from ...codegen.pipeline import add_cpu, add_cuda
 from ...codegen.runtime.defaults import define_defaults
 from ...codegen.runtime.extension import define_runtime, define_standalone
 from ...ir.errors import BuildError
 from ...ir.parser import parse_ir
+from ...ir.systems import SYSTEMS, ElfFormat, MachOFormat, System
 from ..format import artifact
 from . import standalone
 from .linker import link
@@ -43,26 +43,33 @@ def build_object(texts: Mapping[str, str], targets: Targets, in_place: bool) -> 
 
 
 def build_artifact(objects: Sequence[bytes], manifest: dict[str, Any], runtime: str) -> bytes:
-    module, name = Module(SYSTEMS[manifest["system"]]), manifest["name"]
-    module.section(artifact.SECTION, artifact.section(manifest))
+    system, name = SYSTEMS[manifest["system"]], manifest["name"]
+    module = Module(system)
+    module.section(artifact.SYMBOL, artifact.section(manifest))
     if runtime == "c":
         define_defaults(module, defaults_symbol(name))
     elif runtime == "python":
         define_standalone(module, name.rpartition(".")[2], *standalone.start_up_code(manifest))
-    objects = [*objects, object_code(str(module)), _shared_code(module.system.name)]
-    linked = link(objects, module.system.name, runtime == "python")
-    return artifact.seal(linked) if module.system.is_linux else linked
+    objects = [*objects, object_code(str(module)), _shared_code(system)]
+    linked = link(objects, system, runtime == "python")
+    match system.format:
+        case ElfFormat():
+            return artifact.seal(linked)
+        case MachOFormat():
+            return linked  # Our loader never reads one.
+        case other:
+            assert_never(other)
 
 
 @cache
-def _shared_code(system: str) -> bytes:
-    define_dense_rows(module := Module(SYSTEMS[system]))
+def _shared_code(system: System) -> bytes:
+    define_dense_rows(module := Module(system))
     return object_code(str(module))
 
 
 def build_runtime(system: str) -> bytes:
     define_runtime(module := Module(SYSTEMS[system]))
-    return link([object_code(str(module))], system, python=True)
+    return link([object_code(str(module))], module.system, python=True)
 
 
 def build_explanation(request: Request) -> bytes:

@@ -15,11 +15,13 @@ import zlib
 from typing import Any, NamedTuple
 
 from ...ir.errors import ArtifactError
+from ...ir.systems import ElfFormat
 from . import elf
 from .schema import parse_manifest
 
-SECTION = ".opkiln"
-SUFFIX = ".opkiln.so"
+#: The symbol that is exported at the start of the section.
+SYMBOL = "opkiln"
+SECTION, SUFFIX = ElfFormat.section.format(name=SYMBOL), ElfFormat.suffix
 #: Raised when artifacts change in a way that an older runtime would misread. Each artifact records
 #: the oldest runtime that can load it, and a runtime loads every older artifact.
 RUNTIME_VERSION = 1

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
 
 Data: TypeAlias = "bytes | bytearray | mmap"
 
-MACHINES = {"x86_64-linux": 62, "aarch64-linux": 183}
 PROGBITS, NOBITS = 1, 8
 WRITABLE, ALLOCATED, EXECUTABLE = 1, 2, 4
 

@@ -38,7 +38,7 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
             build_data["force_include"][str(path)] = str(path.relative_to(tree))
         build_data["pure_python"] = False
         if not build_data.get("infer_tag"):
-            build_data.setdefault("tag", f"cp311-abi3-{project.platform_tag}")
+            build_data.setdefault("tag", f"cp311-abi3-{project.system.wheel_tag}")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         if self._staging:

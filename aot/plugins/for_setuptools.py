@@ -49,7 +49,7 @@ def _hook(distribution: Any, project: Project) -> None:
         distribution.has_ext_modules = lambda: True
         options = distribution.get_option_dict("bdist_wheel")
         options.setdefault("py_limited_api", ("opkiln", "cp311"))
-        options.setdefault("plat_name", ("opkiln", project.platform_tag))
+        options.setdefault("plat_name", ("opkiln", project.system.wheel_tag))
 
 
 def _metadata(distribution: Any) -> Metadata:

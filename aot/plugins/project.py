@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from ...ir.errors import BuildError
+from ...ir.systems import SYSTEMS, System
 from .. import settings
-from ..building.targets import SYSTEMS, Targets, parse_targets
+from ..building.targets import Targets, parse_targets
 from ..format.artifact import SUFFIX
 from .metadata import Metadata
 
@@ -30,8 +31,8 @@ class Project(NamedTuple):
     standalone: bool
 
     @property
-    def platform_tag(self) -> str:
-        return SYSTEMS[self.targets.system][1]
+    def system(self) -> System:
+        return SYSTEMS[self.targets.system]
 
     def prebuild(self, tree: Path, metadata: Metadata) -> list[Path]:
         """Add kernels to a tree that is laid out as it will be installed. Gives the new files.
@@ -40,7 +41,7 @@ class Project(NamedTuple):
         """
         for module in self.modules:  # What an earlier build left would be imported instead.
             stem = tree.joinpath(*module.split("."))
-            for suffix in (SUFFIX, ".abi3.so"):
+            for suffix in (SUFFIX, self.system.module_suffix):
                 stem.with_name(stem.name + suffix).unlink(missing_ok=True)
         before = {path: path.stat().st_mtime_ns for path in tree.rglob("*") if path.is_file()}
         command = [sys.executable, "-B", "-P", "-m", f"{__package__}.prebuild"]

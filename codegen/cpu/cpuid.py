@@ -20,13 +20,13 @@ _SAVED_STATE = {3: 0x06, 4: 0xE6}
 
 
 def cpu_level(b: Function) -> Value:
-    """1 to 4. CPUID is slow in a virtual machine, so the answer is kept."""
-    if not b.module.system.is_x86:
+    """1 to 4. CPUID is slow in a virtual machine, so the answer is cached."""
+    if not b.module.system.processor.has_cpuid:
         return b.const(I32, min(_FEATURES))
-    kept = b.address(b.module.storage("cpu_level", 4), I32)
-    with b.if_(b.atomic_load(kept).eq(0), rare=True):
-        b.atomic("xchg", kept, b.helper("detect_level", I32, _detect))
-    return b.atomic_load(kept)
+    cached = b.address(b.module.storage("cpu_level", 4), I32)
+    with b.if_(b.atomic_load(cached).eq(0), rare=True):
+        b.atomic("xchg", cached, b.helper("detect_level", I32, _detect))
+    return b.atomic_load(cached)
 
 
 def _detect(b: Function) -> Value:

@@ -214,10 +214,8 @@ class Function:
 
     def libc(self, name: str, *arguments: Operand) -> Value:
         """Call one of the C library functions that generated code is allowed."""
-        symbol = LIBC[name]
-        return self.extern(
-            name, symbol.returns, symbol.parameters, *arguments, variadic=symbol.variadic
-        )
+        returns, parameters, variadic = LIBC[name]
+        return self.extern(name, returns, parameters, *arguments, variadic=variadic)
 
     def intrinsic(self, name: str, *operands: Operand) -> Value:
         """Call an intrinsic whose operands and result share one type, such as `sqrt`."""

@@ -9,7 +9,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from .systems import SYSTEMS
+from ...ir.systems import SYSTEMS
 
 
 def object_code(text: str) -> bytes:

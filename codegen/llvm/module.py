@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...ir.systems import X86_64_LINUX, System
 from .function import Function
-from .systems import X86_64_LINUX, System
 from .types import Type
 
 
@@ -51,10 +51,9 @@ class Module:
             self.declare(name, f'@"{name}" = private constant {_bytes(data)}, align {align}')
         return name
 
-    def section(self, section: str, data: bytes) -> None:
-        """Put `data` in a section of its own, exported under the section's name without its dot."""
-        name = section.lstrip(".")
-        section = section if self.system.is_linux else f"__TEXT,__{name}"
+    def section(self, name: str, data: bytes) -> None:
+        """Export `data` as `name`, in a section of its own that is named after it."""
+        section = self.system.format.section.format(name=name)
         self.declare(name, f'@"{name}" = constant {_bytes(data)}, section "{section}", align 8')
 
     def storage(self, name: str, size: int) -> str:
@@ -64,10 +63,7 @@ class Module:
         )
 
     def cpu_attributes(self, cpu: str) -> str:
-        if not self.system.is_x86:
-            return f'"target-cpu"="{self.system.baseline}" "target-features"="+neon"'
-        # LLVM would otherwise split 512-bit vectors, and jump over guard pages in large frames.
-        return f'"target-cpu"="{cpu}" "prefer-vector-width"="512" "probe-stack"="inline-asm"'
+        return self.system.processor.attributes.format(level=cpu, baseline=self.system.baseline)
 
 
 def _bytes(data: bytes) -> str:

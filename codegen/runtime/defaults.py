@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import assert_never
+
+from ...ir.systems import GrandCentralDispatch, Pthreads
 from .. import abi
-from ..llvm import I32, I64, PTR, VOID, Function, Module, Value
+from ..llvm import I32, I64, PTR, VOID, Function, Module, Value, Variable
 from . import allocator, pool
 from .pool import MAX_THREADS
 
@@ -14,9 +17,9 @@ def define_defaults(module: Module, name: str) -> None:
     allocate.return_(allocator.acquire(allocate.arguments[1]))
     release = module.function("default.release", VOID, [PTR, PTR])
     allocator.give_back(release.arguments[1])
-    parallel_for = module.function("default.parallel_for", VOID, [PTR, PTR, PTR, I64])
-    pool.parallel_for(*parallel_for.arguments)
-    _define_destructor(module)
+    parallel_for = pool.define_parallel_for(module, "default.parallel_for")
+    if pool.has_workers(module):
+        _define_destructor(module)
 
     b = module.function(name, VOID, [PTR], exported=True)
     limit = pool.thread_limit(b)
@@ -39,9 +42,7 @@ def define_defaults(module: Module, name: str) -> None:
 
 
 def _define_destructor(module: Module) -> None:
-    """Runs at `dlclose` and at exit. On macOS the threads are the system's."""
-    if not module.system.is_linux:
-        return
+    """Runs at `dlclose` and at exit."""
     b = module.function("default.unload", VOID, [])
     pool.close(b)
     allocator.flush(b)
@@ -57,9 +58,18 @@ def _thread_count(b: Function) -> Value:
         count.value = b.libc("atoi", setting).to(I64)
     with b.if_(count.value <= 0):
         count.value = MAX_THREADS
-        if b.module.system.is_linux:
-            mask, count.value = b.array(I64, MAX_THREADS // 64), 0
-            with b.if_(b.libc("sched_getaffinity", b.const(I32, 0), MAX_THREADS // 8, mask).eq(0)):
-                with b.loop(MAX_THREADS // 64) as word:
-                    count.value += b.intrinsic("ctpop", mask[word])
+        match b.module.system.threads:
+            case Pthreads():
+                _count_affinity(b, count)
+            case GrandCentralDispatch():
+                pass  # It sets its own limit.
+            case other:
+                assert_never(other)
     return b.min(b.max(count.value, 1), MAX_THREADS)
+
+
+def _count_affinity(b: Function, count: Variable) -> None:
+    mask, count.value = b.array(I64, MAX_THREADS // 64), 0
+    with b.if_(b.libc("sched_getaffinity", b.const(I32, 0), MAX_THREADS // 8, mask).eq(0)):
+        with b.loop(MAX_THREADS // 64) as word:
+            count.value += b.intrinsic("ctpop", mask[word])

@@ -7,8 +7,12 @@ back half stands for its tasks in reverse, so both go forward through memory, as
 
 from __future__ import annotations
 
+from typing import assert_never
+
+from ...ir.systems import GrandCentralDispatch, Pthreads
 from .. import abi
 from ..llvm import I32, I64, PTR, VOID, Function, Module, Record, Struct, Value
+from . import system
 
 MAX_THREADS = 1024
 _POOL = Struct(
@@ -39,9 +43,9 @@ SHARED = Struct(parallel_for=PTR, set_threads=PTR)
 _HIGH = 1 << 32
 #: Waking a worker costs tens of microseconds, but a longer spin slows other libraries' threads.
 _SPIN_NANOSECONDS = 100_000
-#: Spins before a thread yields, which on a busy machine costs milliseconds. They outlast a task.
-_PATIENCE = 2048
-_CLOCK_MONOTONIC, _MACOS_CLOCK_MONOTONIC, _SIG_SETMASK, _YIELD = 1, 6, 2, 1
+#: On a busy machine a yield costs milliseconds, so these spins outlast a task.
+_SPINS_BEFORE_YIELD = 2048
+_SIG_SETMASK = 2
 
 
 def thread_limit(b: Function) -> Value:
@@ -49,15 +53,28 @@ def thread_limit(b: Function) -> Value:
     return b.address(b.module.storage("thread_limit", 8), I64)
 
 
-def parallel_for(context: Value, task: Value, data: Value, count: Value) -> None:
-    body = _parallel_for if task.b.module.system.is_linux else _dispatch
-    task.b.helper("parallel_for", VOID, body, context, task, data, count)
+def has_workers(module: Module) -> bool:
+    """Whether the pool starts threads of its own, which it must then look after."""
+    match module.system.threads:
+        case Pthreads():
+            return True
+        case GrandCentralDispatch():
+            return False
+        case other:
+            assert_never(other)
+
+
+def define_parallel_for(module: Module, name: str) -> Function:
+    """`parallel_for` as a context has it."""
+    b = module.function(name, VOID, [PTR, PTR, PTR, I64])
+    body = _run_on_workers if has_workers(module) else _run_on_dispatch
+    b.helper("parallel_for", VOID, body, *b.arguments)
+    return b
 
 
 def shareable(b: Function) -> Record:
     """This module's pool, in the form of `SHARED`."""
-    run = b.module.function("shared_pool.run", VOID, [PTR, PTR, PTR, I64])
-    parallel_for(*run.arguments)
+    run = define_parallel_for(b.module, "shared_pool.run")
     shared = SHARED.static(b, "shared_pool")
     return shared.set(parallel_for=b.address(run), set_threads=b.address(_set_threads(b.module)))
 
@@ -69,11 +86,12 @@ def run_serially(task: Value, data: Value, count: Value) -> None:
 
 def survive_forks(b: Function) -> None:
     """A child has none of its parent's workers, so it starts with a pool that has never run."""
-    if not b.module.system.is_linux:
-        return
-    reset = b.module.function("reset_pool", VOID, [])
-    reset.libc("memset", _pool(reset).address, 0, _POOL.size)
-    b.libc("__register_atfork", 0, 0, b.address(reset), _pool(b).address)
+
+    def reset(child: Function) -> None:
+        child.libc("memset", _pool(child).address, 0, _POOL.size)
+
+    if has_workers(b.module):
+        system.after_fork(b, "reset_pool", reset, owner=_pool(b).address)
 
 
 def close(b: Function) -> None:
@@ -86,7 +104,7 @@ def close(b: Function) -> None:
         _wake_all(b, pool, "wake")
         with b.loop(pool["workers"]) as n:
             b.libc("pthread_join", pool.field("threads")[n], 0)
-    b.libc("__cxa_finalize", pool.address)  # It drops the handlers registered under this address.
+    system.cancel_fork_handlers(b, pool.address)
 
 
 def _pool(b: Function) -> Record:
@@ -98,24 +116,21 @@ def _set_threads(module: Module) -> Function:
     pool, before = _pool(b), b.atomic_load(thread_limit(b))
     with b.if_(b.arguments[0] > 0):
         b.atomic("xchg", thread_limit(b), b.arguments[0])
-        if module.system.is_linux:
+        if has_workers(module):
             _wake_all(b, pool, "limit_changed")
     b.return_(before)
     return b
 
 
-def _parallel_for(b: Function, context: Value, task: Value, data: Value, count: Value) -> None:
-    pool, alone = _pool(b), b.label()
+def _run_on_workers(b: Function, context: Value, task: Value, data: Value, count: Value) -> None:
+    pool, serial = _pool(b), b.label()
     with b.if_(thread_limit(b).load() <= 1):
-        b.goto(alone)
+        b.goto(serial)
     with b.if_(~b.compare_and_swap(pool.field("busy"), 0, 1)):
-        b.goto(alone)  # Another thread has the pool, and so the other cores.
+        b.goto(serial)  # Another thread has the pool, and so the other cores.
     _start_workers(b, pool, b.min(thread_limit(b).load(), count) - 1)
     pool.set(task=task, data=data, count=count, finished=0)
-    if b.module.system.is_x86:
-        b.extern("llvm.x86.sse.stmxcsr", VOID, [PTR], pool.field("float_mode"))
-    else:
-        pool["float_mode"] = b.extern("llvm.aarch64.get.fpcr", I64, [])
+    system.save_float_mode(b, pool.field("float_mode"))
     b.atomic("xchg", pool.field("tickets"), count * _HIGH)
     with b.if_(b.atomic_load(pool.field("sleepers")) > 0):
         _wake_all(b, pool, "wake")
@@ -127,19 +142,18 @@ def _parallel_for(b: Function, context: Value, task: Value, data: Value, count: 
     spins = b.variable(0)
     with b.while_(lambda: b.atomic_load(pool.field("finished")) < theirs.value):
         spins.value += 1
-        _relax(b, give_way=spins.value > _PATIENCE)
-        with b.if_(spins.value > _PATIENCE):
+        _spin(b, yields=spins.value > _SPINS_BEFORE_YIELD)
+        with b.if_(spins.value > _SPINS_BEFORE_YIELD):
             abi.poll(abi.CONTEXT.at(context))
             with b.if_(pool["busy"].eq(0), rare=True):
                 b.return_()  # A poll forked, and this is the child, which has no workers.
     b.atomic("xchg", pool.field("busy"), 0)
     b.return_()
-    b.place(alone)
+    b.place(serial)
     run_serially(task, data, count)
 
 
-def _dispatch(b: Function, context: Value, task: Value, data: Value, count: Value) -> None:
-    """On macOS, the system's own pool does the work."""
+def _run_on_dispatch(b: Function, context: Value, task: Value, data: Value, count: Value) -> None:
     each = b.module.function("dispatched", VOID, [PTR, I64])
     job = _POOL.at(each.arguments[0])
     each.call_pointer(job["task"], VOID, job["data"], each.arguments[1], job["count"])
@@ -181,46 +195,43 @@ def _start_workers(b: Function, pool: Record, wanted: Value) -> None:
         b.libc("sigfillset", everything)
         b.libc("pthread_sigmask", _SIG_SETMASK, everything, before)
         with b.loop(wanted, start=pool["workers"]):
-            worker, place = b.address(_worker(b.module)), (pool["workers"] + 1).to(PTR)
+            worker, index = b.address(_worker(b.module)), (pool["workers"] + 1).to(PTR)
             thread = pool.field("threads") + pool["workers"]
-            with b.if_(b.libc("pthread_create", thread, 0, worker, place).eq(0)):
+            with b.if_(b.libc("pthread_create", thread, 0, worker, index).eq(0)):
                 pool["workers"] += 1
         b.libc("pthread_sigmask", _SIG_SETMASK, before, 0)
 
 
 def _worker(module: Module) -> Function:
-    """Its argument is its place among the threads, where the caller's is 0."""
+    """Its argument is its index among the threads, where the caller's is 0."""
     b = module.function("worker", PTR, [PTR])
     pool = _pool(b)
     with b.forever():
         with b.forever() as idle:
-            _wait_while_spare(b, pool, b.arguments[0].to(I64))
+            _park_beyond_limit(b, pool, b.arguments[0].to(I64))
             number = _claim(b, pool, front=False, none_left=idle)
-            if module.system.is_x86:
-                b.extern("llvm.x86.sse.ldmxcsr", VOID, [PTR], pool.field("float_mode"))
-            else:
-                b.extern("llvm.aarch64.set.fpcr", VOID, [I64], pool["float_mode"])
+            system.restore_float_mode(b, pool.field("float_mode"))
             b.call_pointer(pool["task"], VOID, pool["data"], number, pool["count"])
             b.atomic("add", pool.field("finished"), 1)
-        deadline, spins = b.variable(now(b) + _SPIN_NANOSECONDS), b.variable(0)
+        deadline, spins = b.variable(system.now(b) + _SPIN_NANOSECONDS), b.variable(0)
         with b.while_(lambda: ~_has_tickets(b, pool)):
             spins.value += 1
-            _relax(b, give_way=(spins.value % _PATIENCE).eq(0))
-            with b.if_((spins.value & 31).eq(0)), b.if_(now(b) > deadline.value):
+            _spin(b, yields=(spins.value % _SPINS_BEFORE_YIELD).eq(0))
+            with b.if_((spins.value & 31).eq(0)), b.if_(system.now(b) > deadline.value):
                 _sleep(b, pool)
                 with b.if_(b.atomic_load(pool.field("closing")).ne(0), rare=True):
                     b.return_(0)
-                deadline.value = now(b) + _SPIN_NANOSECONDS
+                deadline.value = system.now(b) + _SPIN_NANOSECONDS
     return b
 
 
-def _wait_while_spare(b: Function, pool: Record, place: Value) -> None:
-    def is_spare() -> Value:
-        return place >= b.atomic_load(thread_limit(b))
+def _park_beyond_limit(b: Function, pool: Record, index: Value) -> None:
+    def is_beyond_limit() -> Value:
+        return index >= b.atomic_load(thread_limit(b))
 
-    with b.if_(is_spare(), rare=True):
+    with b.if_(is_beyond_limit(), rare=True):
         b.libc("pthread_mutex_lock", pool.field("mutex"))
-        with b.while_(is_spare):
+        with b.while_(is_beyond_limit):
             b.libc("pthread_cond_wait", pool.field("limit_changed"), pool.field("mutex"))
         b.libc("pthread_mutex_unlock", pool.field("mutex"))
 
@@ -241,19 +252,8 @@ def _sleep(b: Function, pool: Record) -> None:
     b.libc("pthread_mutex_unlock", pool.field("mutex"))
 
 
-def _relax(b: Function, give_way: Value) -> None:
+def _spin(b: Function, yields: Value) -> None:
     """The thread that we wait for may be waiting for this core."""
-    if b.module.system.is_x86:
-        b.extern("llvm.x86.sse2.pause", VOID, [])
-    else:
-        b.extern("llvm.aarch64.hint", VOID, [I32], _YIELD)
-    with b.if_(give_way):
+    system.spin_hint(b)
+    with b.if_(yields):
         b.libc("sched_yield")
-
-
-def now(b: Function) -> Value:
-    """In nanoseconds."""
-    time = b.array(I64, 2)
-    clock = _CLOCK_MONOTONIC if b.module.system.is_linux else _MACOS_CLOCK_MONOTONIC
-    b.libc("clock_gettime", clock, time)
-    return time[0] * 1_000_000_000 + time[1]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from .. import abi
 from ..llvm import I32, I64, PTR, VOID, Function, Record, Struct, Type, Value
-from . import pool
+from . import system
 from .cpython import Python
 
 #: What the context of every call from Python starts with.
@@ -35,10 +35,7 @@ def find_main_thread(b: Function) -> None:
     _process(found)["main_thread"] = _this_thread(found)
     found.return_(0)
     Python(b)("Py_AddPendingCall", b.address(found), 0)
-    if b.module.system.is_linux:
-        child = b.module.function("forked", VOID, [])
-        _process(child).set(main_thread=_this_thread(child), forks=_process(child)["forks"] + 1)
-        b.libc("__register_atfork", 0, 0, b.address(child), 0)
+    system.after_fork(b, "forked", _note_fork)
 
 
 def begin(context: Record) -> Record:
@@ -77,6 +74,10 @@ def _process(b: Function) -> Record:
     return _PROCESS.static(b, "process")
 
 
+def _note_fork(child: Function) -> None:
+    _process(child).set(main_thread=_this_thread(child), forks=_process(child)["forks"] + 1)
+
+
 def _this_thread(b: Function) -> Value:
     return Python(b)("PyThread_get_thread_ident")
 
@@ -85,7 +86,7 @@ def _poll(b: Function) -> None:
     context, here = _CONTEXT.at(b.arguments[0]), _this_thread(b)
     with b.if_(context["stop"].ne(0) | (context["caller"].ne(0) & context["caller"].ne(here))):
         b.return_()
-    now = pool.now(b)
+    now = system.now(b)
     with b.if_(context["since"].eq(0)):
         context["since"] = now
     waited = now - context["since"]
@@ -93,7 +94,7 @@ def _poll(b: Function) -> None:
     with b.if_((waited > _HANDLE_EVERY) & here.eq(_process(b)["main_thread"]), rare=True):
         hold_gil(context)
         _run_handlers(b, context)
-        context["since"] = pool.now(b)
+        context["since"] = system.now(b)
     with b.if_(waited > _HOLD_GIL_FOR):
         release_gil(context)
 

@@ -26,7 +26,7 @@ TOOLS = {
 }
 #: Loads each file with one bit changed, in a process of its own if the file passes for intact.
 FLIPS = """
-from opkiln.aot import artifact
+from opkiln.aot.format import artifact
 data = open(sys.argv[1], "rb").read()
 for bit in map(int, sys.argv[2:]):
     damaged = bytearray(data)

@@ -18,7 +18,7 @@ from opkiln.aot.format import artifact
 X = np.float32([1, 2, 3])
 FORKING = """
 import functools, signal
-from opkiln.aot import cache, compiler
+from opkiln.aot.building import cache, compiler
 X = np.float32([1, 2, 3])
 double = lambda: pt.op("f32[n]")(lambda x: x * 2)(X).tolist()
 
