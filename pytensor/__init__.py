@@ -9,380 +9,98 @@
 Every function here works both eagerly and inside an op.
 """
 
+# A module's `__all__` is what exports its names from here.
+# ruff: noqa: F403
+
 from __future__ import annotations
 
 import importlib as _importlib
 import typing as _typing
 
 from .. import aot as _aot
-from ..ir.errors import ArtifactError, BuildError, DeviceError, InternalError
+from ..ir.errors import ArtifactError as ArtifactError
+from ..ir.errors import BuildError as BuildError
+from ..ir.errors import DeviceError as DeviceError
+from ..ir.errors import InternalError as InternalError
 from . import pickles as _pickles  # noqa: F401 (it finds modules by their former names)
-from .core import array as _array  # noqa: F401 (first, as it closes an import cycle)
-from .core.constants import (
-    bool,
-    complex64,
-    complex128,
-    e,
-    float16,
-    float32,
-    float64,
-    inf,
-    int8,
-    int16,
-    int32,
-    int64,
-    nan,
-    newaxis,
-    pi,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
-from .functions.assignment import scatter_add
-from .functions.creation import (
-    asarray,
-    astype,
-    empty,
-    empty_like,
-    from_dlpack,
-    full,
-    full_like,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
-)
-from .functions.elementwise import (
-    abs,
-    acos,
-    acosh,
-    add,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    ceil,
-    clip,
-    conj,
-    copysign,
-    cos,
-    cosh,
-    divide,
-    equal,
-    erf,
-    exp,
-    expm1,
-    floor,
-    floor_divide,
-    gelu,
-    greater,
-    greater_equal,
-    hypot,
-    imag,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    nextafter,
-    not_equal,
-    positive,
-    pow,
-    real,
-    reciprocal,
-    remainder,
-    round,
-    sigmoid,
-    sign,
-    signbit,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    subtract,
-    tan,
-    tanh,
-    trunc,
-    where,
-)
-from .functions.indexing import nonzero, take
-from .functions.manipulation import (
-    broadcast_arrays,
-    broadcast_to,
-    concat,
-    expand,
-    expand_dims,
-    flip,
-    moveaxis,
-    permute_dims,
-    reshape,
-    slice,
-    squeeze,
-    stack,
-)
-from .functions.products import matmul, matrix_transpose, tensordot, vecdot
-from .functions.reductions import (
-    all,
-    any,
-    argmax,
-    argmin,
-    count_nonzero,
-    cumulative_prod,
-    cumulative_sum,
-    max,
-    mean,
-    min,
-    prod,
-    std,
-    sum,
-    var,
-)
-from .ops import load, op
-from .threads import get_num_threads, set_num_threads
+from .core import backend as _backend
+from .core.constants import *
+from .threads import get_num_threads as get_num_threads
+from .threads import set_num_threads as set_num_threads
 
 __version__ = _aot.VERSION
-__array_api_version__ = "2024.12"
 
-#: Imported when they are first wanted, which shortens start-up. `tensor` must be, as it needs the
-#: native runtime, which tracing and building do not.
-_LAZY = (
-    "functions.normalising",
-    "functions.ranges",
-    "functions.inspection",
-    "functions.sorting",
-    "functions.rearranging",
-    "functions.sets",
-    "functions.loops",
-    "eager.tensor",
-)
+
+def _open_device(gpu: int | None) -> _backend.Device:
+    if gpu is None:
+        from .eager.cpu import EagerCpu
+
+        return EagerCpu()
+    from .eager.cuda import EagerCuda
+
+    return EagerCuda(gpu)
+
+
+_backend.register_devices(_open_device)
+
 
 if _typing.TYPE_CHECKING:
-    from .eager.tensor import Tensor
-    from .functions.inspection import (
-        __array_namespace_info__,
-        can_cast,
-        finfo,
-        iinfo,
-        isdtype,
-        result_type,
-    )
-    from .functions.loops import fori_loop, scan, while_loop
-    from .functions.normalising import layer_norm, log_softmax, logsumexp, softmax
-    from .functions.ranges import arange, eye, linspace, meshgrid, tril, triu
-    from .functions.rearranging import diff, pad, repeat, roll, take_along_axis, tile, unstack
-    from .functions.sets import unique_all, unique_counts, unique_inverse, unique_values
-    from .functions.sorting import argsort, searchsorted, sort, topk
+    from .eager.tensor import Tensor as Tensor
+    from .functions.assignment import *
+    from .functions.creation import *
+    from .functions.elementwise import *
+    from .functions.indexing import *
+    from .functions.inspection import *
+    from .functions.loops import *
+    from .functions.manipulation import *
+    from .functions.normalising import *
+    from .functions.products import *
+    from .functions.ranges import *
+    from .functions.rearranging import *
+    from .functions.reductions import *
+    from .functions.sets import *
+    from .functions.sorting import *
+    from .ops import load as load
+    from .ops import op as op
 else:
+    # Those are imported at first use, which shortens start-up. `Tensor` must be, as it needs the
+    # native runtime, which tracing and building do not.
+    _HOMES = {"Tensor": "eager.tensor", "load": "ops", "op": "ops"}
+    #: Searched in this order, the most used first.
+    _FUNCTIONS = (
+        *("creation", "manipulation", "elementwise", "reductions", "indexing", "products"),
+        *("assignment", "normalising", "ranges", "inspection", "sorting", "rearranging"),
+        *("sets", "loops"),
+    )
 
-    def __getattr__(name):
-        for module in _LAZY if name in __all__ else ():
-            members = vars(_importlib.import_module(f".{module}", __name__))
-            if name in members:
-                return globals().setdefault(name, members[name])
+    def _import(module):
+        return _importlib.import_module(f".{module}", __name__)
+
+    def _find(name):
+        if name == "__all__":
+            return _public_names()
+        if name in _HOMES:
+            return getattr(_import(_HOMES[name]), name)
+        # Tools probe every module for such names as `__wrapped__`.
+        may_be_public = not name.startswith("_") or name.startswith("__array_namespace_")
+        for file in _FUNCTIONS if may_be_public else ():
+            if name in (module := _import(f"functions.{file}")).__all__:
+                if not isinstance(found := getattr(module, name), type):
+                    found.__module__ = __name__  # Its pickles then outlast any move of its file.
+                return found
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
+    def _public_names():
+        import re
+
+        modules = ["core.constants", *(f"functions.{file}" for file in _FUNCTIONS)]
+        names = [name for module in modules for name in _import(module).__all__]
+        names += ["ArtifactError", "BuildError", "DeviceError", "InternalError", *_HOMES]
+        names += ["get_num_threads", "set_num_threads"]
+        return sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(3), name))
+
+    def __getattr__(name):
+        return globals().setdefault(name, _find(name))
+
     def __dir__():
-        return __all__
-
-
-__all__ = [
-    "ArtifactError",
-    "BuildError",
-    "DeviceError",
-    "InternalError",
-    "Tensor",
-    "__array_api_version__",
-    "__array_namespace_info__",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "all",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "asarray",
-    "asin",
-    "asinh",
-    "astype",
-    "atan",
-    "atan2",
-    "atanh",
-    "bitwise_and",
-    "bitwise_invert",
-    "bitwise_left_shift",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "bool",
-    "broadcast_arrays",
-    "broadcast_to",
-    "can_cast",
-    "ceil",
-    "clip",
-    "complex64",
-    "complex128",
-    "concat",
-    "conj",
-    "copysign",
-    "cos",
-    "cosh",
-    "count_nonzero",
-    "cumulative_prod",
-    "cumulative_sum",
-    "diff",
-    "divide",
-    "e",
-    "empty",
-    "empty_like",
-    "equal",
-    "erf",
-    "exp",
-    "expand",
-    "expand_dims",
-    "expm1",
-    "eye",
-    "finfo",
-    "flip",
-    "float16",
-    "float32",
-    "float64",
-    "floor",
-    "floor_divide",
-    "fori_loop",
-    "from_dlpack",
-    "full",
-    "full_like",
-    "gelu",
-    "get_num_threads",
-    "greater",
-    "greater_equal",
-    "hypot",
-    "iinfo",
-    "imag",
-    "inf",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "isdtype",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "layer_norm",
-    "less",
-    "less_equal",
-    "linspace",
-    "load",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "log_softmax",
-    "logaddexp",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "matmul",
-    "matrix_transpose",
-    "max",
-    "maximum",
-    "mean",
-    "meshgrid",
-    "min",
-    "minimum",
-    "moveaxis",
-    "multiply",
-    "nan",
-    "negative",
-    "newaxis",
-    "nextafter",
-    "nonzero",
-    "not_equal",
-    "ones",
-    "ones_like",
-    "op",
-    "pad",
-    "permute_dims",
-    "pi",
-    "positive",
-    "pow",
-    "prod",
-    "real",
-    "reciprocal",
-    "remainder",
-    "repeat",
-    "reshape",
-    "result_type",
-    "roll",
-    "round",
-    "scan",
-    "scatter_add",
-    "searchsorted",
-    "set_num_threads",
-    "sigmoid",
-    "sign",
-    "signbit",
-    "sin",
-    "sinh",
-    "slice",
-    "softmax",
-    "sort",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "subtract",
-    "sum",
-    "take",
-    "take_along_axis",
-    "tan",
-    "tanh",
-    "tensordot",
-    "tile",
-    "topk",
-    "tril",
-    "triu",
-    "trunc",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "unique_all",
-    "unique_counts",
-    "unique_inverse",
-    "unique_values",
-    "unstack",
-    "var",
-    "vecdot",
-    "where",
-    "while_loop",
-    "zeros",
-    "zeros_like",
-]
+        return __getattr__("__all__")

@@ -13,7 +13,7 @@ from ..ir.errors import BuildError, Location
 from ..ir.signature import parse_signature
 from ..ir.types import TensorType
 from .core.operands import holds_traced
-from .eager.shards import TENSORS
+from .pickles import TENSORS
 
 if TYPE_CHECKING:
     from ..aot.building.build import Job

@@ -11,7 +11,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING, Any
 
-from .eager.shards import TENSORS
+from .core.backend import eager_on_gpu
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 VERSION = 1
 #: The modules that released versions have named in pickles, and where each is now.
 _MOVED = {
-    "array": "core.array",
+    "array": "methods",
     "operands": "core.operands",
     "tensor": "eager.tensor",
     "widening": "core.widening",
@@ -41,9 +41,21 @@ def of_tensor(array: NDArray[Any], device: str) -> tuple[Any, ...]:
     return restore, (VERSION, "tensor", array, device)
 
 
-def of_code(library: Library, name: str | None) -> tuple[Any, ...]:
-    """One op of an artifact, or with no name all of them, as `pt.load` gives them."""
-    return restore, (VERSION, "code", library.data, name)
+class _Tensors:
+    """What a compiled op needs of this package, as `aot.calls.Tensors`."""
+
+    def wrap(self, storage: Any) -> Any:
+        return eager_on_gpu(storage.device.number).wrap(storage)
+
+    def assign(self, target: Any, source: Any) -> None:
+        eager_on_gpu(target.device.number).copy(source, target)
+
+    def reduce(self, library: Library, name: str | None) -> tuple[Any, ...]:
+        """One op of an artifact, or with no name all of them, as `pt.load` gives them."""
+        return restore, (VERSION, "code", library.data, name)
+
+
+TENSORS = _Tensors()
 
 
 def restore(version: int, kind: str, *fields: Any) -> Any:

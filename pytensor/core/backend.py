@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from itertools import count
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ...ir.dtypes import DType
 from ...ir.expr import Expr, Size
@@ -19,6 +20,12 @@ if TYPE_CHECKING:
     from .array import Array
     from .memory_order import Order
 
+#: From an iteration's number and the states: the new states, and the values to stack.
+ForBody: TypeAlias = "Callable[[Size, list[Array]], tuple[list[Array], list[Array]]]"
+#: From the mask of active elements and the states: the next condition, the body's results, and the
+#: states with those results in their active elements.
+WhileBody: TypeAlias = "Callable[[Array, list[Array]], tuple[Array, list[Array], list[Array]]]"
+
 
 class Backend(ABC):
     """Each method is the op of that name in `ir.ops`, unless it says otherwise.
@@ -26,8 +33,15 @@ class Backend(ABC):
     As in NumPy, a 0-d result that is computed is a scalar, and a cast of a scalar is one too.
     """
 
-    #: Where operands have different back ends, the one that ranks highest serves.
-    rank = 0
+    #: Operands with different back ends use the one with the highest priority.
+    priority = 0
+
+    @abstractmethod
+    def apply(self, op: str, /, *operands: Array, **attributes: Any) -> Array:
+        """Any op of `ir.ops` that gives one new tensor. Only an op that needs more has a method.
+
+        A trace records it by name, and a device runs its own method of that name.
+        """
 
     @abstractmethod
     def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None: ...
@@ -77,9 +91,6 @@ class Backend(ABC):
         """Also casts `x` to `dtype`."""
 
     @abstractmethod
-    def cumulative(self, fn: str, x: Array, axis: int) -> Array: ...
-
-    @abstractmethod
     def matmul(self, left: Array, right: Array) -> Array: ...
 
     @abstractmethod
@@ -112,19 +123,10 @@ class Backend(ABC):
         """A view that refuses writes."""
 
     @abstractmethod
-    def concat(self, pieces: Sequence[Array], axis: int) -> Array: ...
-
-    @abstractmethod
     def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array: ...
 
     @abstractmethod
     def nonzero(self, mask: Array) -> tuple[Array, ...]: ...
-
-    @abstractmethod
-    def sort(self, x: Array) -> Array: ...
-
-    @abstractmethod
-    def search(self, table: Array, queries: Array, side: str) -> Array: ...
 
     @abstractmethod
     def check_writable(self, x: Array) -> None:
@@ -140,6 +142,16 @@ class Backend(ABC):
     ) -> None:
         """As `assign`, with the result of a scatter into `view`."""
 
+    @abstractmethod
+    def for_loop(
+        self, count: Size, body: ForBody, states: list[Array], axis: int | None
+    ) -> tuple[list[Array], list[Array]]:
+        """The last states, and the stacks. With no `axis`, the body gives nothing to stack."""
+
+    @abstractmethod
+    def while_loop(self, active: Array, body: WhileBody, states: list[Array]) -> list[Array]:
+        """The states once no element is active."""
+
     def as_result_of(self, x: Array, operands: Sequence[Any] | None) -> Array:
         """Told that NumPy's `x` is new, and in C order if the operands are. None says no order."""
         return x
@@ -149,22 +161,57 @@ class Backend(ABC):
         return self.gather(x, self.nonzero(mask), axis)
 
 
+class Device(Backend):
+    """Runs each primitive at once. Its storage is an ndarray or a `DeviceArray`."""
+
+    def apply(self, op: str, /, *operands: Array, **attributes: Any) -> Array:
+        result: Array = getattr(self, op)(*operands, **attributes)
+        return result
+
+    @abstractmethod
+    def wrap(self, storage: Any) -> Array: ...
+
+    @abstractmethod
+    def copy(self, source: Any, out: Any) -> Any:
+        """Broadcast and cast the storage `source` into `out`, which it does not overlap."""
+
+
+class Recorder(Backend):
+    """Appends each primitive to the IR of the op that is being traced."""
+
+    priority = 100
+
+    @abstractmethod
+    def pick(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
+        """A view at scalar indices. A device never needs it, as its scalars become integers."""
+
+    @abstractmethod
+    def may_alias_older(self, x: Array, time: int) -> bool:
+        """Whether `x` may share memory with a tensor from before that `time` on the `clock`."""
+
+
+#: Orders the making of traced tensors, the writes to them and the starts of loops.
+clock = count()
 #: The trace of the op that is being defined, if any.
-tracing: ContextVar[Backend | None] = ContextVar("tracing", default=None)
+tracing: ContextVar[Recorder | None] = ContextVar("tracing", default=None)
+
+_open_device: Callable[[int | None], Device]
+
+
+def register_devices(open_device: Callable[[int | None], Device]) -> None:
+    """`open_device` is called once for each GPU's number, and with None for the CPU."""
+    global _open_device
+    _open_device = open_device
 
 
 @cache
-def eager() -> Backend:
-    from ..eager.cpu import EagerCpu
-
-    return EagerCpu()
+def eager() -> Device:
+    return _open_device(None)
 
 
 @cache
-def eager_on_gpu(number: int) -> Backend:
-    from ..eager.cuda import EagerCuda
-
-    return EagerCuda(number)
+def eager_on_gpu(number: int) -> Device:
+    return _open_device(number)
 
 
 def on_device(device: object, default: Backend | None = None) -> Backend:
@@ -187,7 +234,7 @@ def backend_of(*operands: object) -> Backend:
     best: Backend | None = None
     for x in operands:
         own: Backend | None = getattr(x, "_backend", None)
-        if own and (best is None or own.rank > best.rank):
+        if own and (best is None or own.priority > best.priority):
             best = own
         elif isinstance(x, Expr):
             best = current()

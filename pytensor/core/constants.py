@@ -6,6 +6,29 @@ import math
 
 from ...ir import dtypes
 
+__all__ = [
+    "__array_api_version__",
+    "bool",
+    "complex64",
+    "complex128",
+    "e",
+    "float16",
+    "float32",
+    "float64",
+    "inf",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "nan",
+    "newaxis",
+    "pi",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+]
+
 bool = dtypes.BOOL
 int8 = dtypes.I8
 int16 = dtypes.I16
@@ -23,3 +46,5 @@ complex128 = dtypes.C128
 
 e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
 newaxis = None
+
+__array_api_version__ = "2024.12"

@@ -41,15 +41,20 @@ def tensor(x: Any) -> Array:
     if isinstance(x, Number):
         return x.to(x.own_dtype)._as_scalar()
     if isinstance(x, list | tuple) and holds_traced(x):
-        from ..functions.manipulation import stack
-
-        return stack([tensor(item) for item in x])
+        return _from_rows([tensor(item) for item in x])
     array = any_array(x)
     dtypes.supported(array.dtype)
     if isinstance(array, np.ndarray):
         result = current().constant(array)
         return result._as_scalar() if isinstance(x, Weak | np.generic) else result
     return eager_on_gpu(array.device.number).constant(array)
+
+
+def _from_rows(items: Sequence[Array]) -> Array:
+    trace, dtype = current(), common_dtype(items)
+    items = [x if x.ndim else trace.adopt(x)._as_array() for x in items]
+    rows = [x._backend.reshape(x, (1, *x._shape)) for x in items]
+    return trace.apply("concat", *(converted(x, dtype) for x in rows), axis=0)
 
 
 def holds_traced(x: Any) -> bool:

@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...ir.dtypes import BOOL
-from ...ir.sizes import eq
+from ...ir.dtypes import BOOL, I64
+from ...ir.sizes import eq, le
+from .array import Array
 from .backend import Backend, backend_of, tracing
-
-if TYPE_CHECKING:
-    from .array import Array
 
 #: Each mask comes with the trace that it is part of, as an eager loop may start an op's trace.
 _masks: ContextVar[tuple[tuple[Backend | None, Array], ...]] = ContextVar("masks", default=())
@@ -46,3 +43,10 @@ def chosen(mask: Array, x: Array, otherwise: Array) -> Array:
         mask = backend.reshape(backend.adopt(mask), mask._shape + (1,) * (x.ndim - mask.ndim))
         mask = backend.expand(mask, x._shape)
     return backend.map("where", [mask, x, otherwise], [BOOL, x.dtype, x.dtype])
+
+
+def require_all(condition: Array, text: str, error: type[Exception] = ValueError) -> None:
+    """Raise unless every element is true, which is checked at each call."""
+    backend, axes = backend_of(condition), tuple(range(condition.ndim))
+    failed = backend.reduce("max", running(~condition), axes, I64)
+    backend.require(le(backend.read(failed), 0), error, text)

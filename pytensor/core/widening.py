@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
 from ...ir.dtypes import DType
-
-if TYPE_CHECKING:
-    from .array import Array
+from .array import Array
 
 _widened: ContextVar[set[DType] | None] = ContextVar("widened", default=None)
 

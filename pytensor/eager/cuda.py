@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from typing import Any
 
 import numpy as np
 
+from ...aot.arguments import Overload
 from ...aot.cuda import calls, driver
 from ...aot.cuda.array import DeviceArray, merged_axes
 from ...ir.dtypes import DType
@@ -17,13 +19,14 @@ from ..core.backend import eager
 from . import shards
 from .halves import EagerWithHalves
 from .primitives import Data, as_words, stored, wrap
+from .shards import CUDA_PREFIX, IN_PLACE, op_name
 
 #: The axes of the general elementwise form, and of the copy that feeds it where those are too few.
 MAP_RANK, COPY_RANK = 3, 5
 
 
 class EagerCuda(EagerWithHalves):
-    rank = 1
+    priority = 1
 
     def __init__(self, number: int) -> None:
         self.device = driver.device(number)
@@ -86,7 +89,7 @@ class EagerCuda(EagerWithHalves):
         return replace(data, writeable=False)
 
     def _run(self, shard: str, form: str, dtype: DType, *arguments: Any) -> Any:
-        overload = shards.cuda_overload(shard, form, dtype)
+        overload = _overload(shard, form, dtype)
         results = calls.run(overload, self.device, arguments)
         if results is None:
             raise ValueError(f"{shard}: a size is too large")
@@ -103,7 +106,7 @@ class EagerCuda(EagerWithHalves):
     def _cast(self, data: Data, dtype: DType) -> Data:
         if data.dtype == dtype:
             return super()._cast(data, dtype)
-        return self._elementwise(shards.op_name("to", dtype), data.dtype, data.shape, [data])
+        return self._elementwise(op_name("to", dtype), data.dtype, data.shape, [data])
 
     def _elementwise(
         self, shard: str, dtype: DType, shape: tuple[int, ...], arrays: list[Data]
@@ -115,6 +118,25 @@ class EagerCuda(EagerWithHalves):
             runs = [(arrays[0].size, [x.itemsize for x in arrays])]
         form, rank = (shard, 1) if len(runs) <= 1 else ("nested", MAP_RANK)
         return self._run(shard, form, dtype, *_on_axes(arrays, runs, rank)).reshape(shape)
+
+
+@cache
+def _overload(shard: str, form: str, dtype: DType) -> Overload:
+    """Prebuilt if the install asked for that, and otherwise compiled by itself into the cache."""
+    name = op_name(form, dtype)
+    if shards.is_prebuilt(CUDA_PREFIX + shard):
+        loaded = shards.load(CUDA_PREFIX + shard)
+    else:
+        from ...aot.building.build import Job
+        from ...aot.building.targets import these_gpus
+        from .library import definitions
+
+        funcs = definitions(cuda=True)[shard][name]().__opkiln_ir__(name)
+        loaded = Job(
+            f"{shard} ({form}, {dtype})", funcs, these_gpus(), in_place=shard == IN_PLACE
+        ).load()
+    entry = loaded.manifest["ops"][name]["overloads"][0]
+    return Overload(entry | {"results": []} if shard == IN_PLACE else entry, loaded.address)
 
 
 def _on_axes(arrays: list[Data], runs: list[tuple[int, list[int]]], rank: int) -> list[Data]:

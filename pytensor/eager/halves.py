@@ -22,10 +22,10 @@ class EagerWithHalves(Eager):
         x = x if x.dtype == dtype else self.cast(x, dtype)
         return self._rounded(super().reduce(fn, x, axes, F32), dtype)
 
-    def cumulative(self, fn: str, x: Array, axis: int) -> Array:
+    def cumulative(self, x: Array, *, fn: str, axis: int) -> Array:
         if not is_half(x.dtype):
-            return super().cumulative(fn, x, axis)
-        return self._rounded(super().cumulative(fn, self.cast(x, F32), axis), x.dtype)
+            return super().cumulative(x, fn=fn, axis=axis)
+        return self._rounded(super().cumulative(self.cast(x, F32), fn=fn, axis=axis), x.dtype)
 
     def matmul(self, left: Array, right: Array) -> Array:
         if not is_half(left.dtype):

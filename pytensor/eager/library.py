@@ -65,7 +65,7 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op]]]:
         define("nonzero", f"rank{rank}", [BOOL], f"T[{sizes}]", lambda mask: mask.nonzero())
     define("iota", "iota", [I64], "T", lambda n: current().iota(n.as_size()))
     real = [dtype for dtype in stored if dtype.kind != "c"]
-    define("sort", "rows", real, "T[outer, n]", lambda x: current().sort(x))
+    define("sort", "rows", real, "T[outer, n]", lambda x: current().apply("sort", x))
     for side in ("left", "right"):
         define("search", side, real, "T[n], T[m]", partial(_search, side))
     for fn, over in (("set", WORDS), ("add", stored)):
@@ -95,7 +95,7 @@ def _reduce(fn: str, x: Array, axis: int = 1) -> Array:
 
 
 def _cumulative(fn: str, x: Array) -> Array:
-    return current().cumulative(fn, x, 1)
+    return current().apply("cumulative", x, fn=fn, axis=1)
 
 
 def _fill(dtype: DType, number: Any) -> Any:
@@ -108,7 +108,7 @@ def _scatter(fn: str, x: Array, values: Array, indices: Array) -> Array:
 
 
 def _search(side: str, table: Array, queries: Array) -> Array:
-    return current().search(table, queries, side)
+    return current().apply("search", table, queries, side=side)
 
 
 def _gather(x: Array, indices: Array) -> Array:

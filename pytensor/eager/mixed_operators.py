@@ -18,31 +18,10 @@ from ...ir import dtypes
 from ..core.array import Array
 from ..core.backend import eager
 from ..core.operands import holds_traced
-from ..protocols import as_ndarrays
+from ..methods import OPERATORS, as_ndarrays
 
 #: The method of the right operand, for each ufunc that an operator calls.
-_REFLECTED = {
-    np.add: "__radd__",
-    np.subtract: "__rsub__",
-    np.multiply: "__rmul__",
-    np.divide: "__rtruediv__",
-    np.floor_divide: "__rfloordiv__",
-    np.remainder: "__rmod__",
-    np.divmod: "__rdivmod__",
-    np.power: "__rpow__",
-    np.matmul: "__rmatmul__",
-    np.bitwise_and: "__rand__",
-    np.bitwise_or: "__ror__",
-    np.bitwise_xor: "__rxor__",
-    np.left_shift: "__rlshift__",
-    np.right_shift: "__rrshift__",
-    np.less: "__gt__",
-    np.less_equal: "__ge__",
-    np.greater: "__lt__",
-    np.greater_equal: "__le__",
-    np.equal: "__eq__",
-    np.not_equal: "__ne__",
-}
+_REFLECTED = {row.ufunc: row.reflected for row in OPERATORS.values()} | {np.divmod: "__rdivmod__"}
 
 
 class UfuncHook:

@@ -18,8 +18,11 @@ from ...ir.scalar import REDUCTIONS, sum_dtype
 from ...ir.shapes import Shape, require_now
 from ...ir.slices import Span
 from ..core.array import Array
-from ..core.backend import Backend, tracing
+from ..core.backend import Device, ForBody, WhileBody, tracing
 from ..core.memory_order import Order, inverse, is_row_major, kept_order, order_of
+from ..core.operands import as_axis, tensor
+from ..core.running import only
+from ..functions.manipulation import stack
 from .shards import IN_PLACE
 from .tensor import Tensor
 
@@ -29,15 +32,13 @@ Data: TypeAlias = Any
 _WORDS = {word.itemsize: word for word in dtypes.WORDS}
 
 
-class Eager(Backend):
+class Eager(Device):
+    """Each primitive's eager form is its method here."""
+
     #: The device, as `Tensor.device` shows it.
     name: str
 
     # What each kind of device supplies
-
-    @abstractmethod
-    def copy(self, source: Data, out: Data) -> Data:
-        """Broadcast and cast `source` into `out`, which it does not overlap."""
 
     @abstractmethod
     def _data(self, x: Array) -> Data: ...
@@ -66,6 +67,9 @@ class Eager(Backend):
 
     @abstractmethod
     def _read_only(self, data: Data) -> Data: ...
+
+    def wrap(self, storage: Data) -> Array:
+        return wrap(storage)
 
     def _in_kept_order(
         self, shape: tuple[int, ...], arrays: Sequence[Data], compute: Callable[..., Data]
@@ -141,7 +145,7 @@ class Eager(Backend):
         wanted = reduction.result(dtype)
         return _computed(data if axes and data.dtype == wanted else self._cast(data, wanted))
 
-    def cumulative(self, fn: str, x: Array, axis: int) -> Array:
+    def cumulative(self, x: Array, *, fn: str, axis: int) -> Array:
         return wrap(
             self._by_form(f"cumulative_{fn}", self._data(x), axis, axis + 1).reshape(x._shape)
         )
@@ -196,7 +200,7 @@ class Eager(Backend):
     def read_only(self, x: Array) -> Array:
         return wrap(self._read_only(self._data(x)))
 
-    def concat(self, pieces: Sequence[Array], axis: int) -> Array:
+    def concat(self, *pieces: Array, axis: int) -> Array:
         shape, start = shapes.concat(require_now, [x._shape for x in pieces], axis), 0
         out = self._empty(_known(shape), pieces[0].dtype)
         for piece in map(self._data, pieces):
@@ -213,7 +217,7 @@ class Eager(Backend):
     def sort(self, x: Array) -> Array:
         return wrap(self._by_form("sort", self._data(x), x.ndim - 1, x.ndim).reshape(x._shape))
 
-    def search(self, table: Array, queries: Array, side: str) -> Array:
+    def search(self, table: Array, queries: Array, *, side: str) -> Array:
         flat = self._reshaped(self._data(queries), (queries.size,))
         places = self._run("search", side, table.dtype, self._data(table), flat)
         return _computed(places.reshape(queries._shape))
@@ -276,6 +280,32 @@ class Eager(Backend):
         return wrap(
             self._run("select", "select", words.dtype, words, stored(flat_mask)).view(x.dtype)
         )
+
+    def for_loop(
+        self, count: Size, body: ForBody, states: list[Array], axis: int | None
+    ) -> tuple[list[Array], list[Array]]:
+        states, rows = [x.copy() for x in states], []  # The body may write to what it is given.
+        for i in range(cast(int, count)):
+            new, ys = body(i, states)
+            rows.append([y.copy() for y in ys])
+            # A state that is its own tensor again has at most been written in place.
+            states = [x if x is old else x.copy() for x, old in zip(new, states, strict=True)]
+        if rows or axis is None:
+            columns = zip(*rows, strict=True)
+            return states, [stack(ys, as_axis(axis, ys[0].ndim + 1)) for ys in columns]
+        # An empty stack has the shape of an iteration's values, so one runs, with nothing active.
+        with only(tensor(False)):
+            ys = body(0, [x.copy() for x in states])[1]
+        axes = [as_axis(axis, y.ndim + 1) for y in ys]
+        return states, [
+            stack([y], n)[(np.s_[:],) * n + (np.s_[:0],)] for y, n in zip(ys, axes, strict=True)
+        ]
+
+    def while_loop(self, active: Array, body: WhileBody, states: list[Array]) -> list[Array]:
+        while active.any():
+            again, _, states = body(active, states)
+            active = active & again
+        return [x.copy() for x in states]
 
     def _flat_indices(self, indices: Sequence[Array], sizes: Shape) -> Data:
         """Indices into neighbouring axes of `sizes`, as one 1-D index into those axes merged."""

@@ -10,8 +10,9 @@ import numpy as np
 
 from ...aot.runtime import native
 from ...ir.dtypes import DType
-from ..core.array import Array
 from ..core.backend import Backend, eager, eager_on_gpu
+from ..methods import OPERATORS, Array
+from ..pickles import of_tensor
 from . import shards
 from .mixed_operators import UfuncHook
 
@@ -146,33 +147,33 @@ class Tensor(native.TensorBase, Array):
         return f"Tensor({elements}{shape}, dtype={self.dtype}{device})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from ..pickles import of_tensor
-
         if self._is_scalar:
             return operator.getitem, (self._as_array(), ())
         return of_tensor(self._on_host(), self.device)
 
 
-def _operator(place: int, fn: str, name: str) -> Any:
-    """The general form of a native operator. It also teaches that the kernel for like operands."""
-    forward, reflected = getattr(Array, f"__{name}__"), getattr(Array, f"__r{name}__")
-    taught: set[DType] = set()
+def _slow_path(place: int, fn: str) -> Any:
+    """Where a native operator falls back to. It registers each dtype's kernel for the fast path."""
+    row = OPERATORS[fn]
+    forward, reflected = getattr(Array, row.method), getattr(Array, row.reflected)
+    registered: set[DType] = set()
 
-    def general(left: Any, right: Any) -> Any:
+    def slow_path(left: Any, right: Any) -> Any:
         if not isinstance(left, Tensor):
             return reflected(right, left)
         result, dtype = forward(left, right), left.dtype
         if (
-            dtype not in taught
+            dtype not in registered
             and isinstance(result, Tensor)
             and (result.dtype, result.device) == (dtype, "cpu")
         ):
             native.learn(place, dtype.num, shards.address(fn, dtype))
-            taught.add(dtype)
+            registered.add(dtype)
         return result
 
-    return general
+    return slow_path
 
 
-_NATIVE_OPERATORS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv"}
-native.adopt(Tensor, *(_operator(n, *names) for n, names in enumerate(_NATIVE_OPERATORS.items())))
+#: In the order of their slots in `codegen.runtime.tensor`.
+_NATIVE_OPERATORS = ("add", "subtract", "multiply", "divide")
+native.adopt(Tensor, *(_slow_path(place, fn) for place, fn in enumerate(_NATIVE_OPERATORS)))

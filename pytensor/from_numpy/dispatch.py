@@ -10,6 +10,7 @@ from typing import Any
 from ..core.backend import tracing
 from ..functions import assignment
 from . import arithmetic, linear, making, selecting, shaping, statistics  # noqa: F401 (the table)
+from .results import as_numpys
 from .table import FUNCTIONS, signature_of, unsupported, with_options, writable
 
 #: Options that cannot change a result, as an op has one class of array and chooses its own plan.
@@ -34,10 +35,8 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     out = options.pop("out", out)
     if out is None:
         compute = partial(with_options, shown, ours, required, options)
-        if not tracing.get():  # A method of an eager tensor, which must not import the tracer.
+        if not tracing.get():  # A method of an eager tensor.
             return compute()
-        from .results import as_numpys
-
         return as_numpys(name, [*required, *options.values()], compute)
     target = writable(shown, out)
     if "out" in signature_of(ours).parameters:

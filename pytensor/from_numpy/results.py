@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.array import Array
-from ..tracing.aliases import clock
-from ..tracing.tracer import Traced
+from ..core.backend import Recorder, clock
 
 #: Ours are NumPy's already, and their layouts are known better than the general rule would say.
 _ALIKE = {
@@ -34,11 +33,12 @@ def as_numpys(name: str, operands: Sequence[Any], compute: Callable[[], Any]) ->
     def finished(x: Any) -> Any:
         if isinstance(x, tuple | list):
             return getattr(x, "_make", type(x))(map(finished, x))
-        if not isinstance(x, Traced) or name in _ALIKE:
+        trace = x._backend if isinstance(x, Array) else None
+        if not isinstance(trace, Recorder) or name in _ALIKE:
             return x
-        if x._alias.may_share_memory_made_before(start):
+        if trace.may_alias_older(x, start):
             return x if x.ndim or name != "einsum" else x[()]
-        x = x._trace.as_result_of(x, None if name in _ANY_LAYOUT else [*_arrays(operands)])
+        x = trace.as_result_of(x, None if name in _ANY_LAYOUT else [*_arrays(operands)])
         return x._as_array() if name in _ARRAYS else x._as_scalar()
 
     return finished(compute())

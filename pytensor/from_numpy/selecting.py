@@ -11,6 +11,7 @@ from ...ir.sizes import le, lt, maximum
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.operands import as_size, as_sizes, common_dtype, converted, operand, shown, tensor
+from ..core.running import require_all
 from ..functions import assignment, indexing, ranges, rearranging, sets, sorting
 from ..functions import elementwise as e
 from ..functions.creation import asarray, zeros
@@ -20,7 +21,6 @@ from .table import (
     FUNCTIONS,
     as_float64,
     implements,
-    require_all,
     require_rank,
     unsupported,
     writable,

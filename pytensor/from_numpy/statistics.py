@@ -14,12 +14,13 @@ from ...ir.sizes import eq
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.operands import as_axes, common_dtype, converted, operand, promoted, shown, tensor
+from ..core.running import require_all
 from ..functions import elementwise as e
 from ..functions import reductions, sorting
 from ..functions.creation import asarray
 from ..functions.indexing import take
 from ..functions.manipulation import broadcast_to, concat, expand_dims, moveaxis, reshape, squeeze
-from .table import FUNCTIONS, implements, require_all, require_rank, unsupported, widened
+from .table import FUNCTIONS, implements, require_rank, unsupported, widened
 
 
 def mask_for(x: Array, where: Any) -> Array:

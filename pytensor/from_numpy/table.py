@@ -7,13 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-from ...ir.dtypes import F64, I64, U64
+from ...ir.dtypes import F64, U64
 from ...ir.shapes import MAX_RANK
-from ...ir.sizes import le
 from ..core.array import Array
-from ..core.backend import backend_of
 from ..core.operands import common_dtype, converted, tensor
-from ..core.running import running
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -43,13 +40,6 @@ def with_options(
     if unknown := options.keys() - signature_of(function).parameters.keys():
         raise unsupported(f"{name} with {min(unknown)}=")
     return function(*required, **options)
-
-
-def require_all(condition: Array, text: str, error: type[Exception] = ValueError) -> None:
-    """Raise unless every element is true, which is checked at each call."""
-    backend, axes = backend_of(condition), tuple(range(condition.ndim))
-    failed = backend.reduce("max", running(~condition), axes, I64)
-    backend.require(le(backend.read(failed), 0), error, text)
 
 
 def require_rank(name: str, x: Array, least: int, most: int = MAX_RANK) -> Array:

@@ -17,6 +17,8 @@ from ..core.operands import Operand, as_axis, common_dtype, converted, operand, 
 from . import indexing
 from .manipulation import broadcast_to, reshape, stack
 
+__all__ = ["scatter_add"]
+
 
 def scatter_add(x: Any, indices: Any, values: Any, axis: int = 0) -> Array:
     """A copy of `x` with `values` added at `indices` along `axis`, as `np.add.at` adds them.

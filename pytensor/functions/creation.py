@@ -15,6 +15,20 @@ from ..core.backend import Backend, backend_of, on_device, tracing
 from ..core.number import Number
 from .manipulation import stack
 
+__all__ = [
+    "asarray",
+    "astype",
+    "empty",
+    "empty_like",
+    "from_dlpack",
+    "full",
+    "full_like",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+]
+
 
 def asarray(
     obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None

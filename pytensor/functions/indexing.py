@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast, overload
+from typing import Any, Literal, NamedTuple, cast, overload
 
 import numpy as np
 
@@ -14,14 +14,13 @@ from ...ir.expr import Expr, Size
 from ...ir.sizes import all_of, any_of, eq, le, lt, select
 from ...ir.slices import span
 from ..core.array import Array
-from ..core.backend import Backend, backend_of
+from ..core.backend import Backend, Recorder, backend_of
 from ..core.number import Number
 from ..core.operands import as_axis, converted, holds_traced, tensor
 from ..core.running import running
 from .manipulation import broadcast_to, moveaxis, reshape, slice_axis, stack
 
-if TYPE_CHECKING:
-    from ..tracing.tracer import Trace
+__all__ = ["nonzero", "take"]
 
 
 @overload
@@ -88,7 +87,7 @@ def getitem(x: Array, key: Any) -> Array:
 def basic_view(found: Located) -> Array:
     if not found.tensors:
         return found.view
-    trace = cast("Trace", _backend_for(found))  # An eager scalar has become an integer by now.
+    trace = cast(Recorder, _backend_for(found))  # An eager scalar has become an integer by now.
     source, axis = arranged(trace, found)
     return trace.pick(source, checked_indices(trace, found), axis)
 

@@ -11,13 +11,13 @@ from ...ir import dtypes
 from ...ir.dtypes import F64, I64, DType
 from ...ir.errors import DeviceError
 from ...ir.shapes import MAX_RANK
-from .. import __array_api_version__ as API_VERSION
 from ..core.array import Array
 from ..core.backend import on_device
 from ..core.number import Number
 from ..core.operands import promoted, promotes_as
 
-_API_VERSIONS = ("2021.12", "2022.12", "2023.12", API_VERSION)
+__all__ = ["__array_namespace_info__", "can_cast", "finfo", "iinfo", "isdtype", "result_type"]
+
 _KINDS = {
     "bool": "b",
     "signed integer": "i",
@@ -91,14 +91,6 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     if kind not in _KINDS:
         raise ValueError(f"unknown kind of dtype {kind!r}; the kinds are {', '.join(_KINDS)}")
     return dtypes.kind(dtypes.supported(dtype)) in _KINDS[kind]
-
-
-def namespace(api_version: str | None) -> Any:
-    if api_version not in (None, *_API_VERSIONS):
-        raise ValueError(f"opkiln follows the Array API up to {API_VERSION}, not {api_version!r}")
-    from ... import pytensor
-
-    return pytensor
 
 
 class __array_namespace_info__:

@@ -4,29 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Any
 
 import numpy as np
 
 from ...ir import dtypes, shapes
 from ...ir.dtypes import BOOL, DType
-from ...ir.expr import Size, loop_counter
+from ...ir.expr import Size
 from ...ir.shapes import Shape
 from ...ir.sizes import all_of, eq
 from ...ir.slices import span
 from ...ir.types import TensorType
 from ..core import operands, widening
 from ..core.array import Array
-from ..core.backend import backend_of, current, tracing
+from ..core.backend import backend_of, current
 from ..core.running import chosen, only, running
 from .assignment import can_cast
-from .manipulation import broadcast_to, reshape, stack
+from .manipulation import broadcast_to, reshape
 
-if TYPE_CHECKING:
-    from ..tracing.tracer import Trace
-
-#: From a step's number and the states: the new states, and the values to stack.
-_Step: TypeAlias = "Callable[[Size, list[Array]], tuple[list[Array], list[Array]]]"
+__all__ = ["fori_loop", "scan", "while_loop"]
 
 
 def scan(
@@ -60,7 +56,7 @@ def scan(
             raise ValueError(f"scan: y changes from {_described(outputs[0])} to {now}")
         return carried.checked(given[0]), ys
 
-    states, stacks = _repeat(count, advance, carried.first, axis)
+    states, stacks = current().for_loop(count, advance, carried.first, axis)
     return carried.whole(states), _rebuilt(outputs[0], iter(stacks))
 
 
@@ -75,14 +71,7 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], state: Any
         new = carried.called(body, operands.shown(first + i), carried.whole(states))
         return carried.checked(new), []
 
-    count = _bound("stop", stop) - first
-    try:
-        states, _ = _repeat(count, advance, carried.first, None)
-    except IndexError as error:
-        if not (trace := _trace()):
-            raise
-        trace.raise_if_run(error, count)
-        states = _copies(carried.first)
+    states, _ = current().for_loop(_bound("stop", stop) - first, advance, carried.first, None)
     return carried.whole(states)
 
 
@@ -110,7 +99,6 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], state: An
     carried.first = [broadcast_to(x, lead + x._shape[len(lead) :]) for x in carried.first]
 
     def advance(mask: Array, states: list[Array]) -> tuple[Array, list[Array], list[Array]]:
-        """The next condition, the body's results, and the states with those where they apply."""
         with only(mask) if lead else nullcontext():
             new = carried.checked(carried.called(body, carried.whole(_copies(states))))
             kept = [chosen(mask, *pair) for pair in zip(new, states, strict=True)] if lead else new
@@ -118,57 +106,8 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], state: An
         _require_equal(lead, again._shape, "while_loop: cond's shape changes from {} to {}")
         return broadcast_to(again, lead), new, kept
 
-    def traced(arguments: list[Array]) -> list[Array]:
-        again, new, _ = advance(arguments[0], arguments[1:])
-        return [again, *new]
-
-    mask, states = running(broadcast_to(first, lead)), _copies(carried.first)
-    if trace := _trace():
-        try:
-            region = trace.body([mask, *states], traced)
-        except IndexError as error:
-            trace.raise_if_run(error, trace.read(mask.any()))
-            return carried.whole(states)
-        return carried.whole(trace.loop("while", [mask, *states], body=region))
-    while mask.any():
-        again, _, states = advance(mask, states)
-        mask = mask & again
-    return carried.whole(_copies(states))
-
-
-def _repeat(
-    count: Size, step: _Step, states: list[Array], axis: int | None
-) -> tuple[list[Array], list[Array]]:
-    """The last states, and the stacks. With no `axis`, the steps give nothing to stack."""
-
-    def axes(ys: Sequence[Array]) -> tuple[int, ...]:
-        return tuple(operands.as_axis(axis, y.ndim + 1) for y in ys)
-
-    if trace := _trace():
-        counter, stacked = loop_counter(trace.builder.new_name("i"), count), list[Array]()
-
-        def traced(arguments: list[Array]) -> list[Array]:
-            new, stacked[:] = step(counter, arguments)
-            return new + stacked
-
-        body = trace.body(states, traced)
-        loop = {"count": count, "counter": counter, "axes": axes(stacked)}
-        results = trace.loop("for", states, body=body, **loop)
-        return results[: len(states)], results[len(states) :]
-    states, rows = _copies(states), []
-    for i in range(cast(int, count)):
-        new, ys = step(i, states)
-        rows.append(_copies(ys))
-        # A state that is its own tensor again has at most been written in place.
-        states = [x if x is old else x.copy() for x, old in zip(new, states, strict=True)]
-    if rows or axis is None:
-        return states, [stack(ys, axes(ys)[0]) for ys in zip(*rows, strict=True)]
-    # The shape of an empty stack is that of a step's values, so one step runs, with no elements.
-    with only(operands.tensor(False)):
-        ys = step(0, _copies(states))[1]
-    return states, [
-        stack([y], n)[(np.s_[:],) * n + (np.s_[:0],)] for y, n in zip(ys, axes(ys), strict=True)
-    ]
+    active = running(broadcast_to(first, lead))
+    return carried.whole(current().while_loop(active, advance, _copies(carried.first)))
 
 
 def _item(x: Array, axis: int, i: Size) -> Array:
@@ -178,10 +117,6 @@ def _item(x: Array, axis: int, i: Size) -> Array:
         return broadcast_to(backend.constant(np.zeros((), x.dtype)), shape)._as_scalar()
     item = reshape(backend.slice(x, axis, span(i, 1, 1)), shape)
     return item if shape else item[()]
-
-
-def _trace() -> Trace | None:
-    return cast("Trace | None", tracing.get())
 
 
 def _bound(name: str, x: Any) -> Size:

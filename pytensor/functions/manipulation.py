@@ -21,6 +21,21 @@ from ..core.operands import (
     tensor,
 )
 
+__all__ = [
+    "broadcast_arrays",
+    "broadcast_to",
+    "concat",
+    "expand",
+    "expand_dims",
+    "flip",
+    "moveaxis",
+    "permute_dims",
+    "reshape",
+    "slice",
+    "squeeze",
+    "stack",
+]
+
 
 def expand(x: Any, /, shape: Any) -> Array:
     """Repeat axes of size 1, and add leading axes, to get `shape`. In it, -1 keeps a size."""
@@ -139,7 +154,7 @@ def concat(arrays: Any, /, axis: int | None = 0) -> Array:
     if not all(x.ndim for x in pieces):
         raise ValueError("0-d tensors cannot be concatenated; use stack")
     dtype, along = common_dtype(pieces), as_axis(axis or 0, pieces[0].ndim)
-    return backend_of(*pieces).concat([converted(x, dtype) for x in pieces], along)
+    return backend_of(*pieces).apply("concat", *(converted(x, dtype) for x in pieces), axis=along)
 
 
 def stack(arrays: Any, /, axis: int = 0) -> Array:

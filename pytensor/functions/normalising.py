@@ -11,6 +11,8 @@ from .elementwise import exp, isfinite, log, sqrt, where
 from .manipulation import squeeze
 from .reductions import inexact_dtypes, mean, reduce, sum
 
+__all__ = ["layer_norm", "log_softmax", "logsumexp", "softmax"]
+
 
 def softmax(x: Any, /, axis: Any = -1) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`, without overflow on the way."""

@@ -15,7 +15,7 @@ from ..core.backend import Backend
 from ..core.number import Number
 from ..core.operands import as_dtype, as_size
 from ..core.promotion import apply_as
-from ..from_numpy.table import require_all
+from ..core.running import require_all
 from . import elementwise as e
 
 _I64_END = 2**63

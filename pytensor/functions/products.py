@@ -12,6 +12,8 @@ from ..core.operands import as_axes, common_dtype, converted, tensor
 from .elementwise import conj
 from .manipulation import broadcast_to, expand_dims, moveaxis, reshape, squeeze
 
+__all__ = ["matmul", "matrix_transpose", "tensordot", "vecdot"]
+
 
 def matmul(x1: Any, x2: Any, /) -> Array:
     """`x1 @ x2`. Leading axes broadcast, and a 1-D operand acts as a row or as a column."""

@@ -28,6 +28,8 @@ from .creation import astype
 from .elementwise import floor, isfinite, where
 from .manipulation import broadcast_arrays, broadcast_to, expand_dims, reshape
 
+__all__ = ["arange", "eye", "linspace", "meshgrid", "tril", "triu"]
+
 
 def arange(
     start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None

@@ -21,6 +21,8 @@ from .manipulation import broadcast_to, concat, expand_dims, reshape
 from .reductions import cumulative_sum
 from .sorting import searchsorted
 
+__all__ = ["diff", "pad", "repeat", "roll", "take_along_axis", "tile", "unstack"]
+
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
@@ -81,7 +83,8 @@ def roll(x: Any, /, shift: Any, axis: Any = None) -> Array:
         size = x._shape[along]
         moved = mod(shifts[n % len(shifts)], maximum(size, 1))
         parts = span(size - moved, 1, moved), span(0, 1, size - moved)
-        result = backend.concat([backend.slice(result, along, part) for part in parts], along)
+        pieces = [backend.slice(result, along, part) for part in parts]
+        result = backend.apply("concat", *pieces, axis=along)
     return result
 
 

@@ -15,6 +15,23 @@ from ..core.operands import as_axes, as_axis, as_dtype, converted, shown, tensor
 from .elementwise import divide, maximum, sqrt
 from .manipulation import reshape
 
+__all__ = [
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "count_nonzero",
+    "cumulative_prod",
+    "cumulative_sum",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
+
 
 def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Array:
     """The sum. Integers widen to 64 bits, and floats are at least as accurate as in NumPy."""
@@ -109,13 +126,12 @@ def _cumulative(fn: str, x: Array, axis: int | None, dtype: Any, include_initial
         sum_dtype(x.dtype) if dtype is None else dtypes.supported(dtype),
     )
     along, backend = as_axis(axis or 0, x.ndim), backend_of(x)
-    result = backend.cumulative(fn, x, along)
+    result = backend.apply("cumulative", x, fn=fn, axis=along)
     if not include_initial:
         return result
     initial = as_dtype(int(fn == "prod"), x.dtype, backend)
-    return backend.concat(
-        [backend.expand(initial, (*x._shape[:along], 1, *x._shape[along + 1 :])), result], along
-    )
+    first = backend.expand(initial, (*x._shape[:along], 1, *x._shape[along + 1 :]))
+    return backend.apply("concat", first, result, axis=along)
 
 
 def reduce(fn: str, x: Array, axis: Any, keepdims: bool, dtype: Any = None) -> Array:

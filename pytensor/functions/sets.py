@@ -12,6 +12,8 @@ from .elementwise import imag, isnan, real
 from .manipulation import concat, reshape
 from .sorting import order_of
 
+__all__ = ["unique_all", "unique_counts", "unique_inverse", "unique_values"]
+
 
 class UniqueAllResult(NamedTuple):
     values: Array
@@ -91,7 +93,7 @@ class Runs:
         return concat([self.starts, end])[1:] - self.starts
 
     def inverse(self) -> Array:
-        numbers = self.backend.cumulative("sum", self.is_start.astype(I64), 0) - 1
+        numbers = self.backend.apply("cumulative", self.is_start.astype(I64), fn="sum", axis=0) - 1
         result = self.backend.iota(self.order._shape[0])
         self.backend.scatter("set", result, result, numbers, [self.order], 0)
         return reshape(result, self.x._shape)

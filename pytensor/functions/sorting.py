@@ -14,6 +14,8 @@ from ..core.backend import backend_of
 from ..core.operands import as_axis, as_dtype, as_size, common_dtype, converted, shown, tensor
 from .manipulation import broadcast_to, flip, moveaxis, reshape
 
+__all__ = ["argsort", "searchsorted", "sort", "topk"]
+
 
 class TopKResult(NamedTuple):
     values: Array
@@ -80,14 +82,14 @@ def searchsorted(
     if (dtype := common_dtype([table, queries])).kind == "c":
         raise TypeError(f"searchsorted is not defined for {dtypes.name(dtype)}")
     backend = backend_of(table, queries)
-    return backend.search(converted(table, dtype), converted(queries, dtype), side)
+    return backend.apply("search", converted(table, dtype), converted(queries, dtype), side=side)
 
 
 def order_of(rows: Array, descending: bool = False) -> Array:
     """The stable order of the last axis."""
     if descending:
         return shown(rows._shape[-1] - 1) - flip(order_of(flip(rows, -1)), -1)  # type: ignore[no-any-return]
-    return backend_of(rows).sort(rows)
+    return backend_of(rows).apply("sort", rows)
 
 
 def _as_rows(x: Any, axis: int | None) -> tuple[Array, int]:

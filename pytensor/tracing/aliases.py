@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from ...ir.builder import Builder
 from ...ir.expr import Size, Symbol, symbol, symbols_of
 from ...ir.graph import Operation, Value
 from ...ir.sizes import all_of, substitute
+from ..core.backend import clock
 from . import layouts, patches
 from .layouts import Assumption, Layout, Reshape
 
@@ -29,9 +29,6 @@ _OUTSIDE_LOOP = (
     "the body of a loop cannot write to a tensor from outside it; make that part of the state"
 )
 _SAY_WHICH = "say which you mean, by a .copy() before it to get a view, or after it to get a copy"
-
-#: Orders the making of tensors, the writes and the starts of loops.
-clock = count()
 
 
 @dataclass(eq=False)

@@ -44,7 +44,7 @@ _MOST_COMPARISONS = 10_000
 _NOWHERE = -1
 _PLAIN = (float, int, bool, str, type(None))
 _INSTANCE_CHECK = ABCMeta.__instancecheck__.__code__
-_LOOP_BODY = Trace.body.__code__
+_LOOP_BODY = Trace.region.__code__
 _SEED = random.Random.seed.__code__
 _ENTROPY = [vars(random.SystemRandom)[n].__code__ for n in ("random", "getrandbits", "randbytes")]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 import random
 import sys
 from collections import deque
@@ -15,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from .locations import is_standard
 from .purity import unpacked
 
 #: A SeedSequence counts, as each `spawn` gives other children.
@@ -52,9 +52,7 @@ class Search:
 def is_exempt(module: str, file: str = "") -> bool:
     """The standard library's draws, as for a temporary file's name, are its own affair."""
     package = module.partition(".")[0]
-    is_standard = package in sys.stdlib_module_names and package != "statistics"
-    is_namesake = bool(file) and not file.startswith(os.path.dirname(random.__file__))
-    return (is_standard and not is_namesake) or package in ("numpy", "opkiln")
+    return package in ("numpy", "opkiln") or (is_standard(module, file) and package != "statistics")
 
 
 def numpy_global() -> Any:

@@ -96,7 +96,8 @@ def read_by(function: FunctionType) -> Iterable[Any]:
                 x = cells[name].cell_contents
         for step, key in path:
             if step == "attribute" and isinstance(x, ModuleType):
-                x = vars(x).get(key, _UNKNOWN)
+                # A name of ours that is yet to be imported draws no more than the others do.
+                x = vars(x).get(key, None if x.__name__ == "opkiln.pytensor" else _UNKNOWN)
         yield x
 
 

@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from itertools import islice
-from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -19,7 +14,7 @@ from ...ir.builder import Builder
 from ...ir.canonicalise import canonicalise
 from ...ir.dtypes import I64, U64, DType
 from ...ir.errors import CHECK_ERRORS, Location, located
-from ...ir.expr import Size
+from ...ir.expr import Size, loop_counter
 from ...ir.graph import Func, Operation, Region, Value
 from ...ir.scalar import REDUCTIONS
 from ...ir.shapes import Shape
@@ -27,18 +22,18 @@ from ...ir.sizes import le, maximum
 from ...ir.slices import Span
 from ...ir.types import TensorType
 from ..core import operands
-from ..core.array import Array
-from ..core.backend import Backend, eager, tracing
+from ..core.backend import ForBody, Recorder, WhileBody, clock, eager, tracing
 from ..core.memory_order import Order
-from ..core.number import Number, Unknowable
-from . import layouts
-from .aliases import ARGUMENT, CAPTURED, Alias, Aliases, Captured, Memory, clock
+from ..core.number import Number, Symbolic
+from ..methods import Array
+from . import layouts, locations
+from .aliases import ARGUMENT, CAPTURED, Alias, Aliases, Captured, Memory
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-class Traced(Unknowable, Array):
+class Traced(Symbolic, Array):
     """A tensor inside an op. It has a dtype and a shape, but no elements yet."""
 
     __slots__ = ("_alias", "_is_scalar", "_trace")
@@ -67,9 +62,7 @@ class Traced(Unknowable, Array):
         return Traced(self._trace, self._alias, is_scalar)
 
 
-class Trace(Backend):
-    rank = 100
-
+class Trace(Recorder):
     def __init__(self, builder: Builder) -> None:
         self.builder, self._aliases = builder, Aliases(builder)
         #: Each `read` and `cast` is made once, so that `x[key] += 1` finds one view both times.
@@ -112,6 +105,9 @@ class Trace(Backend):
         known = list(map(layouts.unless_broadcast, known))
         return Traced(self, Alias(value, layouts.of_result(value.type, known, follows=False)))
 
+    def may_alias_older(self, x: Array, time: int) -> bool:
+        return self._alias(x).may_share_memory_made_before(time)
+
     def _new(self, value: Value, is_scalar: bool = False) -> Array:
         """C-contiguous, and sharing no memory."""
         return Traced(self, Alias(value, layouts.dense(value.type)), is_scalar)
@@ -120,9 +116,9 @@ class Trace(Backend):
         layout = layouts.of_result(value.type, [self._alias(x).layout for x in operands], follows)
         return Traced(self, Alias(value, layout), is_scalar=not value.type.rank)
 
-    def _op(self, name: str, /, *operands: Array, **attributes: Any) -> Array:
+    def apply(self, op: str, /, *operands: Array, **attributes: Any) -> Array:
         tensors = list(map(self.adopt, operands))
-        value = self.builder.value(name, *map(self.value, tensors), **attributes)
+        value = self.builder.value(op, *map(self.value, tensors), **attributes)
         return self._computed(value, tensors)
 
     def _view_op(self, name: str, source: Alias, /, *more: Array, **attributes: Any) -> Operation:
@@ -153,10 +149,10 @@ class Trace(Backend):
         return x if copy.shape == value.shape else self.expand(x, value.shape)
 
     def iota(self, size: Size) -> Array:
-        return self._op("iota", size=size)
+        return self.apply("iota", size=size)
 
     def size(self, value: Size) -> Array:
-        return self._op("size", value=value)
+        return self.apply("size", value=value)
 
     def read(self, x: Array, name: str = "") -> Size:
         value = self.value(x)
@@ -206,13 +202,10 @@ class Trace(Backend):
             reduction = REDUCTIONS[fn]
             extreme = reduction.reference(known, axes, I64, initial=reduction.identity(I64))
             return self.constant(np.asarray(extreme)).copy()
-        return self._op("reduce", self.cast(x, dtype), fn=fn, axes=axes)
-
-    def cumulative(self, fn: str, x: Array, axis: int) -> Array:
-        return self._op("cumulative", x, fn=fn, axis=axis)
+        return self.apply("reduce", self.cast(x, dtype), fn=fn, axes=axes)
 
     def matmul(self, left: Array, right: Array) -> Array:
-        result = self._op("matmul", left, right)
+        result = self.apply("matmul", left, right)
         return self._new(self.value(result)) if result.ndim == 2 else result
 
     def slice(self, x: Array, axis: int, span: Span) -> Array:
@@ -254,23 +247,14 @@ class Trace(Backend):
         return view
 
     def pick(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
-        """A view at scalars. It is a gather, as a slice would need the host to read them."""
+        """It is a gather, as a slice would need the host to read them."""
         return self._view("gather", x, *indices, axis=axis)
 
-    def concat(self, pieces: Sequence[Array], axis: int) -> Array:
-        return self._op("concat", *pieces, axis=axis)
-
     def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
-        result = self._op("gather", x, *indices, axis=axis)
+        result = self.apply("gather", x, *indices, axis=axis)
         if axis and indices[0].ndim and result.ndim > 1:  # NumPy puts the indices' axes outermost.
             self._alias(result).layout = None
         return result
-
-    def sort(self, x: Array) -> Array:
-        return self._op("sort", x)
-
-    def search(self, table: Array, queries: Array, side: str) -> Array:
-        return self._op("search", table, queries, side=side)
 
     def check_writable(self, x: Array) -> None:
         self._aliases.check_writable(self._alias(x))
@@ -284,7 +268,7 @@ class Trace(Backend):
     def scatter(
         self, fn: str, x: Array, view: Array, values: Array, indices: Sequence[Array], axis: int
     ) -> None:
-        self.assign(x, view, self._op("scatter", view, values, *indices, fn=fn, axis=axis))
+        self.assign(x, view, self.apply("scatter", view, values, *indices, fn=fn, axis=axis))
 
     def nonzero(self, mask: Array) -> tuple[Array, ...]:
         value = self.value(mask)
@@ -297,10 +281,42 @@ class Trace(Backend):
             Traced(self, Alias(x, None)) if mask.ndim > 1 else self._new(x) for x in results
         )
 
-    def body(
+    def for_loop(
+        self, count: Size, body: ForBody, states: list[Array], axis: int | None
+    ) -> tuple[list[Array], list[Array]]:
+        counter, stacked = loop_counter(self.builder.new_name("i"), count), list[Array]()
+
+        def step(arguments: list[Array]) -> list[Array]:
+            new, stacked[:] = body(counter, arguments)
+            return new + stacked
+
+        try:
+            region = self.region(states, step)
+        except IndexError as error:
+            if axis is not None:  # The shapes of the stacks are not known.
+                raise
+            self._raise_if_run(error, count)
+            return [x.copy() for x in states], []
+        axes = tuple(operands.as_axis(axis, y.ndim + 1) for y in stacked)
+        results = self._loop("for", states, body=region, count=count, counter=counter, axes=axes)
+        return results[: len(states)], results[len(states) :]
+
+    def while_loop(self, active: Array, body: WhileBody, states: list[Array]) -> list[Array]:
+        def step(arguments: list[Array]) -> list[Array]:
+            again, new, _ = body(arguments[0], arguments[1:])
+            return [again, *new]
+
+        try:
+            region = self.region([active, *states], step)
+        except IndexError as error:
+            self._raise_if_run(error, self.read(active.any()))
+            return states
+        return self._loop("while", [active, *states], body=region)
+
+    def region(
         self, states: Sequence[Array], step: Callable[[list[Array]], Sequence[Array]]
     ) -> Region:
-        """What `step` does with stand-ins for `states`, as the body of a loop."""
+        """What `step` does with placeholders for `states`, as the body of a loop."""
         types = [self.value(x).type for x in states]
         outside = self._aliases.loop_start, self._sizes, self._casts
         self._aliases.loop_start = next(clock)
@@ -313,13 +329,13 @@ class Trace(Backend):
             self._aliases.loop_start, self._sizes, self._casts = outside
         return body
 
-    def raise_if_run(self, error: IndexError, steps: Size) -> None:
+    def _raise_if_run(self, error: IndexError, steps: Size) -> None:
         """For a body with an index that is never in bounds. A loop of no `steps` is still right."""
-        if le(steps, 0) == 0 or not _is_ours(_frames(error)[-1][0]):
+        if le(steps, 0) == 0 or not locations.was_raised_by_us(error):
             raise error
         self.require(le(steps, 0), IndexError, str(error))
 
-    def loop(self, name: str, states: Sequence[Array], /, **attributes: Any) -> list[Array]:
+    def _loop(self, name: str, states: Sequence[Array], /, **attributes: Any) -> list[Array]:
         results = self.builder.create(name, *map(self.value, states), **attributes)
         return list(map(self._new, results))
 
@@ -340,7 +356,7 @@ def trace(
 ) -> Func:
     """The canonical IR of `function(*arguments)`. Our errors point at the user's line."""
     builder = Builder(name, parameters, definition)
-    builder.locate = lambda: _user_location(sys._getframe()) or definition
+    builder.locate = lambda: locations.of_caller(trace.__code__) or definition
     backend = Trace(builder)
     token = tracing.set(backend)
     try:
@@ -348,20 +364,10 @@ def trace(
         several = isinstance(returned, tuple | list)
         results = [backend.value(_result(x)) for x in (returned if several else [returned])]
     except CHECK_ERRORS as error:
-        frames = _frames(error)
-        if not _is_ours(frames[-1][0]) or type(error) not in (
-            *CHECK_ERRORS,
-            np.exceptions.AxisError,
-        ):
+        is_check = type(error) in (*CHECK_ERRORS, np.exceptions.AxisError)
+        if not is_check or not locations.was_raised_by_us(error):
             raise
-        at = next(
-            (
-                _location(f.f_code, i, f.f_code.co_filename)
-                for f, i in reversed(frames)
-                if _is_users(f)
-            ),
-            definition,
-        )
+        at = locations.of_error(error) or definition
         raise located(error, f"{at}: {name}" if at else name).with_traceback(
             error.__traceback__
         ) from None
@@ -376,39 +382,3 @@ def _result(x: Any) -> Array:
             f"an op returns a tensor or a flat tuple of tensors, got {type(x).__name__}"
         )
     return operands.tensor(x)
-
-
-def _frames(error: BaseException) -> list[tuple[FrameType, int]]:
-    frames, entry = [], error.__traceback__
-    while entry:
-        frames.append((entry.tb_frame, entry.tb_lasti))
-        entry = entry.tb_next
-    return frames
-
-
-def _is_ours(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith(("opkiln.", "numpy."))
-
-
-def _is_users(frame: FrameType) -> bool:
-    """Nor is the standard library, whose context managers and the like stand between our frames."""
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    is_standard = package in sys.stdlib_module_names and frame.f_code.co_filename.startswith(
-        (os.path.dirname(os.__file__), "<frozen ")
-    )
-    return not is_standard and not _is_ours(frame)
-
-
-def _user_location(frame: FrameType | None) -> Location | None:
-    while frame and frame.f_code is not trace.__code__:
-        if _is_users(frame):
-            return _location(frame.f_code, frame.f_lasti, frame.f_code.co_filename)
-        frame = frame.f_back
-    return None
-
-
-@lru_cache(maxsize=4096)
-def _location(code: CodeType, instruction: int, file: str) -> Location:
-    """`file` is part of the cache's key, as code objects from different files can be equal."""
-    line, _, column, _ = next(islice(code.co_positions(), instruction // 2, None))
-    return Location(file, line or code.co_firstlineno, (column or 0) + 1)

@@ -38,14 +38,15 @@ FAULTS = {
     "eager results are all in C order": (
         "eager",
         "_reshapes",
-        "eager.kept_order = lambda rank, orders: tuple(range(rank))",
+        "primitives.kept_order = lambda rank, orders: tuple(range(rank))",
     ),
 }
 MODULES = """
 from unittest import mock
 import opkiln.pytensor as pt
-from opkiln.codegen import contraction
-from opkiln.pytensor import aliases, eager, tracer
+from opkiln.codegen.rounding import contraction
+from opkiln.pytensor.eager import primitives
+from opkiln.pytensor.tracing import aliases, tracer
 """
 
 
