@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Collection
-from functools import cache
 from typing import TYPE_CHECKING
 
 from .format.artifact import SUFFIX
@@ -30,8 +29,7 @@ def find_prebuilt(op: object, packages: Collection[str]) -> tuple[Library, str] 
         ):
             names = [name for name, value in list(vars(module).items()) if value is op]
             path = os.path.abspath(os.path.splitext(file)[0] + SUFFIX)
-            if names and (version := version_of(path)):
-                shipped = _shipped(path, version)
+            if names and (shipped := _shipped(path)):
                 for name in filter(shipped.has, names):
                     if not (cause := shipped.difference(module, name)):
                         return shipped.library, name
@@ -46,17 +44,10 @@ def digest(path: str | os.PathLike[str]) -> str:
         return of_bytes(file.read())
 
 
-def version_of(path: str) -> tuple[int, ...] | None:
-    """Changes when the file does. None if there is none."""
-    try:
-        status = os.stat(path)
-    except OSError:
+def _shipped(path: str) -> Shipped | None:
+    """Most ops have no artifact, and should not pay for importing what checks one."""
+    if not os.path.exists(path):
         return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    from .shipped import shipped_at
 
-
-@cache
-def _shipped(path: str, version: object) -> Shipped:
-    from .shipped import Shipped
-
-    return Shipped(path)
+    return shipped_at(path)

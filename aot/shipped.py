@@ -13,11 +13,15 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .arguments import Parameter
-from .installed import digest, version_of
 from .loader import Library
 from .provenance import digests
 from .provenance.fingerprint import MEMO, OPEN, Walk, is_written, place_of, root_of
 from .provenance.reads import Read, fixed_globals, reads_of
+
+
+def shipped_at(path: str) -> Shipped | None:
+    """It is loaded again only once the file has changed."""
+    return _loaded(path, version) if (version := _version_of(path)) else None
 
 
 class Shipped:
@@ -35,7 +39,7 @@ class Shipped:
         """What has changed since the build. An absent file, as when frozen, is trusted."""
         for file, built in self.sources.items():
             path = os.path.join(self.folder, file)
-            if (version := version_of(path)) and _digest(path, version) != built:
+            if (version := _version_of(path)) and _digest(path, version) != built:
                 return f"{file} has changed"
         op, manifest = vars(module)[name], self.library.manifest
         signatures = [
@@ -150,9 +154,23 @@ def _read(path: str) -> bytes:
         return file.read()
 
 
+def _version_of(path: str) -> tuple[int, ...] | None:
+    """Changes when the file does. None if there is none."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@cache
+def _loaded(path: str, version: object) -> Shipped:
+    return Shipped(path)
+
+
 @cache
 def _digest(path: str, version: object) -> str:
-    return digest(path)
+    return digests.of_bytes(_read(path))
 
 
 def _compiled(path: str, source: bytes, cached: str | None) -> CodeType:

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...ir.errors import BuildError, InternalError
 
@@ -18,6 +18,21 @@ from ...ir.errors import BuildError, InternalError
 _READY = "opkiln is ready"
 
 _idle: list[_Worker] = []
+
+
+class ExplainRequest(NamedTuple):
+    """What the worker needs to explain an op."""
+
+    #: The IR of each overload, by its symbol.
+    texts: dict[str, str]
+    stage: str | None
+    system: str
+    #: None for a GPU.
+    level: str | None
+    threads: int
+    sizes: dict[str, int]
+    #: Only this process has the source of a notebook's cells.
+    source: dict[tuple[str, int], str]
 
 
 def run(what: str, job: str, *arguments: Any) -> bytes:

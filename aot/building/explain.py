@@ -8,7 +8,6 @@ import operator
 import os
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
-from typing import NamedTuple
 
 from ...ir.errors import BuildError
 from ...ir.expr import MAX_SIZE, LoopCounter, symbols_of
@@ -16,6 +15,7 @@ from ...ir.graph import Func, nested
 from ...ir.printer import print_ir
 from ...ir.systems import AARCH64_LINUX, X86_64_LINUX
 from . import compiler, manifest
+from .compiler import ExplainRequest
 from .targets import host_system, this_cpu
 
 #: In the order in which an op goes through them.
@@ -39,19 +39,6 @@ class Explanation(str):
         return self.svg
 
 
-class Request(NamedTuple):
-    #: The IR of each overload, by its symbol.
-    texts: dict[str, str]
-    stage: str | None
-    system: str
-    #: None for a GPU.
-    level: str | None
-    threads: int
-    sizes: dict[str, int]
-    #: Only this process has the source of a notebook's cells.
-    source: dict[tuple[str, int], str]
-
-
 def explain(
     funcs: Sequence[Func], stage: str | None, target: str, sizes: Mapping[str, int] | None
 ) -> Explanation:
@@ -67,7 +54,7 @@ def explain(
     if stage == "ptx" and find_spec("numba_cuda") is None:
         raise BuildError(f"the PTX of {name} needs opkiln's `cuda` extra (opkiln[cuda])")
     texts = dict(zip(manifest.symbols(name, funcs), (print_ir([f]) for f in funcs), strict=True))
-    request = Request(texts, stage, system, level, _threads(), given, _source(funcs))
+    request = ExplainRequest(texts, stage, system, level, _threads(), given, _source(funcs))
     text, svg = json.loads(compiler.run(f"the explanation of {name}", "explanation", request))
     explanation = Explanation(text)
     explanation.svg = svg

@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, assert_never
+from typing import Any, assert_never
 
 from ...codegen.cpu.levels import LEVELS
 from ...codegen.cpu.routines.dense_rows import define_dense_rows
@@ -23,12 +23,10 @@ from ...ir.parser import parse_ir
 from ...ir.systems import SYSTEMS, ElfFormat, MachOFormat, System
 from ..format import artifact
 from . import standalone
+from .compiler import ExplainRequest
 from .linker import link
 from .manifest import CUDA_SUFFIX, defaults_symbol
 from .targets import Targets
-
-if TYPE_CHECKING:
-    from .explain import Request
 
 
 def build_object(texts: Mapping[str, str], targets: Targets, in_place: bool) -> bytes:
@@ -72,7 +70,7 @@ def build_runtime(system: str) -> bytes:
     return link([object_code(str(module))], module.system, python=True)
 
 
-def build_explanation(request: Request) -> bytes:
+def build_explanation(request: ExplainRequest) -> bytes:
     """The text and the picture, as JSON."""
     from ...codegen.explain import machines, picture, report, stages, text
 
