@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 from processes import python, python_error, write_module
+from wheels import copy_source
 
 import opkiln.pytensor as pt
 from opkiln.aot import settings
@@ -44,6 +45,23 @@ def test_editing_a_helper_recompiles_and_moving_it_does_not(tmp_path, cache):
         write_module(tmp_path / "helper.py", text)
         assert python(code, cwd=tmp_path, PYTHONDONTWRITEBYTECODE=1) == printed
         assert len(list(cache.iterdir())) == entries
+
+
+def test_a_file_in_any_folder_of_the_compiler_changes_its_fingerprint(tmp_path):
+    root = copy_source(tmp_path / "opkiln")
+    sources = (path for name in ("ir", "codegen", "aot") for path in (root / name).rglob("*.py"))
+    one_in_each = {path.parent: path for path in sorted(sources)}.values()
+    code = """
+    from opkiln.aot.building.cache import compiler_fingerprint
+    print(compiler_fingerprint())
+    for path in sys.argv[1:]:
+        with open(path, "a") as file:
+            file.write("# edited")
+        compiler_fingerprint.cache_clear()
+        print(compiler_fingerprint())
+    """
+    fingerprints = python(code, *one_in_each, PYTHONPATH=tmp_path).split()
+    assert len(set(fingerprints)) == 1 + len(one_in_each) > 20
 
 
 def test_any_change_of_a_captured_constant_recompiles():
