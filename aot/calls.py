@@ -56,12 +56,13 @@ class CompiledOp:
                 unbound.append(error)
         if not bound:
             raise unbound[0]
+        arrays: dict[int, Any] = {}
         # A 0-d array is a number only if no overload takes it as a tensor.
         for as_number in (arguments.python_number, arguments.unboxed):
             tried = []
             for overload, given, out in bound:
                 values = [
-                    as_number(x) if parameter.shape is None else self._converted(parameter, x)
+                    as_number(x) if parameter.shape is None else self._array(parameter, x, arrays)
                     for parameter, x in zip(overload.parameters, given, strict=True)
                 ]
                 if (result := self._run(overload, values, out)) is not NotImplemented:
@@ -69,12 +70,17 @@ class CompiledOp:
                 tried.append((overload.parameters, list(map(_storage, values))))
         raise arguments.mismatch(name, tried)
 
-    def _converted(self, parameter: Parameter, x: Any) -> Any:
-        try:
-            return x if isinstance(x, native.TensorBase) else arguments.any_array(x)
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise located(kind(error), f"{self.__name__}: {parameter.name}") from None
+    def _array(self, parameter: Parameter, x: Any, arrays: dict[int, Any]) -> Any:
+        """Converting may copy, so `arrays` keeps each result for the other overloads, by `id`."""
+        if (type(x) is np.ndarray and x.dtype.isnative) or isinstance(x, native.TensorBase):
+            return x
+        if id(x) not in arrays:
+            try:
+                arrays[id(x)] = arguments.any_array(x)
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise located(kind(error), f"{self.__name__}: {parameter.name}") from None
+        return arrays[id(x)]
 
     def _run(self, overload: Overload, values: list[Any], out: Any) -> Any:
         name, outs = self.__name__, () if out is None else out if isinstance(out, tuple) else (out,)
@@ -109,7 +115,7 @@ class CompiledOp:
         for result, target in zip(
             returned if overload.returns_tuple else [returned], targets, strict=True
         ):
-            self._deliver(_storage(result), target)
+            self._copy_out(_storage(result), target)
         return outs if overload.returns_tuple else outs[0]
 
     def _run_on_gpu(
@@ -122,7 +128,7 @@ class CompiledOp:
         tensors = tuple(map(self._tensors.wrap, results))
         return tensors if overload.returns_tuple else tensors[0]
 
-    def _deliver(self, result: Any, target: Any) -> None:
+    def _copy_out(self, result: Any, target: Any) -> None:
         if (result.dtype, result.shape) != (target.dtype.newbyteorder("="), target.shape):
             error = TypeError if result.shape == target.shape else ValueError
             wanted, got = arguments.described(result), arguments.described(target)

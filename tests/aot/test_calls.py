@@ -94,6 +94,21 @@ def test_one_artifact_serves_every_size(n):
     assert_array_equal(reverse(x), x[::-1], strict=True)
 
 
+def test_an_argument_is_converted_once_however_many_overloads_are_tried():
+    conversions = []
+
+    class Lazy:
+        def __array__(self, dtype=None, copy=None):
+            conversions.append(self)
+            return np.arange(3)
+
+    scale = pt.op("f32[n], f32", "i64[n], i64")(lambda x, factor: x * factor)
+    assert scale(x := Lazy(), np.array(2)).tolist() == [0, 2, 4]
+    with raises(TypeError, "subtract: y must be i64[n], got f32[3]"):
+        subtract(y := Lazy(), X)
+    assert conversions == [x, y]
+
+
 def test_the_first_overload_that_matches_wins():
     op = pt.op("f32[3]", "f32[n]", "f32[2]")(lambda x: x * isinstance(x.shape[0], int))
     assert (op(X).tolist(), op(x=X).tolist(), op(X[:2]).tolist()) == ([1, 2, 3], [1, 2, 3], [0, 0])
