@@ -24,6 +24,11 @@ class Parameter(NamedTuple):
         return self.dtype + ("" if self.shape is None else f"[{', '.join(map(str, self.shape))}]")
 
 
+def type_text(entry: Mapping[str, Any]) -> str:
+    """The type of an argument or a result in a manifest, as a signature has it."""
+    return str(Parameter("", entry["dtype"], entry["shape"]))
+
+
 class Overload:
     """One signature of a loaded op. An address is 0 where it has no code for that target."""
 

@@ -6,17 +6,16 @@ import argparse
 import io
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ..codegen.explain.words import printable
 from ..ir.canonicalise import canonicalise
 from ..ir.errors import CHECK_ERRORS, BuildError
 from ..ir.printer import print_ir
 from . import VERSION, settings
-from .arguments import Parameter
+from .arguments import type_text
 from .building import cache
 from .building.explain import STAGES, TARGETS, explain
 from .building.outputs import write_outputs
@@ -180,14 +179,10 @@ def _summary(verified: artifact.Verified) -> Iterator[str]:
     yield f"built by: opkiln {manifest['opkiln']}"
     yield f"runtime:  version {verified.oldest_runtime} or later"
     yield f"targets:  {manifest['system']}: {', '.join([*manifest['levels'], *gpus])}"
-
-    def type_of(x: Mapping[str, Any]) -> str:
-        return str(Parameter("", x["dtype"], x["shape"]))
-
     for name, op in manifest["ops"].items():
         for entry in op["overloads"]:
-            takes = ", ".join(f"{x['name']}: {type_of(x)}" for x in entry["arguments"])
-            gives = ", ".join(map(type_of, entry["results"]))
+            takes = ", ".join(f"{x['name']}: {type_text(x)}" for x in entry["arguments"])
+            gives = ", ".join(map(type_text, entry["results"]))
             yield f"{name}({takes}) -> {f'({gives})' if entry['returns_tuple'] else gives}"
 
 

@@ -12,7 +12,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from .arguments import Parameter
+from .arguments import type_text
 from .loader import Library
 from .provenance import digests
 from .provenance.fingerprint import MEMO, OPEN, Walk, is_written, place_of, root_of
@@ -43,7 +43,7 @@ class Shipped:
                 return f"{file} has changed"
         op, manifest = vars(module)[name], self.library.manifest
         signatures = [
-            ", ".join(str(Parameter("", x["dtype"], x["shape"])) for x in entry["arguments"])
+            ", ".join(map(type_text, entry["arguments"]))
             for entry in manifest["ops"][name]["overloads"]
         ]
         if op.__opkiln_definition__()[1] != signatures:

@@ -63,7 +63,7 @@ class Job:
             data = self._compile(parallel=False)
             if not (found := cache.fetch(self.key)):
                 return Library.from_bytes(data, self.name)
-        if path := cache.guarded_entry(self.key):
+        if path := cache.trusted_path(self.key):
             with contextlib.suppress(OSError):
                 return Library(str(path), found)
         return Library.from_bytes(bytes(found.data), self.name)

@@ -20,7 +20,7 @@ from .. import settings
 from ..format import artifact
 
 _KEY_LENGTH = 40
-_DRAFTS, _ABANDONED_SECONDS = ".writing-", 3600
+_STAGING_PREFIX, _ABANDONED_SECONDS = ".writing-", 3600
 
 
 def key(*parts: str) -> str:
@@ -47,7 +47,7 @@ def entry(key: str) -> Path | None:
     folder = Path(settings.cache_directory())
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if _is_ours(folder.stat()):
+        if _is_trusted(folder.stat()):
             return folder / f"{key}{artifact.SUFFIX}"
     return None
 
@@ -58,29 +58,29 @@ def fetch(key: str) -> artifact.Verified | None:
         with contextlib.suppress(OSError):
             verified, status = artifact.read(path)
             is_whole = verified.built_size == status.st_size
-            if _is_ours(status) and is_whole and verified.manifest.get("key") == key:
+            if _is_trusted(status) and is_whole and verified.manifest.get("key") == key:
                 mark_used(path)
                 return verified
     return None
 
 
-def guarded_entry(key: str) -> Path | None:
+def trusted_path(key: str) -> Path | None:
     """The entry's path, if no other user could swap it between our reading and our loading it."""
     if path := entry(key):
         with contextlib.suppress(OSError, RuntimeError):  # Before 3.13, for a loop of links.
             path = path.resolve()
-            if all(_is_ours(part.stat(), above=True) for part in (path, *path.parents)):
+            if all(_is_trusted(part.stat(), ancestor=True) for part in (path, *path.parents)):
                 return path
     return None
 
 
-def _is_ours(status: os.stat_result, above: bool = False) -> bool:
+def _is_trusted(status: os.stat_result, ancestor: bool = False) -> bool:
     """Whoever can write to the cache can run code in this process.
 
-    An ACL that lets anyone else write shows as the group's bit. A folder `above` the cache may be
+    An ACL that lets anyone else write shows as the group's bit. An `ancestor` of the cache may be
     shared as /tmp is, where each user can move only their own files.
     """
-    sticky = above and stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
+    sticky = ancestor and stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
     return status.st_uid in (0, os.geteuid()) and bool(sticky or not status.st_mode & 0o022)
 
 
@@ -117,7 +117,7 @@ def prune(limit: int) -> list[int]:
         if (limit := limit - size) < 0:
             path.unlink(missing_ok=True)
             removed.append(size)
-    for folder in Path(settings.cache_directory()).glob(f"{_DRAFTS}*"):
+    for folder in Path(settings.cache_directory()).glob(f"{_STAGING_PREFIX}*"):
         with contextlib.suppress(OSError):
             if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
                 shutil.rmtree(folder)
@@ -134,15 +134,15 @@ def write_together(folder: Path, files: Mapping[str, bytes], mode: int = 0o666) 
 
     The last file is replaced in one step. The others, which describe it, are absent for a moment.
     """
-    with tempfile.TemporaryDirectory(dir=folder, prefix=_DRAFTS) as drafts:
-        paths = {folder / name: Path(drafts, str(n)) for n, name in enumerate(files)}
-        for (path, draft), data in zip(paths.items(), files.values(), strict=True):
+    with tempfile.TemporaryDirectory(dir=folder, prefix=_STAGING_PREFIX) as staging:
+        paths = {folder / name: Path(staging, str(n)) for n, name in enumerate(files)}
+        for (path, staged), data in zip(paths.items(), files.values(), strict=True):
             try:
-                draft.touch(mode)
-                draft.write_bytes(data)
+                staged.touch(mode)
+                staged.write_bytes(data)
             except OSError as error:
                 raise OSError(error.errno, error.strerror, str(path)) from None
         for path in list(paths)[:-1]:
             path.unlink(missing_ok=True)
-        for path, draft in reversed(paths.items()):
-            draft.replace(path)
+        for path, staged in reversed(paths.items()):
+            staged.replace(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...ir import dtypes
-from ..arguments import Parameter
+from ..arguments import type_text
 from .manifest import c_name, defaults_symbol
 
 _C_TYPES = {
@@ -17,8 +17,9 @@ _C_TYPES = {
     "bf16": "uint16_t",
     "f32": "float",
     "f64": "double",
+    "c64": "opkiln_c64",
+    "c128": "opkiln_c128",
 }
-_C_TYPES |= {"c64": "opkiln_c64", "c128": "opkiln_c128"}
 
 
 def header(manifest: Mapping[str, Any]) -> str:
@@ -35,7 +36,7 @@ def header(manifest: Mapping[str, Any]) -> str:
     for name, op in manifest["ops"].items():
         for entry in op["overloads"]:
             first = [x["dtype"] for x in entry["arguments"][:1]] if len(op["overloads"]) > 1 else []
-            function = _unused(c_name("_".join([manifest["name"], name, *first])), taken)
+            function = _unique_name(c_name("_".join([manifest["name"], name, *first])), taken)
             lines += ["", *_overload(manifest["name"], function, op["doc"], entry)]
     return "\n".join([*lines, "\n#ifdef __cplusplus\n}\n#endif\n#endif\n"])
 
@@ -47,11 +48,11 @@ def _overload(
         yield f"int32_t {symbol}(opkiln_context *context, const opkiln_tensor *arguments);"
     # Our own names end in no underscore, so these cannot clash with them or with C's keywords.
     taken: set[str] = set()
-    arguments = {_unused(c_name(x["name"]), taken) + "_": x for x in entry["arguments"]}
+    arguments = {_unique_name(c_name(x["name"]), taken) + "_": x for x in entry["arguments"]}
     named = dict.fromkeys(
         n for x in entry["arguments"] for n in x["shape"] or () if isinstance(n, str)
     )
-    sizes = {size: _unused(c_name(size), taken) + "_" for size in named}
+    sizes = {size: _unique_name(c_name(size), taken) + "_" for size in named}
     parameters, body = [], []
     for n, (name, x) in enumerate(arguments.items()):
         type, code = _c_type(x["dtype"]), dtypes.code(dtypes.parse(x["dtype"]))
@@ -76,10 +77,7 @@ def _overload(
             f"*result{n} = ({_c_type(x['dtype'])} *)results[{n}].data;"
             for n, x in enumerate(entry["results"])
         ]
-    takes, gives = (
-        ", ".join(str(Parameter("", x["dtype"], x["shape"])) for x in entry[key])
-        for key in ("arguments", "results")
-    )
+    takes, gives = (", ".join(map(type_text, entry[key])) for key in ("arguments", "results"))
     yield f"/* {_comment(takes)} -> {_comment(gives)}" + (
         f"\n\n{_comment(doc)} */" if doc else " */"
     )
@@ -94,7 +92,7 @@ def _c_type(name: str) -> str:
     return _C_TYPES.get(name) or f"{dtypes.parse(name).name}_t"
 
 
-def _unused(name: str, taken: set[str]) -> str:
+def _unique_name(name: str, taken: set[str]) -> str:
     name = name if name[:1].isalpha() else f"v{name}"
     while name in taken:
         name += str(len(taken))

@@ -11,8 +11,7 @@ from .. import settings
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-#: Seconds before the bar first appears, and between redraws.
-_QUIET, _REDRAW = 1.0, 0.2
+_DELAY_SECONDS, _REDRAW_SECONDS = 1.0, 0.2
 _WIDTH = 30
 
 
@@ -24,7 +23,8 @@ def in_parallel(
     try:
         futures = [pool.submit(work, item) for item in items]
         while True:
-            done, pending = wait(futures, _REDRAW if drawn else _QUIET, FIRST_EXCEPTION)
+            timeout = _REDRAW_SECONDS if drawn else _DELAY_SECONDS
+            done, pending = wait(futures, timeout, FIRST_EXCEPTION)
             if not pending or any(future.exception() for future in done):
                 return [future.result() for future in futures]
             if drawn := bool(sys.stderr and sys.stderr.isatty()):

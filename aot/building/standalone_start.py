@@ -53,7 +53,7 @@ def start(
             made = sys.modules.setdefault(made.__name__, made)
         return made
 
-    def general_form(name: str) -> Any:
+    def fallback(name: str) -> Any:
         compiled: list[Any] = []
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -67,12 +67,10 @@ def start(
 
     embedded(".aot.settings").start_runtime(native)
     for name, entry in ops.items():
-        # A bf16 result needs ml_dtypes, which only the general form looks for.
+        # A bf16 result needs ml_dtypes, which only the fallback looks for.
         plain = (o for o in entry["overloads"] if all(r["dtype"] != "bf16" for r in o["results"]))
         symbols = [overload["symbol"] for overload in plain]
         words = [word for symbol in symbols for word in (addresses[symbol], *rows[symbol])]
         op = vars(module)[name] = Op(module.__name__, name, entry["doc"])
-        op.__call__ = native.bind(
-            (struct.pack(f"{len(words) + 1}q", *words, 0), general_form(name))
-        )
+        op.__call__ = native.bind((struct.pack(f"{len(words) + 1}q", *words, 0), fallback(name)))
     vars(module)["__all__"] = list(ops)

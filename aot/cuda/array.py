@@ -79,10 +79,10 @@ class DeviceArray:
         return not self.size or all(size == 1 or own == dense for size, own, dense in steps)
 
     def may_overlap(self, other: DeviceArray) -> bool:
-        (low, high), (other_low, other_high) = self._span(), other._span()
+        (low, high), (other_low, other_high) = self._byte_bounds(), other._byte_bounds()
         return bool(self.size and other.size) and low < other_high and other_low < high
 
-    def _span(self) -> tuple[int, int]:
+    def _byte_bounds(self) -> tuple[int, int]:
         reaches = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
         low, high = (self.address + sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
         return low, high + self.itemsize

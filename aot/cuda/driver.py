@@ -31,8 +31,8 @@ def _library() -> tuple[ctypes.CDLL, int]:
         ) from None
     if (found := _version(library)) < OLDEST_DRIVER:
         raise DeviceError(
-            f"the NVIDIA driver is too old: it supports CUDA {_shown(found)}, and opkiln needs "
-            f"{_shown(OLDEST_DRIVER)} (driver 580) or later"
+            f"the NVIDIA driver is too old: it supports CUDA {_dotted(found)}, and opkiln needs "
+            f"{_dotted(OLDEST_DRIVER)} (driver 580) or later"
         )
     if (result := library.cuInit(0)) == _NO_DEVICE:
         raise DeviceError("the NVIDIA driver finds no CUDA device; is CUDA_VISIBLE_DEVICES set?")
@@ -71,12 +71,12 @@ def _version(library: ctypes.CDLL) -> int:
     return version.value
 
 
-def _shown(version: int) -> str:
+def _dotted(version: int) -> str:
     return f"{version // 1000}.{version % 1000 // 10}"
 
 
 def driver_version() -> str:
-    return _shown(_version(_library()[0]))
+    return _dotted(_version(_library()[0]))
 
 
 def device_count() -> int:

@@ -29,7 +29,7 @@ RUNTIME_VERSION = 1
 _MAGIC = b"OPKILN\r\n"
 _HEADER = struct.Struct("<8sIIIQ")
 #: A bigger file is mapped, which saves a copy but holds a file descriptor.
-_MOST_READ = 8 << 20
+_MAX_READ_BYTES = 8 << 20
 
 
 class _Header(NamedTuple):
@@ -62,7 +62,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Verified, os.stat_result]:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):  # A pipe or a device might never end.
             raise ArtifactError(f"cannot load {path}: it is not a regular file")
-        if status.st_size <= _MOST_READ:
+        if status.st_size <= _MAX_READ_BYTES:
             return verify(file.read(), str(path)), status
         import mmap
 

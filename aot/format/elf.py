@@ -17,6 +17,7 @@ _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQ8xQQ8x")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
+_DAMAGED = "it is truncated or damaged"
 
 
 class Section(NamedTuple):
@@ -32,9 +33,8 @@ class Segment(NamedTuple):
     flags: int
     offset: int
     address: int
-    #: Its bytes in the file, and in memory.
-    stored: int
-    size: int
+    file_size: int
+    memory_size: int
 
 
 class Symbol(NamedTuple):
@@ -59,13 +59,13 @@ class Elf:
             rows = self._table(_SECTION, header[6], header[12])
             names = rows[header[13]][4]
             self.sections = {self._string(names + row[0]): Section(*row[1:6]) for row in rows}
-            ends = [segment.offset + segment.stored for segment in self.segments]
+            ends = [segment.offset + segment.file_size for segment in self.segments]
             ends += [s.offset + s.size for s in self.sections.values() if s.type != NOBITS]
             whole = max(ends) <= len(data)
         except (struct.error, IndexError, OverflowError, ValueError):
             whole = False
         if not whole:
-            raise ValueError("it is truncated or damaged")
+            raise ValueError(_DAMAGED)
 
     def content(self, name: str) -> memoryview:
         section = self.sections[name]
@@ -85,7 +85,7 @@ class Elf:
 
     def string(self, table: str, offset: int) -> str:
         if offset >= self.sections[table].size:
-            raise ValueError("it is truncated or damaged")
+            raise ValueError(_DAMAGED)
         return self._string(self.sections[table].offset + offset)
 
     def _table(self, row: struct.Struct, offset: int, count: int) -> list[tuple[int, ...]]:
@@ -93,5 +93,5 @@ class Elf:
 
     def _string(self, offset: int) -> str:
         if (end := self.data.find(b"\0", offset)) < 0:
-            raise ValueError("it is truncated or damaged")
+            raise ValueError(_DAMAGED)
         return self.data[offset:end].decode("latin-1")

@@ -77,28 +77,32 @@ def _is_mapped(file: Elf, loaded: dict[str, Section]) -> bool:
     dynamic = [segment.address for segment in file.segments if segment.type == _DYNAMIC]
     written = [s for name, s in loaded.items() if name in (".data", ".bss")]
     return (
-        all(a.address + a.size <= b.address for a, b in pairwise(loads))
-        and all(x.stored <= x.size and not (x.address - x.offset) % _PAGE for x in loads)
-        and all(any(_holds(load, section) for load in loads) for section in loaded.values())
+        all(a.address + a.memory_size <= b.address for a, b in pairwise(loads))
+        and all(x.file_size <= x.memory_size and not (x.address - x.offset) % _PAGE for x in loads)
+        and all(any(_maps(load, section) for load in loads) for section in loaded.values())
         and dynamic == [loaded[".dynamic"].address]
-        and all(_may_freeze(s, loads, written) for s in file.segments if s.type == _RELRO)
+        and all(_is_safe_relro(s, loads, written) for s in file.segments if s.type == _RELRO)
     )
 
 
-def _holds(load: Segment, section: Section) -> bool:
+def _maps(load: Segment, section: Section) -> bool:
     start = section.address - load.address
     needs = 4 | 2 * bool(section.flags & WRITABLE) | bool(section.flags & EXECUTABLE)
     if section.type == NOBITS:
-        placed = load.stored <= start <= load.size - section.size
+        placed = load.file_size <= start <= load.memory_size - section.size
     else:
-        placed = 0 <= start <= load.stored - section.size and section.offset == load.offset + start
+        placed = (
+            0 <= start <= load.file_size - section.size and section.offset == load.offset + start
+        )
     return placed and load.flags & needs == needs
 
 
-def _may_freeze(frozen: Segment, loads: list[Segment], written: list[Section]) -> bool:
+def _is_safe_relro(relro: Segment, loads: list[Segment], written: list[Section]) -> bool:
     """The loader makes these pages read-only once it has relocated them."""
-    end = (frozen.address + frozen.size) // _PAGE * _PAGE
+    end = (relro.address + relro.memory_size) // _PAGE * _PAGE
     return all(x.address >= end for x in written) and any(
-        load.flags & 2 and load.address <= frozen.address and end < load.address + load.size + _PAGE
+        load.flags & 2
+        and load.address <= relro.address
+        and end < load.address + load.memory_size + _PAGE
         for load in loads
     )

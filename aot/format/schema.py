@@ -15,7 +15,7 @@ from ...ir import dtypes
 _Check = Callable[[Any], None]
 _DTYPES = frozenset([*map(dtypes.name, dtypes.SUPPORTED), "bf16"])
 #: What the native entry has room for: arguments or results, and axes.
-_MOST_OPERANDS, _MOST_AXES = 256, 64
+_MAX_OPERANDS, _MAX_RANK = 256, 64
 
 
 def parse_manifest(text: bytes) -> dict[str, Any]:
@@ -94,13 +94,13 @@ _SYMBOL = _value(
 _SIZE = _value("a size", lambda x: type(x) is str or (type(x) is int and x >= 0))
 _TYPE = {
     "dtype": _value("a dtype such as f32", lambda x: type(x) is str and x in _DTYPES),
-    "shape": _or_null(_list(_SIZE, most=_MOST_AXES)),
+    "shape": _or_null(_list(_SIZE, most=_MAX_RANK)),
 }
 _OVERLOAD = _object(
     symbol=_or_null(_SYMBOL),
     cuda_symbol=_or_null(_SYMBOL),
-    arguments=_list(_object(name=_TEXT, **_TYPE), most=_MOST_OPERANDS),
-    results=_list(_object(**_TYPE), most=_MOST_OPERANDS),
+    arguments=_list(_object(name=_TEXT, **_TYPE), most=_MAX_OPERANDS),
+    results=_list(_object(**_TYPE), most=_MAX_OPERANDS),
     returns_tuple=_FLAG,
     sized_by_data=_FLAG,
 )

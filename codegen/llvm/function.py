@@ -14,7 +14,7 @@ from .value import Operand, Value
 if TYPE_CHECKING:
     from .module import Module
 
-_LONG = 8000
+_OPTNONE_LINES = 8000
 
 
 class Variable:
@@ -69,7 +69,7 @@ class Function:
 
     def compile_quickly_if_long(self) -> None:
         """For code that runs little. LLVM's time grows faster than a function's length."""
-        if len(self._lines) > _LONG:
+        if len(self._lines) > _OPTNONE_LINES:
             self._attributes += " optnone noinline"
 
     @property
@@ -208,7 +208,7 @@ class Function:
         """Call a function that is defined elsewhere."""
         listed = ", ".join([*map(str, parameters), *["..."] * variadic])
         self.module.declare(name, f'declare {returns} @"{name}"({listed})')
-        types = [*parameters, *(x.type for x in self._extra(arguments[len(parameters) :]))]
+        types = [*parameters, *(x.type for x in self._variadic(arguments[len(parameters) :]))]
         values = [self.coerce(x, type) for x, type in zip(arguments, types, strict=True)]
         return self._call(returns, f'{returns} ({listed}) @"{name}"', values)
 
@@ -241,7 +241,7 @@ class Function:
                 b.return_(result)
         return self.call(self.module.functions[name], *arguments)
 
-    def _extra(self, arguments: Sequence[Operand]) -> list[Value]:
+    def _variadic(self, arguments: Sequence[Operand]) -> list[Value]:
         return [x if isinstance(x, Value) else self.const(I32, x) for x in arguments]
 
     def _call(self, returns: Type, callee: str, arguments: Sequence[Value]) -> Value:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def convert(x: Value, target: Type) -> Value:
     """`x` in the scalar type `target`, where either is packed. It rounds once, as NumPy does."""
     if x.type.is_half:
-        return _widened(x).to(target)
+        return _extend_half(x).to(target)
     if x.type.kind == "complex":
         real, imag = parts(x)
         if target.kind == "bool":
@@ -29,7 +29,7 @@ def convert(x: Value, target: Type) -> Value:
     if target.kind == "complex":
         real = x.to(target.part)
         return from_parts(real, real.like(0))
-    return _narrowed(x.to(F32 if x.type.scalar == F32 or x.type.bits < 32 else F64), target)
+    return _round_to_half(x.to(F32 if x.type.scalar == F32 or x.type.bits < 32 else F64), target)
 
 
 def parts(z: Value) -> tuple[Value, Value]:
@@ -54,7 +54,7 @@ def from_parts(real: Value, imag: Value) -> Value:
     return real.shuffle([n for i in range(lanes) for n in (i, lanes + i)], imag).bitcast(type)
 
 
-def _widened(x: Value) -> Value:
+def _extend_half(x: Value) -> Value:
     b, bits = x.b, x.bitcast(U16).to(U32)
     if x.type.scalar == BF16:
         return (bits << 16).bitcast(F32)
@@ -68,7 +68,7 @@ def _widened(x: Value) -> Value:
     return (b.select(size < 0x400, subnormal, rebiased) | (bits ^ size) << 16).bitcast(F32)
 
 
-def _narrowed(x: Value, target: Type) -> Value:
+def _round_to_half(x: Value, target: Type) -> Value:
     """An f32 or an f64, rounded to nearest even."""
     b = x.b
     if b.converts_f16 and x.type.bits == 32 and target != BF16:

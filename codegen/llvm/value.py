@@ -17,7 +17,7 @@ Operand: TypeAlias = "Value | float"
 class Value:
     """A scalar or vector in one function.
 
-    A Python number takes the other operand's type, and a scalar spreads across a vector's lanes.
+    A Python number takes the other operand's type, and a scalar is splatted to a vector's lanes.
     Nothing else converts by itself. Integers wrap, `//` and `%` truncate as in C, and floats follow
     IEEE with no fast-math flags.
     """

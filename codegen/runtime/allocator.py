@@ -1,6 +1,6 @@
-"""Aligned memory, with a capped store of big blocks for reuse.
+"""Aligned memory, with a capped free list of big blocks for reuse.
 
-Faulting in a fresh big block takes longer than most kernels take to fill it. The store takes no
+Faulting in a fresh big block takes longer than most kernels take to fill it. The list takes no
 lock, so it is sound in any thread and after a fork.
 """
 
@@ -10,14 +10,14 @@ from ..llvm import I64, PTR, U64, VOID, Function, Record, Struct, Value
 
 #: Smaller blocks are left to `malloc`, which reuses them well.
 BIG = 1 << 17
-_KEPT_BYTES = 1 << 28
+_MAX_KEPT_BYTES = 1 << 28
 _SLOTS = 16
 _ALIGNMENT = 64
 _HUGE_PAGES_FROM, _MADV_HUGEPAGE, _PAGE = 1 << 22, 14, 4096
 
 #: What lies just before each block.
 _HEADER = Struct(start=PTR, capacity=I64)
-_STORE = Struct(slots=(PTR, _SLOTS), bytes=I64, victim=I64)
+_FREE_LIST = Struct(slots=(PTR, _SLOTS), bytes=I64, victim=I64)
 
 
 def acquire(size: Value) -> Value:
@@ -38,8 +38,8 @@ def capacity(block: Value) -> Value:
     return _HEADER.at(block, -1)["capacity"]
 
 
-def _store(b: Function) -> Record:
-    return _STORE.static(b, "block_store")
+def _free_list(b: Function) -> Record:
+    return _FREE_LIST.static(b, "block_store")
 
 
 def _acquire(b: Function, size: Value) -> Value:
@@ -68,11 +68,11 @@ def _acquire(b: Function, size: Value) -> Value:
 def _give_back(b: Function, block: Value) -> None:
     with b.if_(block.eq(0)):
         b.return_()
-    with b.if_((capacity(block) < BIG) | (capacity(block) > _KEPT_BYTES)):
+    with b.if_((capacity(block) < BIG) | (capacity(block) > _MAX_KEPT_BYTES)):
         _free(block)
         b.return_()
-    _shrink_to(b, _KEPT_BYTES - capacity(block))
-    with b.loop(_SLOTS) as n, b.if_(b.atomic_load(_store(b).field("slots") + n).eq(0)):
+    _shrink_to(b, _MAX_KEPT_BYTES - capacity(block))
+    with b.loop(_SLOTS) as n, b.if_(b.atomic_load(_free_list(b).field("slots") + n).eq(0)):
         _put(b, n, block)
         b.return_()
     _put(b, _victim(b), block)
@@ -80,32 +80,32 @@ def _give_back(b: Function, block: Value) -> None:
 
 def _take(b: Function, n: Value) -> Value:
     """Empty one slot, and return what it held."""
-    slot, block = _store(b).field("slots") + n, b.variable(0, PTR)
+    slot, block = _free_list(b).field("slots") + n, b.variable(0, PTR)
     with b.if_(b.atomic_load(slot).ne(0)):
         block.value = b.atomic("xchg", slot, 0)
         with b.if_(block.value.ne(0)):
-            b.atomic("sub", _store(b).field("bytes"), capacity(block.value))
+            b.atomic("sub", _free_list(b).field("bytes"), capacity(block.value))
     return block.value
 
 
 def _put(b: Function, n: Value, block: Value) -> None:
     """Fill one slot, and free what it held."""
-    b.atomic("add", _store(b).field("bytes"), capacity(block))
-    evicted = b.atomic("xchg", _store(b).field("slots") + n, block)
+    b.atomic("add", _free_list(b).field("bytes"), capacity(block))
+    evicted = b.atomic("xchg", _free_list(b).field("slots") + n, block)
     with b.if_(evicted.ne(0)):
-        b.atomic("sub", _store(b).field("bytes"), capacity(evicted))
+        b.atomic("sub", _free_list(b).field("bytes"), capacity(evicted))
         _free(evicted)
 
 
 def _shrink_to(b: Function, size: Value) -> None:
-    with b.loop(_SLOTS), b.if_(b.atomic_load(_store(b).field("bytes")) > size):
+    with b.loop(_SLOTS), b.if_(b.atomic_load(_free_list(b).field("bytes")) > size):
         block = _take(b, _victim(b))
         with b.if_(block.ne(0)):
             _free(block)
 
 
 def _victim(b: Function) -> Value:
-    return b.atomic("add", _store(b).field("victim"), 1) & (_SLOTS - 1)
+    return b.atomic("add", _free_list(b).field("victim"), 1) & (_SLOTS - 1)
 
 
 def _free(block: Value) -> None:

@@ -1,4 +1,4 @@
-"""How a long op lives with the interpreter: it lets go of the GIL, and runs signal handlers.
+"""How a long op lives with the interpreter: it releases the GIL, and runs signal handlers.
 
 We install no handler of our own. When an op on the main thread polls, Python's handlers get their
 turn, as they would between two bytecodes. If one raises, the op stops; otherwise it goes on.

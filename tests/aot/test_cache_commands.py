@@ -51,7 +51,7 @@ def test_info_prune_and_clear(folder, monkeypatch, capsys):
 @pytest.mark.parametrize("terminal", [False, True])
 def test_only_a_terminal_gets_a_progress_bar(terminal, monkeypatch, capsys):
     asked = threading.Event()
-    monkeypatch.setattr(progress, "_QUIET", 0)
+    monkeypatch.setattr(progress, "_DELAY_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: asked.set() or terminal)
     assert progress.in_parallel("ops", lambda n: asked.wait() and n, [1, 2, 3]) == [1, 2, 3]
     assert ("ops [" in capsys.readouterr().err) == terminal

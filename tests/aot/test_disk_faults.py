@@ -90,7 +90,7 @@ def test_no_changed_entry_is_trusted(folder):
 
 
 def test_a_big_file_is_verified_where_it_lies_and_outlives_its_path(folder, monkeypatch):
-    monkeypatch.setattr(artifact, "_MOST_READ", 0)
+    monkeypatch.setattr(artifact, "_MAX_READ_BYTES", 0)
     assert times(8) == [8, 16, 24]
     (entry,) = folder.iterdir()
     data, library = entry.read_bytes(), loader.Library(str(entry))

@@ -7,6 +7,7 @@ from opkiln.aot.building import linker, worker
 from opkiln.aot.format.elf import Elf
 from opkiln.codegen.cpu.levels import LEVELS
 from opkiln.codegen.llvm.libc import LIBC
+from opkiln.codegen.runtime import pool
 from opkiln.ir.errors import BuildError
 from opkiln.ir.systems import SYSTEMS, X86_64_LINUX, ElfFormat
 
@@ -17,7 +18,8 @@ def test_every_level_is_described():
     assert {name for x in SYSTEMS.values() for name in x.processor.levels} == set(LEVELS)
 
 
-def test_the_levels_that_standalone_modules_embed():
+def test_the_copies_that_standalone_modules_embed():
+    assert settings.MAX_THREADS == pool.MAX_THREADS
     numbers = {name: LEVELS[name].number for name in X86_64_LINUX.processor.levels}
     assert numbers == settings.LEVELS
 
