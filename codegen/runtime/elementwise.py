@@ -11,9 +11,11 @@ from collections.abc import Sequence
 from ...ir.shapes import MAX_RANK
 from .. import abi
 from ..cpu import memory
+from ..cpu.levels import CACHES
 from ..cpu.routines import strided
+from ..cpu.tasks import GRAIN, MAX_TASKS
 from ..llvm import I32, I64, PTR, U8, VOID, Function, Module, Record, Struct, Value
-from . import arrays, context, signals
+from . import arrays, context, reductions, signals
 from .cpython import fastcall
 
 _MAX_INPUTS = 3
@@ -29,9 +31,10 @@ _JOB = Struct(kernel=PTR, operands=PTR, inputs=I64, streams=I64, status=I32, mes
 
 
 def define_apply(module: Module) -> Function:
-    """`apply(kernel, tasks, streams, out, *(array, cast, code))`.
+    """`apply(kernel, cost, nontemporal, out, *(array, cast, code))`.
 
-    With no kernel, it copies its one input. With `streams`, a light kernel writes past the cache.
+    With no kernel, it copies its one input. With an input of more axes than `out`, the kernel is a
+    reduction. `nontemporal` asks for the stores that otherwise only a big result gets.
     """
     py, arguments, count = fastcall(module, "apply")
     b, operands = py.b, _OPERAND.local(py.b, 1 + _MAX_INPUTS)
@@ -39,24 +42,37 @@ def define_apply(module: Module) -> Function:
     def integer(n: Value | int) -> Value:
         return py("PyLong_AsLongLong", arguments[n])
 
-    out, source = arrays.describe(arguments[3], abi.TENSOR.local(b)), abi.TENSOR.local(b)
-    job = _JOB.local(b).set(kernel=integer(0).to(PTR), operands=operands.address, status=abi.OK)
-    job.set(inputs=count // 3 - 1, streams=integer(2))
-    _describe(operands, out, out)
-    with b.loop(job["inputs"] + 1, start=1) as n:
-        _describe(operands.sibling(n), arrays.describe(arguments[3 * n + 1], source), out)
-        operands.sibling(n).set(
-            cast=integer(3 * n + 2).to(PTR), cast_code=integer(3 * n + 3).to(I32)
-        )
-    ours, tasks = context.new_context(b), integer(1)
-    with b.if_(_layout(operands)["count"] > 0):
-        abi.run_tasks(b, ours, b.address(_define_task(module)), job.address, tasks)
-    status = signals.finish(ours, job["status"])
-    with b.if_(status.ne(abi.OK), rare=True):
-        context.raise_for(ours.set(message=job["message"]), status)
+    out, source = (arrays.describe(arguments[n], abi.TENSOR.local(b)) for n in (3, 4))
+    ours, kernel, status = context.new_context(b), integer(0).to(PTR), b.variable(abi.OK, I32)
+    with b.if_(source["rank"] > out["rank"]):
+        status.value = reductions.reduce_last_axis(ours, kernel, source, out)
+    with b.else_():
+        job = _JOB.local(b).set(kernel=kernel, operands=operands.address, inputs=count // 3 - 1)
+        _describe(operands, out, out)
+        with b.loop(job["inputs"] + 1, start=1) as n:
+            _describe(operands.sibling(n), arrays.describe(arguments[3 * n + 1], source), out)
+            operands.sibling(n).set(
+                cast=integer(3 * n + 2).to(PTR), cast_code=integer(3 * n + 3).to(I32)
+            )
+        status.value = _map(ours, job, cost=integer(1), nontemporal=integer(2).ne(0))
+    with b.if_((final := signals.finish(ours, status.value)).ne(abi.OK), rare=True):
+        context.raise_for(ours, final)
         b.return_(0)
     b.return_(py.none())
     return b
+
+
+def _map(ours: Record, job: Record, cost: Value, nontemporal: Value) -> Value:
+    """Gives the status. `cost` is that of the arithmetic for one element, in additions."""
+    b, out = cost.b, _layout(_OPERAND.at(job["operands"]))
+    is_big = out["count"] * out["itemsize"] >= CACHES.streamed_bytes
+    job.set(streams=(nontemporal | is_big).to(I64), status=abi.OK)
+    tasks = b.min(out["count"] * (cost + job["inputs"] + 2) // GRAIN, MAX_TASKS)
+    with b.if_(out["count"] > 0):
+        abi.run_tasks(b, ours, b.address(_define_task(b.module)), job.address, tasks)
+    with b.if_(job["status"].ne(abi.OK), rare=True):
+        ours["message"] = job["message"]
+    return job["status"]
 
 
 def _layout(operand: Record) -> Record:

@@ -20,8 +20,8 @@ _SPEC = Struct(name=PTR, size=I32, item_size=I32, flags=I32, slots=PTR)
 _SLOT = Struct(number=I32, function=PTR)
 _BUFFER = Struct(data=PTR, owner=PTR)
 _MEMBER = Struct(name=PTR, type=I32, offset=I64, flags=I32, doc=PTR)
-#: The general form of an operator, in Python, and the kernel for each NumPy type number once known.
-_OPERATOR = Struct(general=PTR, kernels=(PTR, arrays.TYPE_NUMBERS))
+#: The slow path of an operator, in Python, and the kernel for each NumPy type number once known.
+_OPERATOR = Struct(slow_path=PTR, kernels=(PTR, arrays.TYPE_NUMBERS))
 
 
 def create_type(py: Python) -> Value:
@@ -53,13 +53,13 @@ def define_adopt(module: Module) -> Function:
     py, arguments, _ = fastcall(module, "adopt")
     arrays.state(py.b)["tensor_type"] = py.owned(arguments[0])
     for place in range(len(_OPERATORS)):
-        _operator(py.b, place)["general"] = py.owned(arguments[1 + place])
+        _operator(py.b, place)["slow_path"] = py.owned(arguments[1 + place])
     py.b.return_(py.none())
     return py.b
 
 
 def define_learn(module: Module) -> Function:
-    """`learn(operator, type_number, kernel)`."""
+    """`learn(operator, type_number, kernel)`: registers a kernel for the fast path."""
     py, arguments, _ = fastcall(module, "learn")
     place, number, kernel = (py("PyLong_AsLongLong", arguments[n]) for n in range(3))
     with py.b.if_(number.to(U64) < arrays.TYPE_NUMBERS):
@@ -105,18 +105,18 @@ def _define_get_buffer(module: Module) -> Function:
 def _operate(b: Function, address: Value, left: Value, right: Value) -> Value:
     py, operator = Python(b), _OPERATOR.at(address)
 
-    def only_if(condition: Value) -> None:
+    def guard(condition: Value) -> None:
         with b.if_(~condition):
-            b.return_(py.call(operator["general"], left, right))
+            b.return_(py.call(operator["slow_path"], left, right))
 
     x, y = arrays.storage(left), arrays.storage(right)
-    only_if(x.ne(0) & y.ne(0))
+    guard(x.ne(0) & y.ne(0))
     first, code, dense = ARRAY.at(x), arrays.dtype_code(x), arrays.CONTIGUOUS_AND_ALIGNED
     rank, shape = first["rank"], first["shape"]
-    only_if(code.ne(0) & code.eq(arrays.dtype_code(y)) & arrays.has_shape(y, rank, shape))
-    only_if(code.ne(dtypes.BF16_CODE))  # It has no fixed type number.
+    guard(code.ne(0) & code.eq(arrays.dtype_code(y)) & arrays.has_shape(y, rank, shape))
+    guard(code.ne(dtypes.BF16_CODE))  # It has no fixed type number.
     kernel = operator.field("kernels")[arrays.type_number(x)]
-    only_if(kernel.ne(0) & (first["flags"] & ARRAY.at(y)["flags"] & dense).eq(dense))
+    guard(kernel.ne(0) & (first["flags"] & ARRAY.at(y)["flags"] & dense).eq(dense))
 
     length, tensors = b.array(I64, 1), abi.TENSOR.local(b, 2)
     length.store(arrays.element_count(rank, shape))

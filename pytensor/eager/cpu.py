@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,16 @@ import numpy as np
 from ...aot.runtime import native
 from ...ir import dtypes
 from ...ir.dtypes import DType
-from ...ir.scalar import SCALAR_OPS
+from ...ir.scalar import REDUCTIONS, SCALAR_OPS, sum_dtype
 from ..core.array import Array
+from ..core.memory_order import inverse
 from . import shards
-from .forms import NESTED_DTYPES, NESTED_REDUCTIONS
 from .halves import EagerWithHalves
 from .primitives import Data, stored, wrap
 
-#: As for compiled ops: the work in one task, the most tasks, and results too big for the cache.
-_GRAIN, _MAX_TASKS, _STREAMED_BYTES = 1 << 17, 256, 12 << 20
+#: A view is reduced in place if each call of a kernel gets this many elements, and each pass down
+#: columns this many bytes of a row. With fewer, a copy is faster.
+_MIN_ELEMENTS, _MIN_ROW_BYTES = 64, 64
 
 
 class EagerCpu(EagerWithHalves):
@@ -58,15 +60,46 @@ class EagerCpu(EagerWithHalves):
     def _run(self, shard: str, form: str, dtype: DType, *arguments: Any) -> Any:
         return shards.kernel(shard, form, dtype)(*arguments)
 
-    def _by_form(self, shard: str, data: Data, first: int, end: int, *more: Data) -> Data:
-        """The rows of a cropped tensor are reduced where they lie."""
-        has_form = shard in NESTED_REDUCTIONS and data.dtype in NESTED_DTYPES
-        if has_form and 1 < first == data.ndim - 1 and not data.flags.c_contiguous:
-            outer = _merged(data.shape[:first], data.strides[:first])
-            if 1 < len(outer) <= 3:
-                rows = data.reshape((*[1] * (3 - len(outer)), *outer, data.shape[-1]), copy=False)
-                return self._run(shard, "nested", data.dtype, rows)
-        return super()._by_form(shard, data, first, end, *more)
+    def _ends_run(self, data: Data, first: int, end: int) -> bool:
+        """The rows of a crop are reduced where they lie, and then their results."""
+        if data.flags.c_contiguous or data.itemsize not in data.strides:
+            return False
+        run, longer = (_collapsed(*_of_axes(data, range(n, end))) for n in (first, first - 1))
+        return len(run) == 1 < len(longer) and run[0] >= _MIN_ELEMENTS
+
+    def _reduce_run(self, fn: str, data: Data, first: int, end: int) -> Data:
+        """A view with a dense axis is read in its own memory order, with no copy."""
+        reduced, others = range(first, end), [*range(first), *range(end, data.ndim)]
+        if data.flags.c_contiguous or len(_collapsed(*_of_axes(data, reduced))) != 1:
+            return super()._reduce_run(fn, data, first, end)
+        # A broadcast axis goes outermost.
+        kept = sorted(others, key=lambda axis: -abs(data.strides[axis] or data.nbytes))
+        shape, strides = _of_axes(data, kept)
+        runs, length = _collapsed(shape, strides), prod(data.shape[first:end])
+        view = data.transpose(*kept, *reduced).reshape(*runs, length, copy=False)
+        if (result := self._reduce_last_axis(fn, view)) is None:
+            return super()._reduce_run(fn, data, first, end)
+        result = result.reshape(shape).transpose(inverse(tuple(map(others.index, kept))))
+        return result if self._is_dense(result) else self._cast(result, result.dtype)
+
+    def _reduce_last_axis(self, fn: str, view: Data) -> Data | None:
+        """None if a copy would be faster."""
+        *runs, length = view.shape
+        by_rows = view.strides[-1] == view.itemsize
+        if not by_rows and (not runs or view.strides[-2] != view.itemsize):
+            return None
+        if by_rows and len(runs) <= 1:
+            return self._run(fn, "rows", view.dtype, view.reshape(-1, length))
+        if not by_rows and len(runs) <= 2:
+            return self._run(fn, "columns", view.dtype, view.reshape(-1, runs[-1], length).mT)
+        is_narrow = not by_rows and runs[-1] * view.itemsize < _MIN_ROW_BYTES
+        if is_narrow or runs[-1] * length < _MIN_ELEMENTS:
+            return None
+        dtype = sum_dtype(view.dtype) if fn in ("sum", "prod") else view.dtype
+        out = self._empty(tuple(runs), REDUCTIONS[fn].result(dtype))
+        kernel = shards.address(fn, view.dtype, "rows" if by_rows else "columns")
+        _apply(kernel, 0, out, [view], [view.dtype])
+        return out
 
     def _map(
         self, fn: str, wanted: Sequence[DType], shape: tuple[int, ...], arrays: Sequence[Data]
@@ -76,15 +109,19 @@ class EagerCpu(EagerWithHalves):
         return out
 
 
-def _merged(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+def _of_axes(data: Data, axes: Sequence[int]) -> tuple[list[int], list[int]]:
+    return [data.shape[axis] for axis in axes], [data.strides[axis] for axis in axes]
+
+
+def _collapsed(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
     """The shape in which neighbours that one stride walks have become one axis."""
-    merged: list[int] = []
+    sizes: list[int] = []
     last = None
     for size, stride in zip(shape, strides, strict=True):
         if size != 1:
-            merged.append(merged.pop() * size if last == size * stride else size)
+            sizes.append(sizes.pop() * size if last == size * stride else size)
             last = stride
-    return merged
+    return sizes
 
 
 def _apply(
@@ -94,9 +131,7 @@ def _apply(
     for array, dtype in zip(arrays, wanted, strict=True):
         converter = 0 if array.dtype == dtype else _converter(array.dtype, dtype)
         operands += array, converter, dtypes.code(dtype)
-    work = out.size * (cost + len(arrays) + 2)
-    streams = out.nbytes >= _STREAMED_BYTES
-    native.apply(kernel, min(work // _GRAIN, _MAX_TASKS), streams, out, *operands)
+    native.apply(kernel, cost, False, out, *operands)
 
 
 def _converter(source: DType, target: DType) -> int:

@@ -1,6 +1,6 @@
 """The ops behind eager tensors, which are prebuilt when opkiln is installed.
 
-They are ordinary ops, in the few canonical forms that `eager` brings every call to.
+They are ordinary ops, in the few canonical forms that `primitives` brings every call to.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ from ...ir.scalar import REDUCTIONS, SCALAR_OPS, sum_dtype
 from ..core.array import Array
 from ..core.backend import current
 from ..ops import Op
-from .forms import NESTED_DTYPES, NESTED_REDUCTIONS
 from .shards import HALF_OPS, IN_PLACE, cpu_shard, op_name
 
 
@@ -49,8 +48,6 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op]]]:
     for fn in REDUCTIONS:
         define(fn, "rows", computed, "T[outer, n]", partial(_reduce, fn))
         define(fn, "columns", computed, "T[outer, n, inner]", partial(_reduce, fn))
-        if not cuda and fn in NESTED_REDUCTIONS:
-            define(fn, "nested", NESTED_DTYPES, "T[a, b, c, n]", partial(_reduce, fn, axis=3))
     for fn in ("sum", "prod"):
         define(f"cumulative_{fn}", "rows", computed, "T[outer, n]", partial(_cumulative, fn))
         define(
@@ -89,9 +86,9 @@ def _cast(dtype: DType, x: Array) -> Array:
     return current().cast(x, dtype)
 
 
-def _reduce(fn: str, x: Array, axis: int = 1) -> Array:
+def _reduce(fn: str, x: Array) -> Array:
     dtype = sum_dtype(x.dtype) if fn in ("sum", "prod") else x.dtype
-    return current().reduce(fn, x, (axis,), dtype)
+    return current().reduce(fn, x, (1,), dtype)
 
 
 def _cumulative(fn: str, x: Array) -> Array:

@@ -68,6 +68,14 @@ class Eager(Device):
     @abstractmethod
     def _read_only(self, data: Data) -> Data: ...
 
+    def _ends_run(self, data: Data, first: int, end: int) -> bool:
+        """Whether to reduce the axes from `first` to `end` apart from the one before them."""
+        return False
+
+    def _reduce_run(self, fn: str, data: Data, first: int, end: int) -> Data:
+        shape = data.shape[:first] + data.shape[end:]
+        return self._by_form(fn, data, first, end).reshape(shape)
+
     def wrap(self, storage: Data) -> Array:
         return wrap(storage)
 
@@ -138,10 +146,10 @@ class Eager(Device):
             first = left.pop()
             end = first + 1
             while left and left[-1] == first - 1:
+                if not reduction.is_ordered(dtype) and self._ends_run(data, first, end):
+                    break
                 first = left.pop()
-            data = self._by_form(fn, data, first, end).reshape(
-                data.shape[:first] + data.shape[end:]
-            )
+            data = self._reduce_run(fn, data, first, end)
         wanted = reduction.result(dtype)
         return _computed(data if axes and data.dtype == wanted else self._cast(data, wanted))
 

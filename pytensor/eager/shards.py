@@ -50,10 +50,11 @@ def kernel(shard: str, form: str, dtype: DType) -> Callable[..., Any]:
 
 
 @cache
-def address(shard: str, dtype: DType) -> int:
-    """The C function of a 1-D elementwise op."""
+def address(shard: str, dtype: DType, form: str | None = None) -> int:
+    """The C function of an op. An elementwise one has a single form."""
     library = load(cpu_shard(shard, dtype))
-    return library.address(library.manifest["ops"][op_name(shard, dtype)]["overloads"][0]["symbol"])
+    entry = library.manifest["ops"][op_name(form or shard, dtype)]
+    return library.address(entry["overloads"][0]["symbol"])
 
 
 def is_prebuilt(name: str) -> bool:

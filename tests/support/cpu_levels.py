@@ -12,12 +12,12 @@ from opkiln.aot.runtime import CPU_LEVEL, native
 from opkiln.codegen.cpu.levels import LEVELS
 from opkiln.codegen.cpu.planning import schedule
 from opkiln.codegen.llvm import Module
-from opkiln.pytensor.eager import cpu as eager_cpu
 
 #: "wide" is the code of x86-64-v4, which LLVM splits to fit a CPU with only v3. Its number is below
 #: all others, so that such a CPU can choose it.
 _NUMBERS = {f"v{n}": n for n in range(2, CPU_LEVEL + 1)} | ({"wide": 1} if CPU_LEVEL == 3 else {})
 CPU_ENGINES = list(_NUMBERS)
+_STREAMED_BYTES = 1 << 15
 
 
 def compiled(funcs, engines):
@@ -63,8 +63,13 @@ def at_level(engine):
 @contextmanager
 def stream_small_results():
     """Only results of many megabytes go past the cache, which would be too slow to fuzz."""
+    apply = native.apply
+
+    def streaming_apply(kernel, cost, _, out, *operands):
+        apply(kernel, cost, out.nbytes >= _STREAMED_BYTES, out, *operands)
+
     with (
-        mock.patch.object(schedule, "_STREAMED_BYTES", 1 << 15),
-        mock.patch.object(eager_cpu, "_STREAMED_BYTES", 1 << 15),
+        mock.patch.object(schedule, "_STREAMED_BYTES", _STREAMED_BYTES),
+        mock.patch.object(native, "apply", streaming_apply),
     ):
         yield
