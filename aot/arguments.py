@@ -124,13 +124,19 @@ def number_problem(dtype: dtypes.DType, x: Any) -> tuple[type[Exception], str] |
     )
 
 
-class _Problem(NamedTuple):
-    #: How far the match got: the problem of the overload that got furthest is the one to report.
-    progress: tuple[int, int]
-    error: type[Exception]
-    parameter: Parameter
-    got: str
-    note: str = ""
+class _Problem:
+    """Why an overload does not match. Of several, that with the most `progress` is reported."""
+
+    def __init__(
+        self,
+        progress: tuple[int, int],
+        error: type[Exception],
+        parameter: Parameter,
+        got: str,
+        note: str = "",
+    ) -> None:
+        self.progress, self.error, self.parameter = progress, error, parameter
+        self.got, self.note = got, note
 
 
 def mismatch(op: str, calls: Sequence[tuple[Sequence[Parameter], Sequence[Any]]]) -> Exception:

@@ -18,6 +18,7 @@ from ...ir.errors import BuildError, InternalError
 from ...ir.systems import SYSTEMS, X86_64_LINUX, ElfFormat, Libc, MachOFormat, System
 from .. import settings
 from ..format.elf import Elf
+from ..format.symbols import named_symbols
 
 SYSTEM_LINKERS = X86_64_LINUX.linker.native
 _OUTPUT = "linked"
@@ -51,9 +52,8 @@ def link(objects: Sequence[bytes], system: System, python: bool) -> bytes:
 
 
 def _libc_imports(objects: Sequence[bytes], python: bool) -> set[str]:
-    needed, defined = (
-        set().union(*(Elf(code).symbols(kind) for code in objects)) for kind in (False, True)
-    )
+    symbols = [x for code in objects for x in named_symbols(Elf(code), ".symtab", ".strtab")]
+    needed, defined = ({x.name for x in symbols if x.defined == kind} for kind in (False, True))
     undefined = needed - defined - {"_GLOBAL_OFFSET_TABLE_"}
     undefined = {s for s in undefined if not (python and s.startswith(("Py", "_Py")))}
     if stray := undefined - LIBC.keys():

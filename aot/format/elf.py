@@ -16,7 +16,6 @@ WRITABLE, ALLOCATED, EXECUTABLE = 1, 2, 4
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQ8xQQ8x")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
-_SYMBOL = struct.Struct("<IBBHQQ")
 _DAMAGED = "it is truncated or damaged"
 
 
@@ -35,14 +34,6 @@ class Segment(NamedTuple):
     address: int
     file_size: int
     memory_size: int
-
-
-class Symbol(NamedTuple):
-    name: str
-    kind: int
-    visibility: int
-    defined: bool
-    address: int
 
 
 class Elf:
@@ -70,18 +61,6 @@ class Elf:
     def content(self, name: str) -> memoryview:
         section = self.sections[name]
         return memoryview(self.data)[section.offset : section.offset + section.size]
-
-    def symbols(self, defined: bool) -> set[str]:
-        rows = self.symbol_rows(".symtab", ".strtab")
-        return {row.name for row in rows if row.name and row.defined == defined}
-
-    def symbol_rows(self, table: str, names: str) -> list[Symbol]:
-        return [
-            Symbol(self.string(names, name), kind, visibility, bool(section), address)
-            for name, kind, visibility, section, address, _ in _SYMBOL.iter_unpack(
-                self.content(table)
-            )
-        ]
 
     def string(self, table: str, offset: int) -> str:
         if offset >= self.sections[table].size:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from .elf import ALLOCATED, EXECUTABLE, NOBITS, PROGBITS, WRITABLE, Elf, Section, Segment
+from .symbols import named_symbols
 
 _LOAD, _DYNAMIC, _RELRO = 1, 2, 0x6474E552
 _PAGE = 4096
@@ -34,8 +35,7 @@ def parts(file: Elf) -> Iterator[tuple[str, bytes | memoryview]]:
             if name == ".dynamic":
                 yield name, ascii(sorted(_entries(file, loaded))).encode()
             elif name == ".dynsym":
-                rows = file.symbol_rows(name, ".dynstr")
-                yield name, ascii([row for row in rows if row.name]).encode()
+                yield name, ascii(named_symbols(file, name, ".dynstr")).encode()
             elif name != ".dynstr" and section.type != NOBITS:
                 yield name, file.content(name)
     except (KeyError, ValueError, struct.error):

@@ -5,6 +5,7 @@ import pytest
 from opkiln.aot import settings
 from opkiln.aot.building import linker, worker
 from opkiln.aot.format.elf import Elf
+from opkiln.aot.format.symbols import named_symbols
 from opkiln.codegen.cpu.levels import LEVELS
 from opkiln.codegen.llvm.libc import LIBC
 from opkiln.codegen.runtime import pool
@@ -38,7 +39,7 @@ def test_the_runtime_links_as_its_record_says(name):
         pytest.skip(str(error))
     format, file = SYSTEMS[name].format, Elf(worker.build_runtime(name))
     assert file.machine == format.machine
-    imports = file.symbol_rows(".dynsym", ".dynstr")
+    imports = named_symbols(file, ".dynsym", ".dynstr")
     functions = [row.name for row in imports if row.name in LIBC]
     assert {SYSTEMS[name].threads.at_fork, "pthread_cond_wait"} <= set(functions)
     names = set(bytes(file.content(".dynstr")).decode().split("\0"))
