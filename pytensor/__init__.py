@@ -31,7 +31,7 @@ from .threads import set_num_threads as set_num_threads
 __version__ = _aot.VERSION
 
 
-def _open_device(gpu: int | None) -> _backend.Device:
+def _open_device(gpu: int | None) -> _backend.EagerBackend:
     if gpu is None:
         from .eager.cpu import EagerCpu
 

@@ -202,12 +202,12 @@ class _NumberMethods(Number):
 class _ArrayMethods(Array):
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(map(operands.shown, self._shape))
+        return tuple(map(operands.as_number, self._shape))
 
     @property
     def size(self) -> Any:
         """The number of elements."""
-        return operands.shown(product(self._shape))
+        return operands.as_number(product(self._shape))
 
     @property
     def real(self) -> Array:

@@ -187,7 +187,7 @@ class Op:
         return Job(self.__name__, self._traced(), targets, docs)
 
     def _traced(self) -> list[Func]:
-        from .tracing.draws import refusing_draws
+        from .tracing.draws.watch import refusing_draws
         from .tracing.tracer import trace
 
         if self._funcs is None:
@@ -197,11 +197,11 @@ class Op:
         return self._funcs
 
     def _run(self, *arguments: Any) -> Any:
-        from .from_numpy.stand_ins import with_stand_ins
+        from .from_numpy.proxies import with_proxies
 
         slots = list(zip(self._slots, arguments, strict=False))
         named = {slot.name: x for slot, x in slots if slot.kind is slot.KEYWORD_ONLY}
-        function = with_stand_ins(self.__wrapped__)
+        function = with_proxies(self.__wrapped__)
         return function(*arguments[: len(arguments) - len(named)], **named)
 
     def _parameters(self, signature: str) -> dict[str, TensorType]:

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 #: Up to this many floats follow a digest in full, so that `alike` can compare them.
-_MOST_FLOATS = 1 << 14
-_MOST_DEPTH = 16
+_MAX_FLOATS = 1 << 14
+_MAX_DEPTH = 16
 #: How far a computed float may differ between CPUs, or versions of NumPy and Python.
 _ULPS = 8
 #: The same for a whole table, in units of its largest element, as errors grow in `pinv` or `sin`.
 _TABLE_ULPS = 1024
 #: Rounding moves at least this many elements of a table by like amounts. An edit need not.
-_CROWD = 4
+_MIN_CHANGED = 4
 #: A larger table is compared by the sums of this many runs of its elements.
 _RUNS = 1 << 12
 
@@ -33,7 +33,7 @@ def of_data(x: object, roots: Sequence[str] = ()) -> str | None:
     """For a number, a string, or built-in containers of them. Paths are relative to `roots`."""
     floats: list[float] = []
 
-    def spell(x: Any, depth: int) -> str:
+    def serialise(x: Any, depth: int) -> str:
         kind = type(x)
         if kind is float:
             floats.append(x)
@@ -54,22 +54,24 @@ def of_data(x: object, roots: Sequence[str] = ()) -> str | None:
             items = [x.start, x.stop, x.step]
         elif kind in (set, frozenset):
             items = sorted(x, key=repr)
-        elif kind in (tuple, list, dict) and depth < _MOST_DEPTH:
+        elif kind in (tuple, list, dict) and depth < _MAX_DEPTH:
             items = list(x.items()) if kind is dict else x
         else:
             raise TypeError
-        return f"{kind.__name__}({','.join(spell(item, depth + 1) for item in items)})"
+        return f"{kind.__name__}({','.join(serialise(item, depth + 1) for item in items)})"
 
     try:
-        text = spell(x, 0)
+        text = serialise(x, 0)
     except TypeError:
         return None
     return of_bytes(text.encode()) + (_of_elements(np.array(floats)) if floats else "")
 
 
 def of_array(x: NDArray[Any]) -> str:
-    once = x[(*(np.s_[:1] if stride == 0 else np.s_[:] for stride in x.strides), ...)]
-    return of_bytes(f"{x.dtype} {x.shape} {once.shape}".encode()) + _of_elements(once, True)
+    unbroadcast = x[(*(np.s_[:1] if stride == 0 else np.s_[:] for stride in x.strides), ...)]
+    return of_bytes(f"{x.dtype} {x.shape} {unbroadcast.shape}".encode()) + _of_elements(
+        unbroadcast, True
+    )
 
 
 def alike(built: str, found: str) -> bool:
@@ -90,15 +92,15 @@ def alike(built: str, found: str) -> bool:
         relative = errors / abs(was)
     if not np.isfinite(errors).all():
         return False
-    # One of few digits was written, not computed.
-    written = [kind.type(f"{a:.{info.precision - 3}g}") == a for a in was.tolist()]
-    if form != "sums" and not any(written) and (relative <= _ULPS * eps).all():
+    # One of few digits is a literal, not computed.
+    is_literal = [kind.type(f"{a:.{info.precision - 3}g}") == a for a in was.tolist()]
+    if form != "sums" and not any(is_literal) and (relative <= _ULPS * eps).all():
         return True
-    if form == "loose" or len(errors) < _CROWD or 2 * sum(written) >= len(written):
+    if form == "loose" or len(errors) < _MIN_CHANGED or 2 * sum(is_literal) >= len(is_literal):
         return False
     errors.sort()
     return bool(
-        errors[-1] <= min(_TABLE_ULPS * eps * scale, 16 * errors[-_CROWD])
+        errors[-1] <= min(_TABLE_ULPS * eps * scale, 16 * errors[-_MIN_CHANGED])
         and np.sort(relative)[len(relative) // 2] <= eps**0.5
     )
 
@@ -110,7 +112,7 @@ def _of_elements(x: NDArray[Any], is_table: bool = False) -> str:
         return f" {of_bytes(ascii([str(item) for item in flat.tolist()]).encode())}"
     if flat.dtype.char in "fdFD" and flat.dtype.isnative:
         reals = flat.view(code := flat.dtype.char.lower())
-        if flat.size <= _MOST_FLOATS:
+        if flat.size <= _MAX_FLOATS:
             # A NaN's sign and payload depend on the CPU that made it.
             data = np.where(reals != reals, np.nan, reals).tobytes()
             return f" floats {'table' if is_table else 'loose'} {code} {data.hex()}"

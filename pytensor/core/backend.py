@@ -153,7 +153,7 @@ class Backend(ABC):
         """The states once no element is active."""
 
     def as_result_of(self, x: Array, operands: Sequence[Any] | None) -> Array:
-        """Told that NumPy's `x` is new, and in C order if the operands are. None says no order."""
+        """Marks `x` as fresh memory, in C order if the operands are, or with None in any order."""
         return x
 
     def select(self, x: Array, mask: Array, axis: int) -> Array:
@@ -161,7 +161,7 @@ class Backend(ABC):
         return self.gather(x, self.nonzero(mask), axis)
 
 
-class Device(Backend):
+class EagerBackend(Backend):
     """Runs each primitive at once. Its storage is an ndarray or a `DeviceArray`."""
 
     def apply(self, op: str, /, *operands: Array, **attributes: Any) -> Array:
@@ -176,7 +176,7 @@ class Device(Backend):
         """Broadcast and cast the storage `source` into `out`, which it does not overlap."""
 
 
-class Recorder(Backend):
+class TracingBackend(Backend):
     """Appends each primitive to the IR of the op that is being traced."""
 
     priority = 100
@@ -193,24 +193,24 @@ class Recorder(Backend):
 #: Orders the making of traced tensors, the writes to them and the starts of loops.
 clock = count()
 #: The trace of the op that is being defined, if any.
-tracing: ContextVar[Recorder | None] = ContextVar("tracing", default=None)
+tracing: ContextVar[TracingBackend | None] = ContextVar("tracing", default=None)
 
-_open_device: Callable[[int | None], Device]
+_open_device: Callable[[int | None], EagerBackend]
 
 
-def register_devices(open_device: Callable[[int | None], Device]) -> None:
+def register_devices(open_device: Callable[[int | None], EagerBackend]) -> None:
     """`open_device` is called once for each GPU's number, and with None for the CPU."""
     global _open_device
     _open_device = open_device
 
 
 @cache
-def eager() -> Device:
+def eager() -> EagerBackend:
     return _open_device(None)
 
 
 @cache
-def eager_on_gpu(number: int) -> Device:
+def eager_on_gpu(number: int) -> EagerBackend:
     return _open_device(number)
 
 

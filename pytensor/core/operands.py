@@ -31,7 +31,7 @@ def is_operand(x: object) -> bool:
 def operand(x: Any) -> Operand:
     if isinstance(x, Array | Number) or type(x) in _DEFAULT_DTYPES:
         return x  # type: ignore[no-any-return]
-    return shown(x) if isinstance(x, Expr) else tensor(x)
+    return as_number(x) if isinstance(x, Expr) else tensor(x)
 
 
 def tensor(x: Any) -> Array:
@@ -106,7 +106,7 @@ def converted(x: Array, dtype: DType) -> Array:
 # Sizes and axes
 
 
-def shown(size: Size) -> Any:
+def as_number(size: Size) -> Any:
     """A size as users see it."""
     return size if isinstance(size, int) else Number(current(), int, size)
 

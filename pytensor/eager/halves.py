@@ -1,4 +1,4 @@
-"""Eager arithmetic on f16 and bf16, which mostly borrows the kernels of f32."""
+"""Eager arithmetic on f16 and bf16, which mostly widens to f32."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from ...ir.dtypes import F32, DType, is_half
 from ..core.array import Array
-from .primitives import Eager
+from .primitives import EagerPrimitives
 from .shards import HALF_OPS
 
 
-class EagerWithHalves(Eager):
+class EagerWithHalves(EagerPrimitives):
     def map(self, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]) -> Array:
         if fn in HALF_OPS or not is_half(dtypes[-1]):
             return super().map(fn, operands, dtypes)

@@ -1,6 +1,6 @@
 """The ops behind eager tensors, which are prebuilt when opkiln is installed.
 
-They are ordinary ops, in the few canonical forms that `primitives` brings every call to.
+They are ordinary ops, in the few canonical forms that `primitives` reduces every call to.
 """
 
 from __future__ import annotations

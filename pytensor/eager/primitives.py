@@ -1,4 +1,4 @@
-"""Runs each primitive at once: as a view, or by bringing it to a form that `library` has."""
+"""Runs each primitive at once: as a view, or in a canonical form that `library` has."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from ...ir.scalar import REDUCTIONS, sum_dtype
 from ...ir.shapes import Shape, require_now
 from ...ir.slices import Span
 from ..core.array import Array
-from ..core.backend import Device, ForBody, WhileBody, tracing
+from ..core.backend import EagerBackend, ForBody, WhileBody, tracing
 from ..core.memory_order import Order, inverse, is_row_major, kept_order, order_of
 from ..core.operands import as_axis, tensor
-from ..core.running import only
+from ..core.predication import predicated
 from ..functions.manipulation import stack
 from .shards import IN_PLACE
 from .tensor import Tensor
@@ -32,7 +32,7 @@ Data: TypeAlias = Any
 _WORDS = {word.itemsize: word for word in dtypes.WORDS}
 
 
-class Eager(Device):
+class EagerPrimitives(EagerBackend):
     """Each primitive's eager form is its method here."""
 
     #: The device, as `Tensor.device` shows it.
@@ -74,7 +74,7 @@ class Eager(Device):
 
     def _reduce_run(self, fn: str, data: Data, first: int, end: int) -> Data:
         shape = data.shape[:first] + data.shape[end:]
-        return self._by_form(fn, data, first, end).reshape(shape)
+        return self._run_canonical(fn, data, first, end).reshape(shape)
 
     def wrap(self, storage: Data) -> Array:
         return wrap(storage)
@@ -118,7 +118,9 @@ class Eager(Device):
     def map(self, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]) -> Array:
         arrays = [self._data(x) for x in operands]
         shape = shapes.broadcast(require_now, [array.shape for array in arrays])
-        return _computed(self._in_kept_order(_known(shape), arrays, partial(self._map, fn, dtypes)))
+        return _computed(
+            self._in_kept_order(_static(shape), arrays, partial(self._map, fn, dtypes))
+        )
 
     def cast(self, x: Array, dtype: DType) -> Array:
         data = self._data(x)
@@ -155,7 +157,7 @@ class Eager(Device):
 
     def cumulative(self, x: Array, *, fn: str, axis: int) -> Array:
         return wrap(
-            self._by_form(f"cumulative_{fn}", self._data(x), axis, axis + 1).reshape(x._shape)
+            self._run_canonical(f"cumulative_{fn}", self._data(x), axis, axis + 1).reshape(x._shape)
         )
 
     def matmul(self, left: Array, right: Array) -> Array:
@@ -164,7 +166,7 @@ class Eager(Device):
             right._shape[-1] == 1
             or stored(right).strides[-2] == right.dtype.itemsize != stored(right).strides[-1]
         )
-        pair, batch = (left, right.mT if transposed else right), prod(_known(shape[:-2]))
+        pair, batch = (left, right.mT if transposed else right), prod(_static(shape[:-2]))
         arrays = (self._reshaped(self._data(z), (batch, *z.shape[-2:])) for z in pair)
         form = "transposed" if transposed else "plain"
         return wrap(self._run("matmul", form, left.dtype, *arrays).reshape(shape))
@@ -172,7 +174,7 @@ class Eager(Device):
     def slice(self, x: Array, axis: int, span: Span) -> Array:
         shape = shapes.slice(require_now, x._shape, axis, *span)
         if 0 in shape:  # A view would keep its parent's memory alive.
-            return wrap(self._empty(_known(shape), x.dtype))
+            return wrap(self._empty(_static(shape), x.dtype))
         stop = cast(int, span.start + span.size * span.step)
         return wrap(_along(self._data(x), axis, span.start, stop if stop >= 0 else None, span.step))
 
@@ -181,13 +183,13 @@ class Eager(Device):
         return wrap(self._data(x).transpose(axes))
 
     def expand(self, x: Array, shape: Shape) -> Array:
-        sizes = _known(shapes.expand(require_now, x._shape, shape))
+        sizes = _static(shapes.expand(require_now, x._shape, shape))
         if prod(filter(None, sizes)) * x.itemsize >= 2**63:
             raise ValueError(f"a tensor of shape {sizes} is too big: its size overflows")
         return wrap(self._broadcast(self._data(x), sizes))
 
     def reshape(self, x: Array, shape: Shape, copy: bool | None = None) -> Array:
-        sizes = _known(shapes.reshape(require_now, x._shape, shape))
+        sizes = _static(shapes.reshape(require_now, x._shape, shape))
         data = self._data(self.contiguous(x, copy=True) if copy else x)
         return wrap(
             data.reshape(sizes, copy=False) if copy is False else self._reshaped(data, sizes)
@@ -210,7 +212,7 @@ class Eager(Device):
 
     def concat(self, *pieces: Array, axis: int) -> Array:
         shape, start = shapes.concat(require_now, [x._shape for x in pieces], axis), 0
-        out = self._empty(_known(shape), pieces[0].dtype)
+        out = self._empty(_static(shape), pieces[0].dtype)
         for piece in map(self._data, pieces):
             self.copy(piece, _along(out, axis, start, start + piece.shape[axis]))
             start += piece.shape[axis]
@@ -219,11 +221,15 @@ class Eager(Device):
     def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
         shape = shapes.gather(require_now, x._shape, [i._shape for i in indices], axis)
         picks = self._flat_indices(indices, x._shape[axis:])
-        result = self._by_form("gather", as_words(self._data(x)), axis, axis + len(indices), picks)
+        result = self._run_canonical(
+            "gather", as_words(self._data(x)), axis, axis + len(indices), picks
+        )
         return _computed(result.view(x.dtype).reshape(shape))
 
     def sort(self, x: Array) -> Array:
-        return wrap(self._by_form("sort", self._data(x), x.ndim - 1, x.ndim).reshape(x._shape))
+        return wrap(
+            self._run_canonical("sort", self._data(x), x.ndim - 1, x.ndim).reshape(x._shape)
+        )
 
     def search(self, table: Array, queries: Array, *, side: str) -> Array:
         flat = self._reshaped(self._data(queries), (queries.size,))
@@ -261,7 +267,7 @@ class Eager(Device):
         )
         if fn == "set":
             target, source = as_words(target), as_words(source)
-        form, shape = _form(target.shape, axis, axis + len(indices))
+        form, shape = _canonical_form(target.shape, axis, axis + len(indices))
         work = self._reshaped(target, shape)
         if isinstance(work, np.ndarray) and not _has_dense_rows(work):
             work = self._cast(work, work.dtype)  # Or the kernel would write to a copy of its own.
@@ -302,7 +308,7 @@ class Eager(Device):
             columns = zip(*rows, strict=True)
             return states, [stack(ys, as_axis(axis, ys[0].ndim + 1)) for ys in columns]
         # An empty stack has the shape of an iteration's values, so one runs, with nothing active.
-        with only(tensor(False)):
+        with predicated(tensor(False)):
             ys = body(0, [x.copy() for x in states])[1]
         axes = [as_axis(axis, y.ndim + 1) for y in ys]
         return states, [
@@ -319,7 +325,7 @@ class Eager(Device):
         """Indices into neighbouring axes of `sizes`, as one 1-D index into those axes merged."""
         flat, *others = map(self.adopt, indices)
         for index, size in zip(others, sizes[1:], strict=False):
-            # A negative index borrows from the digit before it, which `+ (index < 0)` pays back.
+            # A negative index borrows from the axis before it, which `+ (index < 0)` undoes.
             flat = (flat + (index < 0)) * size + index
         return self._reshaped(self._data(flat), (flat.size,))
 
@@ -329,9 +335,9 @@ class Eager(Device):
         except ValueError:
             return self._cast(data, data.dtype).reshape(shape)
 
-    def _by_form(self, shard: str, data: Data, first: int, end: int, *more: Data) -> Data:
+    def _run_canonical(self, shard: str, data: Data, first: int, end: int, *more: Data) -> Data:
         """Run a kernel on `data` as (outer, axes `first` to `end`, inner), or with no inner."""
-        form, shape = _form(data.shape, first, end)
+        form, shape = _canonical_form(data.shape, first, end)
         return self._run(shard, form, data.dtype, self._reshaped(data, shape), *more)
 
 
@@ -353,7 +359,7 @@ def as_words(data: Data) -> Data:
     return data.view(_WORDS[data.itemsize])
 
 
-def _form(shape: tuple[int, ...], first: int, end: int) -> tuple[str, tuple[int, ...]]:
+def _canonical_form(shape: tuple[int, ...], first: int, end: int) -> tuple[str, tuple[int, ...]]:
     outer, middle, inner = map(prod, (shape[:first], shape[first:end], shape[end:]))
     return ("rows", (outer, middle)) if inner == 1 else ("columns", (outer, middle, inner))
 
@@ -371,7 +377,7 @@ def _layout(data: Data) -> tuple[object, ...]:
     return data.ctypes.data if isinstance(data, np.ndarray) else data.address, data.strides
 
 
-def _known(shape: Shape) -> tuple[int, ...]:
+def _static(shape: Shape) -> tuple[int, ...]:
     return cast("tuple[int, ...]", shape)
 
 

@@ -19,9 +19,9 @@ _HARMLESS = ("subok", "optimize", "overwrite_input", "assume_unique", "like")
 
 def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     path = f"{function.__module__}.{function.__name__}"
-    name, shown = path.removeprefix("numpy."), path.replace("numpy.", "np.", 1)
+    name, label = path.removeprefix("numpy."), path.replace("numpy.", "np.", 1)
     if (ours := FUNCTIONS.get(name)) is None:
-        raise unsupported(shown)
+        raise unsupported(label)
     out = kwargs.get("out")
     try:
         signature = signature_of(function)
@@ -30,18 +30,18 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     try:
         bound = signature.bind(*args, **{k: v for k, v in kwargs.items() if k != "out"})
     except TypeError as error:
-        raise TypeError(f"{shown}: {error}") from None
+        raise TypeError(f"{label}: {error}") from None
     required, options = _split(bound)
     out = options.pop("out", out)
     if out is None:
-        compute = partial(with_options, shown, ours, required, options)
+        compute = partial(with_options, label, ours, required, options)
         if not tracing.get():  # A method of an eager tensor.
             return compute()
         return as_numpys(name, [*required, *options.values()], compute)
-    target = writable(shown, out)
+    target = writable(label, out)
     if "out" in signature_of(ours).parameters:
         options["out"] = target
-    return assignment.update(target, shown, with_options(shown, ours, required, options))
+    return assignment.update(target, label, with_options(label, ours, required, options))
 
 
 def _split(bound: inspect.BoundArguments) -> tuple[list[Any], dict[str, Any]]:

@@ -12,7 +12,7 @@ from ...ir.sizes import floordiv, le, lt, maximum, minimum, select
 from ...ir.slices import span
 from ..core.array import Array
 from ..core.backend import backend_of
-from ..core.operands import as_axes, common_dtype, converted, shown, tensor
+from ..core.operands import as_axes, as_number, common_dtype, converted, tensor
 from ..functions import elementwise as e
 from ..functions import products
 from ..functions.creation import zeros_like
@@ -105,7 +105,7 @@ def _convolve(a: Any, v: Any, mode: str = "full", *, mirrored: bool = False) -> 
     working = F32 if dtypes.is_half(dtype) else dtype
     signal, taps = _signal_and_taps(converted(x, working), converted(w, working))
     positions = backend.iota(maximum(count, 0))
-    places = positions[:, None] + shown(start) - backend.iota(taps._shape[0])
+    places = positions[:, None] + as_number(start) - backend.iota(taps._shape[0])
     terms = backend.gather(signal, [places], 0) * taps
     inside = (places >= 0) & (places < signal.shape[0])
     return converted(e.where(inside, terms, False).sum(1, working), dtype)

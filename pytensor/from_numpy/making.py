@@ -1,4 +1,4 @@
-"""NumPy's functions that make arrays. Those that take no array come here by `stand_ins`."""
+"""NumPy's functions that make arrays. Those that take no array come here by `proxies`."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
 @implements("arange")
 def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     if dtype is None and any(getattr(x, "dtype", I64) == U64 for x in (start, stop, step)):
-        dtype = F64  # Where u64 and NumPy's default of i64 meet.
+        dtype = F64  # What u64 and NumPy's default of i64 promote to.
     return ranges.arange(start, stop, step, dtype)
 
 

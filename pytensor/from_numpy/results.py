@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.array import Array
-from ..core.backend import Recorder, clock
+from ..core.backend import TracingBackend, clock
 
 #: Ours are NumPy's already, and their layouts are known better than the general rule would say.
 _ALIKE = {
@@ -34,7 +34,7 @@ def as_numpys(name: str, operands: Sequence[Any], compute: Callable[[], Any]) ->
         if isinstance(x, tuple | list):
             return getattr(x, "_make", type(x))(map(finished, x))
         trace = x._backend if isinstance(x, Array) else None
-        if not isinstance(trace, Recorder) or name in _ALIKE:
+        if not isinstance(trace, TracingBackend) or name in _ALIKE:
             return x
         if trace.may_alias_older(x, start):
             return x if x.ndim or name != "einsum" else x[()]

@@ -10,21 +10,14 @@ from ...ir.expr import product
 from ...ir.sizes import le, lt, maximum
 from ..core.array import Array
 from ..core.backend import backend_of
-from ..core.operands import as_size, as_sizes, common_dtype, converted, operand, shown, tensor
-from ..core.running import require_all
+from ..core.operands import as_number, as_size, as_sizes, common_dtype, converted, operand, tensor
+from ..core.predication import require_all
 from ..functions import assignment, indexing, ranges, rearranging, sets, sorting
 from ..functions import elementwise as e
 from ..functions.creation import asarray, zeros
 from ..functions.manipulation import concat, flip, reshape
 from .statistics import mask_for
-from .table import (
-    FUNCTIONS,
-    as_float64,
-    implements,
-    require_rank,
-    unsupported,
-    writable,
-)
+from .table import FUNCTIONS, as_float64, implements, require_rank, unsupported, writable
 
 FUNCTIONS.update(
     argsort=lambda a, axis=-1, kind=None, stable=None: sorting.argsort(a, axis),
@@ -84,10 +77,10 @@ def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
 def _unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
     flat, digits = converted(indexing.index_tensor(indices), I64), []
     sizes = as_sizes(shape)
-    inside = (flat >= 0) & (flat < shown(product(sizes)))
+    inside = (flat >= 0) & (flat < as_number(product(sizes)))
     require_all(inside, "np.unravel_index: an index is out of bounds for the shape")
     for size in reversed(sizes):
-        flat, digit = divmod(flat, shown(size))
+        flat, digit = divmod(flat, as_number(size))
         digits.append(digit)
     return tuple(reversed(digits))
 

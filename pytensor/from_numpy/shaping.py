@@ -11,7 +11,7 @@ from ...ir.sizes import eq, le, maximum, minimum, mod
 from ...ir.slices import span
 from ..core.array import Array
 from ..core.backend import backend_of
-from ..core.operands import as_axes, as_axis, as_size, as_sizes, shown, static, tensor
+from ..core.operands import as_axes, as_axis, as_number, as_size, as_sizes, static, tensor
 from ..functions import assignment, manipulation, products, ranges, rearranging
 from ..functions import elementwise as e
 from ..functions.creation import asarray
@@ -48,7 +48,7 @@ FUNCTIONS.update(
 @implements("size")
 def _size(a: Any, axis: Any = None) -> Any:
     x = tensor(a)
-    return shown(product(x._shape[n] for n in as_axes(axis, x.ndim)))
+    return as_number(product(x._shape[n] for n in as_axes(axis, x.ndim)))
 
 
 def _at_least(rank: int, a: Any) -> Array:
@@ -125,7 +125,7 @@ def _split(a: Any, sections: Any, axis: int = 0, *, equal: bool) -> list[Array]:
         count = static(as_size(sections), "the number of sections", "a constant")
         if count < 1:
             raise ValueError(f"cannot split into {count} sections")
-        each, extra = (as_size(n) for n in divmod(shown(size), count))
+        each, extra = (as_size(n) for n in divmod(as_number(size), count))
         text = f"cannot split an axis of size {{}} into {count} equal sections"
         backend_of(x).require(eq(mod(size, count), 0) if equal else 1, ValueError, text, size)
         cuts = [n * each + (0 if equal else minimum(n, extra)) for n in range(count + 1)]

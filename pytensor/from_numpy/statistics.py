@@ -13,8 +13,8 @@ from ...ir.scalar import REDUCTIONS
 from ...ir.sizes import eq
 from ..core.array import Array
 from ..core.backend import backend_of
-from ..core.operands import as_axes, common_dtype, converted, operand, promoted, shown, tensor
-from ..core.running import require_all
+from ..core.operands import as_axes, as_number, common_dtype, converted, operand, promoted, tensor
+from ..core.predication import require_all
 from ..functions import elementwise as e
 from ..functions import reductions, sorting
 from ..functions.creation import asarray
@@ -332,7 +332,7 @@ def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: A
     x = concat([expand_dims(x, 0) if x.ndim == 1 else x if rowvar else x.T for x in parts])
     x = converted(x, common_dtype([x, asarray(0.0)]))
     centred = x - mean(x, 1, keepdims=True)
-    freedom = shown(x._shape[1]) - (int(not bias) if ddof is None else ddof)
+    freedom = as_number(x._shape[1]) - (int(not bias) if ddof is None else ddof)
     result = centred @ e.conj(centred).T / e.maximum(freedom, 0)
     if x._shape[0] == 1:
         return reshape(result, ())

@@ -55,7 +55,7 @@ def as_float64(name: str, x: Any) -> Array:
 
 
 def widened(a: Any, out: Array | None) -> Array:
-    """`a` in the dtype in which NumPy reduces it into `out`, but two integers never meet in f64."""
+    """`a` in the dtype in which NumPy reduces it into `out`, but integers never promote to f64."""
     x = tensor(a)
     if out is None or ({x.dtype.kind, out.dtype.kind} == {*"iu"} and U64 in (x.dtype, out.dtype)):
         return x

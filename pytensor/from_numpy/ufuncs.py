@@ -68,7 +68,7 @@ def _modf(x: Array) -> tuple[Array, Array]:
     return e.copysign(e.where(e.isinf(x), 0, x - e.trunc(x)), x), e.trunc(x)
 
 
-#: The ufuncs that `pt` has no like of. Each gets tensors of the dtype of NumPy's loop.
+#: The ufuncs that have no counterpart in `pt`. Each gets tensors of the dtype of NumPy's loop.
 _COMPOSITES: dict[str, _Function] = {
     "cbrt": _cbrt,
     "deg2rad": _radians,

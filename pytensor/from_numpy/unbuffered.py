@@ -27,7 +27,7 @@ def at(name: str, ufunc: np.ufunc, combine: _Combine, x: Array, key: Any, values
     if is_sum and _adds_alike(x, values):
         addends = converted(tensor(values), x.dtype)
         assignment.add_at(x, key, addends if ufunc is np.add else -addends)
-    elif not indexing.locate(x, key).tensors:  # No element is named twice.
+    elif not indexing.parse_index(x, key).tensors:  # No element is named twice.
         x[key] = converted(combine(x[key], tensor(values)), x.dtype)
     else:
         _one_by_one(name, combine, x, key, tensor(values))

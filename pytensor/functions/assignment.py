@@ -32,32 +32,32 @@ def scatter_add(x: Any, indices: Any, values: Any, axis: int = 0) -> Array:
     backend = backend_of(x, picks, values)
     result = backend.adopt(x).copy()._as_array()
     _check_addend("scatter_add", x, values)
-    found = indexing.Located(result, [(picks, along, along)])
-    _scatter("add", result, result, _value_for(result, values), found, along)
+    parsed = indexing.ParsedIndex(result, [(picks, along, along)])
+    _scatter("add", result, result, _value_for(result, values), parsed, along)
     return result
 
 
 def add_at(x: Array, key: Any, values: Any) -> None:
     """`np.add.at`."""
     _check_addend("np.add.at", x, values := operand(values))
-    found = indexing.locate(x := x._as_array(), key)
-    if found.tensors:
-        view, axis = indexing.arranged(x._backend, found)
-        _scatter("add", x, view, _value_for(x, values), found, axis)
+    parsed = indexing.parse_index(x := x._as_array(), key)
+    if parsed.tensors:
+        view, axis = indexing.with_indexed_axes_adjacent(x._backend, parsed)
+        _scatter("add", x, view, _value_for(x, values), parsed, axis)
     else:
-        setitem(x, key, found.view + _value_for(x, values))
+        setitem(x, key, parsed.view + _value_for(x, values))
 
 
 def setitem(x: Array, key: Any, value: Any) -> None:
     backend, x = x._backend, x._as_array()
     backend.check_writable(x)
-    found = indexing.locate(x, key)
+    parsed = indexing.parse_index(x, key)
     values = _value_for(x, value)
-    if found.is_basic:
-        view = indexing.basic_view(found)
+    if parsed.is_basic:
+        view = indexing.basic_view(parsed)
         backend.assign(x, view, _spread(values, view._shape))
         return
-    (view, axis), mask = indexing.arranged(backend, found), found.mask
+    (view, axis), mask = indexing.with_indexed_axes_adjacent(backend, parsed), parsed.mask
     if mask is not None and values.ndim > 1 and mask.ndim == x.ndim == view.ndim:
         raise TypeError(f"a mask of every axis takes 0-d or 1-D values, got {values.ndim} axes")
     if mask is not None and all(size == 1 for size in values._shape):
@@ -65,7 +65,7 @@ def setitem(x: Array, key: Any, value: Any) -> None:
         choices = [mask, reshape(values, ()), view]
         backend.assign(x, view, backend.map("where", choices, [BOOL, x.dtype, x.dtype]))
     else:
-        _scatter("set", x, view, values, found, axis)
+        _scatter("set", x, view, values, parsed, axis)
 
 
 def update(x: Array, name: str, result: Array) -> Array:
@@ -79,10 +79,10 @@ def update(x: Array, name: str, result: Array) -> Array:
 
 
 def _scatter(
-    fn: str, x: Array, view: Array, values: Array, found: indexing.Located, axis: int
+    fn: str, x: Array, view: Array, values: Array, parsed: indexing.ParsedIndex, axis: int
 ) -> None:
     backend = x._backend
-    indices = indexing.checked_indices(backend, found)
+    indices = indexing.checked_indices(backend, parsed)
     shape = shapes.gather(backend.require, view._shape, [i._shape for i in indices], axis)
     backend.scatter(fn, x, view, _spread(values, shape), indices, axis)
 
@@ -92,14 +92,14 @@ def _check_addend(what: str, x: Array, values: Operand) -> None:
         check_cast(what, dtype, x)
 
 
-def can_cast(source: dtypes.DType, goal: dtypes.DType, rule: Any = "same_kind") -> bool:
+def is_castable(source: dtypes.DType, goal: dtypes.DType, rule: Any = "same_kind") -> bool:
     # NumPy does not know what kind of number bf16 is.
     source, goal = (dtypes.F32 if dtypes.is_bfloat16(d) else d for d in (source, goal))
     return np.can_cast(source, goal, rule)
 
 
 def check_cast(what: str, dtype: dtypes.DType, target: Array, rule: Any = "same_kind") -> None:
-    if not can_cast(dtype, target.dtype, rule):
+    if not is_castable(dtype, target.dtype, rule):
         raise TypeError(
             f"{what} gives {dtypes.name(dtype)}, which the {rule.replace('_', '-')} rule does not "
             f"cast to the target's {dtypes.name(target.dtype)}; use astype"

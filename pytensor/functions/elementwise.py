@@ -12,9 +12,9 @@ from ...ir.sizes import any_of, eq, le
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.number import Number
-from ..core.operands import as_dtype, common_dtype, operand, promotes_as, shown, tensor
+from ..core.operands import as_dtype, as_number, common_dtype, operand, promotes_as, tensor
+from ..core.predication import zero_inactive
 from ..core.promotion import apply, apply_as, compare, operand_dtype
-from ..core.running import running
 
 __all__ = [
     "abs",
@@ -291,7 +291,7 @@ def pow(x1: Any, x2: Any, /) -> Array:
             )
     result = apply_as("pow", [x, y], [dtype] * 2)
     if dtype.kind == "i" and (not isinstance(y, int) or y < 0):
-        exponents = running(as_dtype(y, dtype, backend))
+        exponents = zero_inactive(as_dtype(y, dtype, backend))
         least = backend.reduce("min", exponents, tuple(range(exponents.ndim)), dtype)
         allowed = any_of(le(0, backend.read(least)), *(eq(size, 0) for size in result._shape))
         backend.require(allowed, ValueError, "integers to negative integer powers are not allowed")
@@ -323,4 +323,4 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
 def _limited(bound: Any, pick: Callable[[Size, Size], Size], end: int) -> Any:
     """An integer that is not known until run time, kept from passing one `end` of a dtype."""
     is_size = isinstance(bound, Number) and bound.kind is int and bound.own_dtype == dtypes.I64
-    return shown(pick(bound.as_size(), end)) if is_size else bound
+    return as_number(pick(bound.as_size(), end)) if is_size else bound

@@ -14,10 +14,10 @@ from ...ir.expr import Expr, Size
 from ...ir.sizes import all_of, any_of, eq, le, lt, select
 from ...ir.slices import span
 from ..core.array import Array
-from ..core.backend import Backend, Recorder, backend_of
+from ..core.backend import Backend, TracingBackend, backend_of
 from ..core.number import Number
 from ..core.operands import as_axis, converted, holds_traced, tensor
-from ..core.running import running
+from ..core.predication import zero_inactive
 from .manipulation import broadcast_to, moveaxis, reshape, slice_axis, stack
 
 __all__ = ["nonzero", "take"]
@@ -48,7 +48,7 @@ def take(x: Any, indices: Any, /, axis: int | None = None) -> Array:
     )
 
 
-class Located(NamedTuple):
+class ParsedIndex(NamedTuple):
     """What is left of `x[key]` once its slices, integers and Nones have been applied."""
 
     view: Array
@@ -70,33 +70,35 @@ class Located(NamedTuple):
 
 
 def getitem(x: Array, key: Any) -> Array:
-    found = locate(x._viewable(), key)
-    if found.is_basic:
-        result = basic_view(found)
+    parsed = parse_index(x._viewable(), key)
+    if parsed.is_basic:
+        result = basic_view(parsed)
     else:
-        backend = _backend_for(found)
-        source, axis = arranged(backend, found)
-        if (mask := found.mask) is not None:
+        backend = _backend_for(parsed)
+        source, axis = with_indexed_axes_adjacent(backend, parsed)
+        if (mask := parsed.mask) is not None:
             return backend.select(source, mask, axis)
-        result = backend.gather(source, checked_indices(backend, found), axis)._as_array()
+        result = backend.gather(source, checked_indices(backend, parsed), axis)._as_array()
     if result.ndim or any(item is ... for item in _as_tuple(key)):
         return result
     return result.copy()._as_scalar()  # Later writes leave it alone.
 
 
-def basic_view(found: Located) -> Array:
-    if not found.tensors:
-        return found.view
-    trace = cast(Recorder, _backend_for(found))  # An eager scalar has become an integer by now.
-    source, axis = arranged(trace, found)
-    return trace.pick(source, checked_indices(trace, found), axis)
+def basic_view(parsed: ParsedIndex) -> Array:
+    if not parsed.tensors:
+        return parsed.view
+    trace = cast(
+        TracingBackend, _backend_for(parsed)
+    )  # An eager scalar has become an integer by now.
+    source, axis = with_indexed_axes_adjacent(trace, parsed)
+    return trace.pick(source, checked_indices(trace, parsed), axis)
 
 
-def _backend_for(found: Located) -> Backend:
-    return backend_of(found.view, *(item for item, _, _ in found.tensors))
+def _backend_for(parsed: ParsedIndex) -> Backend:
+    return backend_of(parsed.view, *(item for item, _, _ in parsed.tensors))
 
 
-def locate(x: Array, key: Any) -> Located:
+def parse_index(x: Array, key: Any) -> ParsedIndex:
     items = _items(key, x.ndim)
     tensors: list[tuple[Array, int, int]] = []
     shape: list[Size] = []
@@ -117,11 +119,11 @@ def locate(x: Array, key: Any) -> Located:
         axis += taken
     view = x if tuple(shape) == x._shape else reshape(x, shape)
     if not tensors:
-        return Located(view, [])
+        return ParsedIndex(view, [])
     # The tensors' shape replaces their axes if they are side by side, and otherwise comes first.
     # Plain integers count as tensors for this.
     places = [n for n, item in enumerate(items) if isinstance(item, Array | int | Expr)]
-    return Located(view, tensors, in_place=places[-1] - places[0] == len(places) - 1)
+    return ParsedIndex(view, tensors, in_place=places[-1] - places[0] == len(places) - 1)
 
 
 #: Where an ellipsis was. Even one that stands for no axes separates the items around it.
@@ -162,7 +164,7 @@ def _item(item: Any) -> Any:
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
     if isinstance(item, Array) and item._is_index and not holds_traced(item):
-        return item._backend.read(running(item))
+        return item._backend.read(zero_inactive(item))
     return index_tensor(item)
 
 
@@ -200,9 +202,9 @@ def _require_inside(backend: Backend, inside: Size, position: Size, size: Size, 
     backend.require(inside, IndexError, text, position, size)
 
 
-def arranged(backend: Backend, found: Located) -> tuple[Array, int]:
+def with_indexed_axes_adjacent(backend: Backend, parsed: ParsedIndex) -> tuple[Array, int]:
     """The view with the axes that tensors index side by side, and the first of those."""
-    x, tensors, in_place = found
+    x, tensors, in_place = parsed
     for item, axis, original in tensors:
         if item.dtype == BOOL:
             x = _fitted_to_mask(backend, x, item, axis, original)
@@ -210,9 +212,9 @@ def arranged(backend: Backend, found: Located) -> tuple[Array, int]:
     return (x, axes[0]) if in_place else (moveaxis(x, axes, range(len(axes))), 0)
 
 
-def checked_indices(backend: Backend, found: Located) -> list[Array]:
+def checked_indices(backend: Backend, parsed: ParsedIndex) -> list[Array]:
     """An i64 tensor for each of those axes, all of one shape and within bounds."""
-    tensors, sizes = found.tensors, found.view._shape
+    tensors, sizes = parsed.tensors, parsed.view._shape
     groups = [nonzero(i) if i.dtype == BOOL else [converted(i, I64)] for i, _, _ in tensors]
     indices = [index for group in groups for index in group]
 
@@ -236,7 +238,7 @@ def _fitted_to_mask(backend: Backend, x: Array, mask: Array, axis: int, original
 
 def check_bounds(backend: Backend, index: Array, size: Size, axis: int, used: shapes.Shape) -> None:
     """As in NumPy, indices that broadcast to nothing are not checked."""
-    index = running(index)
+    index = zero_inactive(index)
     own, everything = backend_of(index), tuple(range(index.ndim))
     extremes = [own.reduce(fn, index, everything, I64) for fn in ("min", "max")]
     least, greatest = map(own.read, extremes)

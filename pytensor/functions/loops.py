@@ -18,8 +18,8 @@ from ...ir.types import TensorType
 from ..core import operands, widening
 from ..core.array import Array
 from ..core.backend import backend_of, current
-from ..core.running import chosen, only, running
-from .assignment import can_cast
+from ..core.predication import blend, predicated, zero_inactive
+from .assignment import is_castable
 from .manipulation import broadcast_to, reshape
 
 __all__ = ["fori_loop", "scan", "while_loop"]
@@ -68,7 +68,7 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], state: Any
     carried, first = _State("fori_loop", state), _bound("start", start)
 
     def advance(i: Size, states: list[Array]) -> tuple[list[Array], list[Array]]:
-        new = carried.called(body, operands.shown(first + i), carried.whole(states))
+        new = carried.called(body, operands.as_number(first + i), carried.whole(states))
         return carried.checked(new), []
 
     states, _ = current().for_loop(_bound("stop", stop) - first, advance, carried.first, None)
@@ -99,14 +99,14 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], state: An
     carried.first = [broadcast_to(x, lead + x._shape[len(lead) :]) for x in carried.first]
 
     def advance(mask: Array, states: list[Array]) -> tuple[Array, list[Array], list[Array]]:
-        with only(mask) if lead else nullcontext():
+        with predicated(mask) if lead else nullcontext():
             new = carried.checked(carried.called(body, carried.whole(_copies(states))))
-            kept = [chosen(mask, *pair) for pair in zip(new, states, strict=True)] if lead else new
+            kept = [blend(mask, *pair) for pair in zip(new, states, strict=True)] if lead else new
             again = test(kept)
         _require_equal(lead, again._shape, "while_loop: cond's shape changes from {} to {}")
         return broadcast_to(again, lead), new, kept
 
-    active = running(broadcast_to(first, lead))
+    active = zero_inactive(broadcast_to(first, lead))
     return carried.whole(current().while_loop(active, advance, _copies(carried.first)))
 
 
@@ -134,12 +134,12 @@ def _copies(tensors: Sequence[Array]) -> list[Array]:
     return [x.copy() for x in tensors]
 
 
-def _require_equal(shape: Shape, other: Shape, text: str, shown: Shape | None = None) -> None:
-    """`text` has a hole for `shape`, and one for `shown`, which is `other` by default."""
-    shown = other if shown is None else shown
+def _require_equal(shape: Shape, other: Shape, text: str, reported: Shape | None = None) -> None:
+    """`text` has a hole for `shape`, and one for `reported`, which is `other` by default."""
+    reported = other if reported is None else reported
     equal = all_of(*map(eq, shape, other)) if len(shape) == len(other) else 0
-    message = text.format(shapes.holes(shape), shapes.holes(shown))
-    current().require(equal, ValueError, message, *shape, *shown)
+    message = text.format(shapes.holes(shape), shapes.holes(reported))
+    current().require(equal, ValueError, message, *shape, *reported)
 
 
 class _State:
@@ -173,7 +173,7 @@ class _State:
         if not isinstance(new, Array) and operands.common_dtype([old, new]) == old.dtype:
             new = operands.as_dtype(new, old.dtype, backend_of(old, new))
         new = operands.tensor(new)
-        if not old.ndim and old.dtype in self._widened and can_cast(new.dtype, old.dtype):
+        if not old.ndim and old.dtype in self._widened and is_castable(new.dtype, old.dtype):
             new = operands.converted(new, old.dtype)
         if new.dtype != old.dtype:
             raise TypeError(

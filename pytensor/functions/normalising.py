@@ -1,4 +1,4 @@
-"""Softmax, layer norm and their kin. Compiled over the last axes, each is one kernel."""
+"""Softmax, layer norm and the like. Compiled over the last axes, each is one kernel."""
 
 from __future__ import annotations
 

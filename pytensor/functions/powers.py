@@ -14,8 +14,8 @@ from ..core.array import Array
 from ..core.backend import Backend
 from ..core.number import Number
 from ..core.operands import as_dtype, as_size
+from ..core.predication import require_all
 from ..core.promotion import apply_as
-from ..core.running import require_all
 from . import elementwise as e
 
 _I64_END = 2**63
@@ -25,7 +25,7 @@ _FLOAT_END = int(sys.float_info.max) + 1
 class Power(Number):
     """`factor * base ** exponent` of integers, which may be beyond 64 bits, or be a fraction.
 
-    It serves as a float in either case, so each use checks only what that use needs.
+    It is usable as a float in either case, so each use checks only what that use needs.
     """
 
     __slots__ = ("_estimate", "_operands", "_wrapped")

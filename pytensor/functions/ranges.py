@@ -16,11 +16,11 @@ from ..core.array import Array
 from ..core.backend import Backend, backend_of, on_device
 from ..core.operands import (
     as_dtype,
+    as_number,
     as_size,
     common_dtype,
     converted,
     operand,
-    shown,
     static,
     tensor,
 )
@@ -74,7 +74,7 @@ def _progression(backend: Backend, count: Size, first: Any, second: Any, dtype: 
             for x in (first, second - first)
         )
         values = positions if step == 1 else positions * step
-        return converted(values if start == 0 else values + shown(start), dtype)
+        return converted(values if start == 0 else values + as_number(start), dtype)
     if (first, second) == (0, 1):
         return converted(positions, dtype)
     stored = F64 if dtype.kind == "b" else dtype
@@ -115,11 +115,11 @@ def linspace(
     first, last = (converted(as_dtype(x, wide, backend), wide) for x in ends)
     backend.require(le(0, count), ValueError, "linspace: num cannot be negative, got {}", count)
     positions = astype(backend.iota(count), wide)
-    step = (last - first) / shown(maximum(count - int(endpoint), 1))
+    step = (last - first) / as_number(maximum(count - int(endpoint), 1))
     # This `where` also keeps the product from being fused, so the bins of a histogram are NumPy's.
     values = where((positions == 0) & isfinite(first) & isfinite(last), 0, positions * step) + first
     if endpoint:
-        values = where(positions == shown(maximum(count - 1, 1)), last, values)
+        values = where(positions == as_number(maximum(count - 1, 1)), last, values)
     wanted = wide if dtype is None else dtypes.supported(dtype)
     return converted(floor(values) if wanted.kind in "iu" else values, wanted)
 

@@ -13,7 +13,16 @@ from ...ir.sizes import any_of, eq, le, lt, maximum, mod
 from ...ir.slices import span
 from ..core.array import Array
 from ..core.backend import backend_of
-from ..core.operands import as_axes, as_axis, as_size, as_sizes, converted, shown, static, tensor
+from ..core.operands import (
+    as_axes,
+    as_axis,
+    as_number,
+    as_size,
+    as_sizes,
+    converted,
+    static,
+    tensor,
+)
 from .creation import asarray
 from .elementwise import abs, clip, minimum, remainder
 from .indexing import check_bounds, getitem
@@ -147,7 +156,7 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
         else:
             text = f"pad: cannot extend the empty axis {axis} in mode {mode!r}"
             backend.require(any_of(lt(0, size), eq(before + after, 0)), ValueError, text)
-            sides = backend.iota(before) - shown(before), backend.iota(after) + shown(size)
+            sides = backend.iota(before) - as_number(before), backend.iota(after) + as_number(size)
             left, right = (backend.gather(result, [_source(i, size, mode)], axis) for i in sides)
         result = concat([left, result, right], axis)
     return result if result.ndim else result.copy()._as_array()
@@ -172,15 +181,15 @@ def _filler(x: Array, axis: int, width: Size, value: Any) -> Array:
 
 def _source(position: Array, size: Size, mode: str) -> Array:
     """Where a position outside an axis takes its element from."""
-    last = shown(maximum(size - 1, 0))
+    last = as_number(maximum(size - 1, 0))
     if mode == "edge":
         return clip(position, 0, last)
     if mode == "wrap":
-        return remainder(position, shown(size))
+        return remainder(position, as_number(size))
     if mode == "symmetric":
-        turn = position % shown(2 * size)
-        return minimum(turn, shown(2 * size - 1) - turn)
-    return abs((position + last) % shown(maximum(2 * size - 2, 1)) - last)
+        turn = position % as_number(2 * size)
+        return minimum(turn, as_number(2 * size - 1) - turn)
+    return abs((position + last) % as_number(maximum(2 * size - 2, 1)) - last)
 
 
 def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:

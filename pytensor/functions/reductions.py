@@ -11,7 +11,7 @@ from ...ir.scalar import REDUCTIONS, sum_dtype
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.number import Number
-from ..core.operands import as_axes, as_axis, as_dtype, converted, shown, tensor
+from ..core.operands import as_axes, as_axis, as_dtype, as_number, converted, tensor
 from .elementwise import divide, maximum, sqrt
 from .manipulation import reshape
 
@@ -171,7 +171,7 @@ def _not_empty(name: str, x: Any, axis: Any) -> Array:
 
 
 def _count(x: Array, axis: Any) -> Any:
-    return shown(product(x._shape[n] for n in as_axes(axis, x.ndim)))
+    return as_number(product(x._shape[n] for n in as_axes(axis, x.ndim)))
 
 
 def inexact_dtypes(dtype: DType) -> tuple[DType, DType]:

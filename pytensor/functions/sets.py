@@ -10,7 +10,7 @@ from ..core.backend import backend_of
 from ..core.operands import tensor
 from .elementwise import imag, isnan, real
 from .manipulation import concat, reshape
-from .sorting import order_of
+from .sorting import sort_order
 
 __all__ = ["unique_all", "unique_counts", "unique_inverse", "unique_values"]
 
@@ -61,8 +61,8 @@ def unique_values(x: Any, /) -> Array:
 
 def _lexical_order(z: Array) -> Array:
     """By real parts, then by imaginary parts."""
-    gather, by_imag = backend_of(z).gather, order_of(imag(z))
-    return gather(by_imag, [order_of(gather(real(z), [by_imag], 0))], 0)
+    gather, by_imag = backend_of(z).gather, sort_order(imag(z))
+    return gather(by_imag, [sort_order(gather(real(z), [by_imag], 0))], 0)
 
 
 class Runs:
@@ -72,7 +72,7 @@ class Runs:
         self.x = tensor(x)
         flat = reshape(self.x, -1)
         self.backend = backend = backend_of(flat)
-        self.order = _lexical_order(flat) if flat.dtype.kind == "c" else order_of(flat)
+        self.order = _lexical_order(flat) if flat.dtype.kind == "c" else sort_order(flat)
         ordered, places = backend.gather(flat, [self.order], 0), backend.iota(flat._shape[0])
         previous = backend.gather(ordered, [places - 1], 0)
         differs = ordered != previous

@@ -11,7 +11,7 @@ from ...ir.sizes import all_of, le, lt
 from ...ir.slices import span
 from ..core.array import Array
 from ..core.backend import backend_of
-from ..core.operands import as_axis, as_dtype, as_size, common_dtype, converted, shown, tensor
+from ..core.operands import as_axis, as_dtype, as_number, as_size, common_dtype, converted, tensor
 from .manipulation import broadcast_to, flip, moveaxis, reshape
 
 __all__ = ["argsort", "searchsorted", "sort", "topk"]
@@ -30,7 +30,7 @@ def sort(
     NaN counts as the greatest value. The sort is always stable, whatever `stable` says.
     """
     rows, along = _as_rows(x, axis)
-    return _restored(_taken(rows, order_of(rows, descending)), along)
+    return _restored(_taken(rows, sort_order(rows, descending)), along)
 
 
 def argsort(
@@ -41,7 +41,7 @@ def argsort(
     NaN counts as the greatest value. Equal elements keep their order, in either direction.
     """
     rows, along = _as_rows(x, axis)
-    return _restored(order_of(rows, descending), along)
+    return _restored(sort_order(rows, descending), along)
 
 
 def topk(x: Any, /, k: Any, axis: int = -1, largest: bool = True) -> TopKResult:
@@ -53,7 +53,7 @@ def topk(x: Any, /, k: Any, axis: int = -1, largest: bool = True) -> TopKResult:
     backend, size = backend_of(rows, count), rows._shape[-1]
     text = "topk: k must be from 0 to the size of the axis, {}; got {}"
     backend.require(all_of(le(0, count), le(count, size)), ValueError, text, size, count)
-    order = backend.slice(order_of(rows, largest), rows.ndim - 1, span(0, 1, count)).copy()
+    order = backend.slice(sort_order(rows, largest), rows.ndim - 1, span(0, 1, count)).copy()
     return TopKResult(*(_restored(z, along) for z in (_taken(rows, order), order)))
 
 
@@ -74,7 +74,7 @@ def searchsorted(
         table = _permuted(table, tensor(sorter))
     if (
         type(x2) is int and table.dtype.kind in "iu" and table.dtype != U64
-    ):  # That meets i64 in f64.
+    ):  # That and i64 promote to f64.
         least, greatest = dtypes.integer_range(table.dtype)
         if least <= x2 <= greatest:  # So that the table need not be converted.
             x2 = as_dtype(x2, table.dtype, backend_of(table))
@@ -85,10 +85,10 @@ def searchsorted(
     return backend.apply("search", converted(table, dtype), converted(queries, dtype), side=side)
 
 
-def order_of(rows: Array, descending: bool = False) -> Array:
+def sort_order(rows: Array, descending: bool = False) -> Array:
     """The stable order of the last axis."""
     if descending:
-        return shown(rows._shape[-1] - 1) - flip(order_of(flip(rows, -1)), -1)  # type: ignore[no-any-return]
+        return as_number(rows._shape[-1] - 1) - flip(sort_order(flip(rows, -1)), -1)  # type: ignore[no-any-return]
     return backend_of(rows).apply("sort", rows)
 
 

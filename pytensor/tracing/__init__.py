@@ -1,1 +1,1 @@
-"""Runs a Python function on stand-ins, and records its IR."""
+"""Runs a Python function on placeholders, and records its IR."""

@@ -33,7 +33,7 @@ _SAY_WHICH = "say which you mean, by a .copy() before it to get a view, or after
 
 @dataclass(eq=False)
 class Memory:
-    #: Why it cannot be written, if it cannot.
+    #: Why it is not writable, if it is not.
     refusal: str = ""
     #: For a copy that a reshape made, the first memory that it might be a view of after all.
     origin: Memory | None = None
@@ -46,26 +46,28 @@ class Memory:
 class Captured(NamedTuple):
     """Part of an ndarray, which Python may yet write to, and the copy that the IR has of it."""
 
-    live: NDArray[Any]
-    kept: NDArray[Any]
+    original: NDArray[Any]
+    snapshot: NDArray[Any]
     #: Whether the two have the axes of the tensor, which only slices keep.
     aligned: bool = True
 
     def has_changed(self) -> bool:
-        word = f"u{min(self.kept.itemsize, 8)}"
-        return not np.array_equal(self.live[..., None].view(word), self.kept[..., None].view(word))
+        word = f"u{min(self.snapshot.itemsize, 8)}"
+        return not np.array_equal(
+            self.original[..., None].view(word), self.snapshot[..., None].view(word)
+        )
 
     def viewed(self, op: Operation) -> Captured:
         """Narrowed by a slice, so that going through a big array's rows compares each just once."""
         if not self.aligned or op.name != "slice" or op["step"] != 1 or [*op.sizes()]:
             return self._replace(aligned=False)
         key = (*[slice(None)] * op["axis"], slice(op["start"], op["start"] + op["size"]))
-        return Captured(self.live[key], self.kept[key])
+        return Captured(self.original[key], self.snapshot[key])
 
 
 @dataclass(eq=False)
 class Alias:
-    """One tensor's hold on its memory."""
+    """One tensor's reference to its memory."""
 
     value: Value
     #: None if we cannot tell what NumPy's would be.
@@ -82,7 +84,7 @@ class Alias:
     assumptions: frozenset[Assumption] = frozenset()
     made: int = field(default_factory=clock.__next__)
 
-    def lineage(self) -> Iterator[Alias]:
+    def view_chain(self) -> Iterator[Alias]:
         """Itself, and each tensor that it is a view of, up to the base."""
         alias: Alias | None = self
         while alias:
@@ -94,10 +96,10 @@ class Alias:
         return first.made < time or bool(first.refusal)
 
     def is_same_view(self, other: Alias) -> bool:
-        return self.memory is other.memory and self._recipe() == other._recipe()
+        return self.memory is other.memory and self._view_ops() == other._view_ops()
 
-    def _recipe(self) -> list[object]:
-        return [(x.op.name, x.op.operands[1:], x.op.attributes) for x in self.lineage() if x.op]
+    def _view_ops(self) -> list[object]:
+        return [(x.op.name, x.op.operands[1:], x.op.attributes) for x in self.view_chain() if x.op]
 
 
 class Aliases:
@@ -107,7 +109,7 @@ class Aliases:
         self._builder = builder
         #: When the innermost open loop began.
         self.loop_start = 0
-        #: For each stand-in for a stride: its argument and axis, and its value if C-contiguous.
+        #: For the symbol of each stride: its argument and axis, and its value if C-contiguous.
         self._strides: dict[Symbol, tuple[Value, int]] = {}
         self._as_if: dict[Symbol, Size] = {}
 
@@ -180,10 +182,10 @@ class Aliases:
 
     def write(self, target: Alias, view: Alias, piece: Value) -> None:
         """Give `view`, which is `target` or a view of it, the value `piece`."""
-        lineage, memory = list(view.lineage()), view.memory
-        before = [self.current(alias) for alias in reversed(lineage)][::-1]
+        view_chain, memory = list(view.view_chain()), view.memory
+        before = [self.current(alias) for alias in reversed(view_chain)][::-1]
         patch, updated = patches.whole(piece), {}
-        for n, alias in enumerate(lineage):
+        for n, alias in enumerate(view_chain):
             # The target gets its own insert, so that a base which is never used again is dropped.
             if alias is target or not alias.op:
                 updated[alias] = patch.applied(self._builder, before[n])

@@ -60,7 +60,7 @@ class Layout:
 
 
 def dense(type: TensorType, premises: frozenset[Assumption] = frozenset()) -> Layout:
-    return Layout(type, _long_axes(type.shape), premises=premises)
+    return Layout(type, _non_unit_axes(type.shape), premises=premises)
 
 
 def of_array(x: Any) -> Layout:
@@ -70,9 +70,9 @@ def of_array(x: Any) -> Layout:
 
 
 def of_argument(type: TensorType, strides: Sequence[Symbol]) -> Layout:
-    """Its strides are the caller's, and are assumed to fall from each axis to the next."""
+    """Its strides are the caller's, and are assumed to descend from each axis to the next."""
 
-    def falling() -> Size:
+    def descending() -> Size:
         sizes, steps = type.shape, [maximum(x, -x) for x in strides]
         pairs = combinations(range(type.rank), 2)
         in_order = (
@@ -80,13 +80,15 @@ def of_argument(type: TensorType, strides: Sequence[Symbol]) -> Layout:
         )
         return any_of(_is_empty(sizes), all_of(*in_order))
 
-    order = _long_axes(type.shape)
-    return Layout(type, order, tuple(strides), frozenset([Assumption(falling)] * (len(order) > 1)))
+    order = _non_unit_axes(type.shape)
+    return Layout(
+        type, order, tuple(strides), frozenset([Assumption(descending)] * (len(order) > 1))
+    )
 
 
 def of_result(type: TensorType, operands: Sequence[Layout | None], follows: bool) -> Layout | None:
     """Of a new tensor, or None if that is unknown. An elementwise one `follows` its operands."""
-    if len(axes := _long_axes(type.shape)) < 2:
+    if len(axes := _non_unit_axes(type.shape)) < 2:
         return dense(type)
     known = [x for x in operands if x]
     if len(known) < len(operands):
@@ -109,7 +111,7 @@ def of_copy(type: TensorType, source: Layout | None) -> Layout | None:
 
 def unless_broadcast(x: Layout | None) -> Layout | None:
     """Ufuncs pass over an axis that was broadcast, but other functions may put it innermost."""
-    return x if x and len(x.order) == len(_long_axes(x.type.shape)) else None
+    return x if x and len(x.order) == len(_non_unit_axes(x.type.shape)) else None
 
 
 def of_view(source: Layout | None, op: Operation) -> Layout | None:
@@ -126,7 +128,7 @@ def of_view(source: Layout | None, op: Operation) -> Layout | None:
             axes = list(op["axes"])
         case "expand":
             added, old = type.rank - source.type.rank, source.type.shape
-            axes = [n if n in _long_axes(old) else None for n in range(-added, len(old))]
+            axes = [n if n in _non_unit_axes(old) else None for n in range(-added, len(old))]
         case "gather" if op.operands[1].type.rank:  # A diagonal, or windows.
             return None
         case "gather":
@@ -134,7 +136,7 @@ def of_view(source: Layout | None, op: Operation) -> Layout | None:
     order = (axes.index(axis) for axis in source.order if axis in axes)
     return Layout(
         type,
-        tuple(axis for axis in order if axis in _long_axes(type.shape)),
+        tuple(axis for axis in order if axis in _non_unit_axes(type.shape)),
         tuple(0 if axis is None else strides[axis] for axis in axes),
         source.premises,
     )
@@ -156,7 +158,7 @@ class Reshape:
         as_if: Mapping[Symbol, Size],
     ) -> None:
         self._shape, self._source, self._type, self._packed = shape, source, type, packed
-        self._axes = _long_axes(shape)
+        self._axes = _non_unit_axes(shape)
         self._ends = list(accumulate(shape, mul))
         #: An axis that ends where one of the new shape does need not run on into the next.
         self._breaks = [] if packed else list(accumulate(type.shape, mul))
@@ -165,7 +167,7 @@ class Reshape:
         #: Whether any layout would give a view.
         self.is_certain = 0 in shape or not seams
         self.is_view = self.is_certain or (
-            source is not None and all(substitute(self._joins(*x), as_if) == 1 for x in seams)
+            source is not None and all(substitute(self._collapses(*x), as_if) == 1 for x in seams)
         )
 
     def assumption(self, at: Location | None) -> Assumption:
@@ -177,13 +179,13 @@ class Reshape:
 
     def condition(self) -> Size:
         """For a view, whichever sizes turn out to be 1."""
-        sizes, joined = self._shape, []
+        sizes, collapsible = self._shape, []
         for i, j in combinations([*self._axes, *[len(sizes)] * self._packed], 2):
             apart = [eq(size, 1) for size in (sizes[i], *sizes[j : j + 1])]
             apart += [1 - eq(size, 1) for size in sizes[i + 1 : j]]
             apart += [eq(self._ends[i], end) for end in self._breaks]
-            joined.append(any_of(self._joins(i, j), *apart))
-        return all_of(*joined)
+            collapsible.append(any_of(self._collapses(i, j), *apart))
+        return all_of(*collapsible)
 
     def layout(self, assumed: frozenset[Assumption]) -> Layout | None:
         """Of the result."""
@@ -199,7 +201,7 @@ class Reshape:
         strides: list[Size] = [0] * len(shape)
         parents, axis, step = {}, self._axes[-1], source.strides[self._axes[-1]]
         ending = {self._ends[n]: n for n in self._axes}
-        for n in reversed(_long_axes(shape)):
+        for n in reversed(_non_unit_axes(shape)):
             if self._breaks[n] in ending:
                 axis = ending[self._breaks[n]]
                 step = source.strides[axis]
@@ -207,8 +209,8 @@ class Reshape:
         order = (n for axis in source.order for n in sorted(parents) if parents[n] == axis)
         return Layout(self._type, tuple(order), tuple(strides), premises)
 
-    def _joins(self, outer: int, inner: int) -> Size:
-        """Whether a step along one axis is all of another. Past the last axis is one element."""
+    def _collapses(self, outer: int, inner: int) -> Size:
+        """Whether one stride walks both axes. An `inner` past the last axis is one element."""
         assert self._source
         strides = self._source.strides
         if inner == len(strides):
@@ -216,7 +218,7 @@ class Reshape:
         return eq(strides[outer], strides[inner] * self._shape[inner])
 
 
-def _long_axes(shape: Shape) -> Order:
+def _non_unit_axes(shape: Shape) -> Order:
     return tuple(axis for axis, size in enumerate(shape) if bounds(size)[1] > 1)
 
 

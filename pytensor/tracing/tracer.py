@@ -1,4 +1,4 @@
-"""Runs a Python function on stand-ins for its arguments, and records the IR of what it does."""
+"""Runs a Python function on placeholders for its arguments, and records the IR of what it does."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from ...ir.sizes import le, maximum
 from ...ir.slices import Span
 from ...ir.types import TensorType
 from ..core import operands
-from ..core.backend import ForBody, Recorder, WhileBody, clock, eager, tracing
+from ..core.backend import ForBody, TracingBackend, WhileBody, clock, eager, tracing
 from ..core.memory_order import Order
 from ..core.number import Number, Symbolic
 from ..methods import Array
@@ -62,7 +62,7 @@ class Traced(Symbolic, Array):
         return Traced(self._trace, self._alias, is_scalar)
 
 
-class Trace(Recorder):
+class Trace(TracingBackend):
     def __init__(self, builder: Builder) -> None:
         self.builder, self._aliases = builder, Aliases(builder)
         #: Each `read` and `cast` is made once, so that `x[key] += 1` finds one view both times.
@@ -74,7 +74,7 @@ class Trace(Recorder):
     def _alias(self, x: Array) -> Alias:
         return cast(Traced, self.adopt(x))._alias
 
-    def _known(self, x: Array) -> NDArray[Any] | None:
+    def _constant_value(self, x: Array) -> NDArray[Any] | None:
         """The elements of a constant, even one that has been reshaped."""
         op = self.value(x).producer
         while op and op.name == "reshape":
@@ -156,7 +156,7 @@ class Trace(Recorder):
 
     def read(self, x: Array, name: str = "") -> Size:
         value = self.value(x)
-        if (known := self._known(x)) is not None:
+        if (known := self._constant_value(x)) is not None:
             return int(known)
         if x.dtype == U64:
             size = self.read(self.cast(x, I64))
@@ -197,7 +197,7 @@ class Trace(Recorder):
         return self._copy_of(x, self.value(self.expand(element, x._shape) if x.ndim else element))
 
     def reduce(self, fn: str, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
-        if fn in ("min", "max") and dtype == I64 and (known := self._known(x)) is not None:
+        if fn in ("min", "max") and dtype == I64 and (known := self._constant_value(x)) is not None:
             # The bounds of constant indices are checked now, not at each call.
             reduction = REDUCTIONS[fn]
             extreme = reduction.reference(known, axes, I64, initial=reduction.identity(I64))
@@ -272,7 +272,7 @@ class Trace(Recorder):
 
     def nonzero(self, mask: Array) -> tuple[Array, ...]:
         value = self.value(mask)
-        if (known := self._known(mask)) is not None:  # So the result's size is not symbolic.
+        if (known := self._constant_value(mask)) is not None:  # Then its size is static.
             return tuple(self.constant(positions).copy() for positions in np.nonzero(known))
         count = self.builder.new_symbol("nonzero", value.type)
         results = self.builder.create("nonzero", value, symbol=count)

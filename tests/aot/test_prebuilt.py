@@ -486,7 +486,8 @@ def test_the_check_imports_little(site):
     k.calls(np.ones(2))
     print(*sorted(set(sys.modules) - before))
     """
-    names = ("digests", "fingerprint", "installed", "reads", "shipped")
+    walk = (f"provenance.{name}" for name in ("digests", "fingerprint", "reads", "values"))
+    names = ("installed", "provenance", *walk, "shipped")
     assert without_compiler(site, code).split() == [f"opkiln.aot.{name}" for name in names]
 
 

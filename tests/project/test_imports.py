@@ -1,32 +1,43 @@
 """Running imports no compiler, and compiling imports no native code."""
 
 import re
+from importlib.util import find_spec
 
 import pytest
 from processes import build, python, write_module
 
-COMPILER = (
-    r"llvmlite|numba|subprocess|opkiln\.(codegen|pytensor\.(tracing|eager\.library)"
-    r"|ir\.(builder|canonicalise|verifier|parser|printer|interpreter)"
-    r"|aot\.building)"
-)
+COMPILER_MODULES = [
+    *("codegen", "aot.building", "pytensor.tracing", "pytensor.eager.library"),
+    *("ir.builder", "ir.canonicalise", "ir.verifier", "ir.parser", "ir.printer", "ir.interpreter"),
+]
+COMPILER = rf"llvmlite|numba|subprocess|opkiln\.({'|'.join(COMPILER_MODULES)})"
 SOURCE = "shift = pt.op('f32[n]')(lambda x: x[1:] + pt.ones(1, pt.float32))\n"
 
 
-def compiler_modules(code, *arguments):
+def compiler_modules(code, *arguments, pattern=COMPILER):
     names = python(f"{code}\nprint(*sys.modules)", *arguments).split()
     assert "opkiln.aot.libopkiln" in names
-    return [name for name in names if re.match(COMPILER, name)]
+    return [name for name in names if re.match(pattern, name)]
 
 
 def test_a_loaded_op(tmp_path):
     path = build(write_module(tmp_path / "ops.py", SOURCE))
-    assert compiler_modules("pt.load(sys.argv[1]).shift(x=np.ones(3, 'f4'))", path) == []
+    code = "pt.load(sys.argv[1]).shift(x=np.ones(3, 'f4'))"
+    front_end = r"opkiln\.pytensor\.(functions|methods|eager|from_numpy)"
+    assert compiler_modules(code, path, pattern=f"{COMPILER}|{front_end}") == []
 
 
 def test_eager_ops():
     code = "t = pt.asarray(np.eye(3)); pt.softmax(t @ t + 1)[t > 0].sum(); pt.nonzero(t[[0, 1]])"
-    assert compiler_modules(code) == []
+    assert compiler_modules(code, pattern=rf"{COMPILER}|opkiln\.pytensor\.(ops|from_numpy)") == []
+
+
+def test_an_eager_method_that_numpy_defines():
+    assert compiler_modules("pt.asarray(np.eye(3)).trace()") == []
+
+
+def test_the_compiler_is_where_these_tests_look_for_it():
+    assert [name for name in COMPILER_MODULES if not find_spec(f"opkiln.{name}")] == []
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Pickles of ops, loaded ops and Tensors."""
 
 import copy
+import inspect
 import pickle
 from pathlib import Path
 
@@ -173,3 +174,19 @@ def test_stored_functions_methods_and_results():
     print(len(names), len(methods))
     """
     assert python(code, STORED / "pickle-1-names.pickle") == "158 49"
+
+
+def test_functions_pickle_by_their_public_path():
+    for name in pt.__all__:
+        if inspect.isfunction(function := getattr(pt, name)):
+            assert again(function) is function
+            assert b"functions" not in pickle.dumps(function)
+            assert "def " in inspect.getsource(function)
+
+
+def test_classes_are_where_new_pickles_say():
+    """To move one of these, add its present module to those that `pickles` redirects."""
+    x = pt.asarray([1])
+    results = [pt.topk(x, 1), pt.unique_all(x), pt.finfo(pt.float32), pt.__array_namespace_info__()]
+    modules = [type(x).__module__.removeprefix("opkiln.pytensor.functions.") for x in results]
+    assert modules == ["sorting", "sets", "inspection", "inspection"]

@@ -22,8 +22,8 @@ from processes import python, write_module
 
 import opkiln.pytensor as pt
 from opkiln.aot.building.sources import read_source
-from opkiln.pytensor.tracing import generators, observing
-from opkiln.pytensor.tracing.purity import cannot_draw
+from opkiln.pytensor.tracing.draws import generators, observing
+from opkiln.pytensor.tracing.draws.purity import cannot_draw
 
 RNG, LEGACY, PYTHON = default_rng(0), RandomState(0), random.Random(0)
 STREAMS = {"noise": default_rng(1), "all": [types.SimpleNamespace(rng=default_rng(2))]}
@@ -403,6 +403,14 @@ def test_only_a_trace_that_could_draw_is_watched():
     assert not any(map(cannot_draw, [*UNSEEDED, *SEEDED]))
 
 
+def test_a_function_that_is_yet_to_be_imported_cannot_draw():
+    code = """
+    from opkiln.pytensor.tracing.draws.purity import cannot_draw
+    print("softmax" in vars(pt), cannot_draw(lambda x: pt.softmax(x)))
+    """
+    assert python(code) == "False True"
+
+
 def test_watching_does_not_grow_with_a_table_or_with_the_draws(monkeypatch):
     def counted(function):
         return lambda *arguments: work.append(1) or function(*arguments)
@@ -413,7 +421,7 @@ def test_watching_does_not_grow_with_a_table_or_with_the_draws(monkeypatch):
         return x + sum([table[k][0].real + rng.random() + normal() for k in range(len(table))])
 
     monkeypatch.setattr(generators, "_parts", counted(generators._parts))
-    monkeypatch.setattr(observing._Frame, "_begin", counted(observing._Frame._begin))
+    monkeypatch.setattr(observing._FrameTracer, "_begin", counted(observing._FrameTracer._begin))
     counts = []
     for size in (5000, 20_000):
         table, work = [(float(k), k) for k in range(size)], []

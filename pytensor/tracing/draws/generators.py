@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from .locations import is_standard
+from ..locations import is_standard
 from .purity import unpacked
 
 #: A SeedSequence counts, as each `spawn` gives other children.

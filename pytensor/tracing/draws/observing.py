@@ -14,19 +14,19 @@ from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
-from ...aot.provenance.reads import instructions, path_from
+from ....aot.provenance.reads import instructions, path_from
 
-#: Is told when a call has ended, with its result if that is known.
-Ending = Callable[[Any], None]
-_Tracer = Callable[[FrameType, str, Any], Any]
+#: Called when a call has ended, with its result if that is known.
+OnReturn = Callable[[Any], None]
+_TraceFunction = Callable[[FrameType, str, Any], Any]
 
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST", "STORE_FAST_LOAD_FAST")
 #: An assignment to an attribute may call a setter.
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX", "STORE_ATTR")
 #: Descriptors that run no code of the user's.
 _PASSIVE = (FunctionType, MemberDescriptorType, staticmethod, classmethod)
-#: Stepping is slow, so code that has loaded this many names and shown nothing new is let go.
-_PATIENCE = 2_000
+#: Stepping is slow, so we detach from code that has loaded this many names and none is new.
+_BUDGET = 2_000
 
 
 class _Name(NamedTuple):
@@ -51,28 +51,28 @@ class Observer:
 
     def __init__(self) -> None:
         self._before: Any = None
-        self._patience: dict[CodeType, int] = {}
+        self._budgets: dict[CodeType, int] = {}
 
-    def steps_through(self, frame: FrameType) -> bool:
+    def single_steps(self, frame: FrameType) -> bool:
         raise NotImplementedError
 
-    def entered(self, frame: FrameType) -> Ending | None:
+    def entered(self, frame: FrameType) -> OnReturn | None:
         """For a frame that is not stepped through."""
 
-    def named(self, value: Any, with_attributes: bool) -> bool:
-        """A value has been loaded or returned. Gives whether it has shown anything new.
+    def loaded(self, value: Any, with_attributes: bool) -> bool:
+        """A value has been loaded or returned. Gives whether it holds anything new.
 
         `with_attributes` says that its attributes may be read with no name that we can follow.
         """
         raise NotImplementedError
 
-    def calling(self, callee: Any, method: str | None, frame: FrameType) -> Ending | None:
+    def calling(self, callee: Any, method: str | None, frame: FrameType) -> OnReturn | None:
         """`callee` is None unless the call names it. `method` is what follows its last dot.
 
         For `a.b = c`, they are `a` and "b=".
         """
 
-    def may_let_go(self, names: set[str], reach: list[Any]) -> bool:
+    def may_detach(self, names: set[str], reach: list[Any]) -> bool:
         """Whether code that uses these names and values can do without being stepped through."""
         raise NotImplementedError
 
@@ -81,12 +81,12 @@ class Observer:
         return _attribute(value, name)
 
     def resume(self, frame: FrameType | None) -> None:
-        """Step through the code that led to `frame` again, if it was let go."""
-        while frame and not self.steps_through(frame):
+        """Step through the code that led to `frame` again, if we had detached."""
+        while frame and not self.single_steps(frame):
             frame = frame.f_back
-        if frame and frame.f_code in self._patience:
-            self._patience[frame.f_code] = _PATIENCE
-            if not isinstance(frame.f_trace, _Frame):
+        if frame and frame.f_code in self._budgets:
+            self._budgets[frame.f_code] = _BUDGET
+            if not isinstance(frame.f_trace, _FrameTracer):
                 self._step(frame, frame.f_trace)
             frame.f_trace_opcodes = True
 
@@ -102,27 +102,27 @@ class Observer:
             if sys.gettrace() == hook:
                 sys.settrace(self._before)
 
-    def _on_call(self, frame: FrameType, event: str, argument: Any) -> _Tracer | None:
-        theirs: _Tracer | None = None
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> _TraceFunction | None:
+        theirs: _TraceFunction | None = None
         if self._before:
             hook, theirs = sys.gettrace(), self._before(frame, event, argument)
             sys.settrace(hook)  # coverage.py puts itself back whenever it is called.
-        if not self.steps_through(frame):
-            ending = self.entered(frame)
-            return _Frame(self, _Sites({}, {}), ending, theirs) if ending else theirs
-        if self._patience.setdefault(frame.f_code, _PATIENCE) <= 0:
+        if not self.single_steps(frame):
+            callback = self.entered(frame)
+            return _FrameTracer(self, _Sites({}, {}), callback, theirs) if callback else theirs
+        if self._budgets.setdefault(frame.f_code, _BUDGET) <= 0:
             frame.f_trace = theirs  # A generator's frame may still have ours.
             return theirs
         return self._step(frame, theirs)
 
-    def _step(self, frame: FrameType, theirs: _Tracer | None) -> _Tracer:
-        stepper = _Frame(self, _sites(frame.f_code), None, theirs)
+    def _step(self, frame: FrameType, theirs: _TraceFunction | None) -> _TraceFunction:
+        stepper = _FrameTracer(self, _sites(frame.f_code), None, theirs)
         stepper.forwards_opcodes = frame.f_trace_opcodes
         frame.f_trace, frame.f_trace_opcodes = stepper, True
         return stepper
 
 
-class _Frame:
+class _FrameTracer:
     """The trace function of one frame. An instruction is known to have run when the next begins."""
 
     forwards_opcodes = False
@@ -131,16 +131,16 @@ class _Frame:
         self,
         observer: Observer,
         sites: _Sites,
-        on_return: Ending | None,
-        theirs: _Tracer | None,
+        on_return: OnReturn | None,
+        theirs: _TraceFunction | None,
     ) -> None:
         self._observer, self._sites, self._theirs = observer, sites, theirs
         self._on_return = on_return
         self._loaded: Sequence[_Name] = ()
         self._callees: dict[int | None, Any] = {}
-        self._call: Ending | None = None
+        self._call: OnReturn | None = None
 
-    def __call__(self, frame: FrameType, event: str, argument: Any) -> _Frame:
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> _FrameTracer:
         if self._theirs and (event != "opcode" or self.forwards_opcodes):
             self._theirs = self._theirs(frame, event, argument) or self._theirs
         if self._on_return:
@@ -151,7 +151,7 @@ class _Frame:
             if event == "opcode":
                 self._begin(frame)
             elif event == "return":
-                self._observer.named(argument, with_attributes=True)
+                self._observer.loaded(argument, with_attributes=True)
         return self
 
     def _begin(self, frame: FrameType) -> None:
@@ -163,30 +163,30 @@ class _Frame:
             self._call = observer.calling(callee, self._sites.calls[offset], frame)
         else:
             return
-        observer._patience[code] -= 1
-        if observer._patience[code] <= 0:
-            self._let_go(frame)
+        observer._budgets[code] -= 1
+        if observer._budgets[code] <= 0:
+            self._detach(frame)
 
-    def _let_go(self, frame: FrameType) -> None:
+    def _detach(self, frame: FrameType) -> None:
         """The code may need stepping in a later call, even if the rest of this one does not."""
         observer, code = self._observer, frame.f_code
         names = [name for names in self._sites.names.values() for name in names]
         roots = [name._replace(path=[]) for name in names]
         reach = [self._value(frame, name) for name in (*roots, *names)]
-        if is_done := observer.may_let_go(_names_from(code, frame.f_lasti), reach):
+        if is_done := observer.may_detach(_names_from(code, frame.f_lasti), reach):
             frame.f_trace_opcodes = self.forwards_opcodes
             frame.f_trace_lines &= bool(self._theirs)
-        if not (is_done and observer.may_let_go(_names_from(code, 0), [])):
-            observer._patience[code] = _PATIENCE
+        if not (is_done and observer.may_detach(_names_from(code, 0), [])):
+            observer._budgets[code] = _BUDGET
 
     def _finish(self, frame: FrameType) -> None:
-        if ending := self._call:
+        if callback := self._call:
             self._call = None
-            ending(None)
+            callback(None)
         for name in self._loaded:
             self._callees[name.call] = value = self._value(frame, name)
-            if self._observer.named(value, "getattr" in frame.f_code.co_names):
-                self._observer._patience[frame.f_code] = _PATIENCE
+            if self._observer.loaded(value, "getattr" in frame.f_code.co_names):
+                self._observer._budgets[frame.f_code] = _BUDGET
         self._loaded = ()
 
     def _value(self, frame: FrameType, name: _Name) -> Any:
@@ -224,7 +224,7 @@ def _label(step: dis.Instruction) -> str:
 def _attribute(x: Any, name: str) -> Any:
     kind = type(x)
     if issubclass(kind, ModuleType):
-        # A stand-in for a module has none of its attributes.
+        # A proxy for a module has none of its attributes.
         return vars(x).get(name, vars(sys.modules.get(x.__name__, x)).get(name))
     member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
     is_field = issubclass(kind, tuple) and not isinstance(member, property)

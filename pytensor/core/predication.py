@@ -1,4 +1,4 @@
-"""Which elements of the enclosing while loops are still running. The others raise no errors."""
+"""The masks of the enclosing while loops. An element that is inactive raises no errors."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _masks: ContextVar[tuple[tuple[Backend | None, Array], ...]] = ContextVar("masks
 
 
 @contextmanager
-def only(mask: Array) -> Iterator[None]:
+def predicated(mask: Array) -> Iterator[None]:
     token = _masks.set((*_masks.get(), (tracing.get(), mask)))
     try:
         yield
@@ -26,17 +26,17 @@ def only(mask: Array) -> Iterator[None]:
         _masks.reset(token)
 
 
-def running(x: Array) -> Array:
-    """`x` with zeros for the finished elements of each loop whose shape is a prefix of its own."""
+def zero_inactive(x: Array) -> Array:
+    """`x` with zeros for the inactive elements of each loop whose shape is a prefix of its own."""
     for trace, mask in _masks.get():
         if trace is tracing.get() and mask.ndim <= x.ndim:
             backend = backend_of(mask, x)
             if all(map(backend.knows, map(eq, mask._shape, x._shape))):
-                x = chosen(mask, x, backend.constant(np.zeros((), x.dtype)))
+                x = blend(mask, x, backend.constant(np.zeros((), x.dtype)))
     return x
 
 
-def chosen(mask: Array, x: Array, otherwise: Array) -> Array:
+def blend(mask: Array, x: Array, otherwise: Array) -> Array:
     """`where`, with a mask of the leading axes of `x`."""
     backend = backend_of(mask, x, otherwise)
     if mask.ndim:
@@ -48,5 +48,5 @@ def chosen(mask: Array, x: Array, otherwise: Array) -> Array:
 def require_all(condition: Array, text: str, error: type[Exception] = ValueError) -> None:
     """Raise unless every element is true, which is checked at each call."""
     backend, axes = backend_of(condition), tuple(range(condition.ndim))
-    failed = backend.reduce("max", running(~condition), axes, I64)
+    failed = backend.reduce("max", zero_inactive(~condition), axes, I64)
     backend.require(le(backend.read(failed), 0), error, text)

@@ -1,40 +1,41 @@
 """Lets `np.zeros(x.shape)`, `np.arange(n)` and `np.asarray(x)` trace, which no protocol does.
 
 NumPy itself is never patched. An op traces a copy of its function, in whose globals these few names
-are stand-ins. One that is given nothing traced calls NumPy.
+are proxies. One that is given nothing traced calls NumPy.
 """
 
 from __future__ import annotations
 
 import dis
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, TypeGuard
 
 import numpy as np
 
+from ...aot.provenance.reads import nested
 from ..core.operands import holds_traced
 
-_MAKERS = frozenset(
+_CREATORS = frozenset(
     {"array", "asarray", "asanyarray", "ascontiguousarray", "empty", "zeros", "ones", "full"}
     | {"arange", "linspace", "eye", "identity"}
 )
 
 
-def with_stand_ins(function: Any) -> Any:
-    """`function` itself, unless it or a helper that it names in its package uses a maker."""
+def with_proxies(function: Any) -> Any:
+    """`function` itself, unless it or a helper that it names in its package creates arrays."""
     if type(function) is partial:
-        return partial(with_stand_ins(function.func), *function.args, **function.keywords)
+        return partial(with_proxies(function.func), *function.args, **function.keywords)
     if isinstance(function, MethodType):
-        return MethodType(with_stand_ins(function.__func__), function.__self__)
+        return MethodType(with_proxies(function.__func__), function.__self__)
     if not isinstance(function, FunctionType) or _package(function) == "opkiln":
         return function
-    if not _uses_makers(function):
+    if not _uses_creators(function):
         return function
     code = function.__code__
     writes = ("STORE_GLOBAL", "DELETE_GLOBAL")  # These would not reach the real globals.
-    if any(step.opname in writes for part in _parts(code) for step in dis.get_instructions(part)):
+    if any(step.opname in writes for part in nested(code) for step in dis.get_instructions(part)):
         return function
     copy = FunctionType(code, _Globals(function), None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__
@@ -42,42 +43,42 @@ def with_stand_ins(function: Any) -> Any:
 
 
 class _Globals(dict[str, Any]):
-    """A function's globals as they are at each moment, but with stand-ins."""
+    """A function's globals as they are at each moment, but with proxies."""
 
     def __init__(self, function: FunctionType) -> None:
         super().__init__(function.__globals__)
-        self._function, self._with_stand_ins = function, cache(with_stand_ins)
+        self._function, self._with_proxies = function, cache(with_proxies)
 
     def __getitem__(self, name: str) -> Any:
         found = self._function.__globals__[name]
         if found is np:
             return _NUMPY
-        if name in _MAKERS and found is getattr(np, name):
-            return partial(_make, found)
-        return self._with_stand_ins(found) if _is_helper(found, self._function) else found
+        if name in _CREATORS and found is getattr(np, name):
+            return partial(_create, found)
+        return self._with_proxies(found) if _is_helper(found, self._function) else found
 
 
 class _NumPy(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        return partial(_make, getattr(np, name)) if name in _MAKERS else getattr(np, name)
+        return partial(_create, getattr(np, name)) if name in _CREATORS else getattr(np, name)
 
 
 _NUMPY = _NumPy(np.__name__)
 
 
-def _make(maker: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _create(creator: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if not holds_traced([*args, *kwargs.values()]):
-        return maker(*args, **kwargs)
+        return creator(*args, **kwargs)
     from . import dispatch
 
-    return dispatch.call(maker, args, kwargs)
+    return dispatch.call(creator, args, kwargs)
 
 
-def _uses_makers(function: FunctionType) -> bool:
+def _uses_creators(function: FunctionType) -> bool:
     reached = [function]
     for user in reached:
-        names = {name for part in _parts(user.__code__) for name in part.co_names}
-        if names & _MAKERS:
+        names = {name for part in nested(user.__code__) for name in part.co_names}
+        if names & _CREATORS:
             return True
         named = map(user.__globals__.get, names)
         reached += [x for x in named if _is_helper(x, user) and x not in reached]
@@ -90,11 +91,3 @@ def _is_helper(x: Any, user: FunctionType) -> TypeGuard[FunctionType]:
 
 def _package(function: FunctionType) -> str:
     return str(function.__globals__.get("__name__")).partition(".")[0]
-
-
-def _parts(code: CodeType) -> Iterator[CodeType]:
-    """`code`, and that of the functions and comprehensions within it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _parts(constant)

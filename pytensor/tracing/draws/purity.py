@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from ...aot.provenance.reads import reads_of
-from ..core.array import Array
+from ....aot.provenance.reads import reads_of
+from ...core.array import Array
 
 _DATA = frozenset({bool, int, float, complex, str, bytes, range, slice, type(None), type(...)})
 _CONTAINERS = frozenset({tuple, list, dict})
