@@ -16,19 +16,12 @@ import numpy as np
 from ..ir import sizes
 from ..ir.dtypes import C128
 from ..ir.expr import product
+from . import functions
 from .core import constants, operands, widening
 from .core.array import Array as Array
 from .core.array import Axes
 from .core.number import Number, Symbolic
-from .functions import (
-    assignment,
-    creation,
-    elementwise,
-    indexing,
-    manipulation,
-    products,
-    reductions,
-)
+from .functions import creation, elementwise, manipulation
 
 _T = TypeVar("_T", bound=type)
 _Binary = Callable[[Any, Any], Any]
@@ -70,8 +63,12 @@ OPERATORS = {
 }
 
 
+def _matmul(left: Any, right: Any) -> Array:
+    return functions.products.matmul(left, right)
+
+
 def _array_operator(name: str, reflected: bool = False) -> _Binary:
-    function = getattr(products if name == "matmul" else elementwise, name)
+    function = _matmul if name == "matmul" else getattr(elementwise, name)
 
     def method(self: Array, other: Any) -> Any:
         if not operands.is_operand(other):
@@ -92,7 +89,7 @@ def _in_place(name: str) -> _Binary:
         if self._is_scalar:
             return widening.noted(self, ordinary(self, other))
         self._backend.check_writable(self)
-        return assignment.update(self, name, ordinary(self, other))
+        return functions.assignment.update(self, name, ordinary(self, other))
 
     return method
 
@@ -127,7 +124,7 @@ def _reduction(name: str) -> Callable[..., Array]:
     ) -> Any:
         if args or kwargs:
             return general(self, axis, *args, keepdims=keepdims, **kwargs)
-        return getattr(reductions, name)(self, axis, keepdims=keepdims)
+        return getattr(functions.reductions, name)(self, axis, keepdims=keepdims)
 
     method.__doc__ = general.__doc__
     return method
@@ -235,7 +232,7 @@ class _ArrayMethods(Array):
     @property
     def mT(self) -> Array:
         """With the last two axes swapped."""
-        return products.matrix_transpose(self)
+        return functions.products.matrix_transpose(self)
 
     def __pow__(self, other: Any) -> Array:
         """NumPy squares an array for `** 2`, which for booleans gives another dtype."""
@@ -255,13 +252,13 @@ class _ArrayMethods(Array):
         return elementwise.bitwise_invert(self)
 
     def __contains__(self, value: Any) -> bool:
-        return bool(reductions.any(self == value))
+        return bool(functions.reductions.any(self == value))
 
     def __getitem__(self, key: Any) -> Array:
-        return indexing.getitem(self, key)
+        return functions.indexing.getitem(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        assignment.setitem(self, key, value)
+        functions.assignment.setitem(self, key, value)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -309,17 +306,17 @@ class _ArrayMethods(Array):
         return elementwise.clip(self, min, max)
 
     def nonzero(self) -> Any:
-        return indexing.nonzero(self)
+        return functions.indexing.nonzero(self)
 
     sum, prod, mean, var, std = map(_reduction, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin = map(_reduction, ("max", "min", "argmax", "argmin"))
     all, any = map(_reduction, ("all", "any"))
 
     def cumsum(self, axis: int | None = None, dtype: Any = None) -> Array:
-        return reductions.cumulative_sum(_flat_unless(self, axis), axis, dtype=dtype)
+        return functions.reductions.cumulative_sum(_flat_unless(self, axis), axis, dtype=dtype)
 
     def cumprod(self, axis: int | None = None, dtype: Any = None) -> Array:
-        return reductions.cumulative_prod(_flat_unless(self, axis), axis, dtype=dtype)
+        return functions.reductions.cumulative_prod(_flat_unless(self, axis), axis, dtype=dtype)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *_API_VERSIONS):

@@ -32,6 +32,11 @@ def test_eager_ops():
     assert compiler_modules(code, pattern=rf"{COMPILER}|opkiln\.pytensor\.(ops|from_numpy)") == []
 
 
+def test_a_first_eager_op():
+    unused = r"opkiln\.pytensor\.functions\.(assignment|indexing|products|reductions)"
+    assert compiler_modules("pt.asarray(np.eye(3)) + 1", pattern=unused) == []
+
+
 def test_an_eager_method_that_numpy_defines():
     assert compiler_modules("pt.asarray(np.eye(3)).trace()") == []
 
