@@ -5,28 +5,26 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import assert_never
 
 from ..ir import dtypes, shapes
 from ..ir.expr import MAX_SIZE, LoopCounter, Size, Symbol, product
 from . import abi
 from .kernel_ir.analysis import longest
-from .kernel_ir.kernel import Buffer, Kernel
+from .kernel_ir.nodes import Buffer
 from .kernel_ir.plan import (
     Allocate,
     Branch,
     Check,
-    Count,
-    Launch,
     Let,
-    OwnStep,
     Plan,
     Read,
     Release,
     Repeat,
-    Search,
-    Sort,
     Step,
     Stride,
+    Total,
+    Work,
 )
 from .llvm import BOOL, I32, I64, PTR, U64, Module, Record, Value, Variable
 from .scalar.integers import CheckedIntegers, Integers
@@ -66,25 +64,15 @@ class Host(ABC):
         """A host pointer to the element of a 0-d buffer."""
 
     @abstractmethod
-    def launch(self, kernel: Kernel) -> None: ...
+    def run(self, step: Work) -> None:
+        """One of the kinds that the target's last pass leaves."""
 
     @abstractmethod
     def count(self, position: Symbol) -> Value: ...
 
-    @abstractmethod
-    def sort(self, step: Sort) -> None:
-        """There is at least one element."""
-
-    @abstractmethod
-    def search(self, step: Search) -> None:
-        """There is at least one query."""
-
     def copy(self, target: Value, source: Value, size: Value) -> None:
         """There is at least one byte."""
         self.b.libc("memcpy", target, source, size)
-
-    def own_step(self, step: OwnStep) -> None:
-        raise NotImplementedError
 
     # The plan
 
@@ -99,7 +87,7 @@ class Host(ABC):
         for buffer, tensor in zip(self.plan.arguments, tensors, strict=True):
             scalar = buffer.kind == "scalar"
             self.pointers[buffer] = tensor["data"] if scalar else self.argument(buffer, tensor)
-        self._run(self.plan.steps)
+        self._block(self.plan.steps)
         b.place(self._exit)
         for buffer in self._owned:
             self.release(buffer)
@@ -123,7 +111,7 @@ class Host(ABC):
             else:
                 self.fail_if(actual.ne(self.size(size)), abi.MISMATCH, message)
 
-    def _run(self, steps: Iterable[Step]) -> None:
+    def _block(self, steps: Iterable[Step]) -> None:
         for step in steps:
             match step:
                 case Check(condition, error, message, sizes):
@@ -141,25 +129,19 @@ class Host(ABC):
                 case Stride(symbol, argument, axis):
                     tensor = abi.TENSOR.at(self.b.arguments[1], argument.position)
                     self.symbols[symbol] = tensor["strides"][axis]
-                case Count(symbol, position):
+                case Total(symbol, position):
                     self.symbols[symbol] = self.count(position)
-                case Launch(kernel):
-                    self.launch(kernel)
-                case Sort():
-                    with self.unless_empty(step.keys.shape):
-                        self.sort(step)
-                case Search():
-                    with self.unless_empty(step.queries.shape):
-                        self.search(step)
                 case Repeat():
                     self._repeat(step)
-                case OwnStep():
-                    self.own_step(step)
+                case Work():
+                    self.run(step)
                 case Branch(condition, then, otherwise):
                     with self.b.if_(self.size(condition).ne(0)):
-                        self._run(then)
+                        self._block(then)
                     with self.b.else_():
-                        self._run(otherwise)
+                        self._block(otherwise)
+                case _:
+                    assert_never(step)
 
     def _integer(self, buffer: Buffer) -> Value:
         element = self.read(buffer).pointing_to(abi.memory_type(buffer.dtype))
@@ -181,7 +163,7 @@ class Host(ABC):
             only_checks = all(isinstance(x, Check) for x in step.body)
             with b.if_((done.value % (_CHECKS_BETWEEN_POLLS if only_checks else 1)).eq(0)):
                 self.fail_if(abi.poll(self.context), abi.STOPPED, abi.STOPPED_MESSAGE)
-            self._run(step.body)
+            self._block(step.body)
             for state, spare in step.states:
                 memory[state].value, memory[spare].value = (
                     self.pointers[spare],

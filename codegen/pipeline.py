@@ -1,50 +1,88 @@
-"""The way from tensor IR to LLVM IR, as one list of passes for each target."""
+"""The way from tensor IR to LLVM IR, as lists of passes."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from ..ir.canonicalise import canonicalise
 from ..ir.graph import Func
 from .cpu.host import CpuHost
-from .cpu.levels import Level
-from .cpu.planning.planner import plan_for_cpu
+from .cpu.levels import Level, shared_tiles
+from .cpu.planning.products import block_matmuls
+from .cpu.planning.row_chains import block_row_chains
+from .cpu.planning.specialising import specialise_layouts
+from .cpu.planning.splitting import split_reductions, split_scans
+from .cpu.planning.transposing import tile_transposes
+from .cpu.scheduling import schedule_work
+from .cuda import planner as gpu
 from .cuda.host import CudaHost
-from .cuda.planner import plan_for_cuda
+from .cuda.scheduling import schedule_grids
 from .fusion.lower import lower
 from .kernel_ir.empty_results import skip_work_for_empty_results
+from .kernel_ir.liveness import allocate_buffers
 from .kernel_ir.plan import Plan
 from .llvm import Module
+from .loops.placing import place_loops
 from .rounding.accumulation import accumulate_in_f32
 from .rounding.contraction import contract_products
 
+_IR = TypeVar("_IR", Func, Plan)
 
-def cpu_plans(func: Func, in_place: bool = False) -> tuple[Plan, Plan]:
-    """The plan that fusion gives, and that plan fitted to the target."""
-    func = canonicalise(func)
-    func = accumulate_in_f32(func)
-    func = contract_products(func)
-    plan = lower(func, in_place=in_place)  # fusion, kernel IR and host plan: no target yet
-    plan = skip_work_for_empty_results(plan)
-    return plan, plan_for_cpu(plan)
+#: On the tensor IR. Then `lower` fuses it into kernels and a host plan.
+TENSOR_PASSES = (canonicalise, accumulate_in_f32, contract_products, place_loops)
+#: On that plan, for every target.
+PLAN_PASSES = (allocate_buffers, skip_work_for_empty_results)
 
 
-def cuda_plans(func: Func, in_place: bool = False) -> tuple[Plan, Plan]:
-    func = canonicalise(func)
-    func = accumulate_in_f32(func)
-    func = contract_products(func)
-    plan = lower(func, dense_rows=False, in_place=in_place)
-    plan = skip_work_for_empty_results(plan)
-    return plan, plan_for_cuda(plan)
+class Target(NamedTuple):
+    #: They fit a plan to it. The last gives each piece of work its schedule.
+    passes: Sequence[Callable[[Plan], Plan]]
+    #: Whether its host copies any argument whose last axis is not dense.
+    dense_rows: bool
+
+
+def cpu(levels: Sequence[Level]) -> Target:
+    """`levels` go from the lowest up."""
+    tiles = shared_tiles(levels)
+    passes: list[Callable[[Plan], Plan]] = [
+        partial(block_row_chains, tiles=tiles),
+        specialise_layouts,
+        partial(block_matmuls, tiles=tiles),
+        partial(tile_transposes, tiles=tiles),
+        split_reductions,
+        split_scans,
+        partial(schedule_work, levels=levels),
+    ]
+    return Target(passes, dense_rows=True)
+
+
+CUDA = Target(
+    [gpu.specialise_layouts, gpu.split_reductions_and_scans, gpu.sort_scatters, schedule_grids],
+    dense_rows=False,
+)
+
+
+def plans(func: Func, target: Target, in_place: bool = False) -> tuple[Plan, Plan]:
+    """The plan that fusion gives, and that plan as the target runs it."""
+    fused = _run(PLAN_PASSES, lower(_run(TENSOR_PASSES, func), target.dense_rows, in_place))
+    return fused, _run(target.passes, fused)
+
+
+def _run(passes: Iterable[Callable[[_IR], _IR]], ir: _IR) -> _IR:
+    for each in passes:
+        ir = each(ir)
+    return ir
 
 
 def add_cpu(
     module: Module, funcs: Mapping[str, Func], levels: Sequence[Level], in_place: bool = False
 ) -> None:
     """Export each verified function under its key, with kernels for `levels`."""
+    levels = sorted(levels, key=lambda level: level.number)
     for symbol, func in funcs.items():
-        _, plan = cpu_plans(func, in_place)
-        CpuHost(module, plan, symbol, levels).emit()  # schedules and emits each kernel it launches
+        CpuHost(module, plans(func, cpu(levels), in_place)[1], symbol, levels).emit()
 
 
 def add_cuda(
@@ -58,5 +96,4 @@ def add_cuda(
         return [*(to_cubin(ptx, name) for name in architectures), ptx.encode() + b"\0"]
 
     for symbol, func in funcs.items():
-        _, plan = cuda_plans(func, in_place)
-        CudaHost(module, plan, symbol, images).emit()
+        CudaHost(module, plans(func, CUDA, in_place)[1], symbol, images).emit()

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
-from . import dtypes, shapes
+from . import shapes
+from .definition import Trait
 from .errors import Location
-from .expr import MAX_SIZE, Call, Expr, Size, Symbol, bounds, symbol, symbols_of, within_limits
+from .expr import Call, Expr, Size, Symbol, symbols_of, within_limits
 from .graph import Func, Operation, Region, Value
 from .limits import MAX_NESTING, MAX_RESULTS, check_constant_bytes, check_operations
 from .ops import OPS
@@ -49,30 +50,31 @@ class Builder:
 
     def create(self, name: str, /, *operands: Value, **attributes: Any) -> tuple[Value, ...]:
         """Append an operation, and return its results."""
-        # The bounds of a normalised slice hold by construction, but are beyond the prover.
-        # They would clutter the IR, so the host plan checks them instead.
-        require = shapes.require_now if name in ("slice", "insert") else self.require
-        if self._abbreviates and _may_compound(name, operands, attributes):
+        op = Operation(OPS[name], operands, attributes)
+        if self._abbreviates and _may_compound(op):
             attributes["size"] = self._abbreviated(attributes["size"])
-        if name == "let" and self.operations is not self.func.operations:
-            raise ValueError("let cannot stand inside a loop")
-        types = OPS[name].rule(require, *(x.type for x in operands), **attributes)
-        if name == "check":
+        if op.has(Trait.OUTERMOST) and self.operations is not self.func.operations:
+            raise ValueError(f"{name} cannot stand inside a loop")
+        require = shapes.require_now if op.has(Trait.HOST_CHECKED) else self.require
+        types = op.definition.type_rule(require, *(x.type for x in operands), **attributes)
+        if op.definition is OPS["check"]:  # Its rule has required the condition, if that is new.
             return ()
-        if name == "stride" and operands[0] not in self.func.arguments.values():
-            raise ValueError("stride needs an argument of the function, as only those have strides")
-        if name in ("expand", "reshape") and isinstance(types, TensorType):
-            attributes["shape"] = types.shape
-        operation = Operation(name, operands, attributes, self.locate())
-        self._append(operation.give([types] if isinstance(types, TensorType) else types))
-        return operation.results
+        if op.has(Trait.INSPECTS_ARGUMENT) and operands[0] not in self.func.arguments.values():
+            raise ValueError(
+                f"{name} needs an argument of the function, as only those have strides"
+            )
+        if "shape" in attributes and isinstance(types, TensorType):
+            attributes["shape"] = types.shape  # As the rule has simplified it.
+        op.location = self.locate()
+        self._append(op.give([types] if isinstance(types, TensorType) else types))
+        return op.results
 
     def _abbreviated(self, size: Size) -> Size:
         """A size of several symbols may have no short form, and could double at each step."""
         if len(str(size)) <= _LONG_SIZE or not symbols_of(size) <= self._outermost:
             return size
         if size not in self._abbreviations:
-            name = self._abbreviations[size] = let_symbol(self.new_name("size"), size)
+            name = self._abbreviations[size] = self.new_symbol("let", value=size)
             # Any open loop is appended only when it ends, so this comes before it.
             inside, self.operations = self.operations, self.func.operations
             try:
@@ -90,7 +92,7 @@ class Builder:
         shapes.require_now(condition, error, text, *sizes)
         if not isinstance(condition, int) and not self.knows(condition):
             check = {"condition": condition, "error": error.__name__, "message": text}
-            self._append(Operation("check", (), check | {"sizes": sizes}, self.locate()))
+            self._append(Operation(OPS["check"], (), check | {"sizes": sizes}, self.locate()))
             self._checked[-1].add(condition)
             if isinstance(condition, Call) and condition.function == "min":
                 self._checked[-1].update(condition.arguments)
@@ -101,7 +103,7 @@ class Builder:
 
     @contextmanager
     def region(self, types: Iterable[TensorType]) -> Iterator[Region]:
-        """Build the body of a loop. The caller sets its results, and then creates the loop."""
+        """The caller sets its results, and then creates the op that holds it."""
         if len(self._checked) > MAX_NESTING:
             raise ValueError(f"loops nest more than {MAX_NESTING} deep")
         body = Region(tuple(Value(type._replace(scalar=False)) for type in types))
@@ -127,7 +129,7 @@ class Builder:
         check_operations(self._made)
         if len(op.results) > MAX_RESULTS:
             raise ValueError(f"a loop has at most {MAX_RESULTS} results, got {len(op.results)}")
-        if op.name == "constant":
+        if op.has(Trait.CONSTANT):
             self._constant_bytes += op["value"].nbytes
             check_constant_bytes(self._constant_bytes)
         for size in (*op.sizes(), *(size for x in op.results for size in x.type.shape)):
@@ -135,7 +137,7 @@ class Builder:
         self.check_in_scope([*op.operands, *symbols_of(*op.sizes())])
         if op.symbol is not None:
             self._names.add(op.symbol.text)
-            if op.body:
+            if op.definition.regions:
                 self._ended.add(op.symbol)
             elif self.operations is self.func.operations:
                 self._outermost.add(op.symbol)
@@ -149,10 +151,13 @@ class Builder:
         self._names.add(name)
         return name
 
-    def new_symbol(self, op: str, operand: TensorType, hint: str = "") -> Symbol:
-        """An unused symbol for a `nonzero`, a `read` or a `stride` of `operand`."""
-        name = self.new_name({"nonzero": "count", "read": "value"}.get(op, op), hint)
-        return defined_symbol(op, operand, name)
+    def new_symbol(
+        self, op: str, operand: TensorType | None = None, hint: str = "", **attributes: Any
+    ) -> Symbol:
+        """An unused symbol for an `op` that names a size."""
+        new_size, operands = OPS[op].new_size, [] if operand is None else [operand]
+        assert new_size, f"{op} names no size"
+        return new_size.make(self.new_name(new_size.stem, hint), *operands, **attributes)
 
     def finish(self, results: Sequence[Value], returns_tuple: bool) -> Func:
         self.check_in_scope(results)
@@ -161,22 +166,9 @@ class Builder:
         return self.func
 
 
-def defined_symbol(op: str, operand: TensorType, name: str) -> Symbol:
-    """The symbol that a `nonzero`, a `read` or a `stride` defines, with its range."""
-    if op == "nonzero":
-        return symbol(name, 0, MAX_SIZE)
-    return symbol(name, *dtypes.integer_range(dtypes.I64 if op == "stride" else operand.dtype))
-
-
-def let_symbol(name: str, value: Size) -> Symbol:
-    """The symbol that a `let` defines. The host refuses a value beyond 64 bits."""
-    least, most = dtypes.integer_range(dtypes.I64)
-    return symbol(name, *(min(max(end, least), most) for end in bounds(value)))
-
-
-def _may_compound(name: str, operands: Sequence[Value], attributes: Mapping[str, Any]) -> bool:
-    """Whether the op's `size` may hold those of earlier steps. A first slice's does not."""
-    if name != "slice":
-        return name == "iota"
-    lengths = operands[0].type.shape[attributes["axis"] :][:1]
+def _may_compound(op: Operation) -> bool:
+    """Whether it has a `size` that may hold those of earlier steps. A first slice's does not."""
+    if "size" not in op.attributes or not op.operands:
+        return "size" in op.attributes
+    lengths = op.operands[0].type.shape[op["axis"] :][:1]
     return any(isinstance(length, Expr) and length.depth for length in lengths)

@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from .builder import Builder
+from .definition import Trait
 from .expr import LoopCounter, Size, Symbol, loop_counter, symbols_of
 from .graph import Func, Operation, Region, Value, nested
+from .ops import OPS
 from .scalar import SCALAR_OPS, cast
 from .sizes import substitute
 from .slices import Span, span
 
-#: Folding keeps to ops that every target rounds alike, and to constants of this many elements.
-_FOLDED_OPS = {name for name, op in SCALAR_OPS.items() if op.cost <= 5}
-_ROUNDED_APART = {("abs", "c"), ("sign", "c"), ("sqrt", "c")}
+#: The most elements of a constant that is folded.
 _FOLDED_SIZE = 64
 
 
@@ -45,7 +45,7 @@ class _Rewriter:
 
     def run(self) -> Func:
         for op in nested(self.source.operations):
-            if op.name == "stride":  # These come first, so that no loop has one.
+            if op.has(Trait.INSPECTS_ARGUMENT):  # Hoisted, so that no loop has one.
                 self._rebuild(op)
         self._block(self.source.operations)
         results = [self.new[x] for x in self.source.results]
@@ -53,20 +53,19 @@ class _Rewriter:
 
     def _block(self, operations: list[Operation]) -> None:
         for op in operations:
-            if op.name != "stride":
+            if not op.has(Trait.INSPECTS_ARGUMENT):
                 self._rebuild(op)
 
     def _rebuild(self, op: Operation) -> None:
         if isinstance(counter := op.symbol, LoopCounter):
             self.renamed[counter] = loop_counter(counter.text, self._rename(counter.count))
         attributes = {key: self._rename(value) for key, value in op.attributes.items()}
-        if op.body:
-            attributes["body"] = self._body(op.body)
+        attributes |= {key: self._region(region) for key, region in op.regions.items()}
         self.builder.locate = lambda: op.location
         results = self.create(op.name, *(self.new[x] for x in op.operands), **attributes)
         self.new.update(zip(op.results, results, strict=True))
 
-    def _body(self, old: Region) -> Region:
+    def _region(self, old: Region) -> Region:
         types = (x.type._replace(shape=self._rename(x.type.shape)) for x in old.arguments)
         self.seen = self.seen.new_child()
         with self.builder.region(types) as body:
@@ -77,12 +76,12 @@ class _Rewriter:
         return body
 
     def create(self, name: str, /, *operands: Value, **attributes: Any) -> tuple[Value, ...]:
-        op = Operation(name, operands, attributes)
+        op = Operation(OPS[name], operands, attributes)
         for rewrite in _REWRITES.get(name, ()):
             if (replacement := rewrite(self, op)) is not None:
                 return (replacement,)
-        if name == "check":
-            return self.builder.create(name, **attributes)
+        if op.has(Trait.EFFECT):
+            return self.builder.create(name, *operands, **attributes)
         key = (name, operands, *(_key(v) for k, v in sorted(attributes.items()) if k != "symbol"))
         if key not in self.seen:
             self.builder.create(name, *operands, **attributes)
@@ -179,18 +178,28 @@ def _known_size(r: _Rewriter, op: Operation) -> Value | None:
     return r.value("constant", value=np.array(op["value"], np.int64)) if known else None
 
 
-def _fold_constants(r: _Rewriter, op: Operation) -> Value | None:
-    arrays = [
-        x.producer["value"] for x in op.operands if x.producer and x.producer.name == "constant"
-    ]
-    if len(arrays) < len(op.operands) or any(array.size > _FOLDED_SIZE for array in arrays):
+def _small_constants(op: Operation) -> list[Any] | None:
+    """Its operands, if they all are such."""
+    sources = [x.producer for x in op.operands]
+    arrays = [source["value"] for source in sources if source and source.has(Trait.CONSTANT)]
+    are_small = all(array.size <= _FOLDED_SIZE for array in arrays)
+    return arrays if are_small and len(arrays) == len(sources) else None
+
+
+def _fold_cast(r: _Rewriter, op: Operation) -> Value | None:
+    if not (arrays := _small_constants(op)):
         return None
     with np.errstate(all="ignore"):
-        if op.name == "cast":
-            return r.value("constant", value=cast(arrays[0], op["dtype"]))
-        if op["fn"] in _FOLDED_OPS and (op["fn"], arrays[0].dtype.kind) not in _ROUNDED_APART:
-            return r.value("constant", value=np.asarray(SCALAR_OPS[op["fn"]].evaluate(*arrays)))
-    return None
+        return r.value("constant", value=cast(arrays[0], op["dtype"]))
+
+
+def _fold_map(r: _Rewriter, op: Operation) -> Value | None:
+    """Only where NumPy gives the very bits that a kernel would."""
+    scalar_op = SCALAR_OPS[op["fn"]]
+    if not (arrays := _small_constants(op)) or not scalar_op.rounds_alike(arrays[0].dtype):
+        return None
+    with np.errstate(all="ignore"):
+        return r.value("constant", value=np.asarray(scalar_op.evaluate(*arrays)))
 
 
 _REWRITES: dict[str, list[Callable[[_Rewriter, Operation], Value | None]]] = {
@@ -198,8 +207,8 @@ _REWRITES: dict[str, list[Callable[[_Rewriter, Operation], Value | None]]] = {
     "permute": [_identity_permute, _permute_of_permute],
     "expand": [_same_shape],
     "reshape": [_same_shape, _reshape_of_reshape],
-    "cast": [_identity_cast, _fold_constants],
-    "map": [_fold_constants],
+    "cast": [_identity_cast, _fold_cast],
+    "map": [_fold_map],
     "concat": [_lone_piece],
     "insert": [_whole_insert],
     "size": [_known_size],
@@ -210,13 +219,13 @@ def _without_dead_code(operations: list[Operation], live: set[object]) -> list[O
     """Keep the checks, and whatever they or `live` need, be it a value or a symbol."""
     kept = []
     for op in reversed(operations):
-        has_effect = any(inner.name == "check" for inner in nested([op]))
+        has_effect = any(inner.has(Trait.EFFECT) for inner in nested([op]))
         if has_effect or not live.isdisjoint([*op.results, op.symbol]):
-            if op.name == "for":
+            if op.has(Trait.LOOP) and not op.has(Trait.MASKED):
                 _drop_unused_stacks(op, live)
-            if op.body:
-                live.update(op.body.results)
-                op.body.operations = _without_dead_code(op.body.operations, live)
+            for region in op.regions.values():
+                live.update(region.results)
+                region.operations = _without_dead_code(region.operations, live)
             live.update(op.operands, symbols_of(*op.sizes()))
             kept.append(op)
     return kept[::-1]

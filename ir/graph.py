@@ -1,4 +1,4 @@
-"""The data structures of the tensor IR: pure SSA, in straight blocks that loops nest."""
+"""The data structures of the tensor IR: pure SSA, in straight blocks that regions nest."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .definition import OpDefinition, Trait
 from .errors import Location
 from .expr import Expr, Size, Symbol
 from .types import TensorType
@@ -20,9 +21,7 @@ class Value:
 
 @dataclass(eq=False)
 class Operation:
-    """`ops.OPS[name]` says what the operands and attributes mean."""
-
-    name: str
+    definition: OpDefinition
     operands: tuple[Value, ...]
     attributes: Mapping[str, Any]
     location: Location | None = None
@@ -37,20 +36,26 @@ class Operation:
         return result
 
     @property
-    def body(self) -> Region | None:
-        """The body, if this is a loop."""
-        body = self.attributes.get("body")
-        return body if isinstance(body, Region) else None
+    def name(self) -> str:
+        return self.definition.name
+
+    def has(self, trait: Trait) -> bool:
+        """Whether it has `trait`, or any of several."""
+        return bool(self.definition.traits.value & trait.value)
+
+    @property
+    def regions(self) -> dict[str, Region]:
+        """By the attributes that hold them."""
+        return {key: self.attributes[key] for key in self.definition.regions}
 
     @property
     def symbol(self) -> Symbol | None:
-        """The size that it names: for all that follows, or for its body."""
-        named = self.attributes.get({"for": "counter", "let": "name"}.get(self.name, "symbol"))
-        return named if isinstance(named, Symbol) else None
+        """The size that it names: for its regions, or for all that follows."""
+        return self.attributes.get(key) if (key := self.definition.symbol) else None
 
     def inputs(self) -> list[Value]:
-        """The operands, and the values from outside that the body uses."""
-        return [*self.operands, *(self.body.captures() if self.body else ())]
+        """The operands, and the values from outside that its regions use."""
+        return [*self.operands, *(x for region in self.regions.values() for x in region.captures())]
 
     def give(self, types: Sequence[TensorType]) -> Operation:
         self.results = tuple(Value(type, self) for type in types)
@@ -66,7 +71,7 @@ class Operation:
 
 @dataclass(eq=False)
 class Region:
-    """The body of a loop. It may use any value or size that comes before the loop."""
+    """A block within an op, such as a loop's body. It may use all that comes before the op."""
 
     arguments: tuple[Value, ...]
     operations: list[Operation] = field(default_factory=list)
@@ -83,11 +88,11 @@ class Region:
 
 
 def nested(operations: Iterable[Operation]) -> Iterator[Operation]:
-    """Each operation, followed by those in its body."""
+    """Each operation, followed by those in its regions."""
     for op in operations:
         yield op
-        if op.body:
-            yield from nested(op.body.operations)
+        for key in op.definition.regions:
+            yield from nested(op[key].operations)
 
 
 @dataclass(eq=False)

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from . import dense, dtypes, shapes
-from .builder import defined_symbol, let_symbol
+from .definition import RETURN, YIELD, OpDefinition, Trait
 from .errors import Location, blaming
-from .expr import MAX_SIZE, Expr, Size, Symbol, bounds, loop_counter, symbol, within_limits
+from .expr import MAX_SIZE, Expr, Size, Symbol, bounds, symbol, within_limits
 from .graph import Func, Operation, Region, Value, nested
 from .lexer import Lexer
 from .limits import MAX_NESTING, MAX_RESULTS, check_operations
+from .ops import OPS
 from .printer import VERSION, version_of
 from .sizes import FUNCTIONS
 from .types import TensorType
@@ -58,8 +59,9 @@ class _Parser:
         lexer, start = self.lexer, self.lexer.location
         self.values, self.symbols, self.names = {}, {}, set()
         self.operations = self.constant_bytes = 0
-        lexer.expect('"opkiln.func"', "(", ")")
-        arguments, operations = self._region("return")
+        lexer.expect('"opkiln.func"', "(", ")", "(")
+        arguments, operations = self._block(RETURN)
+        lexer.expect(")")
         attributes = self._attributes()
         lexer.expect(":", "(", ")", "->", "(", ")")
         version = attributes.get("version", VERSION)
@@ -73,19 +75,19 @@ class _Parser:
             op.location = self.sources.get(op.location, op.location)
         return func
 
-    def _region(self, end: str) -> tuple[dict[str, Value], list[Operation]]:
+    def _block(self, end: OpDefinition) -> tuple[dict[str, Value], list[Operation]]:
         """The arguments of one block, and its operations up to `end`."""
         lexer, arguments = self.lexer, dict[str, Value]()
-        lexer.expect("(", "{")
+        lexer.expect("{")
         if lexer.token.startswith("^"):
             lexer.next()
             if lexer.token == "(":
                 arguments.update(lexer.listed("(", self._argument, ")"))
             lexer.expect(":")
         operations = [self._operation(end)]
-        while operations[-1].name != end:
+        while operations[-1].definition is not end:
             operations.append(self._operation(end))
-        lexer.expect("}", ")")
+        lexer.expect("}")
         return arguments, operations
 
     def _argument(self) -> tuple[str, Value]:
@@ -98,52 +100,83 @@ class _Parser:
         self._location()
         return name, self.values[name]
 
-    def _loop(self, name: str, at: Location) -> dict[str, Any]:
-        """The attributes in `<{...}>`, and then the body."""
-        lexer, attributes = self.lexer, dict[str, Any]()
+    def _regions(self, op: Operation, at: Location) -> dict[str, Any]:
+        """The attributes in `<{...}>`, and then the regions."""
+        lexer, keys, symbols = self.lexer, op.definition.regions, len(self.symbols)
         if self.depth == MAX_NESTING:
             raise ValueError(f"{at}: loops nest more than {MAX_NESTING} deep")
+        attributes = {}
         if lexer.accept("<"):
-            attributes = self._attributes(name)
+            attributes = self._attributes(op.definition.symbol)
             lexer.expect(">")
-        values, symbols = len(self.values), len(self.symbols)
-        if name == "for":
-            counter, count = attributes.get("counter"), attributes.get("count")
-            if counter is None or not isinstance(count, int | Expr):
-                raise TypeError(f"{at}: for needs <{{count = a size, counter = a new size}}>")
-            attributes["counter"] = self.symbols[counter] = loop_counter(counter, count)
+        self._name_size(op, attributes, at)
+        if op.has(Trait.LOOP) and not op.has(Trait.MASKED):
             attributes.setdefault("axes", ())
+        for n, key in enumerate(keys):
+            if key in attributes:
+                raise TypeError(f"{at}: {op.name} has no attribute {key!r}")
+            lexer.expect("," if n else "(")
+            attributes[key] = self._region()
+        lexer.expect(")")
+        while len(self.symbols) > symbols:
+            self.symbols.popitem()
+        return attributes
+
+    def _region(self) -> Region:
+        values, symbols = len(self.values), len(self.symbols)
         self.depth += 1
-        arguments, (*operations, end) = self._region("yield")
+        arguments, (*operations, end) = self._block(YIELD)
         self.depth -= 1
         while len(self.values) > values:
             self.values.popitem()
         while len(self.symbols) > symbols:
             self.symbols.popitem()
-        if "body" in attributes:
-            raise TypeError(f"{at}: {name} has no attribute 'body'")
-        return attributes | {"body": Region(tuple(arguments.values()), operations, end.operands)}
+        return Region(tuple(arguments.values()), operations, end.operands)
 
-    def _operation(self, end: str) -> Operation:
-        lexer, at = self.lexer, self.lexer.location
-        names = self._result_names()
+    def _name_size(self, op: Operation, attributes: dict[str, Any], at: Location) -> None:
+        """Turn the new name among `attributes` into a symbol, whose range the others give."""
+        key, new_size = op.definition.symbol, op.definition.new_size
+        if not key or not new_size:
+            return
+        kinds = {k: x for k, x in op.definition.attributes.items() if x in ("size", "symbol")}
+        sizes = {k: attributes.get(k) for k in kinds if k != key}
+        if key not in attributes or not all(isinstance(x, int | Expr) for x in sizes.values()):
+            listed = ", ".join(f"{k} = a {'new ' * (k == key)}size" for k in kinds)
+            needed = f"<{{{listed}}}>" if op.definition.regions else f"{{{listed}}}"
+            raise TypeError(f"{at}: {op.name} needs {needed}")
+        with blaming(at):
+            op.definition.check_operand_count(len(op.operands))
+        name, types = attributes[key], (x.type for x in op.operands)
+        attributes[key] = self.symbols[name] = new_size.make(name, *types, **sizes)
+
+    def _definition(self, end: OpDefinition, at: Location) -> OpDefinition:
+        lexer = self.lexer
         if not lexer.token.startswith('"opkiln.'):
-            raise lexer.unexpected(f'an op such as "opkiln.map", or "opkiln.{end}"')
+            raise lexer.unexpected(f'an op such as "opkiln.map", or "opkiln.{end.name}"')
         name = lexer.next().strip('"').removeprefix("opkiln.")
-        if name in ("return", "yield") and name != end:
-            raise ValueError(f"{at}: this block must end in opkiln.{end}, not opkiln.{name}")
-        self.operations += name != end
+        if name == end.name:
+            return end
+        if name in (RETURN.name, YIELD.name):
+            raise ValueError(f"{at}: this block must end in opkiln.{end.name}, not opkiln.{name}")
+        if name not in OPS:
+            raise ValueError(
+                f"{at}: unknown op opkiln.{name}; the ops are {', '.join(sorted(OPS))}"
+            )
+        return OPS[name]
+
+    def _operation(self, end: OpDefinition) -> Operation:
+        lexer, at = self.lexer, self.lexer.location
+        names, definition = self._result_names(), self._definition(end, at)
+        self.operations += definition is not end
         with blaming(at):
             check_operations(self.operations)
         operands = tuple(lexer.listed("(", self._operand, ")"))
-        is_loop = name in ("for", "while")
-        attributes = self._loop(name, at) if is_loop else self._attributes(name, operands)
-        if name == "let":
-            new, value = attributes.get("name"), attributes.get("value")
-            if new is None or not isinstance(value, int | Expr):
-                raise TypeError(f"{at}: let needs {{name = a new size, value = a size}}")
-            attributes["name"] = self.symbols[new] = let_symbol(new, value)
-        op = Operation(name, operands, attributes, at)
+        op = Operation(definition, operands, {}, at)
+        if definition.regions:
+            op.attributes = self._regions(op, at)
+        else:
+            op.attributes = attributes = self._attributes(definition.symbol)
+            self._name_size(op, attributes, at)
         lexer.expect(":")
         takes = lexer.listed("(", self._type, ")")
         lexer.expect("->")
@@ -151,8 +184,8 @@ class _Parser:
         if takes != [x.type for x in operands]:
             actual, said = (", ".join(map(str, ts)) for ts in ((x.type for x in operands), takes))
             raise TypeError(f"{at}: the operands are ({actual}), but the op's type says ({said})")
-        if name == end and (op.attributes or op.results):
-            raise TypeError(f"{at}: {end} has no attributes and no results")
+        if definition is end and (op.attributes or op.results):
+            raise TypeError(f"{at}: {end.name} has no attributes and no results")
         if len(names) != len(op.results):
             raise ValueError(f"{at}: {len(names)} names for {len(op.results)} results")
         for result_name, result in zip(names, op.results, strict=True):
@@ -239,7 +272,8 @@ class _Parser:
 
     # Attributes
 
-    def _attributes(self, op: str = "", operands: tuple[Value, ...] = ()) -> dict[str, Any]:
+    def _attributes(self, naming: str | None = None) -> dict[str, Any]:
+        """The one called `naming` holds a new name."""
         lexer, attributes = self.lexer, dict[str, Any]()
 
         def entry() -> None:
@@ -247,13 +281,7 @@ class _Parser:
             if key in attributes:
                 raise ValueError(f"{at}: the attribute {key!r} is given twice")
             lexer.expect("=")
-            if key == "symbol" and operands:
-                name = self._new_name()
-                attributes[key] = self.symbols[name] = defined_symbol(op, operands[0].type, name)
-            elif (op, key) in (("for", "counter"), ("let", "name")):
-                attributes[key] = self._new_name()
-            else:
-                attributes[key] = self._attribute()
+            attributes[key] = self._new_name() if key == naming else self._attribute()
 
         if lexer.token == "{":
             lexer.listed("{", entry, "}")

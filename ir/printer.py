@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from . import dense, dtypes
+from .definition import RETURN, YIELD
 from .errors import Location
 from .expr import Expr
-from .graph import Func, Operation, Value, nested
-from .ops import OPS
+from .graph import Func, Operation, Region, Value, nested
 from .types import TensorType
 
 #: The latest version of the text form. Every later release reads all earlier ones.
@@ -21,7 +21,7 @@ VERSION = 2
 
 def version_of(func: Func) -> int:
     """The earliest version that has all its ops, so that as many releases as possible read it."""
-    return max((OPS[op.name].since for op in nested(func.operations)), default=1)
+    return max((op.definition.since for op in nested(func.operations)), default=1)
 
 
 def print_ir(funcs: Iterable[Func], *, locations: bool = True) -> str:
@@ -48,27 +48,31 @@ class _Printer:
         attributes = {"arg_names": tuple(func.arguments), name_key: func.name, "version": version}
         if func.returns_tuple and len(func.results) == 1:
             attributes["returns_tuple"] = True
-        end = Operation("return", func.results, {}, func.location)
+        end = Operation(RETURN, func.results, {}, func.location)
         region = self._region(func.arguments.values(), [*func.operations, end], "")
         return (
-            f'"opkiln.func"() {region}{_attributes(attributes)} : () -> ()'
+            f'"opkiln.func"() ({region}){_attributes(attributes)} : () -> ()'
             f"{self._location(func.location)}\n"
         )
 
     def _region(self, arguments: Iterable[Value], operations: list[Operation], indent: str) -> str:
         listed = ", ".join(f"{self._name(x)}: {_type(x.type)}" for x in arguments)
         lines = "".join(f"{indent}  {self._operation(op, indent + '  ')}\n" for op in operations)
-        return f"({{\n{indent}^bb0({listed}):\n{lines}{indent}}})"
+        return f"{{\n{indent}^bb0({listed}):\n{lines}{indent}}}"
+
+    def _inner(self, op: Operation, region: Region, indent: str) -> str:
+        end = Operation(YIELD, region.results, {}, op.location)
+        return self._region(region.arguments, [*region.operations, end], indent)
 
     def _operation(self, op: Operation, indent: str) -> str:
         results, operands = (", ".join(map(self._name, xs)) for xs in (op.results, op.operands))
         takes, gives = (", ".join(_type(x.type) for x in xs) for xs in (op.operands, op.results))
-        details = _attributes({key: x for key, x in op.attributes.items() if key != "body"})
-        if body := op.body:
-            # As MLIR's properties, a loop's attributes come before the body, which uses them.
-            end = Operation("yield", body.results, {}, op.location)
-            region = self._region(body.arguments, [*body.operations, end], indent)
-            details = f" <{details.lstrip()}> {region}" if details else f" {region}"
+        regions = op.regions
+        details = _attributes({key: x for key, x in op.attributes.items() if key not in regions})
+        if regions:
+            # As MLIR's properties, the attributes come before the regions, which use them.
+            blocks = ", ".join(self._inner(op, region, indent) for region in regions.values())
+            details = f" <{details.lstrip()}> ({blocks})" if details else f" ({blocks})"
         return (
             (f"{results} = " if results else "")
             + f'"opkiln.{op.name}"({operands}){details} : ({takes}) -> '

@@ -28,6 +28,11 @@ class ScalarOp(NamedTuple):
     gives_bool: bool = False
     #: Whether a complex operand gives a real result.
     gives_real: bool = False
+    #: The kinds for which every target gives the bits of `reference`, so that constants may fold.
+    exact_kinds: str = ""
+
+    def rounds_alike(self, dtype: DType) -> bool:
+        return dtypes.kind(dtype) in self.exact_kinds
 
     def result(self, operands: Sequence[DType]) -> DType:
         if len(operands) != self.arity:
@@ -107,30 +112,24 @@ def _gelu_tanh(x: Any) -> Any:
 _ANY, _NUMBER, _REAL, _INTEGER, _BITS = "biufc", "iufc", "iuf", "iu", "biu"
 _INEXACT, _FLOAT, _COMPLEX = "fc", "f", "c"
 
-_TABLE = [
+#: These round alike on every target.
+_EXACT = [
     ScalarOp("where", 3, _ANY, np.where),
     ScalarOp("add", 2, _ANY, np.add),
     ScalarOp("subtract", 2, _NUMBER, np.subtract),
     ScalarOp("multiply", 2, _ANY, np.multiply),
     ScalarOp("divide", 2, _INEXACT, np.divide, cost=4),
-    ScalarOp("floor_divide", 2, _REAL, np.floor_divide, cost=40),
-    ScalarOp("remainder", 2, _REAL, np.remainder, cost=40),
-    ScalarOp("pow", 2, _NUMBER, _integer_safe_power, cost=60),
     ScalarOp("negative", 1, _NUMBER, np.negative),
-    ScalarOp("abs", 1, _ANY, np.absolute, gives_real=True),
     ScalarOp("real", 1, _COMPLEX, np.real, gives_real=True),
     ScalarOp("imag", 1, _COMPLEX, np.imag, gives_real=True),
     ScalarOp("conj", 1, _COMPLEX, np.conj),
-    ScalarOp("sign", 1, _NUMBER, np.sign, cost=3),
     ScalarOp("maximum", 2, _ANY, np.maximum, cost=2),
     ScalarOp("minimum", 2, _ANY, np.minimum, cost=2),
     ScalarOp("copysign", 2, _FLOAT, np.copysign),
-    ScalarOp("nextafter", 2, _FLOAT, _nextafter, cost=6),
     ScalarOp("floor", 1, _FLOAT, np.floor),
     ScalarOp("ceil", 1, _FLOAT, np.ceil),
     ScalarOp("trunc", 1, _FLOAT, np.trunc),
     ScalarOp("round", 1, _INEXACT, np.rint),
-    ScalarOp("sqrt", 1, _INEXACT, np.sqrt, cost=5),
     ScalarOp("bitwise_and", 2, _BITS, np.bitwise_and),
     ScalarOp("bitwise_or", 2, _BITS, np.bitwise_or),
     ScalarOp("bitwise_xor", 2, _BITS, np.bitwise_xor),
@@ -145,6 +144,18 @@ _TABLE = [
     ScalarOp("isinf", 1, _INEXACT, np.isinf, gives_bool=True),
     ScalarOp("isfinite", 1, _INEXACT, np.isfinite, gives_bool=True),
     ScalarOp("signbit", 1, _FLOAT, np.signbit, gives_bool=True),
+]
+#: These do so only for real numbers.
+_EXACT_IF_REAL = [
+    ScalarOp("abs", 1, _ANY, np.absolute, gives_real=True),
+    ScalarOp("sign", 1, _NUMBER, np.sign, cost=3),
+    ScalarOp("sqrt", 1, _INEXACT, np.sqrt, cost=5),
+]
+_OTHERS = [
+    ScalarOp("floor_divide", 2, _REAL, np.floor_divide, cost=40),
+    ScalarOp("remainder", 2, _REAL, np.remainder, cost=40),
+    ScalarOp("pow", 2, _NUMBER, _integer_safe_power, cost=60),
+    ScalarOp("nextafter", 2, _FLOAT, _nextafter, cost=6),
     ScalarOp("exp", 1, _INEXACT, np.exp, cost=15),
     ScalarOp("expm1", 1, _INEXACT, np.expm1, cost=20),
     ScalarOp("log", 1, _INEXACT, np.log, cost=20),
@@ -171,7 +182,11 @@ _TABLE = [
     ScalarOp("gelu", 1, _FLOAT, _in_f64(_gelu), cost=35),
     ScalarOp("gelu_tanh", 1, _FLOAT, _in_f64(_gelu_tanh), cost=28),
 ]
-SCALAR_OPS = {op.name: op for op in _TABLE}
+SCALAR_OPS = {
+    op.name: op._replace(exact_kinds=kinds)
+    for ops, kinds in ((_EXACT, _ANY), (_EXACT_IF_REAL, "biuf"), (_OTHERS, ""))
+    for op in ops
+}
 
 
 class Reduction(NamedTuple):

@@ -12,7 +12,6 @@ from .builder import Builder
 from .errors import blaming
 from .expr import Expr, Symbol, bounds, symbols_of
 from .graph import Func, Operation, Region, Value
-from .ops import OPS
 from .sizes import eq
 from .types import TensorType
 
@@ -41,15 +40,13 @@ def verify(func: Func) -> Func:
         for op in operations:
             with blaming(op.location or func.name):
                 _check_definitions(op, rebuilt, defined)
-            attributes = (
-                {**op.attributes, "body": body_of(op, op.body)} if op.body else op.attributes
-            )
+            attributes = {**op.attributes, **{k: region(old) for k, old in op.regions.items()}}
             builder.locate = lambda at=op.location: at  # type: ignore[misc]
             with blaming(op.location or func.name):
                 results = _rebuild(builder, op, [rebuilt[x] for x in op.operands], attributes)
             rebuilt.update(zip(op.results, results, strict=True))
 
-    def body_of(op: Operation, old: Region) -> Region:
+    def region(old: Region) -> Region:
         with builder.region(x.type for x in old.arguments) as new:
             rebuilt.update(zip(old.arguments, new.arguments, strict=True))
             block(old.operations)
@@ -72,14 +69,9 @@ def _check_definitions(op: Operation, values: Mapping[Value, Value], defined: se
 def _rebuild(
     builder: Builder, op: Operation, operands: list[Value], attributes: Mapping[str, Any]
 ) -> tuple[Value, ...]:
-    if op.name not in OPS:
-        raise ValueError(f"unknown op opkiln.{op.name}; the ops are {', '.join(OPS)}")
-    least, most = OPS[op.name].operands
-    if not least <= len(operands) <= (len(operands) if most is None else most):
-        expected = f"at least {least}" if most is None else least
-        raise TypeError(f"{op.name} takes {expected} operands, got {len(operands)}")
+    op.definition.check_operand_count(len(operands))
     attributes = _normal_slice(op) if op.name == "slice" else attributes
-    _check_attributes(op.name, attributes, OPS[op.name].attributes)
+    _check_attributes(op.name, attributes, op.definition.attributes)
     results = builder.create(op.name, *operands, **attributes)
     given, declared = ([x.type for x in values] for values in (results, op.results))
     if len(given) != len(declared) or not all(map(_agree, given, declared)):

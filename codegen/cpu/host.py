@@ -2,38 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
-from ...ir.expr import Size, Symbol, product
+from ...ir.expr import Symbol, product
 from ...ir.sizes import maximum, minimum
 from .. import abi
 from ..host import Host
 from ..kernel_ir.analysis import longest
-from ..kernel_ir.kernel import Buffer, Kernel, limit
-from ..kernel_ir.plan import OwnStep, Plan, Search, Sort
+from ..kernel_ir.kernel import Count, Fill
+from ..kernel_ir.nodes import Buffer, limit
+from ..kernel_ir.plan import Plan, Work
 from ..llvm import F64, I64, U8, Function, Module, Record, Value, Variable
 from .cpuid import cpu_level
 from .emit.block_tasks import MAX_SLOTS, emit_blocks, task_words
 from .emit.loops import emit_task, task_data
 from .levels import Level
-from .planning import cost
 from .planning.blocks import Blocks
-from .planning.schedule import schedule
-from .routines import sorting
+from .planning.launches import ScheduledLaunch
+from .routines.calls import CpuCall
 from .routines.dense_rows import dense_rows
-from .routines.searching import search_task
-from .tasks import GRAIN, KEYS_PER_TASK, MAX_TASKS
+from .tasks import MAX_TASKS, Numbers
 
-#: An op can be stopped between tasks, so huge work gets more of them, each of about so many grains.
-_LONG_TASK, _MAX_LONG_TASKS = 1 << 10, 1 << 16
 _STACK_BYTES = 256
 
 
 class CpuHost(Host):
     def __init__(self, module: Module, plan: Plan, symbol: str, levels: Sequence[Level]) -> None:
+        """`levels` go from the lowest up."""
         super().__init__(module, plan, symbol)
-        self._levels = sorted(levels, key=lambda level: level.number)
+        b, self._levels = self.b, levels
+        self.numbers = Numbers(
+            self.size,
+            real=lambda x: x.to(F64) if isinstance(x, Value) else b.const(F64, x),
+            whole=lambda x: x.to(I64),
+            min=b.min,
+            max=b.max,
+        )
         self._kernels = 0
         #: For each selection, its number of tasks and where each of them starts to fill.
         self._counts: dict[Symbol, tuple[Variable, Value]] = {}
@@ -75,23 +80,36 @@ class CpuHost(Host):
     def read(self, buffer: Buffer) -> Value:
         return self.pointer(buffer)
 
-    def launch(self, kernel: Kernel) -> None:
-        if kernel.selection is None:
-            with self.unless_empty(map(limit, kernel.axes)):
-                self._run_tasks(kernel, self._tasks(cost.work(kernel)))
-            return
-        position = kernel.selection.position
-        if position not in self._counts:
-            self._counts[position] = self.b.variable(0), self.b.array(I64, MAX_TASKS + 1)
-        tasks, starts = self._counts[position]
-        if kernel.stores:
-            with self.unless_empty([limit(position)]):
-                self._run_tasks(kernel, tasks.value, starts)
-        else:
-            tasks.value = 0
-            with self.unless_empty(map(limit, kernel.axes)):
-                tasks.value = self.b.min(self._tasks(cost.work(kernel)), MAX_TASKS)
-                self._run_tasks(kernel, tasks.value, starts)
+    def run(self, step: Work) -> None:
+        match step:
+            case ScheduledLaunch():
+                self._launch(step)
+            case Blocks():
+                self._blocks(step)
+            case CpuCall():
+                with self.unless_empty(step.outputs[0].shape):
+                    step.run(self)
+            case _:
+                raise AssertionError(f"a {type(step).__name__} has no schedule")
+
+    def _launch(self, step: ScheduledLaunch) -> None:
+        b, extents = self.b, map(limit, step.kernel.axes)
+        match step.kernel.kind:
+            case Count(position=position):
+                if position not in self._counts:
+                    self._counts[position] = b.variable(0), b.array(I64, MAX_TASKS + 1)
+                tasks, starts = self._counts[position]
+                tasks.value = 0
+                with self.unless_empty(extents):
+                    tasks.value = step.tasks(self.numbers)
+                    self._run_kernel(step, tasks.value, starts)
+            case Fill(position=position):
+                tasks, starts = self._counts[position]
+                with self.unless_empty([limit(position)]):
+                    self._run_kernel(step, tasks.value, starts)
+            case _:
+                with self.unless_empty(extents):
+                    self._run_kernel(step, step.tasks(self.numbers))
 
     def count(self, position: Symbol) -> Value:
         tasks, starts = self._counts[position]
@@ -100,74 +118,41 @@ class CpuHost(Host):
             starts[task + 1] += starts[task]
         return starts[tasks.value]
 
-    def sort(self, step: Sort) -> None:
-        b, (*outer, length), dtype = self.b, step.keys.shape, step.keys.dtype
-        rows, size = self.size(product(outer)), self.size(length)
-        buffers = list(map(self.pointer, step))
-        with b.if_((rows >= sorting.MANY_ROWS) | (size < sorting.LONG_ROW)):
-            emit = partial(sorting.emit_sort_rows, dtype=dtype)
-            self._run_best(emit, [*buffers, rows, size], b.min(_key_tasks(rows * size), rows))
-        with b.else_():
-            tables = self.allocate(sorting.TABLES)
-            sorting.sort_long_rows(self._run_on, buffers, tables, rows, size, dtype)
-            self.release(sorting.TABLES)
-
-    def search(self, step: Search) -> None:
-        sizes = (int(step.right), *step.table.shape, product(step.queries.shape))
-        words = [*map(self.pointer, step[:3]), *map(self.size, sizes)]
-        task = self.b.address(search_task(self.b.module, step.queries.dtype))
-        self._run_on(task, words, _key_tasks(words[-1]))
-
-    def own_step(self, step: OwnStep) -> None:
-        assert isinstance(step, Blocks)
-        b, extents = self.b, [limit(axis) for axis in step.axes]
+    def _blocks(self, step: Blocks) -> None:
         # Rows alone make blocks, even where no kernel has a point in them.
         points = maximum(*(minimum(1, *map(longest, map(limit, x.axes))) for x in step.replaces))
-        with self.unless_empty([*extents, points]):
-            most = self.size(minimum(product(extents), step.most_tasks))
-            tasks = b.min(self._tasks(step.work), most)
+        with self.unless_empty([*map(limit, step.axes), points]):
+            tasks = step.tasks(self.numbers)
             with task_words(self, step, tasks, self._slot_states) as words:
-                self._run_best(partial(emit_blocks, blocks=step), words, tasks)
+                self.run_best(partial(emit_blocks, blocks=step), words, tasks)
 
     @cached_property
     def _slot_states(self) -> Value:
         return self.b.array(I64, MAX_SLOTS)
 
-    def _tasks(self, work: Mapping[tuple[Size, ...], int]) -> Value:
-        """A number that depends on sizes alone, never on how many threads there are."""
-        b, total = self.b, self.b.const(F64, 0)
-        for sizes, weight in work.items():
-            term = b.const(F64, weight / GRAIN)
-            for size in sizes:
-                term *= self.size(size).to(F64)
-            total += term
-        tasks = b.min(b.max(total, 1), MAX_TASKS)
-        return b.max(b.min(total * (1 / _LONG_TASK), _MAX_LONG_TASKS), tasks).to(I64)
-
-    def _run_tasks(self, kernel: Kernel, tasks: Value, *counts: Value) -> None:
-        scheduled = schedule(kernel)
-        kernel = scheduled.kernel
+    def _run_kernel(self, step: ScheduledLaunch, tasks: Value, *counts: Value) -> None:
+        kernel = step.best.kernel
         words = [*map(self.pointer, kernel.buffers()), *map(self.size, kernel.symbols()), *counts]
-        self._run_best(partial(emit_task, schedule=scheduled), words, tasks)
+        self.run_best(
+            lambda module, name, level: emit_task(module, name, step.schedules[level]), words, tasks
+        )
 
-    def _run_best(self, emit: Callable[..., Function], words: list[Value], tasks: Value) -> None:
+    def run_best(
+        self, emit: Callable[[Module, str, Level], Function], words: list[Value], tasks: Value
+    ) -> None:
         """Emit a task for each level, and run the best one that the CPU has."""
         b, task, self._kernels = self.b, None, self._kernels + 1
         for level in self._levels:
             name = f"{b.name}.kernel{self._kernels}.v{level.number}"
-            code = b.address(emit(b.module, name, level=level))
+            code = b.address(emit(b.module, name, level))
             task = code if task is None else b.select(self._level >= level.number, code, task)
         assert task is not None
-        self._run_on(task, words, tasks)
+        self.run_tasks(task, words, tasks)
 
-    def _run_on(self, task: Value, words: Sequence[Value], tasks: Value) -> None:
+    def run_tasks(self, task: Value, words: Sequence[Value], tasks: Value) -> None:
         data = task_data(self.context.address, words)
         abi.run_tasks(self.b, self.context, task, data, tasks)
         self._leave_if_stopped()
 
     def _leave_if_stopped(self) -> None:
         self.fail_if(abi.is_stopped(self.context), abi.STOPPED, abi.STOPPED_MESSAGE)
-
-
-def _key_tasks(keys: Value) -> Value:
-    return keys.b.min(keys // KEYS_PER_TASK, MAX_TASKS)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from ...ir.expr import Size, terms
-from ..kernel_ir.kernel import Buffer
+from ..kernel_ir.nodes import Buffer
 from ..llvm import Value
 
 _T = TypeVar("_T")

@@ -1,18 +1,38 @@
-"""The instruction-set levels that kernels are compiled for."""
+"""The instruction-set levels that kernels are compiled for, with what we assume of their CPUs."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
 class Caches(NamedTuple):
-    """What we take the caches to be."""
-
+    line_bytes: int
     #: From this many bytes on, results outgrow the last level, and take nontemporal stores.
     streamed_bytes: int
 
 
-CACHES = Caches(streamed_bytes=12 << 20)
+class Tiles(NamedTuple):
+    """The cache blocks. They shape the host plan, which all the levels of one artifact share."""
+
+    #: A matmul adds this many products in a row, as BLAS does. That much of a panel stays in L1.
+    depth: int
+    #: The rows of a matmul's block, and of a band of blocks that stays in L3 for the next panels.
+    strip: int
+    band: int
+    #: The panels of a block: the fewest, from `depth` on, and the most.
+    few_panels: int
+    many_panels: int
+    #: The rows of a block of attention. A few matrices of that many rows stay in L2.
+    chain_rows: int
+    #: The side of a transposed tile. The rows that it reads and writes are both worth streaming.
+    transposed: int
+
+
+CACHES = Caches(line_bytes=64, streamed_bytes=12 << 20)
+TILES = Tiles(
+    depth=256, strip=48, band=1536, few_panels=4, many_panels=16, chain_rows=24, transposed=128
+)
 
 
 class Level(NamedTuple):
@@ -22,8 +42,10 @@ class Level(NamedTuple):
     vector_bits: int
     #: The narrowest element that masked loads and stores handle natively, or None.
     masked_bits: int | None
-    #: The rows and the panels of a matmul whose sums fill most of the registers.
+    #: The rows and the panels of the GEMM microkernel, whose sums fill most of the registers.
     register_tile: tuple[int, int]
+    caches: Caches = CACHES
+    tiles: Tiles = TILES
 
 
 LEVELS = {
@@ -35,3 +57,8 @@ LEVELS = {
         Level("armv8-a", 2, 128, masked_bits=None, register_tile=(6, 1)),
     )
 }
+
+
+def shared_tiles(levels: Iterable[Level]) -> Tiles:
+    (tiles,) = {level.tiles for level in levels}
+    return tiles

@@ -11,8 +11,8 @@ from .levels import LEVELS
 
 #: Up to this stride, loading whole vectors and shuffling beats loading lane by lane.
 MAX_SHUFFLED_STRIDE = 4
-#: In bytes: a cache line, and the alignment that a store past the cache needs.
-LINE, STREAM_ALIGNMENT = 64, 16
+#: The alignment in bytes that a nontemporal store needs.
+STREAM_ALIGNMENT = 16
 
 
 class Lanes(NamedTuple):

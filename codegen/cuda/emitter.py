@@ -11,22 +11,11 @@ from ...ir import dtypes
 from ...ir.dtypes import BOOL, U8, DType
 from ...ir.expr import Call, Expr, Size, Symbol, bounds, product, terms
 from ...ir.sizes import stride_of
-from ..kernel_ir import kernel as k
+from ..kernel_ir import nodes as k
 from ..kernel_ir.analysis import extent, lane_stride
-from ..kernel_ir.hoisting import Placer
-from ..kernel_ir.kernel import (
-    Apply,
-    Buffer,
-    Const,
-    Indexed,
-    Kernel,
-    Load,
-    Loop,
-    Node,
-    Reduce,
-    Store,
-    limit,
-)
+from ..kernel_ir.hoisting import Hoister
+from ..kernel_ir.kernel import Kernel, Store
+from ..kernel_ir.nodes import Apply, Buffer, Const, Indexed, Load, Loop, Node, Reduce, limit
 from .geometry import KERNEL_NAME
 from .recurrences import emit_loop
 from .reductions import emit_reductions
@@ -42,7 +31,7 @@ class Lanes(NamedTuple):
     name: str
 
 
-class Group(NamedTuple):
+class ThreadGroup(NamedTuple):
     """The threads that share a row, as variables: how many they are, and which this one is."""
 
     width: str
@@ -58,12 +47,12 @@ class DeviceKernel(NamedTuple):
     width: int = 1
 
 
-class Emitter(Placer[str, Lanes]):
+class Emitter(Hoister[str, Lanes]):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel, {})
         self.w = Writer()
         #: Set wherever all threads of a block are in step, so that a group can share a reduction.
-        self.group: Group | None = None
+        self.group: ThreadGroup | None = None
         self._parameters: dict[Buffer | Size, str] = {}
         self._vectors: set[str] = set()
         self._widest = 1

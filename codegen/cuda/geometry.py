@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 from ...ir.expr import Size, Symbol
 from ...ir.sizes import lt, maximum
-from ..kernel_ir import kernel as k
+from ..kernel_ir import nodes as k
 from ..kernel_ir.analysis import lane_stride
-from ..kernel_ir.kernel import Kernel, Load, Node, limit
+from ..kernel_ir.kernel import Kernel
+from ..kernel_ir.nodes import Load, Node, limit
 
 KERNEL_NAME = "kernel"
 WARP = 32

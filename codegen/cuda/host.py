@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ...ir.dtypes import I64 as I64_DTYPE
 from ...ir.expr import Size, Symbol
 from .. import abi
 from ..host import Host
-from ..kernel_ir import kernel as k
-from ..kernel_ir.kernel import Buffer, Kernel, limit
-from ..kernel_ir.plan import Plan, Search, Sort
+from ..kernel_ir.kernel import Count, Fill
+from ..kernel_ir.nodes import Buffer, limit
+from ..kernel_ir.plan import Plan, Work
 from ..llvm import I32, I64, PTR, U8, U64, Function, Module, Record, Value
-from . import sorting
 from .driver import OUT_OF_MEMORY, SUCCESS, driver, error_name
 from .emitter import DeviceKernel
 from .geometry import BLOCK, KERNEL_NAME
-from .selection import MOST_BLOCKS, block_count, write_selection
-from .templates import write_kernel
+from .launches import GpuCall, GridLaunch
+from .selection import MOST_BLOCKS
 
 #: For a kernel's source, what the driver may load, best first: cubins, then PTX as a C string.
 Images = Callable[[str], Sequence[bytes]]
@@ -75,20 +73,27 @@ class CudaHost(Host):
             return self.pointer(buffer)
         return self._download(self.pointer(buffer), self.b.const(I64, buffer.dtype.itemsize), 8)
 
-    def launch(self, kernel: Kernel) -> None:
-        selection = kernel.selection
-        if selection is None:
-            with self.unless_empty(map(limit, kernel.axes)):
-                self._launch(write_kernel(kernel))
-            return
-        table = k.dense_buffer("counts", "temporary", I64_DTYPE, (MOST_BLOCKS,))
-        counts, _ = self._counts.setdefault(selection.position, (table, block_count(kernel.axes)))
-        with self.unless_empty(map(limit, [selection.position] if kernel.stores else kernel.axes)):
-            if not kernel.stores:
-                with self.b.if_(self.owner(counts).value.eq(0)):  # A loop's steps share one.
-                    self.allocate(counts)
-            self.pointers[counts] = self.owner(counts).value
-            self._launch(write_selection(kernel, selection, counts))
+    def run(self, step: Work) -> None:
+        match step:
+            case GridLaunch():
+                self._grid(step)
+            case GpuCall():
+                with self.unless_empty(step.outputs[0].shape):
+                    step.run(self)
+            case _:
+                raise AssertionError(f"a {type(step).__name__} has no schedule")
+
+    def _grid(self, step: GridLaunch) -> None:
+        kind, axes = step.kernel.kind, step.kernel.axes
+        if isinstance(kind, Count):
+            self._counts.setdefault(kind.position, (step.scratch[0], step.code.blocks))
+        with self.unless_empty(map(limit, [kind.position] if isinstance(kind, Fill) else axes)):
+            for buffer in step.scratch:
+                if isinstance(kind, Count):
+                    with self.b.if_(self.owner(buffer).value.eq(0)):  # A loop's steps share one.
+                        self.allocate(buffer)
+                self.pointers[buffer] = self.owner(buffer).value
+            self.launch(step.code)
 
     def count(self, position: Symbol) -> Value:
         b, (counts, blocks), total = self.b, self._counts[position], self.b.variable(0)
@@ -98,31 +103,11 @@ class CudaHost(Host):
                 total.value += copy.pointing_to(I64)[n]
         return total.value
 
-    def sort(self, step: Sort) -> None:
-        """Each merge swaps the two pairs of buffers, and the last must fill the result."""
-        b, size = self.b, self.size(step.keys.shape[-1])
-        pointers = map(self.pointer, (step.spare_keys, step.order, step.keys, step.spare_order))
-        buffers = keys, order, new_keys, new_order = list(map(b.variable, pointers))
-        run = b.variable(sorting.RUN)
-        with b.while_(lambda: run.value < size):
-            order.value, new_order.value = new_order.value, order.value
-            run.value *= 2
-        self._launch(sorting.run_kernel(step), order.value)
-        run.value = sorting.RUN
-        with b.while_(lambda: run.value < size):
-            self._launch(sorting.merge_kernel(step), run.value, *(x.value for x in buffers))
-            keys.value, new_keys.value = new_keys.value, keys.value
-            order.value, new_order.value = new_order.value, order.value
-            run.value *= 2
-
-    def search(self, step: Search) -> None:
-        self._launch(sorting.search_kernel(step))
-
     def copy(self, target: Value, source: Value, size: Value) -> None:
         arguments = (target, source, size, self.context["stream"])
         self._check("copy a state", driver(self.b, "cuMemcpyDtoDAsync_v2", *arguments))
 
-    def _launch(self, kernel: DeviceKernel, *more: Value) -> None:
+    def launch(self, kernel: DeviceKernel, *more: Value) -> None:
         b, blocks = self.b, self.size(kernel.blocks)
         self.fail_if(
             blocks.to(U64) > _MAX_BLOCKS, abi.ERRORS["ValueError"], "too big for a CUDA grid"

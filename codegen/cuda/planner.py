@@ -1,32 +1,22 @@
-"""Fits a host plan to the GPU, which needs far more threads than most reductions have results."""
+"""The passes that fit a plan to the GPU, which needs far more threads than a CPU."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 from ...ir.dtypes import I64
 from ...ir.expr import product
 from ...ir.shapes import dense_strides
 from ...ir.sizes import all_of, ceildiv, lt, maximum, minimum
-from ..kernel_ir import transforms
+from ..kernel_ir import routines, transforms
 from ..kernel_ir.analysis import typical
-from ..kernel_ir.kernel import Kernel, Scatter, Store, dense_buffer, limit, offset
-from ..kernel_ir.plan import (
-    Allocate,
-    Branch,
-    Launch,
-    Plan,
-    Release,
-    Repeat,
-    Sort,
-    Step,
-    branch,
-    with_scratch,
-)
+from ..kernel_ir.kernel import Kernel, Scan, Scatter, Store
+from ..kernel_ir.nodes import dense_buffer, limit, offset
+from ..kernel_ir.plan import Launch, Plan, Step, branch, with_scratch
 from ..kernel_ir.specialise import by_layout
-from . import tiles
-from .templates import is_by_rows
+from . import templates, tiles
+from .launches import GridLaunch
+from .scheduling import is_by_rows
 
 _LONGEST_UNROLLED = 8
 #: Rows, each with its own block, and columns, each with a lane of a thread, that fill a large GPU.
@@ -37,52 +27,45 @@ _FEW_INDICES = 64
 _SHORTEST_ROW, _SHORTEST_COLUMN = 1 << 13, 16
 
 
-def plan_for_cuda(plan: Plan) -> Plan:
-    return replace(plan, steps=_planned(plan.steps))
-
-
-def _planned(steps: list[Step]) -> list[Step]:
-    return [new for step in steps for new in _refined(step)]
-
-
-def _refined(step: Step) -> list[Step]:
-    if isinstance(step, Branch):
-        return [step._replace(then=_planned(step.then), otherwise=_planned(step.otherwise))]
-    if isinstance(step, Repeat):
-        return [step._replace(body=_planned(step.body))]
-    if not isinstance(step, Launch):
-        return [step]
-    if step.kernel.scatter:
-        return _scatter(step.kernel, step.kernel.scatter)
-    return by_layout(
-        step.kernel, partial(transforms.simplify, longest_unrolled=_LONGEST_UNROLLED), _split
+def specialise_layouts(plan: Plan) -> Plan:
+    simplify = partial(transforms.simplify, longest_unrolled=_LONGEST_UNROLLED)
+    return plan.with_kernels(
+        lambda x: [Launch(x)] if isinstance(x.kind, Scatter) else by_layout(x, simplify)
     )
 
 
-def _scatter(kernel: Kernel, scatter: Scatter) -> list[Step]:
+def split_reductions_and_scans(plan: Plan) -> Plan:
+    return plan.with_kernels(_split)
+
+
+def sort_scatters(plan: Plan) -> Plan:
+    return plan.with_kernels(_scatter)
+
+
+def _scatter(kernel: Kernel) -> list[Step]:
     """Sorting many indices brings equal ones together, so that all others can go in parallel."""
+    if not isinstance(scatter := kernel.kind, Scatter):
+        return [Launch(kernel)]
     axes = kernel.axes[scatter.first : scatter.end]
     shape = tuple(map(limit, axes))
     places, keys, order = (
         dense_buffer(name, "temporary", I64, (product(shape),))
         for name in ("places", "keys", "order")
     )
-    here, sort = offset(axes, dense_strides(shape)), Sort.of(keys, order)
+    here, sort = offset(axes, dense_strides(shape)), routines.sort(keys, order)
     steps: list[Step] = [
-        *map(Allocate, (places, *sort)),
         Launch(Kernel(axes, tuple(Store(x, here, scatter.place) for x in (places, keys)))),
         sort,
-        Launch(replace(kernel, scatter=scatter._replace(sorted=(places, order)))),
-        *map(Release, (places, *sort)),
+        GridLaunch.of(kernel, templates.sorted_scatter, scatter, (places, order)),
     ]
+    steps = with_scratch([places, *sort.buffers()], steps)
     return branch(lt(_FEW_INDICES, product(shape)), steps, [Launch(kernel)])
 
 
 def _split(kernel: Kernel) -> list[Step]:
-    if kernel.scan and kernel.scan.is_ordered:
-        return [Launch(kernel)]
-    if kernel.scan:
-        axis, by_rows = kernel.scan.axis, kernel.scan.axis is kernel.axes[-1]
+    kind = kernel.kind
+    if isinstance(kind, Scan) and not kind.is_ordered:
+        axis, by_rows = kind.axis, kind.axis is kernel.axes[-1]
     elif (whole := transforms.splittable(kernel)) and not tiles.tiled_axes(kernel):
         axis, by_rows = max(whole[0].axes, key=lambda a: typical(limit(a))), is_by_rows(kernel)
     else:
@@ -97,7 +80,8 @@ def _split(kernel: Kernel) -> list[Step]:
     condition = all_of(lt(results, enough // 4), lt(4 * shortest, limit(axis)))
     if condition == 0:
         return [Launch(kernel)]
-    scratch, *stages = (transforms.split_scan if kernel.scan else transforms.split)(
-        kernel, axis, chunk
-    )
-    return branch(condition, with_scratch(scratch, stages), [Launch(kernel)])
+    if isinstance(kind, Scan):
+        scratch, *stages = transforms.split_scan(kernel, kind, chunk)
+    else:
+        scratch, *stages = transforms.split(kernel, axis, chunk)
+    return branch(condition, with_scratch(scratch, map(Launch, stages)), [Launch(kernel)])

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from ..kernel_ir.kernel import Loop, Store, limit
+from ..kernel_ir.kernel import Store
+from ..kernel_ir.nodes import Loop, limit
 
 if TYPE_CHECKING:
     from .emitter import Emitter

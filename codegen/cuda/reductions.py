@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from ...ir.dtypes import I64
 from ...ir.expr import Symbol
 from ...ir.scalar import REDUCTIONS
-from ..kernel_ir import kernel as k
-from ..kernel_ir.kernel import Reduce, limit
+from ..kernel_ir import nodes as k
+from ..kernel_ir.nodes import Reduce, limit
 from .geometry import adjacent_loads, vector_width
 from .writer import literal
 
 if TYPE_CHECKING:
-    from .emitter import Emitter, Group
+    from .emitter import Emitter, ThreadGroup
 
 
 def shared_axis(node: Reduce) -> tuple[Symbol, int]:
@@ -58,7 +58,7 @@ def emit_reductions(e: Emitter, nodes: list[Reduce]) -> None:
         e.values[node] = state.result(group.width if group else None)
 
 
-def _ordered_product(e: Emitter, node: Reduce, group: Group) -> str:
+def _ordered_product(e: Emitter, node: Reduce, group: ThreadGroup) -> str:
     """The group computes a vector of factors in each thread at a time, and stays in step."""
     w, (axis, width) = e.w, shared_axis(node)
     product, size = w.let(node.fn, literal(node.dtype, 1)), e.index(limit(axis))

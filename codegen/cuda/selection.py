@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from ...ir.expr import Size, Symbol
 from ...ir.sizes import ceildiv, maximum, minimum
 from ..kernel_ir.analysis import point_count
-from ..kernel_ir.kernel import Buffer, Kernel, Selection, limit
-from .emitter import DeviceKernel, Emitter
+from ..kernel_ir.kernel import Selection
+from ..kernel_ir.nodes import Buffer, limit
+from .emitter import Emitter
 from .geometry import BLOCK
 
 #: Enough to fill any GPU, and few enough that each block can add up the counts before its own.
@@ -21,21 +22,17 @@ def block_count(axes: tuple[Symbol, ...]) -> Size:
     return minimum(ceildiv(point_count(axes, _WIDTH), BLOCK), MOST_BLOCKS)
 
 
-def write_selection(kernel: Kernel, selection: Selection, counts: Buffer) -> DeviceKernel:
-    e = Emitter(kernel)
-    (_fill if kernel.stores else _count)(e, selection, e.parameter(counts))
-    return e.finish(block_count(kernel.axes))
-
-
-def _count(e: Emitter, selection: Selection, counts: str) -> None:
-    count = e.w.let("count", f"repeat(i64(0), {_WIDTH})" if e.kernel.axes else "i64(0)")
+def count(e: Emitter, selection: Selection, table: Buffer) -> Size:
+    counts = e.parameter(table)
+    found = e.w.let("count", f"repeat(i64(0), {_WIDTH})" if e.kernel.axes else "i64(0)")
     with _each_mask(e, selection) as mask:
-        e.w.line(f"{count} = add({count}, i64({mask}))")
-    e.w.line(f"scatter({counts}, block(), group_add({count}, {BLOCK}), thread() == 0)")
+        e.w.line(f"{found} = add({found}, i64({mask}))")
+    e.w.line(f"scatter({counts}, block(), group_add({found}, {BLOCK}), thread() == 0)")
+    return block_count(e.kernel.axes)
 
 
-def _fill(e: Emitter, selection: Selection, counts: str) -> None:
-    w = e.w
+def fill(e: Emitter, selection: Selection, table: Buffer) -> Size:
+    w, counts = e.w, e.parameter(table)
     earlier = w.let("earlier", "i64(0)")
     with w.loop("n", "block()", "thread()", BLOCK) as n:
         w.line(f"{earlier} += {counts}[{n}]")
@@ -51,6 +48,7 @@ def _fill(e: Emitter, selection: Selection, counts: str) -> None:
         for store in e.kernel.stores:
             e.store(store, wanted=wanted)
         w.line(f"{start} += {total}")
+    return block_count(e.kernel.axes)
 
 
 @contextmanager

@@ -1,4 +1,7 @@
-"""Chooses the shape of a kernel on the GPU, and writes the two commonest: points and rows."""
+"""The shapes that a kernel can take on the GPU, but for `tiles.py` and `selection.py`.
+
+Each writes the kernel, and gives its number of blocks.
+"""
 
 from __future__ import annotations
 
@@ -8,53 +11,19 @@ from contextlib import ExitStack, contextmanager
 from ...ir.expr import Size, Symbol, index, product
 from ...ir.scalar import REDUCTIONS
 from ...ir.sizes import ceildiv, maximum
-from ..kernel_ir import kernel as k
-from ..kernel_ir.analysis import bounding_axes, longest, point_count, row_depth
-from ..kernel_ir.kernel import Buffer, Kernel, Loop, Scan, Scatter, limit
-from . import geometry, tiles
-from .emitter import DeviceKernel, Emitter, Group
-from .geometry import BLOCK, adjacent_loads
+from ..kernel_ir import nodes as k
+from ..kernel_ir.analysis import longest, point_count, row_depth
+from ..kernel_ir.kernel import Scan, Scatter
+from ..kernel_ir.nodes import Buffer, Loop, limit
+from . import geometry
+from .emitter import Emitter, ThreadGroup
+from .geometry import BLOCK
 from .recurrences import emit_loop
 from .reductions import shared_axis
 from .writer import literal
 
 
-def write_kernel(kernel: Kernel) -> DeviceKernel:
-    """For any kernel but a selection."""
-    e = Emitter(kernel)
-    if kernel.scatter and kernel.scatter.sorted:
-        return e.finish(_sorted_scatter(e, kernel.scatter, kernel.scatter.sorted))
-    if kernel.scatter:
-        return e.finish(_scatter(e, kernel.scatter))
-    if kernel.loop:
-        return e.finish(_loop(e, kernel.loop))
-    if kernel.scan:
-        scan = _row_scan if kernel.scan.axis is kernel.axes[-1] else _column_scan
-        return e.finish(scan(e, kernel.scan))
-    if axes := tiles.tiled_axes(kernel):
-        return e.finish(tiles.matmul(e, *axes))
-    if axis := tiles.transposed_axis(kernel):
-        return e.finish(tiles.transpose(e, axis))
-    return e.finish(_rows(e) if is_by_rows(kernel) else _points(e))
-
-
-def is_by_rows(kernel: Kernel) -> bool:
-    """Whether a group of threads shares each reduction, or each thread does its own."""
-    outermost = k.reductions(k.outside_reductions(kernel.roots))
-    if not outermost or not kernel.axes or row_depth(kernel) < len(kernel.axes):
-        return bool(outermost)
-    # Joining partial results, there are few results and the input is in cache.
-    if kernel.joins_partials or kernel.axes[-1] in bounding_axes(kernel):
-        return True
-    along = max(len(adjacent_loads([r.body], shared_axis(r)[0])) for r in outermost)
-    bodies = [r.body for r in outermost]
-    across = [
-        x for x in adjacent_loads(bodies, kernel.axes[-1]) if not x.variables <= set(kernel.axes)
-    ]
-    return along > 0 and not across
-
-
-def _points(e: Emitter) -> Size:
+def points(e: Emitter) -> Size:
     """A thread for each vector of results."""
     axes = e.kernel.axes
     with _thread_at_point(
@@ -64,7 +33,7 @@ def _points(e: Emitter) -> Size:
     return blocks
 
 
-def _loop(e: Emitter, loop: Loop) -> Size:
+def recurrence(e: Emitter, loop: Loop) -> Size:
     """A thread for each point."""
     with _thread_at_point(e, e.kernel.axes, 1) as blocks:
         emit_loop(e, loop, at_steps := e.kernel.stores_at_steps())
@@ -82,7 +51,7 @@ def _thread_at_point(e: Emitter, axes: Sequence[Symbol], width: int) -> Iterator
         yield ceildiv(count, BLOCK)
 
 
-def _rows(e: Emitter) -> Size:
+def rows(e: Emitter) -> Size:
     """A group of threads for each row. They share its reductions, and then its results."""
     kernel, depth = e.kernel, row_depth(e.kernel)
     outer, inner = kernel.axes[:depth], kernel.axes[depth:]
@@ -114,22 +83,22 @@ def _rows(e: Emitter) -> Size:
 @contextmanager
 def _group_at_row(
     e: Emitter, axes: Sequence[Symbol], passes: Sequence[tuple[Symbol, int]]
-) -> Iterator[tuple[Group, str, Size]]:
+) -> Iterator[tuple[ThreadGroup, str, Size]]:
     """Groups past the last row repeat it, to stay in step with their block, but are not active."""
     vectors = maximum(*(ceildiv(longest(limit(axis)), width) for axis, width in passes))
-    threads, rows = geometry.group_width(vectors), product(map(limit, axes))
-    width, last = e.parameter(threads, "width"), e.parameter(rows - 1, "last")
+    threads, count = geometry.group_width(vectors), product(map(limit, axes))
+    width, last = e.parameter(threads, "width"), e.parameter(count - 1, "last")
     row = e.w.let(
         "row",
         f"block() * {e.parameter(ceildiv(BLOCK, threads), 'rows')} + quotient(thread(), {width})",
     )
     active = e.w.let("active", f"{row} <= {last}")
-    e.group = Group(width, e.w.let("member", f"thread() & ({width} - 1)"))
+    e.group = ThreadGroup(width, e.w.let("member", f"thread() & ({width} - 1)"))
     with e.at_point(e.w.let("row", f"minimum({row}, {last})"), axes):
-        yield e.group, active, ceildiv(rows * threads, BLOCK)
+        yield e.group, active, ceildiv(count * threads, BLOCK)
 
 
-def _scatter(e: Emitter, scatter: Scatter) -> Size:
+def serial_scatter(e: Emitter, scatter: Scatter) -> Size:
     """A thread for each point of the other axes goes through the indices in order."""
     axes, (store,) = e.kernel.axes, e.kernel.stores
     others = axes[: scatter.first] + axes[scatter.end :]
@@ -141,8 +110,11 @@ def _scatter(e: Emitter, scatter: Scatter) -> Size:
     return blocks
 
 
-def _sorted_scatter(e: Emitter, scatter: Scatter, buffers: tuple[Buffer, Buffer]) -> Size:
-    """Of the threads whose indices are equal, one writes: the last to set, or the first to add."""
+def sorted_scatter(e: Emitter, scatter: Scatter, buffers: tuple[Buffer, Buffer]) -> Size:
+    """Of the threads whose indices are equal, one writes: the last to set, or the first to add.
+
+    `buffers` have the place of each index, and the indices in the order of their places.
+    """
     w, axes, (store,) = e.w, e.kernel.axes, e.kernel.stores
     indexed, (places, order) = axes[scatter.first : scatter.end], map(e.parameter, buffers)
     rank = index("rank", product(map(limit, indexed)))
@@ -164,7 +136,7 @@ def _sorted_scatter(e: Emitter, scatter: Scatter, buffers: tuple[Buffer, Buffer]
     return blocks
 
 
-def _column_scan(e: Emitter, scan: Scan) -> Size:
+def column_scan(e: Emitter, scan: Scan) -> Size:
     """Each thread walks down a vector of columns."""
     (store,), others = e.kernel.stores, [axis for axis in e.kernel.axes if axis is not scan.axis]
     width = geometry.store_width(e.kernel, others[-1])
@@ -181,7 +153,7 @@ def _column_scan(e: Emitter, scan: Scan) -> Size:
     return blocks
 
 
-def _row_scan(e: Emitter, scan: Scan) -> Size:
+def row_scan(e: Emitter, scan: Scan) -> Size:
     """A group scans a vector for each of its threads at a time, and carries the total on."""
     (store,), axis, reduction = e.kernel.stores, scan.axis, REDUCTIONS[scan.fn]
     width, combine, dtype = (

@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager
 from ...ir import dtypes
 from ...ir.dtypes import DType
 from ...ir.expr import Size, Symbol, product
-from ..kernel_ir import kernel as k
+from ..kernel_ir import nodes as k
 from ..kernel_ir.analysis import extent, matmul_axes, typical
-from ..kernel_ir.kernel import Kernel, Node, Reduce, limit
+from ..kernel_ir.kernel import Kernel
+from ..kernel_ir.nodes import Node, Reduce, limit
 from .emitter import Emitter, in_memory
 from .geometry import BLOCK, adjacent_loads, is_adjacent
 from .writer import literal

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from ...ir.definition import OpDefinition, Trait
 from ...ir.graph import Operation, Value
-from ..kernel_ir.kernel import Buffer
+from ..kernel_ir.nodes import Buffer
+
+#: Stands for the states of a loop, in front of its body.
+STATE = OpDefinition("state")
 
 
 def kernel_ops(fused: Iterable[Operation], stored: Iterable[Buffer]) -> list[Operation]:
     """An op that is put together in memory, such as a concat, is fused into no one kernel."""
     ops = [flat for op in dict.fromkeys(fused) for flat in _flattened(op)]
     makers = makers_of(ops)
-    assembled = [x.origin for x in stored if x.origin and not x.origin.body]
+    assembled = [x.origin for x in stored if x.origin and not x.origin.regions]
     makers = makers_of(assembled) | makers
     ordered: dict[Operation, None] = {}
 
@@ -35,10 +39,11 @@ def makers_of(ops: Iterable[Operation]) -> dict[Value, Operation]:
 
 def _flattened(op: Operation) -> Iterator[Operation]:
     """A loop becomes its state, then its body, and then an op that takes the body's results."""
-    if not op.body:
-        yield from [op] if op.results and op.name != "constant" else []
+    if not op.has(Trait.LOOP):
+        yield from [op] if op.results and not op.has(Trait.CONSTANT) else []
         return
-    yield Operation("state", op.operands, {}, op.location, op.body.arguments)
-    for inner in op.body.operations:
+    body = op["body"]
+    yield Operation(STATE, op.operands, {}, op.location, body.arguments)
+    for inner in body.operations:
         yield from _flattened(inner)
-    yield Operation(op.name, op.body.results, {}, op.location, op.results)
+    yield Operation(op.definition, body.results, {}, op.location, op.results)

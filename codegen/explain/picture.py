@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...ir.graph import Func, Value
-from ..kernel_ir.kernel import Buffer
+from ..kernel_ir.nodes import Buffer
 from . import svg
 from .graph import makers_of
 from .layout import Box, Layout, Point
@@ -105,14 +105,12 @@ class _Kernel(Box):
         super().__init__(half + _width(self.rows) + _PADDING, half, max(self.inside.height, least))
 
     def _wiring(self, kernel: FusedKernel, func: Func) -> tuple[list[_Card], list[tuple[Box, Box]]]:
-        makers, shown = (
-            makers_of(kernel.ops),
-            [op for op in kernel.ops if op.name not in SILENT_OPS],
-        )
-        if len(shown) > _MOST_OPS:
-            cards = {shown[0]: _Card([_Row(f"{len(shown)} ops")], _OP)}
+        makers = makers_of(kernel.ops)
+        visible = [op for op in kernel.ops if op.name not in SILENT_OPS]
+        if len(visible) > _MOST_OPS:
+            cards = {visible[0]: _Card([_Row(f"{len(visible)} ops")], _OP)}
             return [*cards.values()], self._loose_ends([*cards.values()], [])
-        cards = {op: _Card([_Row(op_name(op))], _OP) for op in shown}
+        cards = {op: _Card([_Row(op_name(op))], _OP) for op in visible}
         arguments = list(func.arguments.values())
 
         def holds(buffer: Buffer, x: Value) -> bool:
@@ -121,7 +119,7 @@ class _Kernel(Box):
             if x.producer or x in arguments or not buffer.origin:
                 return x.producer is not None and x.producer is buffer.origin
             # A state of a loop that the host runs is known only by its type.
-            return bool(buffer.origin.body) and x.type[:2] == (buffer.dtype, buffer.shape)
+            return bool(buffer.origin.regions) and x.type[:2] == (buffer.dtype, buffer.shape)
 
         def sources(x: Value) -> list[Box]:
             while x in makers and makers[x].name in SILENT_OPS:
@@ -129,7 +127,7 @@ class _Kernel(Box):
             ports = [port for buffer, port in self.inputs.items() if holds(buffer, x)]
             return [cards[makers[x]]] if x in makers else ports
 
-        edges = [(box, cards[op]) for op in shown for x in op.operands for box in sources(x)]
+        edges = [(box, cards[op]) for op in visible for x in op.operands for box in sources(x)]
         ends: list[tuple[Box, Box]] = [
             (box, port)
             for buffer, port in self.outputs.items()

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from ...ir.expr import LoopCounter, Size, product
 from ...ir.graph import Func, Operation
-from ..kernel_ir.kernel import Buffer
-from ..kernel_ir.plan import Launch, Plan, Sort
-from . import steps
-from .graph import kernel_ops
-from .machines import Cpu, Execution, Gpu
-from .sizes import Sizes
-from .steps import Loops, Work
-from .words import amount, counted, op_name, type_of
+from ..kernel_ir.nodes import Buffer
+from ..kernel_ir.plan import Execution, Plan, Traffic, Work
+from ..kernel_ir.text import counted
+from ..pipeline import plans
+from .graph import STATE, kernel_ops
+from .machines import Cpu, Gpu
+from .sizes import Loops, Sizes
+from .words import amount, op_name, type_of
 
 #: The text of each line of source, by file and number.
 SourceText = Mapping[tuple[str, int], str]
@@ -68,7 +68,7 @@ class FusedKernel(NamedTuple):
         return self.runs * sum(sum(p.reads.values()) + sum(p.writes.values()) for p in self.passes)
 
 
-class Refusal(NamedTuple):
+class Unfused(NamedTuple):
     """Why a value goes through memory."""
 
     subject: str
@@ -80,7 +80,7 @@ class Report(NamedTuple):
     machine: str
     sizes: dict[str, int]
     kernels: list[FusedKernel]
-    refusals: dict[Buffer, Refusal]
+    refusals: dict[Buffer, Unfused]
 
     @property
     def signature(self) -> str:
@@ -98,7 +98,7 @@ class Report(NamedTuple):
 
 def report(func: Func, machine: Cpu | Gpu, given: Mapping[str, int], source: SourceText) -> Report:
     """Kernels are those that fusion makes, and their passes what the target makes of them."""
-    fused, fitted = machine.plans(func)
+    fused, fitted = plans(func, machine.target)
     sizes = Sizes(fused, given)
     launches = enumerate(_launches(fused, fitted, sizes), 1)
     kernels = [_kernel(n, launch, machine, sizes, source) for n, launch in launches]
@@ -115,15 +115,15 @@ class _Launch(NamedTuple):
 def _launches(fused: Plan, fitted: Plan, sizes: Sizes) -> Iterator[_Launch]:
     """A launch's last pass writes its outputs, and any before that write only scratch."""
     waiting: defaultdict[frozenset[Buffer], list[Work]] = defaultdict(list)
-    for step, _ in steps.work_in(fused.steps, sizes):
-        waiting[frozenset(dict(steps.writes(step)))].append(step)
+    for step, _ in sizes.work_in(fused.steps):
+        waiting[frozenset(dict(step.writes()))].append(step)
     passes = []
-    for step, loops in steps.work_in(fitted.steps, sizes):
+    for step, loops in sizes.work_in(fitted.steps):
         passes.append(step)
         done = []
-        for part in steps.parts(step):
-            if alike := waiting[frozenset(dict(steps.writes(part)))]:
-                same = (n for n, x in enumerate(alike) if steps.ops(x) == steps.ops(part))
+        for part in step.parts():
+            if alike := waiting[frozenset(dict(part.writes()))]:
+                same = (n for n, x in enumerate(alike) if x.ops == part.ops)
                 done.append(alike.pop(next(same, 0)))
         if done:
             yield _Launch(done, passes, loops)
@@ -134,17 +134,17 @@ def _launches(fused: Plan, fitted: Plan, sizes: Sizes) -> Iterator[_Launch]:
 def _kernel(
     number: int, launch: _Launch, machine: Cpu | Gpu, sizes: Sizes, source: SourceText
 ) -> FusedKernel:
-    stored = [x for step in launch.work for x, _ in steps.writes(step)]
-    loaded = [x for step in launch.work for x, _ in steps.reads(step)]
-    ops = kernel_ops((op for step in launch.work for op in steps.ops(step)), stored)
+    stored = [x for step in launch.work for x, _ in step.writes()]
+    loaded = [x for step in launch.work for x, _ in step.reads()]
+    ops = kernel_ops((op for step in launch.work for op in step.ops), stored)
     # The buffer for a state's next value takes the state's place, so users need not know of it.
     states = {spare: state for loop in launch.loops for state, spare in loop.states}
 
-    def moved(accesses: list[tuple[Buffer, Size]]) -> dict[Buffer, int]:
+    def moved(accesses: list[Traffic]) -> dict[Buffer, int]:
         return _bytes(((states.get(x, x), count) for x, count in accesses), sizes)
 
     passes = [
-        Pass(moved(steps.reads(step)), moved(steps.writes(step)), machine.execution(step, sizes))
+        Pass(moved(step.reads()), moved(step.writes()), step.execution(sizes, machine.threads))
         for step in launch.passes
     ]
     outside = (x for x in loaded if len(launch.work) == 1 or x not in stored)
@@ -158,16 +158,9 @@ def _kernel(
 
 
 def _kind(work: list[Work]) -> str:
-    step, *others = work
-    if others:
+    if len(work) > 1:
         return f"{len(work)} stages, which hand over blocks of rows in cache"
-    if not isinstance(step, Launch):
-        return "sort" if isinstance(step, Sort) else "search"
-    if step.kernel.selection:
-        return "fill" if step.kernel.stores else "count"
-    if step.kernel.loop:
-        return "loop"
-    return "scan" if step.kernel.scan else "scatter" if step.kernel.scatter else ""
+    return work[0].label
 
 
 def _lines(ops: Iterable[Operation], source: SourceText) -> list[Line]:
@@ -177,7 +170,7 @@ def _lines(ops: Iterable[Operation], source: SourceText) -> list[Line]:
     lines = []
     for key, there in sorted(by_line.items()):
         names = Counter(
-            map(op_name, [op for op in there if op.name not in (*SILENT_OPS, "state")] or there)
+            map(op_name, [op for op in there if op.name not in (*SILENT_OPS, STATE.name)] or there)
         )
         listed = [name if count == 1 else f"{name} x {count}" for name, count in names.items()]
         lines.append(Line(_place(there[0]), source.get(key, ""), listed))
@@ -199,7 +192,7 @@ def _bytes(accesses: Iterable[tuple[Buffer, Size]], sizes: Sizes) -> dict[Buffer
     }
 
 
-def _refusals(kernels: list[FusedKernel]) -> dict[Buffer, Refusal]:
+def _refusals(kernels: list[FusedKernel]) -> dict[Buffer, Unfused]:
     """Every buffer that is stored for another kernel's sake, and every one made in parts."""
     writers = Counter(x for kernel in kernels for x in kernel.outputs)
     readers = {x: kernel for kernel in kernels for x in kernel.inputs}
@@ -213,14 +206,8 @@ def _refusals(kernels: list[FusedKernel]) -> dict[Buffer, Refusal]:
             reason = buffer.reason
         elif count > 1:
             reason = "each of its parts is written by a kernel of its own"
-        elif reader and reader.kind in ("sort", "search"):
-            reason = "a sort or a search takes its keys from memory"
-        elif op and op.name == "nonzero":
-            reason = "what uses the positions is more than one pass over them, in order"
-        elif buffer.kind == "temporary" and buffer in in_loops:
-            reason = "a step computes what it assigns before it changes its state"
         else:
             reason = "it is stored anyway, and is used by other loops than its own"
         what = f", the {op_name(op)} at {_place(op)}" if op else ""
-        refusals[buffer] = Refusal(f"{buffer.name}: {type_of(buffer)}{what}", reason)
+        refusals[buffer] = Unfused(f"{buffer.name}: {type_of(buffer)}{what}", reason)
     return refusals

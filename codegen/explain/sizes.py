@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ...ir.expr import MAX_SIZE, LoopCounter, Size, Symbol, product, symbols_of
 from ...ir.shapes import dense_strides
 from ...ir.sizes import floordiv, substitute
-from ..kernel_ir.plan import Let, Plan, Stride
+from ..kernel_ir.plan import Branch, Let, Plan, Repeat, Step, Stride, Work
 
 #: Sizes that are not given are the power of two that brings the biggest argument up to this.
 _ELEMENTS = 1 << 20
 #: And this is an integer that is not the length of an axis, such as the steps of a loop.
 _NUMBER = 100
+
+#: The host's loops around a step, the outermost first.
+Loops = tuple[Repeat, ...]
 
 
 class Sizes:
@@ -45,6 +48,18 @@ class Sizes:
         values = self._values(size, self._default)
         self.used |= {symbol.text: value for symbol, value in values.items()}
         return _evaluated(size, values)
+
+    def work_in(self, steps: Iterable[Step], loops: Loops = ()) -> Iterator[tuple[Work, Loops]]:
+        """What runs at these sizes, in order."""
+        for step in steps:
+            if isinstance(step, Branch):
+                yield from self.work_in(
+                    step.then if self(step.condition) else step.otherwise, loops
+                )
+            elif isinstance(step, Repeat):
+                yield from self.work_in(step.body, (*loops, step))
+            elif isinstance(step, Work):
+                yield step, loops
 
     def _values(self, size: Size, default: int) -> dict[Symbol, int]:
         return {

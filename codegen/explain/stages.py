@@ -9,9 +9,9 @@ from ..cuda.host import CudaHost
 from ..llvm import Module
 from ..llvm.machine import assembly, optimised_text
 from ..llvm.systems import System
-from ..pipeline import add_cpu, cuda_plans
-from .kernel_ir import print_plan
+from ..pipeline import CUDA, add_cpu, plans
 from .machines import Cpu, Gpu
+from .words import printable
 
 
 def print_stage(stage: str, funcs: Mapping[str, Func], machine: Cpu | Gpu, system: System) -> str:
@@ -34,7 +34,10 @@ def print_stage(stage: str, funcs: Mapping[str, Func], machine: Cpu | Gpu, syste
 
 
 def _kernel_ir(func: Func, machine: Cpu | Gpu) -> str:
-    fused, fitted = map(print_plan, machine.plans(func))
+    fused, fitted = (
+        "".join(f"{printable(line)}\n" for line in plan.lines())
+        for plan in plans(func, machine.target)
+    )
     return fused if fitted == fused else f"# As fused\n{fused}\n# As the target runs it\n{fitted}"
 
 
@@ -46,5 +49,5 @@ def _add_hosts(module: Module, funcs: Mapping[str, Func]) -> dict[str, str]:
         def images(source: str, symbol: str = symbol) -> list[bytes]:
             return [names.setdefault(source, f"{symbol}, image {len(names) + 1}").encode()]
 
-        CudaHost(module, cuda_plans(func)[1], symbol, images).emit()
+        CudaHost(module, plans(func, CUDA)[1], symbol, images).emit()
     return names

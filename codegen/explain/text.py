@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from ..kernel_ir.kernel import Buffer
+from ..kernel_ir.nodes import Buffer
 from .report import FusedKernel, Report
 from .words import amount, printable, shortened
 

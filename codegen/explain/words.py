@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from ...ir import dtypes
+from ...ir.definition import Trait
 from ...ir.graph import Operation
 from ...ir.types import TensorType
-from ..kernel_ir.kernel import Buffer
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+from ..kernel_ir.nodes import Buffer
+from ..kernel_ir.text import counted
 
 
 def amount(size: int) -> str:
@@ -22,11 +20,11 @@ def amount(size: int) -> str:
 
 
 def op_name(op: Operation) -> str:
-    if op.name == "cast":
-        return f"cast to {dtypes.name(op['dtype'])}"
-    if op.name in ("for", "while"):
+    if "dtype" in op.attributes:
+        return f"{op.name} to {dtypes.name(op['dtype'])}"
+    if op.has(Trait.LOOP):
         return f"{op.name} loop"
-    if op.name in ("map", "reduce"):
+    if op.name in ("map", "reduce"):  # Users know these only by their functions.
         return str(op["fn"])
     return f"{op.name} {op['fn']}" if "fn" in op.attributes else op.name
 

@@ -10,25 +10,50 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, assert_never
 
-from ...ir.graph import Operation, Region, Value, nested
+from ...ir.definition import Trait
+from ...ir.graph import Operation, Value, nested
 from ...ir.shapes import Shape, dense_strides
-from ...ir.slices import span
-from ..kernel_ir.kernel import Buffer, Indices, dense_buffer, offset
-from ..loops.recurrences import Part, Recurrence
-from ..op_rules.index_maps import Access, IndexMaps, axes_of
-from .groups import Group, Loop, Placement, Use
-from .policy import ASSEMBLED, Policy
+from ..kernel_ir.nodes import Buffer, Indices, Placement, axes_of, dense_buffer
+from ..loops.forms import InKernels, OnHost, OnlyChecks, Part, form_of
+from ..loops.recurrences import ScalarLoop
+from ..op_rules.index_maps import Access, IndexMaps
+from ..op_rules.kinds import (
+    Assembled,
+    Bookkeeping,
+    Constant,
+    Inline,
+    Looping,
+    Nest,
+    Reducing,
+    Routine,
+)
+from ..op_rules.table import rule_of
+from .groups import (
+    CallOf,
+    Enclosing,
+    Group,
+    GroupKind,
+    HostLoop,
+    HostRead,
+    KernelLoop,
+    NestOf,
+    Stores,
+    Use,
+)
+from .policy import Policy
 
 #: How many of the most recent kernels a stored value may try to join.
 _JOIN_WINDOW = 8
+_POSITIONS = "what uses the positions is more than one pass over them, in order"
 
 
 class Inlined(NamedTuple):
     """One element of an op's result, computed inside one kernel."""
 
     op: Operation
+    rule: Inline | Reducing
     group: Group
     at: Indices
     access: Access
@@ -36,7 +61,7 @@ class Inlined(NamedTuple):
 
 #: Values, each with a place where it must end up.
 Outputs: TypeAlias = "list[tuple[Value, Placement]]"
-#: One such, and the rank that its kernel must be above. None stands for every kernel so far.
+#: One such, and the number that its group must be above. None stands for every group so far.
 _Piece: TypeAlias = "tuple[Value, Placement, int | None]"
 
 
@@ -48,10 +73,9 @@ class Fusion:
     ) -> None:
         self.operations = operations
         self.maps = IndexMaps()
-        #: Kernels and inlined elements, both from last to first.
+        #: Groups and inlined elements, both from last to first.
         self.groups: list[Group] = []
         self.inlined: list[Inlined] = []
-        self.recurrences: dict[Group, Recurrence] = {}
         self.buffers = dict(inputs)
         #: Why each stored value was not fused into its users.
         self.reasons: dict[Value, str] = {}
@@ -68,107 +92,139 @@ class Fusion:
 
     def _run(self, outputs: Outputs) -> None:
         for x, placement in outputs:
-            is_ready = x in self.buffers or (x.producer and x.producer.name == "constant")
+            is_ready = x in self.buffers or (x.producer and x.producer.has(Trait.CONSTANT))
             if is_ready or placement != Placement.whole(placement.buffer):
                 self._place(x, placement, after=-1)
             else:
                 self.buffers[x] = placement.buffer
         for op in reversed(self.operations):
             self._position -= 1
-            if op.name == "constant":
+            self._visit(op)
+
+    def _visit(self, op: Operation) -> None:
+        match rule := rule_of(op):
+            case Constant():
                 self._constant(op)
-            elif op.name == "read":
-                self._want(op.operands[0], self._group((), host=True).root_use())
-            elif op.name == "nonzero":
-                self._select(op)
-            elif op.body:
-                self._loop(op, op.body)
-            elif op.results:
-                self._compute(op)
+            case Bookkeeping():
+                if op.has(Trait.READS_DATA):
+                    self._want(op.operands[0], self._group(HostRead()).root_use())
+            case Looping():
+                self._loop(op)
+            case Inline() | Reducing():
+                if self._is_stored(op):
+                    self._store(op.result)
+                self._inline(op, rule)
+            case Nest() if op.has(
+                Trait.READS_DATA
+            ):  # Its results' size is needed, even if they are not.
+                self._nest(op, rule, [self._home(x) for x in op.results])
+            case Nest() if not op.has(Trait.UPDATES):
+                if self._is_stored(op):
+                    self._nest(op, rule, [self._home(op.result)])
+            case Nest() | Assembled():
+                if self._is_stored(op):
+                    x = op.result
+                    self._place(x, self._home(x), self._first_user(x), own=True)
+            case Routine():
+                if self._is_stored(op):
+                    self._call(op, rule)
+            case _:
+                assert_never(rule)
+
+    def _is_stored(self, op: Operation) -> bool:
+        """Gives its result a buffer, if it is wanted and the policy refuses to inline it."""
+        x, uses = op.result, list(self._uses.get(op.result, ()))
+        if x not in self.buffers and uses and (reason := self._policy.refusal(op, uses)):
+            self.reasons[x], self.buffers[x] = reason, self._temporary(x)
+        return x in self.buffers
 
     def _constant(self, op: Operation) -> None:
         buffer = self._temporary(op.result)
         self.buffers[op.result] = replace(buffer, kind="constant", data=op["value"])
 
-    def _loop(self, op: Operation, body: Region) -> None:
-        """`loop_forms` has said which kernels run it, or why the host must."""
-        for x in op.results:
-            self.buffers.setdefault(x, self._temporary(x))
-            self.reasons[x] = op.attributes.get("refusal", "a loop is a kernel of its own")
-        if "parts" in op.attributes:
-            for inner in nested(body.operations):
-                if inner.name == "constant":
-                    self._constant(inner)
-            for part in op["parts"]:
-                self._recur(op, part)
-            return
-        step = self._group((), host=True, serves=op)
-        for x in body.captures():
-            self._want(x, step.root_use())
-        for first, x in zip(op.operands, op.results, strict=False):
-            self._place(first, Placement.whole(self.buffers[x]), after=step.rank)
+    # Ops that fuse into their users
 
-    def _recur(self, op: Operation, part: Part) -> None:
-        group = self._group(part.shape, serves=op)
-        recurrence = self.recurrences[group] = Recurrence(op, part, self.maps)
-        for x, at in recurrence.outside.values():
-            inner = sorted(self.maps.depends_on(at) - set(group.axes), key=str)
-            self._want(x, Use(group, at, tuple(map(Loop, (*group.axes, *inner)))))
-
-    def _select(self, op: Operation) -> None:
-        for x in op.results:
-            self.buffers.setdefault(x, self._temporary(x))
-        group = self._group(op.operands[0].type.shape, serves=op)
-        self._want(op.operands[0], group.root_use())
-
-    def _compute(self, op: Operation) -> None:
-        x = op.result
-        uses = list(self._uses.pop(x, ()))
-        if x not in self.buffers and uses and (reason := self._policy.refusal(op, uses)):
-            self.reasons[x], self.buffers[x] = reason, self._temporary(x)
-        if x in self.buffers:
-            self._store(op, uses)
-            uses = list(self._uses.pop(x, ()))
-        seen: set[tuple[Group, Indices]] = set()
-        for use in uses:
-            access = self.maps.access(op, use.at)
-            if (use.group, use.at) not in seen:
-                seen.add((use.group, use.at))
-                self.inlined.append(Inlined(op, use.group, use.at, access))
-                use.group.size += 1
-                use.group.has_matmul |= op.name == "matmul"
-            loops = self._policy.hoisted(use, self._policy.reduces(x))
-            loops += tuple(Loop(axis, op) for axis in access.axes)
-            for operand, at in zip(op.operands, access.operands, strict=True):
-                self._want(operand, Use(use.group, at, loops))
-
-    def _store(self, op: Operation, uses: list[Use]) -> None:
-        """Have the buffer of `op`'s result filled before its first user runs, or by that user."""
-        x, placement = op.result, Placement.whole(self.buffers[op.result])
-        if op.name == "cumulative":
-            self._add_store(self._group(x.type.shape, serves=op), op.operands[0], placement)
-            return
-        if op.name in ("sort", "search"):
-            *tables, keys = op.operands
-            step = self._group((), host=True, serves=op)
-            step.target = Placement.whole(self._temporary(keys))
-            self._place(keys, step.target, after=step.rank)
-            for table in tables:
-                self._want(table, step.root_use())
-            return
-        first = max((use.group.rank for use in uses), default=-1)
-        there = [use for use in uses if use.group.rank == first]
-        if there and op.name not in ASSEMBLED and self._policy.may_store_in_user(x, there):
-            self._add_store(there[0].group, x, placement)
+    def _store(self, x: Value) -> None:
+        """Have its buffer filled before its first user runs, or by that user."""
+        first, uses = self._first_user(x), self._uses.pop(x, ())
+        there = [use for use in uses if use.group.number == first]
+        if there and self._policy.may_store_in_user(x, there):
+            self._add_store(there[0].group, x, self._home(x))
         else:
-            self._place(x, placement, first, own=True)
+            self._place(x, self._home(x), first, own=True)
+
+    def _inline(self, op: Operation, rule: Inline | Reducing) -> None:
+        seen: set[tuple[Group, Indices]] = set()
+        for use in self._uses.pop(op.result, ()):
+            group, access = use.group, rule.index_map(op, use.at, self.maps)
+            if (group, use.at) not in seen:
+                seen.add((group, use.at))
+                self.inlined.append(Inlined(op, rule, group, use.at, access))
+                group.size += 1
+                if isinstance(group.kind, Stores) and isinstance(rule, Reducing):
+                    group.kind.has_dot |= rule.is_dot
+            loops = self._policy.hoisted(use, self._policy.reduces(op.result))
+            loops += tuple(Enclosing(axis, op) for axis in access.axes)
+            for operand, at in zip(op.operands, access.operands, strict=True):
+                self._want(operand, Use(group, at, loops))
+
+    # Ops that are steps of their own
+
+    def _nest(self, op: Operation, rule: Nest, targets: list[Placement]) -> None:
+        group = self._group(NestOf(op, rule, targets), rule.domain(op))
+        for x, at in rule.needs(op, group.at):
+            self._want(x, group.root_use()._replace(at=at))
+        if op.has(Trait.READS_DATA):
+            self.reasons |= dict.fromkeys(op.results, _POSITIONS)
+
+    def _call(self, op: Operation, rule: Routine) -> None:
+        *others, last = op.operands
+        copy = replace(self._temporary(last), reason=f"a {op.name} takes its keys from memory")
+        group = self._group(CallOf(op, rule, copy))
+        self._place(last, Placement.whole(copy), after=group.number)
+        for x in others:
+            self._want(x, group.root_use())
+
+    def _loop(self, op: Operation) -> None:
+        homes = [self._home(x) for x in op.results]
+        match form := form_of(op):
+            case InKernels(parts):
+                self.reasons |= dict.fromkeys(op.results, "a loop is a kernel of its own")
+                for inner in nested(op["body"].operations):
+                    if inner.has(Trait.CONSTANT):
+                        self._constant(inner)
+                for part in parts:
+                    self._kernel_loop(op, part)
+            case OnHost(reason):
+                self.reasons |= dict.fromkeys(op.results, reason)
+                self._host_loop(op, homes)
+            case OnlyChecks():
+                self._host_loop(op, homes)
+            case _:
+                assert_never(form)
+
+    def _kernel_loop(self, op: Operation, part: Part) -> None:
+        loop = ScalarLoop(op, part, self.maps)
+        group = self._group(KernelLoop(op, loop), part.shape)
+        for x, at in loop.outside.values():
+            inner = sorted(self.maps.depends_on(at) - set(group.axes), key=str)
+            self._want(x, Use(group, at, tuple(map(Enclosing, (*group.axes, *inner)))))
+
+    def _host_loop(self, op: Operation, homes: list[Placement]) -> None:
+        group = self._group(HostLoop(op))
+        for x in op["body"].captures():
+            self._want(x, group.root_use())
+        for first, home in zip(op.operands, homes, strict=False):
+            self._place(first, home, after=group.number)
+
+    # Bufferisation
 
     def _place(self, x: Value, placement: Placement, after: int, own: bool = False) -> None:
-        """Store `x` in kernels whose ranks are above `after`. Chains may be too long to recurse."""
+        """Store `x` in groups numbered above `after`. With `own`, that is its own buffer."""
         pending = self._place_or_split(x, placement, after, own)[::-1]
-        while pending:
-            x, placement, rank = pending.pop()
-            after = len(self.groups) - 1 if rank is None else rank
+        while pending:  # Chains may be too long to recurse.
+            x, placement, number = pending.pop()
+            after = len(self.groups) - 1 if number is None else number
             pending += self._place_or_split(x, placement, after, own=False)[::-1]
 
     def _place_or_split(
@@ -179,52 +235,42 @@ class Fusion:
         if 0 in shape or (not op and placement == Placement.whole(self.buffers[x])):
             return []
         if op and (own or self._users[x] == 1):
-            if op.name == "concat":
-                pieces: list[_Piece] = []
-                start = placement.start
-                for piece in op.operands:
-                    pieces.append((piece, placement._replace(start=start), after))
-                    start += piece.type.shape[op["axis"]] * placement.strides[op["axis"]]
-                return pieces
-            if op.name in ("insert", "scatter"):
-                return [*self._overwrite(op, placement, after), (op.operands[0], placement, None)]
-            if op.name == "reshape" and placement.strides == dense_strides(shape):
-                strides = dense_strides(op.operands[0].type.shape)
-                return [(op.operands[0], placement._replace(strides=strides), after)]
+            # What an update writes over must be stored before it, and so by a later group.
+            old: list[_Piece] = [(op.operands[0], placement, None)] if op.has(Trait.UPDATES) else []
+            match rule := rule_of(op):
+                case Assembled():
+                    return [*((y, place, after) for y, place in rule.pieces(op, placement)), *old]
+                case Nest() if old:
+                    if 0 not in rule.domain(op):
+                        self._nest(op, rule, [placement])
+                    return old
+                case Inline(flattens=True) if placement.strides == dense_strides(shape):
+                    strides = dense_strides(op.operands[0].type.shape)
+                    return [(op.operands[0], placement._replace(strides=strides), after)]
         candidates = self.groups[max(after + 1, len(self.groups) - _JOIN_WINDOW) :]
         joined = next((g for g in reversed(candidates) if self._policy.may_join(x, g)), None)
-        self._add_store(joined or self._group(shape), x, placement)
-        return []
-
-    def _overwrite(self, op: Operation, placement: Placement, after: int) -> list[_Piece]:
-        """Write the new elements of an `insert` or a `scatter` over the old ones."""
-        _, values, *indices = op.operands
-        if op.name == "insert":
-            spans = list(map(span, op["starts"], op["steps"], values.type.shape))
-            start = placement.start + offset(tuple(s.start for s in spans), placement.strides)
-            strides = (s.step * stride for s, stride in zip(spans, placement.strides, strict=True))
-            return [(values, Placement(placement.buffer, start, tuple(strides)), after)]
-        if 0 not in values.type.shape:
-            group = self._group(values.type.shape, serves=op)
-            group.target, use = placement, group.root_use()
-            self._want(values, use)
-            for x in indices:
-                self._want(x, use._replace(at=group.at[op["axis"] :][: x.type.rank]))
+        self._add_store(joined or self._group(Stores(), shape), x, placement)
         return []
 
     def _add_store(self, group: Group, x: Value, placement: Placement) -> None:
-        index = placement.start + offset(group.at, placement.strides)
-        group.stores.append((placement.buffer, index, x))
+        assert isinstance(group.kind, Stores)
+        group.kind.values.append((x, placement))
         self._want(x, group.root_use())
 
     def _want(self, x: Value, use: Use) -> None:
         self._uses[x][use] = None
 
-    def _group(self, shape: Shape, host: bool = False, serves: Operation | None = None) -> Group:
+    def _first_user(self, x: Value) -> int:
+        return max((use.group.number for use in self._uses.get(x, ())), default=-1)
+
+    def _group(self, kind: GroupKind, shape: Shape = ()) -> Group:
         at = self.maps.loops_over(shape)
-        group = Group(len(self.groups), self._position, shape, at, axes_of(at), host, serves)
-        self.groups.append(group)
-        return group
+        self.groups.append(Group(kind, len(self.groups), self._position, shape, at, axes_of(at)))
+        return self.groups[-1]
+
+    def _home(self, x: Value) -> Placement:
+        """Its buffer, which it gets now if it has none."""
+        return Placement.whole(self.buffers.setdefault(x, self._temporary(x)))
 
     def _temporary(self, x: Value) -> Buffer:
         return dense_buffer(f"t{len(self.buffers)}", "temporary", x.type.dtype, x.type.shape)

@@ -1,63 +1,91 @@
-"""The vocabulary of fusion: kernels in the making, and what they want."""
+"""The vocabulary of fusion: groups of ops that will run as one step, and what they want."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from ...ir.expr import Size, Symbol
+from ...ir.expr import Symbol
 from ...ir.graph import Operation, Value
 from ...ir.shapes import Shape
-from ..kernel_ir.kernel import Buffer, Indices
+from ..kernel_ir.nodes import Buffer, Indices, Placement
+from ..loops.recurrences import ScalarLoop
+from ..op_rules.kinds import Nest, Routine
 
 
-class Loop(NamedTuple):
-    axis: Symbol
-    #: The reduction or matmul that the loop belongs to, or None for a parallel loop.
-    owner: Operation | None = None
+@dataclass(eq=False)
+class Stores:
+    """A parallel kernel, which further values of its shape may join."""
+
+    values: list[tuple[Value, Placement]] = field(default_factory=list)
+    has_dot: bool = False
+
+
+class NestOf(NamedTuple):
+    """The kernels of an op that has loops of its own."""
+
+    op: Operation
+    rule: Nest
+    targets: Sequence[Placement]
+
+
+class KernelLoop(NamedTuple):
+    """One of the kernels that run a loop."""
+
+    op: Operation
+    loop: ScalarLoop
+
+
+class HostLoop(NamedTuple):
+    op: Operation
+
+
+class CallOf(NamedTuple):
+    """A routine."""
+
+    op: Operation
+    rule: Routine
+    #: The copy of its last operand.
+    copy: Buffer
+
+
+class HostRead(NamedTuple):
+    """The host takes a size from memory."""
+
+
+#: The first three compute what they want. The others need it in memory.
+GroupKind: TypeAlias = Stores | NestOf | KernelLoop | HostLoop | CallOf | HostRead
 
 
 @dataclass(eq=False)
 class Group:
-    """The values that one kernel will store."""
-
-    #: Groups are made from last to first, so one of a higher rank runs earlier.
-    rank: int
-    #: The place in the function at which it runs, after every check before that place.
+    kind: GroupKind
+    #: Groups are made from last to first, so one with a higher number runs earlier.
+    number: int
+    #: The place in its block at which it runs, after every check before that place.
     position: int
     shape: Shape
     at: Indices
     axes: tuple[Symbol, ...]
-    #: Not a kernel, but the host reading a value, sorting, searching or running a loop.
-    host: bool = False
-    #: The op with loops of its own whose operands this group computes. Nothing else may join it.
-    serves: Operation | None = None
-    stores: list[tuple[Buffer, Size, Value]] = field(default_factory=list)
     #: How many ops have been inlined into it.
     size: int = 0
-    has_matmul: bool = False
-    #: Where the `scatter` that it serves has its result, or the sort or search its keys.
-    target: Placement | None = None
 
     def root_use(self) -> Use:
-        return Use(self, self.at, tuple(map(Loop, self.axes)))
+        return Use(self, self.at, tuple(map(Enclosing, self.axes)))
+
+
+class Enclosing(NamedTuple):
+    """A loop around a use."""
+
+    axis: Symbol
+    #: The reducing op that the loop belongs to, or None for a parallel loop.
+    owner: Operation | None = None
 
 
 class Use(NamedTuple):
-    """A kernel wants the element `at` of some value, inside `loops`."""
+    """A group wants the element `at` of some value, inside `loops`."""
 
     group: Group
     at: Indices
-    loops: tuple[Loop, ...]
-
-
-class Placement(NamedTuple):
-    """A place in a buffer for a whole value."""
-
-    buffer: Buffer
-    start: Size
-    strides: Shape
-
-    @staticmethod
-    def whole(buffer: Buffer) -> Placement:
-        return Placement(buffer, 0, buffer.strides)
+    loops: tuple[Enclosing, ...]

@@ -1,51 +1,31 @@
-"""From a canonical function to its kernels and its host plan."""
+"""From a function whose loops have their forms to its kernels and its host plan."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import assert_never
 
-from ...ir.expr import MAX_SIZE, Size, Symbol, index, symbol
+from ...ir.definition import Trait
+from ...ir.expr import MAX_SIZE, Size, symbol
 from ...ir.graph import Func, Operation, Value
 from ...ir.shapes import Shape
-from ..kernel_ir import kernel as k
-from ..kernel_ir.kernel import (
-    Buffer,
-    Indices,
-    Kernel,
-    Load,
-    Node,
-    Scan,
-    Scatter,
-    Selection,
-    Store,
-    dense_buffer,
-    offset,
-)
-from ..kernel_ir.plan import (
-    Allocate,
-    Count,
-    Launch,
-    Let,
-    OwnStep,
-    Plan,
-    Read,
-    Release,
-    Repeat,
-    Search,
-    Sort,
-    Step,
-    Stride,
-)
-from ..loops.forms import place_loops, writes_in_place
+from ..kernel_ir import nodes as k
+from ..kernel_ir.kernel import Kernel, Recurrence, Store
+from ..kernel_ir.nodes import Buffer, Indices, Load, Node, Placement, dense_buffer, offset
+from ..kernel_ir.plan import Launch, Plan, Repeat, Step
+from ..loops.placing import writes_in_place
+from ..loops.recurrences import ScalarLoop
 from ..op_rules.checks import checks_of
-from ..op_rules.elements import element
-from ..op_rules.index_maps import axes_of
+from ..op_rules.kinds import Bookkeeping, Scope, Site
+from ..op_rules.table import rule_of
 from .fusion import Fusion, Outputs
-from .groups import Group, Placement
+from .groups import CallOf, Group, HostLoop, HostRead, KernelLoop, NestOf, Stores
 from .selection import fuse_selections
+
+_STAGED = "a step computes what it assigns before it changes its state"
 
 
 def lower(func: Func, dense_rows: bool = True, in_place: bool = False) -> Plan:
@@ -64,11 +44,7 @@ def lower(func: Func, dense_rows: bool = True, in_place: bool = False) -> Plan:
     if in_place:
         results = [*arguments.values()][:1]
     outputs = list(zip(func.results, map(Placement.whole, results), strict=True))
-    operations = place_loops(func.operations, func.results)
-    steps = list(_with_memory(_block(operations, arguments, outputs), ()))
-    allocated = {step.buffer for step in steps if isinstance(step, Allocate)}
-    steps += [Allocate(b) for b in results if b.kind == "result" and b not in allocated]
-    return Plan(func, list(arguments.values()), steps)
+    return Plan(func, [*arguments.values()], results, _block(func.operations, arguments, outputs))
 
 
 def _argument(name: str, x: Value, position: int, dense_rows: bool) -> Buffer:
@@ -107,17 +83,17 @@ def _repeat(op: Operation, buffers: Mapping[Value, Buffer]) -> Repeat:
         strides = list(stack.strides)
         outputs.append((y, Placement(stack, op["counter"] * strides.pop(axis), tuple(strides))))
     # What is written in place is all computed first, as it may read the states that it changes.
-    staged = {x: _temporary("staged", x) for write in writes for x in write.operands[1:]}
+    staged = {x: _temporary("staged", x, _STAGED) for write in writes for x in write.operands[1:]}
     outputs += [(x, Placement.whole(buffer)) for x, buffer in staged.items()]
     steps = _block([x for x in body.operations if x not in writes], inputs, outputs)
     steps += _block(list(writes), states | staged, updates)
     shared = dict.fromkeys([*homes, *inputs.values(), *(spare for _, spare in spares)])
-    control = op["counter"] if op.name == "for" else homes[0]
-    return Repeat(list(_with_memory(steps, shared)), control, tuple(shared), tuple(spares))
+    control = homes[0] if op.has(Trait.MASKED) else op["counter"]
+    return Repeat(steps, control, tuple(shared), tuple(spares))
 
 
-def _temporary(name: str, x: Value) -> Buffer:
-    return dense_buffer(name, "temporary", x.type.dtype, x.type.shape)
+def _temporary(name: str, x: Value, reason: str = "") -> Buffer:
+    return replace(dense_buffer(name, "temporary", x.type.dtype, x.type.shape), reason=reason)
 
 
 class _Lowering:
@@ -128,9 +104,11 @@ class _Lowering:
         self.nodes: dict[tuple[Group, Value, Indices], Node] = {}
         self.inlined = {(x.group, x.op.result, x.at): x for x in reversed(fusion.inlined)}
         self.resolve: dict[Group, Callable[[Node], Node]] = {
-            group: k.rewriting(partial(self._resolved, group)) for group in fusion.recurrences
+            group: k.rewriting(partial(self._resolved, group, group.kind.loop))
+            for group in fusion.groups
+            if isinstance(group.kind, KernelLoop)
         }
-        self.ops = {group: [group.serves] if group.serves else [] for group in fusion.groups}
+        self.ops: defaultdict[Group, list[Operation]] = defaultdict(list)
         for key, x in self.inlined.items():
             self._node(*key)
             self.ops[x.group].append(x.op)
@@ -141,138 +119,70 @@ class _Lowering:
             groups[group.position].append(group)
         checked: set[Size] = {1}
         for position, op in enumerate([*self.fusion.operations, None]):
-            if op and op.name == "stride":
-                yield Stride(op["symbol"], self.fusion.buffers[op.operands[0]], op["axis"])
             for check in checks_of(op) if op else ():
                 if check.condition not in checked:
                     checked.add(check.condition)
                     yield check
-            if op and op.name == "let":
-                yield Let(op["name"], op["value"])
+            if op and isinstance(rule := rule_of(op), Bookkeeping):
+                yield from rule.steps(op, self.fusion.buffers)
             for group in groups[position]:
-                if group.serves and group.serves.name == "nonzero":
-                    yield from self._selection(group, group.serves)
-                elif group in self.fusion.recurrences:
-                    yield self._launch(group, self._loop_kernel(group))
-                elif group.serves and group.serves.body:
-                    yield _repeat(group.serves, self.fusion.buffers)
-                elif group.serves and group.target:
-                    yield self._own_step(group, group.serves, group.target)
-                elif op and group.host:
-                    yield Read(op["symbol"], self.fusion.buffers[op.operands[0]])
-                else:
-                    stores = (
-                        Store(b, i, self._node(group, x, group.at)) for b, i, x in group.stores
-                    )
-                    yield self._launch(group, Kernel(group.axes, tuple(stores), scan=_scan(group)))
+                yield from self._steps_of(group)
 
-    def _launch(self, group: Group, kernel: Kernel) -> Launch:
-        return Launch(replace(kernel, ops=tuple(self.ops[group])))
+    def _steps_of(self, group: Group) -> Iterable[Step]:
+        buffers, at = self.fusion.buffers, group.at
+        match kind := group.kind:
+            case Stores(values):
+                stores = (
+                    Store(to.buffer, to.offset(at), self._node(group, x, at)) for x, to in values
+                )
+                return [self._launch(group, Kernel(group.axes, tuple(stores)))]
+            case NestOf(op, rule, targets):
+                steps = rule.steps(
+                    op, Site(at, group.axes, targets, group.number), self._scope(group)
+                )
+                return [
+                    self._launch(group, x.kernel, op) if isinstance(x, Launch) else x for x in steps
+                ]
+            case KernelLoop(op, loop):
+                return [self._launch(group, self._loop_kernel(group, loop), op)]
+            case HostLoop(op):
+                return [_repeat(op, buffers)]
+            case CallOf(op, routine, copy):
+                inputs = [*(buffers[x] for x in op.operands[:-1]), copy]
+                return [routine.call(op, *inputs, *(buffers[x] for x in op.results))]
+            case HostRead():
+                return []
+        assert_never(kind)
 
-    def _selection(self, group: Group, op: Operation) -> Iterator[Step]:
-        """Count, then fill: the buffers are allocated between the two."""
-        position = index(f"position.{group.rank}", op["symbol"])
-        selection = Selection(self._node(group, op.operands[0], group.at), position)
-        yield self._launch(group, Kernel(group.axes, (), selection))
-        yield Count(op["symbol"], position)
-        stores = (
-            Store(self.fusion.buffers[x], position, k.index_value(i, {}))
-            for x, i in zip(op.results, group.at, strict=True)
-        )
-        yield self._launch(group, Kernel(group.axes, tuple(stores), selection))
+    def _launch(self, group: Group, kernel: Kernel, *own: Operation) -> Launch:
+        return Launch(replace(kernel, ops=(*own, *self.ops[group])))
 
-    def _own_step(self, group: Group, op: Operation, target: Placement) -> Step:
-        buffers = self.fusion.buffers
-        if op.name == "sort":
-            return Sort.of(target.buffer, buffers[op.result])
-        if op.name == "search":
-            right = op["side"] == "right"
-            return Search(buffers[op.operands[0]], target.buffer, buffers[op.result], right)
-        return self._launch(group, self._scatter(group, op, target))
-
-    def _scatter(self, group: Group, op: Operation, target: Placement) -> Kernel:
-        x, values, *indices = op.operands
-        axis, at = op["axis"], group.at
-        end, indexed = axis + indices[0].type.rank, slice(axis, axis + len(indices))
-        sized = zip(indices, x.type.shape[indexed], strict=True)
-        lookups = tuple(self.fusion.maps.lookup(i, at[axis:end], size) for i, size in sized)
-        place = offset(lookups, target.strides[indexed])
-        position = symbol(f"position.{group.rank}", -MAX_SIZE, MAX_SIZE, limit=MAX_SIZE)
-        others = (*at[:axis], *[0] * len(indices), *at[end:])
-        here = target.start + position + offset(others, target.strides)
-        value = self._node(group, values, at)
-        if op["fn"] == "add":
-            value = k.apply("add", k.load(target.buffer, here, {}), value)
-        scatter = Scatter(
-            position,
-            k.index_value(place, self._lookups(group, lookups)),
-            len(axes_of(at[:axis])),
-            len(axes_of(at[:end])),
-        )
-        return Kernel(group.axes, (Store(target.buffer, here, value),), scatter=scatter)
+    def _scope(self, group: Group) -> Scope:
+        return Scope(partial(self._node, group), self.fusion.maps)
 
     def _node(self, group: Group, x: Value, at: Indices) -> Node:
         """A gather's source may come before its indices, which are then built out of turn."""
-        if (key := (group, x, at)) in self.inlined:
+        if inlined := self.inlined.get(key := (group, x, at)):
             if key not in self.nodes:
-                op, _, _, access = self.inlined[key]
-                sources = partial(self._node, group), partial(self._lookups, group)
-                self.nodes[key] = element(op, at, access, *sources)
+                op, rule, _, _, access = inlined
+                self.nodes[key] = rule.element(op, at, access, self._scope(group))
             return self.nodes[key]
-        if (recurrence := self.fusion.recurrences.get(group)) and recurrence.defines(x):
-            return self.resolve[group](recurrence.node(x, at))
+        if isinstance(kind := group.kind, KernelLoop) and kind.loop.defines(x):
+            return self.resolve[group](kind.loop.node(x, at))
         buffer = self.fusion.buffers[x]
         if buffer.data is not None and buffer.data.size == 1:
             return k.const(buffer.dtype, buffer.data.item())
-        return k.load(buffer, offset(at, buffer.strides), self._lookups(group, at))
+        return k.load(buffer, offset(at, buffer.strides), self._scope(group).lookups(at))
 
-    def _lookups(self, group: Group, at: Indices) -> k.Bindings:
-        looked_up = self.fusion.maps.looked_up
-        return {
-            s: self._node(group, *looked_up[s]) for s in k.loop_variables(*at) if s in looked_up
-        }
+    def _resolved(self, group: Group, loop: ScalarLoop, node: Node) -> Node:
+        """A scalar loop has a load in the place of each element from outside it."""
+        return self._node(group, *loop.outside[node.buffer]) if isinstance(node, Load) else node
 
-    def _resolved(self, group: Group, node: Node) -> Node:
-        """A recurrence has a load in the place of each element from outside its loop."""
-        outside = self.fusion.recurrences[group].outside
-        return self._node(group, *outside[node.buffer]) if isinstance(node, Load) else node
-
-    def _loop_kernel(self, group: Group) -> Kernel:
-        recurrence, buffers = self.fusion.recurrences[group], self.fusion.buffers
+    def _loop_kernel(self, group: Group, loop: ScalarLoop) -> Kernel:
+        buffers = self.fusion.buffers
         stores = (
-            Store(buffers[x], offset(at, buffers[x].strides), node)
-            for x, at, node in recurrence.results
+            Store(buffers[x], offset(at, buffers[x].strides), node) for x, at, node in loop.results
         )
-        kernel = Kernel(group.axes, tuple(stores), loop=recurrence.loop)
-        return kernel.rewritten(self.resolve[group], lambda index: index)
-
-
-def _scan(group: Group) -> Scan | None:
-    if not (op := group.serves) or not isinstance(axis := group.at[op["axis"]], Symbol):
-        return None
-    dtype = op.result.type.dtype
-    # Unlike 0.0, -0.0 leaves every first element as it is.
-    zero = complex(-0.0, -0.0) if dtype.kind == "c" else -0.0
-    return Scan(op["fn"], axis, k.const(dtype, zero if op["fn"] == "sum" else 1))
-
-
-def _with_memory(steps: list[Step], given: Collection[Buffer]) -> Iterator[Step]:
-    """Allocate each buffer just before its first use, and release a temporary after its last."""
-    touched = [_buffers(step) for step in steps]
-    last = {buffer: n for n, buffers in enumerate(touched) for buffer in buffers}
-    allocated = set(given)
-    for n, (step, buffers) in enumerate(zip(steps, touched, strict=True)):
-        ours = [b for b in buffers if b.kind in ("result", "temporary") and b not in given]
-        yield from (Allocate(b) for b in ours if b not in allocated)
-        allocated.update(ours)
-        yield step
-        yield from (Release(b) for b in ours if b.kind == "temporary" and last[b] == n)
-
-
-def _buffers(step: Step) -> list[Buffer]:
-    if isinstance(step, Launch):
-        return step.kernel.buffers()
-    if isinstance(step, Repeat):
-        return list(step.shared)
-    assert not isinstance(step, OwnStep)
-    return [field for field in step if isinstance(field, Buffer)]
+        return Kernel(group.axes, tuple(stores), Recurrence(loop.loop)).rewritten(
+            self.resolve[group]
+        )

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from typing import assert_never
 
 from ...ir.expr import Call, Size, Symbol, bounds, product, terms
 from ...ir.graph import Operation, Value
-from ...ir.ops import OPS
-from ...ir.scalar import REDUCTIONS, SCALAR_OPS
+from ...ir.scalar import REDUCTIONS
 from ...ir.shapes import Shape
 from ...ir.sizes import stride_of
-from ..kernel_ir.kernel import loop_variables, may_be_empty
+from ..kernel_ir.nodes import loop_variables, may_be_empty
 from ..op_rules.index_maps import IndexMaps
+from ..op_rules.kinds import Inline, Reducing
+from ..op_rules.table import rule_of
 from ..rounding.contraction import is_contracted
-from .groups import Group, Loop, Use
+from .groups import CallOf, Enclosing, Group, HostLoop, HostRead, KernelLoop, NestOf, Stores, Use
 
 #: Costs are in additions. Storing an element and loading it again costs about this much.
 _ROUND_TRIP = 12
@@ -27,10 +29,6 @@ _INDEX_DEPTH = 3
 _NESTING = 4
 #: Elements up to which one thread does as well as many.
 _SERIAL = 16384
-#: Ops whose result is put together in its buffer, part by part.
-ASSEMBLED = ("concat", "insert", "scatter")
-_OWN_LOOPS = (*ASSEMBLED, "cumulative", "sort", "search")
-_NOT_APPRAISED = ("constant", "nonzero", "expand", "for", "while")
 
 
 class _Weight(IntEnum):
@@ -38,7 +36,7 @@ class _Weight(IntEnum):
 
     POINTWISE = 0
     REDUCTION = 1
-    MATMUL = 2
+    DOT = 2
 
 
 class Policy:
@@ -49,57 +47,55 @@ class Policy:
         #: The shape and the axes of the last reduction behind a value, and whether it is ordered.
         self._reduced: dict[Value, tuple[Shape, tuple[int, ...], bool]] = {}
         for op in operations:
-            if op.results and op.name not in (*_OWN_LOOPS, *_NOT_APPRAISED):
-                self._appraise(op)
+            if isinstance(rule := rule_of(op), Inline | Reducing):
+                self._appraise(op, rule)
 
-    def _appraise(self, op: Operation) -> None:
-        """What one element costs if everything behind it is inlined.
-
-        Whatever is broadcast counts as free: it will be hoisted or stored on its own account.
-        """
-        x = op.result
-        behind = {y for y in op.operands if y.type.shape or op.name != "map" or not x.type.shape}
-        own = SCALAR_OPS[op["fn"]].cost if op.name == "map" else int(not OPS[op.name].view)
+    def _appraise(self, op: Operation, rule: Inline | Reducing) -> None:
+        """What one element costs if everything behind it is inlined, but for what is broadcast."""
+        x, broadcast = op.result, rule.broadcasts(op) if isinstance(rule, Inline) else ()
+        behind = dict.fromkeys(y for y in op.operands if y not in broadcast)
+        own = rule.cost(op) if isinstance(rule, Inline) else 1
         self._cost[x] = min(own + sum(self._cost.get(y, 0) for y in behind), 1 << 20)
-        weights = [self._weight.get(y, _Weight.POINTWISE) for y in behind]
-        if op.name in ("reduce", "matmul"):
-            weights = [_Weight.REDUCTION if op.name == "reduce" else _Weight.MATMUL]
-        reduced = [self._reduced[y] for y in op.operands if y in behind and y in self._reduced]
-        if op.name == "reduce":
+        if isinstance(rule, Inline):
+            self._weight[x] = max(map(self._weight_of, behind), default=_Weight.POINTWISE)
+        else:
+            self._weight[x] = _Weight.DOT if rule.is_dot else _Weight.REDUCTION
+        if _is_plain_reduction(op):
             is_ordered = REDUCTIONS[op["fn"]].is_ordered(x.type.dtype)
             self._reduced[x] = op.operands[0].type.shape, op["axes"], is_ordered
-        elif reduced:
+        elif reduced := [self._reduced[y] for y in behind if y in self._reduced]:
             self._reduced[x] = reduced[0]
-        self._weight[x] = max(weights, default=_Weight.POINTWISE)
+
+    def _weight_of(self, x: Value) -> _Weight:
+        return self._weight.get(x, _Weight.POINTWISE)
 
     def reduces(self, x: Value) -> bool:
-        return self._weight.get(x, _Weight.POINTWISE) > _Weight.POINTWISE
+        return self._weight_of(x) > _Weight.POINTWISE
 
     def refusal(self, op: Operation, uses: list[Use]) -> str | None:
         """Why the result of `op` must be stored, or None if its users should compute it."""
-        if any(use.group.host and use.group.serves and use.group.serves.body for use in uses):
-            return "a loop that the host runs uses it"
-        if any(use.group.host and use.group.serves for use in uses):
-            return "it is the table of a search"
-        if any(use.group.host for use in uses):
-            return "a size or a check depends on it"
-        if op.name in _OWN_LOOPS:
-            return f"{'an' if op.name[0] == 'i' else 'a'} {op.name} is written by loops of its own"
-        if op.name == "reshape" and any(_depth(i) > _INDEX_DEPTH for u in uses for i in u.at):
-            return "its index has been through so many reshapes that storing it is cheaper"
-        if OPS[op.name].view or op.name in ("iota", "size") or is_contracted(op.result):
-            return None
+        if reasons := [reason for use in uses if (reason := _needs_memory(use.group))]:
+            return min(reasons)
+        if not isinstance(rule := rule_of(op), Inline | Reducing):
+            return (
+                f"{'an' if op.name[0] in 'aeiou' else 'a'} {op.name} is written by loops of its own"
+            )
+        if isinstance(rule, Inline):
+            if rule.flattens and any(_depth(i) > _INDEX_DEPTH for use in uses for i in use.at):
+                return "its index has been through so many reshapes that storing it is cheaper"
+            if rule.is_free or is_contracted(op.result):
+                return None
         if any(use.group.size >= _KERNEL_SIZE for use in uses):
             return "its user's kernel is full"
         if self.reduces(op.result):
             return self._reduction_refusal(op.result, uses)
         cost = self._cost[op.result]
         for use in uses:
-            in_matmul = any(loop.owner and loop.owner.name == "matmul" for loop in use.loops)
-            if cost > (0 if in_matmul else _BROADCAST) and self._repeated(use, guarded=False):
+            in_dot = any(loop.owner and not _is_plain_reduction(loop.owner) for loop in use.loops)
+            if cost > (0 if in_dot else _BROADCAST) and self._repeated(use, guarded=False):
                 return "it would be computed again all along a broadcast"
         places = {(use.group, use.at) for use in uses}
-        runs = sum(2 if group.serves else 1 for group, _ in places)
+        runs = sum(1 if isinstance(group.kind, Stores) else 2 for group, _ in places)
         if (runs - 1) * cost > _ROUND_TRIP:
             return f"computing it {runs} times would cost more than storing it"
         return None
@@ -108,9 +104,9 @@ class Policy:
         if len({(use.group, use.at, self.hoisted(use, guarded=True)) for use in uses}) > 1:
             return "it involves a reduction, and several loops use it"
         use = uses[0]
-        if use.group.serves and use.group.serves.body:
+        if isinstance(use.group.kind, KernelLoop):
             return "it involves a reduction, and a loop uses it"
-        if use.group.serves:
+        if isinstance(use.group.kind, NestOf):
             return "it involves a reduction, and a mask or a scan may be computed twice"
         if len({loop.owner for loop in self.hoisted(use, guarded=True) if loop.owner}) >= _NESTING:
             return "its reduction would be nested within too many others"
@@ -118,7 +114,7 @@ class Policy:
             return "it involves a reduction, and is read through a gather or a reshape"
         if self._repeated(use, guarded=True):
             return "its reduction would be done again all along a broadcast"
-        if self._weight[x] == _Weight.MATMUL and not self._is_epilogue(use):
+        if self._weight[x] == _Weight.DOT and not self._is_epilogue(use):
             return "a matmul fuses only with what follows it element by element"
         if use.loops and not self._maps.depends_on(use.at) and not _is_small(x, use):
             return "a reduction to one value needs all threads to finish before its users start"
@@ -131,12 +127,13 @@ class Policy:
 
     def may_join(self, x: Value, group: Group) -> bool:
         """Whether a kernel that does not use `x` should store it too, to share loops and loads."""
-        has_matmul = group.has_matmul or self._weight.get(x) == _Weight.MATMUL
+        if not isinstance(kind := group.kind, Stores) or not _has_room(group, x):
+            return False
         # Only reductions that share their loops can be split among threads together.
-        loops = {self._reduced.get(y) for y in (x, *(y for _, _, y in group.stores))} - {None}
-        return _has_room(group, x) and not has_matmul and len(loops) <= 1
+        loops = {self._reduced.get(y) for y in (x, *(y for y, _ in kind.values))} - {None}
+        return not kind.has_dot and self._weight_of(x) != _Weight.DOT and len(loops) <= 1
 
-    def hoisted(self, use: Use, guarded: bool) -> tuple[Loop, ...]:
+    def hoisted(self, use: Use, guarded: bool) -> tuple[Enclosing, ...]:
         """The loops that stay around a use once it has left those that it does not depend on.
 
         With `guarded`, it also stays behind the test of any reduction that might be empty.
@@ -172,17 +169,34 @@ def _depth(index: Size) -> int:
     return max((1 + _depth(x) for call in calls for x in call.arguments), default=0)
 
 
+def _needs_memory(group: Group) -> str | None:
+    """Why it cannot compute what it wants."""
+    match kind := group.kind:
+        case Stores() | NestOf() | KernelLoop():
+            return None
+        case HostLoop():
+            return "a loop that the host runs uses it"
+        case CallOf(op):
+            return f"a {op.name} takes it from memory"
+        case HostRead():
+            return "a size or a check depends on it"
+    assert_never(kind)
+
+
 def _has_room(group: Group, x: Value) -> bool:
-    is_kernel = not group.host and not group.serves
-    return (
-        is_kernel and group.shape == x.type.shape and group.size + len(group.stores) < _KERNEL_SIZE
-    )
+    if not isinstance(group.kind, Stores) or group.shape != x.type.shape:
+        return False
+    return group.size + len(group.kind.values) < _KERNEL_SIZE
+
+
+def _is_plain_reduction(op: Operation) -> bool:
+    return isinstance(rule := rule_of(op), Reducing) and not rule.is_dot
 
 
 def _is_small(x: Value, use: Use) -> bool:
     """Whether the reduction behind `x`, and the kernel that uses it, are too short for threads."""
     op = x.producer
-    while op and op.name != "reduce" and op.operands:
+    while op and not _is_plain_reduction(op) and op.operands:
         op = op.operands[0].producer
     shapes = [use.group.shape, *(y.type.shape for y in (op.operands if op else ()))]
     return bool(op and op.operands) and all(bounds(product(s))[1] <= _SERIAL for s in shapes)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from ...ir.expr import Size, Symbol, bounds, product
 from ...ir.sizes import ceildiv, stride_of, substitute
-from . import kernel as k
-from .kernel import Indexed, Kernel, limit
+from . import nodes as k
+from .kernel import Kernel
+from .nodes import Indexed, limit
 
 #: What we take a size to be when we know nothing about it.
 _TYPICAL_SIZE = 1000

@@ -1,4 +1,4 @@
-"""Where each node of a kernel is evaluated: in the outermost loop that can hold it.
+"""Hoisting: each node of a kernel is evaluated in the outermost loop that can hold it.
 
 Every back end's emitter builds on this. At most one loop around any point is a vector loop. A node
 that depends on its axis is a vector, and any other is a scalar.
@@ -13,8 +13,9 @@ from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
 
 from ...ir.expr import Symbol
-from . import kernel as k
-from .kernel import Kernel, Loop, Node, Reduce
+from . import nodes as k
+from .kernel import Kernel
+from .nodes import Loop, Node, Reduce
 
 
 class VectorLoop(Protocol):
@@ -29,7 +30,7 @@ _Value = TypeVar("_Value")
 _Lanes = TypeVar("_Lanes", bound=VectorLoop)
 
 
-class Placer(ABC, Generic[_Value, _Lanes]):
+class Hoister(ABC, Generic[_Value, _Lanes]):
     def __init__(self, kernel: Kernel, symbols: dict[Symbol, _Value]) -> None:
         self.kernel = kernel
         #: Inner loops come last. The vector axis has the value of lane 0.

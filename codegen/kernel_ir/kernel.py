@@ -1,146 +1,21 @@
-"""The kernel IR: parallel axes, and scalar expressions stored at index expressions.
+"""A kernel: parallel axes, and scalar expressions stored at index expressions.
 
-It is plain data and names no target. There are no statements: a reduction is a node like any other,
-and a node belongs in the outermost loop that binds all its `variables`. So softmax is one store of
-`exp(x[i, j] - max(i)) / sum(i)`, and a back end that hoists gets the three passes over each row.
+It is plain data and names no target. Its `kind` says what ties its points together, if anything.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
-from weakref import WeakValueDictionary
+from typing import ClassVar, NamedTuple, Self, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ...ir import sizes
-from ...ir.dtypes import BOOL, F32, F64, I64, DType
-from ...ir.expr import Size, Symbol, bounds, symbols_of, total
+from ...ir.expr import Size, Symbol, symbols_of
 from ...ir.graph import Operation
-from ...ir.scalar import REDUCTIONS, SCALAR_OPS
-from ...ir.shapes import Shape, dense_strides
+from ...ir.scalar import REDUCTIONS
+from . import nodes as k
+from .nodes import Buffer, Indexed, Load, Loop, Node, Reduce, limit
 
-_N = TypeVar("_N", bound="Node")
-Indices: TypeAlias = "tuple[Size, ...]"
-BufferKind: TypeAlias = Literal["argument", "scalar", "constant", "result", "temporary"]
-
-
-@dataclass(eq=False)
-class Buffer:
-    """Memory that kernels read or write. Only an argument has strides other than the dense ones."""
-
-    name: str
-    kind: BufferKind
-    dtype: DType
-    shape: Shape
-    #: In elements. An argument's are symbols, but for the last if the target needs it dense.
-    strides: Shape
-    #: Which argument or result it is.
-    position: int = 0
-    data: NDArray[Any] | None = None
-    #: For explanations: the op whose result it holds, and why that is not fused into its users.
-    origin: Operation | None = None
-    reason: str = ""
-
-
-def dense_buffer(
-    name: str, kind: BufferKind, dtype: DType, shape: Shape, position: int = 0
-) -> Buffer:
-    return Buffer(name, kind, dtype, shape, dense_strides(shape), position)
-
-
-class Node:
-    """A scalar. Nodes are interned, so a common subexpression is one object."""
-
-    dtype: DType
-    operands: tuple[Node, ...] = ()
-    #: The loop variables that it depends on.
-    variables: frozenset[Symbol] = frozenset()
-
-
-class Const(Node):
-    value: complex
-
-
-class Indexed(Node):
-    """A node with an index expression, in which each of `lookups` stands for one of `operands`."""
-
-    index: Size
-    #: A lookup is its operand's value, counted from the end if negative, and clamped to its limit.
-    lookups: tuple[Symbol, ...]
-
-
-class Index(Indexed):
-    """The value of `index`, as an i64."""
-
-
-class Load(Indexed):
-    """The element at offset `index`."""
-
-    buffer: Buffer
-
-
-class Apply(Node):
-    """A scalar op, `cast` or `multiply_add`."""
-
-    fn: str
-
-
-class Reduce(Node):
-    fn: str
-    axes: tuple[Symbol, ...]
-    #: Whether this is a matmul's sum of products, for which back ends have a template.
-    dot: bool
-
-    @property
-    def body(self) -> Node:
-        return self.operands[0]
-
-    @property
-    def is_ordered(self) -> bool:
-        """Whether its terms must be taken one by one, in the row-major order of `axes`."""
-        return REDUCTIONS[self.fn].is_ordered(self.dtype)
-
-
-class State(Indexed):
-    """In the loop over `axis`, the element at offset `index` of a state, as a step finds it."""
-
-    axis: Symbol
-    number: int
-
-
-class Loop(Node):
-    """A recurrence of scalars. It has no value itself: `Final` gives those of its states."""
-
-    #: The one variable that counts its steps. If it `stops`, the limit of that is only a guess.
-    axes: tuple[Symbol]
-    #: Whether it runs for as long as its first state is true, which each step then finds it to be.
-    stops: bool
-
-    @property
-    def axis(self) -> Symbol:
-        return self.axes[0]
-
-    @property
-    def states(self) -> tuple[Node, ...]:
-        return self.operands[0::3]
-
-    @property
-    def first(self) -> tuple[Node, ...]:
-        return self.operands[1::3]
-
-    @property
-    def next(self) -> tuple[Node, ...]:
-        return self.operands[2::3]
-
-
-class Final(Node):
-    """The last value of one of the states of its operand, a loop."""
-
-    number: int
+Rewrite: TypeAlias = Callable[[Node], Node]
 
 
 class Store(NamedTuple):
@@ -149,16 +24,54 @@ class Store(NamedTuple):
     value: Node
 
 
-class Selection(NamedTuple):
+@dataclass(frozen=True)
+class Parallel:
+    """Each point only makes its stores, so any part of the kernel can run alone."""
+
+    label: ClassVar = ""
+    #: Whether it is the second half of a split reduction.
+    joins_partials: bool = False
+
+    @property
+    def roots(self) -> list[Node]:
+        return []
+
+    def rewritten(self, change: Rewrite) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class Selection:
     """Keeps the points where `predicate` holds. `position` numbers them in row-major order."""
 
     predicate: Node
     position: Symbol
 
+    @property
+    def roots(self) -> list[Node]:
+        return [self.predicate]
 
-class Scan(NamedTuple):
+    def rewritten(self, change: Rewrite) -> Self:
+        return replace(self, predicate=change(self.predicate))
+
+
+class Count(Selection):
+    """The first half of a selection, which has no stores."""
+
+    label: ClassVar = "count"
+
+
+class Fill(Selection):
+    """The second half, which makes its stores at the points that are kept."""
+
+    label: ClassVar = "fill"
+
+
+@dataclass(frozen=True)
+class Scan:
     """The one store gets `initial` and its values so far along `axis`, reduced by `fn`."""
 
+    label: ClassVar = "scan"
     fn: str
     axis: Symbol
     initial: Node
@@ -172,19 +85,53 @@ class Scan(NamedTuple):
         """Whether to leave `initial` out: 1 times a complex infinity has a NaN in it."""
         return self.is_ordered and self.initial.dtype.kind == "c"
 
+    @property
+    def roots(self) -> list[Node]:
+        return [self.initial]
 
-class Scatter(NamedTuple):
+    def rewritten(self, change: Rewrite) -> Self:
+        return replace(self, initial=change(self.initial))
+
+
+@dataclass(frozen=True)
+class Scatter:
     """The one store's offset has a part, `position`, whose value is that of the node `place`.
 
     That depends only on the axes from `first` up to `end`, and may repeat, so they run in order.
     """
 
+    label: ClassVar = "scatter"
     position: Symbol
     place: Node
     first: int
     end: int
-    #: The place of each point of those axes, and the points in the order of their places.
-    sorted: tuple[Buffer, Buffer] | None = None
+
+    @property
+    def roots(self) -> list[Node]:
+        return [self.place]
+
+    def rewritten(self, change: Rewrite) -> Self:
+        return replace(self, place=change(self.place))
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """A loop runs at each point. The stores whose offsets use its axis are made at each step."""
+
+    label: ClassVar = "loop"
+    loop: Loop
+
+    @property
+    def roots(self) -> list[Node]:
+        return [self.loop]
+
+    def rewritten(self, change: Rewrite) -> Self:
+        loop = change(self.loop)
+        assert isinstance(loop, Loop)
+        return replace(self, loop=loop)
+
+
+KernelKind: TypeAlias = Parallel | Count | Fill | Scan | Scatter | Recurrence
 
 
 @dataclass(frozen=True)
@@ -193,239 +140,46 @@ class Kernel:
 
     axes: tuple[Symbol, ...]
     stores: tuple[Store, ...]
-    selection: Selection | None = None
-    scan: Scan | None = None
-    #: Whether it is the second half of a split reduction.
-    joins_partials: bool = False
-    scatter: Scatter | None = None
-    #: A loop that runs at each point. The stores whose offsets use its axis are made at each step.
-    loop: Loop | None = None
+    kind: KernelKind = field(default_factory=Parallel)
     #: For explanations: the ops that were fused into it.
     ops: tuple[Operation, ...] = field(default=(), compare=False)
 
     @property
     def roots(self) -> list[Node]:
-        values = [store.value for store in self.stores]
-        if self.loop:
-            return [self.loop, *values]
-        if self.scatter:
-            return [self.scatter.place, *values]
-        if self.scan:
-            return [self.scan.initial, *values]
-        return [self.selection.predicate, *values] if self.selection else values
+        return [*self.kind.roots, *(store.value for store in self.stores)]
+
+    @property
+    def is_parallel(self) -> bool:
+        return isinstance(self.kind, Parallel)
+
+    @property
+    def joins_partials(self) -> bool:
+        return isinstance(self.kind, Parallel) and self.kind.joins_partials
 
     def stores_at_steps(self) -> list[Store]:
-        return [s for s in self.stores if self.loop and self.loop.axis in loop_variables(s.offset)]
+        if not isinstance(self.kind, Recurrence):
+            return []
+        return [x for x in self.stores if self.kind.loop.axis in k.loop_variables(x.offset)]
+
+    def loads(self) -> list[Load]:
+        return [node for node in k.walk(self.roots) if isinstance(node, Load)]
 
     def buffers(self) -> list[Buffer]:
-        loaded = (node.buffer for node in walk(self.roots) if isinstance(node, Load))
-        return list(dict.fromkeys([*loaded, *(store.buffer for store in self.stores)]))
+        return list(dict.fromkeys(x.buffer for xs in (self.loads(), self.stores) for x in xs))
 
     def symbols(self) -> list[Symbol]:
         """The sizes and strides that the host must pass."""
         used: list[Size] = [*map(limit, self.axes), *(store.offset for store in self.stores)]
-        for node in walk(self.roots):
+        for node in k.walk(self.roots):
             if isinstance(node, Indexed):
                 used += [node.index, *map(limit, node.lookups)]
             elif isinstance(node, Reduce | Loop):
                 used += map(limit, node.axes)
         return sorted((s for s in symbols_of(*used) if s.limit is None), key=str)
 
-    def rewritten(self, change: Callable[[Node], Node], index: Callable[[Size], Size]) -> Kernel:
+    def rewritten(self, change: Rewrite, index: Callable[[Size], Size] = lambda x: x) -> Kernel:
         stores = tuple(Store(s.buffer, index(s.offset), change(s.value)) for s in self.stores)
-        kept = self.selection and Selection(change(self.selection[0]), self.selection[1])
-        scan = self.scan and self.scan._replace(initial=change(self.scan.initial))
-        scatter = self.scatter and self.scatter._replace(place=change(self.scatter.place))
-        loop = self.loop and change(self.loop)
-        assert loop is None or isinstance(loop, Loop)
-        return replace(self, stores=stores, selection=kept, scan=scan, scatter=scatter, loop=loop)
+        return replace(self, stores=stores, kind=self.kind.rewritten(change))
 
     def substituted(self, values: Mapping[Symbol, Size]) -> Kernel:
-        return self.rewritten(substitution(values), lambda x: _substituted(x, values))
-
-
-def limit(variable: Symbol) -> Size:
-    assert variable.limit is not None, f"{variable} is not an index"
-    return variable.limit
-
-
-def offset(indices: Indices, strides: Shape) -> Size:
-    return total(i * stride for i, stride in zip(indices, strides, strict=True))
-
-
-def loop_variables(*indices: Size) -> frozenset[Symbol]:
-    return frozenset(s for s in symbols_of(*indices) if s.limit is not None)
-
-
-def may_be_empty(axes: Iterable[Symbol], enclosing: Iterable[Symbol]) -> bool:
-    """Whether loops over `axes` might not run. Nothing may then be hoisted past their test."""
-    running = {limit(axis) for axis in enclosing}
-    return any(bounds(limit(a))[0] <= 0 and limit(a) not in running for a in axes)
-
-
-# Constructors
-
-Bindings: TypeAlias = "Mapping[Symbol, Node]"
-_interned: WeakValueDictionary[object, Any] = WeakValueDictionary()
-
-
-def _node(kind: type[_N], dtype: DType, operands: Iterable[Node], /, **fields: Any) -> _N:
-    operands = tuple(operands)
-    key = (kind, dtype, operands, *(repr(v) if kind is Const else v for v in fields.values()))
-    node: _N | None = _interned.get(key)
-    if node is None:
-        node = _interned[key] = kind()
-        variables = frozenset[Symbol]().union(*(x.variables for x in operands))
-        if "index" in fields:
-            variables |= loop_variables(fields["index"]) - set(fields["lookups"])
-        if "axis" in fields:
-            variables |= {fields["axis"]}
-        if "axes" in fields:
-            variables = variables - set(fields["axes"]) | loop_variables(
-                *map(limit, fields["axes"])
-            )
-        vars(node).update(fields, dtype=dtype, operands=operands, variables=variables)
-    return node
-
-
-def const(dtype: DType, value: complex) -> Node:
-    return _node(Const, dtype, (), value=np.array(value, dtype).item())
-
-
-def index_value(index: Size, lookups: Bindings) -> Node:
-    index, used = _bind(index, lookups)
-    return _node(Index, I64, used.values(), index=index, lookups=tuple(used))
-
-
-def load(buffer: Buffer, index: Size, lookups: Bindings) -> Node:
-    index, used = _bind(index, lookups)
-    return _node(Load, buffer.dtype, used.values(), index=index, lookups=tuple(used), buffer=buffer)
-
-
-def apply(fn: str, *operands: Node) -> Node:
-    return _node(Apply, SCALAR_OPS[fn].result([x.dtype for x in operands]), operands, fn=fn)
-
-
-def cast(x: Node, dtype: DType) -> Node:
-    return x if x.dtype == dtype else _node(Apply, dtype, [x], fn="cast")
-
-
-def multiply_add(x: Node, y: Node, z: Node) -> Node:
-    """`x * y + z`, rounded once on a target that has the instruction."""
-    return _node(Apply, z.dtype, [x, y, z], fn="multiply_add")
-
-
-def is_real_product(node: Node) -> bool:
-    """Whether a sum could take this term unrounded."""
-    return isinstance(node, Apply) and node.fn == "multiply" and node.dtype in (F32, F64)
-
-
-def reduce(fn: str, axes: Iterable[Symbol], body: Node, dot: bool = False) -> Node:
-    return _node(
-        Reduce, REDUCTIONS[fn].result(body.dtype), [body], fn=fn, axes=tuple(axes), dot=dot
-    )
-
-
-def state(dtype: DType, axis: Symbol, number: int, index: Size) -> Node:
-    return _node(State, dtype, (), axis=axis, number=number, index=index, lookups=())
-
-
-def loop(axis: Symbol, stops: bool, states: Iterable[tuple[Node, Node, Node]]) -> Loop:
-    """Each state comes with its first value, and with its next one."""
-    return _node(Loop, BOOL, (x for row in states for x in row), axes=(axis,), stops=stops)
-
-
-def final(loop: Loop, number: int) -> Node:
-    return _node(Final, loop.states[number].dtype, [loop], number=number)
-
-
-def _bind(index: Size, lookups: Bindings) -> tuple[Size, dict[Symbol, Node]]:
-    """Keep the lookups that `index` uses. One whose value is a known index becomes that index."""
-    used = {s: lookups[s] for s in sorted(symbols_of(index), key=str) if s in lookups}
-    known: dict[Symbol, Size] = {}
-    for symbol, node in used.items():
-        if isinstance(node, Index) and not node.lookups and sizes.within(node.index, limit(symbol)):
-            known[symbol] = node.index
-    return _substituted(index, known), {s: node for s, node in used.items() if s not in known}
-
-
-# Traversal
-
-
-def walk(roots: Iterable[Node], enter: Callable[[Node], bool] = lambda _: True) -> Iterator[Node]:
-    """Each node once, after its operands. Operands are skipped where `enter` says no."""
-    seen: set[Node] = set()
-    stack = [(node, False) for node in reversed(list(roots))]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if enter(node):
-                stack += [(operand, False) for operand in reversed(node.operands)]
-
-
-def outside_reductions(roots: Iterable[Node]) -> Iterator[Node]:
-    """`walk`, without entering the body of any reduction or loop."""
-    return walk(roots, lambda node: not isinstance(node, Reduce | Loop))
-
-
-def reductions(nodes: Iterable[Node]) -> list[Reduce]:
-    return [node for node in nodes if isinstance(node, Reduce)]
-
-
-def rebuilt(node: Node, operands: Iterable[Node], index: Size | None = None) -> Node:
-    """`node` with other operands, and perhaps another index."""
-    if isinstance(node, Indexed):
-        index = node.index if index is None else index
-        lookups = dict(zip(node.lookups, operands, strict=True))
-        if isinstance(node, Load):
-            return load(node.buffer, index, lookups)
-        if isinstance(node, State):
-            return state(node.dtype, node.axis, node.number, index)
-        return index_value(index, lookups)
-    if isinstance(node, Loop):
-        return _node(Loop, BOOL, operands, axes=node.axes, stops=node.stops)
-    if isinstance(node, Final):
-        return _node(Final, node.dtype, operands, number=node.number)
-    if isinstance(node, Reduce):
-        return reduce(node.fn, node.axes, next(iter(operands)), node.dot)
-    return _node(Apply, node.dtype, operands, fn=node.fn) if isinstance(node, Apply) else node
-
-
-def rewriting(rule: Callable[[Node], Node]) -> Callable[[Node], Node]:
-    """A function that applies `rule` to each node of an expression, operands first."""
-    done: dict[Node, Node] = {}
-
-    def change(root: Node) -> Node:
-        for node in walk([root], lambda node: node not in done):
-            if node not in done:
-                done[node] = rule(rebuilt(node, [done[x] for x in node.operands]))
-        return done[root]
-
-    return change
-
-
-def substitution(values: Mapping[Symbol, Size]) -> Callable[[Node], Node]:
-    """A function that replaces free symbols. One that a reduction binds is left alone inside it."""
-    scopes: defaultdict[frozenset[Symbol], dict[Node, Node]] = defaultdict(dict)
-
-    def change(root: Node, symbols: frozenset[Symbol] = frozenset(values)) -> Node:
-        done, free = scopes[symbols], {s: values[s] for s in symbols}
-        for node in walk([root], lambda node: node not in done and not isinstance(node, Reduce)):
-            if node in done:
-                continue
-            if isinstance(node, Reduce):
-                done[node] = rebuilt(node, [change(node.body, symbols - set(node.axes))])
-            else:
-                index = _substituted(node.index, free) if isinstance(node, Indexed) else None
-                done[node] = rebuilt(node, [done[x] for x in node.operands], index)
-        return done[root]
-
-    return change
-
-
-def _substituted(index: Size, values: Mapping[Symbol, Size]) -> Size:
-    return sizes.recombine(sizes.substitute(index, values))
+        return self.rewritten(k.substitution(values), lambda x: k.substituted_index(x, values))

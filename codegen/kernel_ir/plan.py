@@ -1,18 +1,64 @@
-"""The host plan: the steps of one call, which are compiled into the artifact beside its kernels."""
+"""The host plan: the steps of one call, which are compiled into the artifact beside its kernels.
+
+A step says what it reads and writes, and describes itself. Those that go through tensors are
+`Work`, of which a back end may add its own kinds. The others are the host's bookkeeping.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self, TypeAlias
 
-from ...ir.expr import LoopCounter, Size, Symbol
-from ...ir.graph import Func
+from ...ir.expr import LoopCounter, Size, Symbol, product
+from ...ir.graph import Func, Operation
 from ...ir.shapes import Shape
-from .kernel import Buffer, Kernel, dense_buffer
+from .analysis import longest
+from .kernel import Kernel, Recurrence, Scatter
+from .nodes import Buffer, limit
+from .text import declared, indented, kernel_lines, ranges
 
 
-class Check(NamedTuple):
+class Traffic(NamedTuple):
+    """One access to a buffer, and how many elements it touches at most."""
+
+    buffer: Buffer
+    elements: Size
+
+    @staticmethod
+    def whole(*buffers: Buffer) -> list[Traffic]:
+        return [Traffic(buffer, product(buffer.shape)) for buffer in buffers]
+
+
+class _Step(ABC):
+    def reads(self) -> list[Traffic]:
+        return []
+
+    def writes(self) -> list[Traffic]:
+        return []
+
+    def buffers(self) -> list[Buffer]:
+        """All that must be live while it runs."""
+        return list(dict.fromkeys(x.buffer for x in [*self.reads(), *self.writes()]))
+
+    def blocks(self) -> Sequence[list[Step]]:
+        """The lists of steps within it."""
+        return ()
+
+    def with_blocks(self, change: Callable[[list[Step]], list[Step]]) -> Self:
+        return self
+
+    @abstractmethod
+    def lines(self) -> Iterable[str]:
+        """As text for people. Nothing reads it back."""
+
+
+# Bookkeeping
+
+
+@dataclass(frozen=True)
+class Check(_Step):
     """Fail unless `condition` holds. A condition whose arithmetic overflows does not hold."""
 
     condition: Size
@@ -20,85 +66,95 @@ class Check(NamedTuple):
     message: str
     sizes: Shape = ()
 
+    def lines(self) -> Iterable[str]:
+        yield f"check {self.condition} else {self.error}"
 
-class Allocate(NamedTuple):
+
+@dataclass(frozen=True)
+class Allocate(_Step):
     buffer: Buffer
 
+    def lines(self) -> Iterable[str]:
+        yield f"allocate {declared(self.buffer)}"
 
-class Release(NamedTuple):
+
+@dataclass(frozen=True)
+class Release(_Step):
     buffer: Buffer
 
+    def lines(self) -> Iterable[str]:
+        yield f"release {self.buffer.name}"
 
-class Read(NamedTuple):
-    """Give `symbol` the value of a 0-d buffer."""
+
+@dataclass(frozen=True)
+class Definition(_Step):
+    """Gives `symbol` a value."""
 
     symbol: Symbol
-    buffer: Buffer
 
 
-class Let(NamedTuple):
-    symbol: Symbol
+@dataclass(frozen=True)
+class Let(Definition):
     value: Size
 
+    def lines(self) -> Iterable[str]:
+        yield f"let {self.symbol}, {self.value}"
 
-class Stride(NamedTuple):
-    """Give `symbol` the stride in bytes that the caller passed for an axis of an argument."""
 
-    symbol: Symbol
+@dataclass(frozen=True)
+class Read(Definition):
+    """That of a 0-d buffer."""
+
+    buffer: Buffer
+
+    def reads(self) -> list[Traffic]:
+        return Traffic.whole(self.buffer)
+
+    def lines(self) -> Iterable[str]:
+        yield f"read {self.symbol}, {self.buffer.name}"
+
+
+@dataclass(frozen=True)
+class Stride(Definition):
+    """The stride in bytes that the caller passed for an axis of an argument."""
+
     argument: Buffer
     axis: int
 
+    def lines(self) -> Iterable[str]:
+        yield f"stride {self.symbol}, {self.argument.name}, {self.axis}"
 
-class Count(NamedTuple):
-    """Give `symbol` the number of points in the selection whose points `position` numbers.
 
-    A kernel with that selection and no stores has counted them. Those that store them follow.
-    """
+@dataclass(frozen=True)
+class Total(Definition):
+    """What the `Count` kernel with this `position` has counted. Its `Fill` kernels follow."""
 
-    symbol: Symbol
     position: Symbol
 
-
-class Launch(NamedTuple):
-    kernel: Kernel
-
-
-class Sort(NamedTuple):
-    """Fill `order` with the positions that sort each row of `keys`, which it may overwrite.
-
-    All four buffers are dense and of one shape, and the spare ones are scratch.
-    """
-
-    keys: Buffer
-    order: Buffer
-    spare_keys: Buffer
-    spare_order: Buffer
-
-    @staticmethod
-    def of(keys: Buffer, order: Buffer) -> Sort:
-        spares = (dense_buffer("spare", "temporary", x.dtype, x.shape) for x in (keys, order))
-        return Sort(keys, order, *spares)
+    def lines(self) -> Iterable[str]:
+        yield f"count {self.symbol}, {self.position}"
 
 
-class Search(NamedTuple):
-    """Fill `places` with the place in `table` of each of the dense `queries`."""
-
-    table: Buffer
-    queries: Buffer
-    places: Buffer
-    #: Whether a query goes after the elements that equal it.
-    right: bool
-
-
-class Branch(NamedTuple):
-    """A back end's choice between two ways of doing the same thing."""
+@dataclass(frozen=True)
+class Branch(_Step):
+    """A choice between two ways of doing the same thing."""
 
     condition: Size
     then: list[Step]
     otherwise: list[Step]
 
+    def blocks(self) -> Sequence[list[Step]]:
+        return self.then, self.otherwise
 
-class Repeat(NamedTuple):
+    def with_blocks(self, change: Callable[[list[Step]], list[Step]]) -> Self:
+        return replace(self, then=change(self.then), otherwise=change(self.otherwise))
+
+    def lines(self) -> Iterable[str]:
+        return [f"if {self.condition}:", *listed(self.then), "else:", *listed(self.otherwise)]
+
+
+@dataclass(frozen=True)
+class Repeat(_Step):
     """A loop that the host runs. The body allocates and releases all buffers but the `shared`."""
 
     body: list[Step]
@@ -108,48 +164,167 @@ class Repeat(NamedTuple):
     #: Each state, and the buffer in which a step leaves its next value. The two then swap memory.
     states: tuple[tuple[Buffer, Buffer], ...]
 
+    def reads(self) -> list[Traffic]:
+        return Traffic.whole(*self.shared)
 
-class OwnStep:
-    """A step that one back end's planner makes, and that only its host knows."""
+    def writes(self) -> list[Traffic]:
+        return [x for step in self.body for x in step.writes() if x.buffer in self.shared]
+
+    def buffers(self) -> list[Buffer]:
+        return list(self.shared)
+
+    def blocks(self) -> Sequence[list[Step]]:
+        return (self.body,)
+
+    def with_blocks(self, change: Callable[[list[Step]], list[Step]]) -> Self:
+        return replace(self, body=change(self.body))
+
+    def lines(self) -> Iterable[str]:
+        x = self.control
+        yield f"while {x.name}:" if isinstance(x, Buffer) else f"for {x} < {x.count}:"
+        yield from listed(self.body)
+        yield from indented(f"swap {state.name}, {spare.name}" for state, spare in self.states)
 
 
-Step: TypeAlias = (
-    Check
-    | Allocate
-    | Release
-    | Read
-    | Let
-    | Stride
-    | Count
-    | Launch
-    | Sort
-    | Search
-    | Branch
-    | Repeat
-    | OwnStep
-)
+# Work
 
 
-@dataclass
+class Execution(NamedTuple):
+    """How a scheduled step runs, in words."""
+
+    vectors: str
+    threads: str
+
+
+class Work(_Step):
+    """A step that goes through tensors. A back end's last pass gives each its schedule."""
+
+    @property
+    def label(self) -> str:
+        """What users call this kind of work, unless it is the ordinary kind."""
+        return ""
+
+    @property
+    def ops(self) -> tuple[Operation, ...]:
+        """Those that were fused into it."""
+        return ()
+
+    def parts(self) -> Sequence[Work]:
+        """The steps whose work it does."""
+        return [self]
+
+    def execution(self, size: Callable[[Size], int], threads: int) -> Execution:
+        """In a call with these sizes, on a CPU with so many threads."""
+        raise AssertionError(f"a {type(self).__name__} has no schedule")
+
+
+@dataclass(frozen=True)
+class Launch(Work):
+    kernel: Kernel
+
+    @property
+    def label(self) -> str:
+        return self.kernel.kind.label
+
+    @property
+    def ops(self) -> tuple[Operation, ...]:
+        return self.kernel.ops
+
+    def reads(self) -> list[Traffic]:
+        return [Traffic(x.buffer, self._points(x.variables)) for x in self.kernel.loads()]
+
+    def writes(self) -> list[Traffic]:
+        kernel, at_steps = self.kernel, self.kernel.stores_at_steps()
+        points = self._points(kernel.axes)
+        steps = self._points(kernel.kind.loop.axes) if isinstance(kernel.kind, Recurrence) else 1
+        return [Traffic(x.buffer, points * (steps if x in at_steps else 1)) for x in kernel.stores]
+
+    def buffers(self) -> list[Buffer]:
+        return self.kernel.buffers()
+
+    def _points(self, variables: Iterable[Symbol]) -> Size:
+        """A scatter's position stands for the axes of its indices."""
+        axes, kind = set(variables), self.kernel.kind
+        if isinstance(kind, Scatter) and kind.position in axes:
+            axes = axes - {kind.position} | set(self.kernel.axes[kind.first : kind.end])
+        return product(longest(limit(axis)) for axis in axes)
+
+    def lines(self) -> Iterable[str]:
+        return [f"kernel {ranges(self.kernel.axes)}:", *indented(kernel_lines(self.kernel))]
+
+
+@dataclass(frozen=True)
+class RoutineCall(Work):
+    """Calls an algorithm that each back end has written for itself. `routines.py` has them all.
+
+    It is skipped if its first output is empty.
+    """
+
+    routine: str
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    scratch: tuple[Buffer, ...] = ()
+    options: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return self.routine
+
+    def reads(self) -> list[Traffic]:
+        return Traffic.whole(*self.inputs)
+
+    def writes(self) -> list[Traffic]:
+        return Traffic.whole(*self.outputs)
+
+    def buffers(self) -> list[Buffer]:
+        return [*self.inputs, *self.outputs, *self.scratch]
+
+    def lines(self) -> Iterable[str]:
+        options = (f"{key} = {value}" for key, value in self.options.items())
+        yield f"{self.routine} {', '.join([*(x.name for x in self.buffers()), *options])}"
+
+
+Step: TypeAlias = Check | Allocate | Release | Let | Read | Stride | Total | Branch | Repeat | Work
+
+
+@dataclass(frozen=True)
 class Plan:
     func: Func
     arguments: list[Buffer]
+    results: list[Buffer]
     steps: list[Step]
+
+    def lines(self) -> Iterable[str]:
+        yield f"plan {self.func.name}({', '.join(map(declared, self.arguments))}):"
+        yield from listed(self.steps)
+
+    def with_work(self, rewrite: Callable[[Work], list[Step]]) -> Plan:
+        """With other steps in the place of each piece of work, however deep it lies."""
+
+        def block(steps: list[Step]) -> list[Step]:
+            lists = (rewrite(x) if isinstance(x, Work) else [x.with_blocks(block)] for x in steps)
+            return [step for steps in lists for step in steps]
+
+        return replace(self, steps=block(self.steps))
+
+    def with_kernels(self, rewrite: Callable[[Kernel], list[Step]]) -> Plan:
+        return self.with_work(lambda x: rewrite(x.kernel) if isinstance(x, Launch) else [x])
+
+
+def listed(steps: Iterable[Step]) -> Iterator[str]:
+    return indented(line for step in steps for line in step.lines())
 
 
 def flattened(steps: Iterable[Step]) -> Iterator[Step]:
     """Every step, on both sides of every branch and in every loop."""
     for step in steps:
         yield step
-        if isinstance(step, Branch):
-            yield from flattened([*step.then, *step.otherwise])
-        elif isinstance(step, Repeat):
-            yield from flattened(step.body)
+        for block in step.blocks():
+            yield from flattened(block)
 
 
-def with_scratch(buffers: list[Buffer], kernels: Iterable[Kernel]) -> list[Step]:
-    steps: list[Step] = [*map(Allocate, buffers), *map(Launch, kernels)]
-    return [*steps, *map(Release, buffers)]
+def with_scratch(buffers: Sequence[Buffer], steps: Iterable[Step]) -> list[Step]:
+    return [*map(Allocate, buffers), *steps, *map(Release, buffers)]
 
 
 def branch(condition: Size, then: list[Step], otherwise: list[Step]) -> list[Step]:

@@ -13,8 +13,9 @@ from ...ir.expr import Size, Symbol, index, product
 from ...ir.scalar import REDUCTIONS
 from ...ir.shapes import dense_strides
 from ...ir.sizes import all_of, ceildiv, eq, maximum, minimum, stride_of, substitute
-from . import kernel as k
-from .kernel import Buffer, Indexed, Kernel, Node, Reduce, Scan, Store, limit, offset
+from . import nodes as k
+from .kernel import Kernel, Parallel, Scan, Selection, Store
+from .nodes import Buffer, Indexed, Node, Reduce, limit, offset
 
 _T = TypeVar("_T")
 
@@ -36,7 +37,7 @@ def simplify(kernel: Kernel, longest_unrolled: int) -> Kernel:
 
 
 def unroll_short_reductions(kernel: Kernel, longest: int) -> Kernel:
-    """Spell out reductions of a few elements, whose loads can then be hoisted one by one."""
+    """The loads of a reduction of a few elements can then be hoisted one by one."""
 
     def unroll(node: Node) -> Node:
         if not isinstance(node, Reduce):
@@ -53,12 +54,12 @@ def unroll_short_reductions(kernel: Kernel, longest: int) -> Kernel:
             k.substitution(dict(zip(node.axes, point, strict=True)))(node.body)
             for point in (points(*ranges) if count else ())
         ]
-        return spelled_out(node.fn, node.dtype, terms)
+        return unrolled(node.fn, node.dtype, terms)
 
-    return kernel.rewritten(k.rewriting(unroll), lambda index: index)
+    return kernel.rewritten(k.rewriting(unroll))
 
 
-def spelled_out(fn: str, dtype: DType, terms: Sequence[Node]) -> Node:
+def unrolled(fn: str, dtype: DType, terms: Sequence[Node]) -> Node:
     """The reduction of a few terms."""
     reduction = REDUCTIONS[fn]
     if reduction.is_ordered(dtype):
@@ -98,11 +99,12 @@ def collapse(kernel: Kernel) -> Kernel:
         axes, merged = _merged_axes(node.axes, [node.body], [])
         return k.reduce(node.fn, axes, k.substitution(merged)(node.body), node.dot)
 
-    kernel = kernel.rewritten(k.rewriting(collapse_reduction), lambda index: index)
-    if kernel.selection:
+    kernel = kernel.rewritten(k.rewriting(collapse_reduction))
+    if isinstance(kernel.kind, Selection):
         return kernel
     offsets: list[Size] = [store.offset for store in kernel.stores]
-    offsets += [kernel.scan.axis] if kernel.scan else []  # As an index, it merges with no other.
+    if isinstance(kernel.kind, Scan):
+        offsets.append(kernel.kind.axis)  # As an index, it merges with no other.
     axes, merged = _merged_axes(kernel.axes, kernel.roots, offsets)
     return replace(kernel.substituted(merged), axes=axes)
 
@@ -136,8 +138,14 @@ def _walked_as_one(outer: Symbol, inner: Symbol, roots: list[Node], indices: lis
     return all(b is not None and a == b * limit(inner) for a, b in strides)
 
 
+def at_zero(kernel: Kernel, axis: Symbol) -> Kernel:
+    """For when `axis` has one element."""
+    others = tuple(other for other in kernel.axes if other is not axis)
+    return replace(kernel.substituted({axis: 0}), axes=others)
+
+
 def jam(kernel: Kernel, axis: Symbol, copies: int) -> Kernel:
-    """Do `copies` neighbours along `axis` at each point, so that they share loads and loops.
+    """Unroll and jam: each point does `copies` neighbours along `axis`, in shared loads and loops.
 
     Past the end of the axis, copies repeat its last element.
     """
@@ -162,7 +170,7 @@ def splittable(kernel: Kernel) -> list[Reduce]:
         for r in outermost
         for inner in k.reductions(k.walk([r.body]))
     )
-    return outermost if alike and not hoisted and not (kernel.selection or kernel.loop) else []
+    return outermost if alike and not hoisted and kernel.is_parallel else []
 
 
 def split(kernel: Kernel, axis: Symbol, chunk: Size) -> tuple[list[Buffer], Kernel, Kernel]:
@@ -190,16 +198,16 @@ def split(kernel: Kernel, axis: Symbol, chunk: Size) -> tuple[list[Buffer], Kern
         return results(best, {best: k.reduce(whole.fn, [part], extremes(part, {}))})
 
     second = replaced(kernel, {whole: combined(whole) for whole in splittable(kernel)})
-    second = replace(second, joins_partials=True)
+    second = replace(second, kind=Parallel(joins_partials=True))
     return [s.buffer for s in stores], Kernel((part, *kernel.axes), tuple(stores)), second
 
 
 def split_scan(
-    kernel: Kernel, axis: Symbol, chunk: Size
+    kernel: Kernel, scan: Scan, chunk: Size
 ) -> tuple[list[Buffer], Kernel, Kernel, Kernel]:
     """Reduce each chunk, scan those totals, then scan each chunk from the total before it."""
-    assert kernel.scan is not None
-    (part, within), (fn, _, initial) = chunks(axis, chunk), kernel.scan
+    fn, axis, initial = scan.fn, scan.axis, scan.initial
+    part, within = chunks(axis, chunk)
     (store,) = kernel.substituted({axis: part * chunk + within}).stores
     place = kernel.axes.index(axis)
     axes = (*kernel.axes[:place], part, *kernel.axes[place + 1 :])
@@ -213,10 +221,8 @@ def split_scan(
     return (
         [totals, sums],
         Kernel(axes, (Store(totals, here, k.reduce(fn, [within], store.value)),)),
-        Kernel(axes, (Store(sums, here, k.load(totals, here, {})),), scan=Scan(fn, part, initial)),
-        Kernel(
-            (*axes[: place + 1], within, *axes[place + 1 :]), (store,), scan=Scan(fn, within, start)
-        ),
+        Kernel(axes, (Store(sums, here, k.load(totals, here, {})),), Scan(fn, part, initial)),
+        Kernel((*axes[: place + 1], within, *axes[place + 1 :]), (store,), Scan(fn, within, start)),
     )
 
 
@@ -233,7 +239,7 @@ def replaced(kernel: Kernel, replacements: Mapping[Reduce, Node]) -> Kernel:
     for node in k.outside_reductions(kernel.roots):
         if node not in done:
             done[node] = k.rebuilt(node, [done[x] for x in node.operands])
-    return kernel.rewritten(done.__getitem__, lambda index: index)
+    return kernel.rewritten(done.__getitem__)
 
 
 def loop_count(kernel: Kernel) -> int:

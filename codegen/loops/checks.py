@@ -1,4 +1,4 @@
-"""Moves the checks out of a loop, so that a kernel can run it.
+"""Hoists the checks out of a loop, so that a kernel can run it.
 
 A check of sizes goes before the loop, where it fails only if a step would have run. A check of the
 least or greatest element of a tensor, as for the indices of a gather, goes after it: the loop keeps
@@ -10,10 +10,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 import numpy as np
 
+from ...ir.definition import Trait
 from ...ir.dtypes import BOOL, I64
 from ...ir.expr import Call, LoopCounter, Size, Symbol, loop_counter, symbol, symbols_of
 from ...ir.graph import Operation, Region, Value, nested
@@ -21,8 +22,9 @@ from ...ir.scalar import REDUCTIONS
 from ...ir.sizes import all_of, any_of, le, substitute
 from ..kernel_ir.plan import Check
 from ..op_rules.checks import bounds_checks, size_checks
+from ..op_rules.kinds import NeedsHost
 from .drafts import Draft
-from .recurrences import Refusal
+from .forms import InKernels, OnHost, OnlyChecks, form_of
 
 _DEPENDS_ON_DATA = "a size or a check in it depends on its data"
 
@@ -38,8 +40,8 @@ class _Extreme(NamedTuple):
         return int(REDUCTIONS[self.fn].identity(self.tensor.type.dtype).real)
 
 
-def move_checks_out(op: Operation, name: str) -> tuple[list[Operation], Operation, list[Operation]]:
-    """What goes before the loop, the loop, and what goes after it. Raises `Refusal`.
+def hoist_checks(op: Operation, name: str) -> tuple[list[Operation], Operation, list[Operation]]:
+    """What goes before the loop, the loop, and what goes after it. Raises `NeedsHost`.
 
     No other loop of the function has the same `name`.
     """
@@ -49,6 +51,7 @@ def move_checks_out(op: Operation, name: str) -> tuple[list[Operation], Operatio
 class _Mover:
     def __init__(self, op: Operation, name: str) -> None:
         self.op, self.body, self.name = op, op["body"], name
+        self.stops = op.has(Trait.MASKED)
         self.before, self.inside, self.after = (Draft(op.location) for _ in range(3))
         #: Checks of sizes: those that are the same at every step, and those that are not.
         self.steady: list[Check] = []
@@ -63,10 +66,10 @@ class _Mover:
         first, arguments = list(op.operands), list(body.arguments)
         given, results = (
             list(body.results[:count]),
-            list(op.results[: count - (op.name == "while")]),
+            list(op.results[: count - (self.stops)]),
         )
         stacks, latest = op.results[len(results) :], dict[Symbol, Value]()
-        if op.name == "for":
+        if not self.stops:
             self._check_counted()
         else:
             first[0] = self._check_while(first[0])
@@ -81,7 +84,7 @@ class _Mover:
             self.after.add("read", self.after.reduced(extreme.fn, results[-1]), symbol=read)
         for check in self.of_data:
             self.after.check(check)
-            if op.name == "while":
+            if self.stops:
                 holds = self._holds(check.condition, latest)
                 given[0] = self.inside.value("map", given[0], holds, fn="bitwise_and")
         region = Region(tuple(arguments), self.inside.operations, (*given, *body.results[count:]))
@@ -93,28 +96,31 @@ class _Mover:
 
     def _sort(self, op: Operation) -> None:
         """Put an op of the body, and each of its checks, where it belongs."""
-        if op.name == "read":
-            self.extremes[op["symbol"]] = _extreme(op.operands[0])
+        if op.has(Trait.READS_DATA):
+            self.extremes[op["symbol"]] = _extreme(op)
             return
-        if op.name == "nonzero":
-            raise Refusal(_DEPENDS_ON_DATA)
-        if op.name != "check" and any(
-            symbols_of(*x.sizes()) & self.extremes.keys() for x in nested([op])
-        ):
-            raise Refusal(_DEPENDS_ON_DATA)
-        if op.body and "parts" not in op.attributes:
-            if op["refusal"]:
-                raise Refusal("it must run an inner one")
-            self.varying.operations.append(op)
-            return
-        if op.name != "check":
+        if not op.has(Trait.EFFECT):
+            if any(symbols_of(*x.sizes()) & self.extremes.keys() for x in nested([op])):
+                raise NeedsHost(_DEPENDS_ON_DATA)
+            if op.has(Trait.LOOP) and self._is_only_checks(op):
+                self.varying.operations.append(op)
+                return
             self.inside.operations.append(op)
         for check in size_checks(op):
             if self.op.symbol in symbols_of(check.condition, *check.sizes):
-                raise Refusal("a shape in it changes from step to step")
+                raise NeedsHost("a shape in it changes from step to step")
             self.before.check(check)
         for check in bounds_checks(op):
             self._sort_check(check)
+
+    @staticmethod
+    def _is_only_checks(inner: Operation) -> bool:
+        match form := form_of(inner):
+            case OnHost():
+                raise NeedsHost("it must run an inner one")
+            case InKernels() | OnlyChecks():
+                return isinstance(form, OnlyChecks)
+        assert_never(form)
 
     def _sort_check(self, check: Check) -> None:
         symbols = symbols_of(check.condition, *check.sizes)
@@ -122,7 +128,7 @@ class _Mover:
             ends = {name: extreme.identity for name, extreme in self.extremes.items()}
             can_wait = self._is_monotone(check.condition) and substitute(check.condition, ends) == 1
             if self.op.symbol in symbols or not can_wait:
-                raise Refusal(_DEPENDS_ON_DATA)
+                raise NeedsHost(_DEPENDS_ON_DATA)
             self.of_data.append(check)
         elif self.op.symbol in symbols:
             self.varying.check(check)
@@ -131,7 +137,7 @@ class _Mover:
 
     def _check_steady(self, steps: Size) -> None:
         for check in self.steady:
-            self.before.check(check._replace(condition=any_of(le(steps, 0), check.condition)))
+            self.before.check(replace(check, condition=any_of(le(steps, 0), check.condition)))
 
     def _check_counted(self) -> None:
         for check in bounds_checks(self.op):
@@ -140,10 +146,11 @@ class _Mover:
         self._check_varying(self.op["counter"])
 
     def _check_varying(self, counter: LoopCounter) -> None:
-        """In a host loop that does nothing else, and so has no `refusal` to give."""
         if self.varying.operations:
             body, count = Region((), self.varying.operations), counter.count
-            self.before.add("for", body=body, count=count, counter=counter, axes=(), refusal="")
+            self.before.add(
+                "for", body=body, count=count, counter=counter, axes=(), form=OnlyChecks()
+            )
 
     def _check_while(self, running: Value) -> Value:
         """Gives the first condition, false if a check fails, as an outer loop may delay that."""
@@ -160,7 +167,7 @@ class _Mover:
 
     def _for_each_element(self, extreme: _Extreme) -> Value:
         """Reduced to a shape that the loop has anyway. In a while loop, that is the condition's."""
-        x, stops = extreme.tensor, self.op.name == "while"
+        x, stops = extreme.tensor, self.stops
         shapes = [y.type.shape for y in self.body.results[: 1 if stops else None]]
         ranks = [len(shape) for shape in shapes if x.type.shape[: len(shape)] == shape]
         x = self.inside.reduced(extreme.fn, x, max(ranks, default=0 if stops else x.type.rank))
@@ -199,8 +206,9 @@ class _Mover:
         return reduce(lambda x, y: value("map", x, y, fn=fn), parts)
 
 
-def _extreme(x: Value) -> _Extreme:
-    op = x.producer
-    if not op or op.name != "reduce" or op["fn"] not in ("min", "max"):
-        raise Refusal(_DEPENDS_ON_DATA)
+def _extreme(reading: Operation) -> _Extreme:
+    """What an op reads, if it only names the least or the greatest element of a tensor."""
+    op = reading.operands[0].producer
+    if reading.results or not op or op.name != "reduce" or op["fn"] not in ("min", "max"):
+        raise NeedsHost(_DEPENDS_ON_DATA)
     return _Extreme(op["fn"], op.operands[0])

@@ -18,17 +18,17 @@ class Draft:
         self.location, self.operations = location, list(start)
 
     def value(self, name: str, /, *operands: Value, **attributes: Any) -> Value:
-        type = OPS[name].rule(require_now, *(x.type for x in operands), **attributes)
+        type = OPS[name].type_rule(require_now, *(x.type for x in operands), **attributes)
         assert isinstance(type, TensorType)
         return self.add(name, *operands, **attributes).give([type]).result
 
     def add(self, name: str, /, *operands: Value, **attributes: Any) -> Operation:
-        self.operations.append(Operation(name, operands, attributes, self.location))
+        self.operations.append(Operation(OPS[name], operands, attributes, self.location))
         return self.operations[-1]
 
     def check(self, check: Check) -> None:
         if check.condition != 1:
-            self.add("check", **check._asdict())
+            self.add("check", **vars(check))
 
     def reduced(self, fn: str, x: Value, kept: int = 0) -> Value:
         """Over all but the first `kept` axes."""

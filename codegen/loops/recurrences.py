@@ -10,20 +10,32 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from itertools import product as points
-from typing import NamedTuple
+from typing import assert_never
 
+from ...ir.definition import Trait
 from ...ir.expr import Size, Symbol, index, symbols_of, total
 from ...ir.graph import Operation, Value, nested
-from ...ir.ops import OPS
 from ...ir.scalar import REDUCTIONS
 from ...ir.shapes import Shape, dense_strides
 from ...ir.sizes import substitute
-from ...ir.slices import span
-from ..kernel_ir import kernel as k
-from ..kernel_ir.kernel import Buffer, Indices, Loop, Node, Reduce, State, limit, offset
-from ..kernel_ir.transforms import spelled_out
-from ..op_rules.elements import element
-from ..op_rules.index_maps import Access, IndexMaps, axes_of
+from ..kernel_ir import nodes as k
+from ..kernel_ir.nodes import Buffer, Indices, Loop, Node, Reduce, State, axes_of, limit, offset
+from ..kernel_ir.transforms import unrolled
+from ..op_rules.index_maps import Access, IndexMaps
+from ..op_rules.kinds import (
+    Assembled,
+    Bookkeeping,
+    Constant,
+    Inline,
+    Looping,
+    NeedsHost,
+    Nest,
+    Reducing,
+    Routine,
+    Scope,
+)
+from ..op_rules.table import rule_of
+from .forms import Part
 
 #: The longest axis whose elements become separate scalars, and the most that one tensor becomes.
 _SHORT_AXIS, _MOST_SCALARS = 16, 64
@@ -35,25 +47,12 @@ _TYPICAL_STEPS = 128
 _DEEPEST = 8
 
 
-class Refusal(Exception):
-    """Says why the host must run a loop."""
-
-
-class Part(NamedTuple):
-    """What one kernel stores of a loop's results."""
-
-    shape: Shape
-    #: The number of a result, and an index for each axis of its state or of one step's value.
-    #: None stands for the next of the kernel's axes.
-    elements: list[tuple[int, tuple[int | None, ...]]]
-
-
 def parts_of(op: Operation, wanted: Iterable[int], unroll: bool) -> list[Part]:
-    """A kernel for each shape. With `unroll`, short axes are spelled out, and are no part of it."""
+    """A kernel for each shape. With `unroll`, short axes become scalars, and are no part of it."""
     parts: dict[Shape, Part] = {}
-    stopping = op.operands[0].type.rank if op.name == "while" else 0
+    stopping = op.operands[0].type.rank if op.has(Trait.MASKED) else 0
     for n in wanted:
-        shape = op["body"].results[n + (op.name == "while")].type.shape
+        shape = op["body"].results[n + (op.has(Trait.MASKED))].type.shape
         choices: list[Sequence[int | None]] = []
         for axis, size in enumerate(shape):
             most = min(_SHORT_AXIS, _MOST_SCALARS // math.prod(map(len, choices)))
@@ -65,15 +64,16 @@ def parts_of(op: Operation, wanted: Iterable[int], unroll: bool) -> list[Part]:
     return list(parts.values())
 
 
-class Recurrence:
-    """The nodes of one kernel of a loop that has no checks in it. Raises `Refusal`."""
+class ScalarLoop:
+    """The nodes of one kernel of a loop that has no checks in it. Raises `NeedsHost`."""
 
     def __init__(self, op: Operation, part: Part, maps: IndexMaps) -> None:
         self._maps, self._axes = maps, axes_of(maps.loops_over(part.shape))
         self._nodes: dict[tuple[Value, Indices], Node] = {}
+        self._scope = Scope(self.node, maps, lambda size: substitute(size, self._counters))
         self._depth = self._budget = 0
         inner = list(nested(op["body"].operations))
-        self._producers = {x: o for o in inner for x in o.results if o.name != "constant"}
+        self._producers = {x: o for o in inner for x in o.results if not o.has(Trait.CONSTANT)}
         self._used = {x for o in inner for x in o.operands}
         self._owners: dict[Value, tuple[Operation, int]] = {}
         self._steps: dict[Operation, Symbol] = {}
@@ -82,10 +82,10 @@ class Recurrence:
         #: The op behind each reduction whose bits depend on how a back end orders its terms.
         self._sums: dict[Node, Operation] = {}
         for loop in (op, *inner):
-            if loop.body:
+            if loop.has(Trait.LOOP):
                 self._note(loop)
         if any(symbols_of(*x.type.shape) & self._counters.keys() for x in self._producers):
-            raise Refusal("a shape in it changes from step to step")
+            raise NeedsHost("a shape in it changes from step to step")
         #: Each load is a placeholder for an element of a constant or of a value from outside.
         self.outside: dict[Buffer, tuple[Value, Indices]] = {}
         #: The elements of the loop's results: finals, or values of a step.
@@ -96,7 +96,7 @@ class Recurrence:
         body, name = op["body"], f"step.{len(self._steps)}"
         self._owners |= {x: (op, n) for n, x in enumerate(body.arguments)}
         self._used.update(body.results)
-        if op.name == "for":
+        if not op.has(Trait.MASKED):
             step = index(name, substitute(op["count"], self._counters))
             self._steps[op] = self._counters[op["counter"]] = step
         else:
@@ -106,7 +106,7 @@ class Recurrence:
         return x in self._producers or x in self._owners
 
     def _whole(self, op: Operation, part: Part) -> Loop:
-        states, finals = len(op.operands) - (op.name == "while"), []
+        states, finals = len(op.operands) - (op.has(Trait.MASKED)), []
         for n, pattern in part.elements:
             axes = iter(self._axes)
             at: Indices = tuple(next(axes) if i is None else i for i in pattern)
@@ -124,8 +124,8 @@ class Recurrence:
         """With the states that `finals` and the `values` of a step need. Defines their finals."""
         self._depth += 1
         if self._depth > _DEEPEST:
-            raise Refusal(f"its loops nest more than {_DEEPEST} deep")
-        body, axis, stops = op["body"], self._steps[op], op.name == "while"
+            raise NeedsHost(f"its loops nest more than {_DEEPEST} deep")
+        body, axis, stops = op["body"], self._steps[op], op.has(Trait.MASKED)
         pending = [self.node(body.arguments[op.results.index(x) + stops], at) for x, at in finals]
         stopping = finals[0][1][: op.operands[0].type.rank] if stops else ()
         pending = [*([self.node(body.arguments[0], stopping)] if stops else []), *pending, *values]
@@ -135,7 +135,7 @@ class Recurrence:
                 if isinstance(state, State) and state.axis is axis and state not in rows:
                     n, at = state.number, self._places[state]
                     if at[: len(stopping)] != stopping:
-                        raise Refusal("its elements stop on their own, but depend on one another")
+                        raise NeedsHost("its elements stop on their own, but depend on one another")
                     pending.append(self.node(body.results[n], at))
                     rows[state] = state, self.node(op.operands[n], at), pending[-1]
         loop = k.loop(axis, stops, rows.values())
@@ -155,47 +155,47 @@ class Recurrence:
             else:
                 placeholder = k.dense_buffer("outside", "temporary", x.type.dtype, ())
                 self.outside[placeholder] = x, at
-                node = k.load(placeholder, total(k.loop_variables(*at)), self._lookups(at))
+                node = k.load(placeholder, total(k.loop_variables(*at)), self._scope.lookups(at))
             self._nodes[x, at] = node
         return self._nodes[x, at]
 
     def _state(self, x: Value, at: Indices) -> Node:
         if not all(isinstance(i, int) or i in self._axes for i in at):
-            raise Refusal("an element of its state depends on others")
+            raise NeedsHost("an element of its state depends on others")
         op, number = self._owners[x]
         place = offset(at, dense_strides(x.type.shape))
         state = k.state(x.type.dtype, self._steps[op], number, place)
         self._places[state] = at
         return state
 
-    def _lookups(self, at: Indices) -> k.Bindings:
-        looked_up = self._maps.looked_up
-        return {s: self.node(*looked_up[s]) for s in k.loop_variables(*at) if s in looked_up}
-
     def _compute(self, op: Operation, x: Value, at: Indices) -> Node:
         self._budget += 1
         if self._budget > _MOST_ELEMENTS:
-            raise Refusal("its body is too long for one kernel")
-        if op.body:
-            return self._inner_loop(op, x, at)
-        if op.name == "size":
-            return k.index_value(substitute(op["value"], self._counters), {})
-        if op.name in ("concat", "insert"):
-            return self.node(*(_in_concat if op.name == "concat" else _in_insert)(op, at))
-        if op.name in ("cumulative", "scatter", "sort", "search"):
-            raise Refusal(f"its body has a {op.name}")
-        access = self._maps.access(op, at)
-        if OPS[op.name].view:
-            access = _substituted(access, self._counters)
-        elif op.name in ("reduce", "matmul"):
-            if (terms := self._terms(op, at, access)) is not None:
-                return spelled_out(op.attributes.get("fn", "sum"), x.type.dtype, terms)
-            if op.name == "matmul":
-                raise Refusal("its body has a matmul")
-            if not self._maps.depends_on(at) >= set(self._axes):
-                raise Refusal("each of its elements would repeat a reduction")
-        node = element(op, at, access, self.node, self._lookups)
-        if op.name == "reduce" and op["fn"] == "sum" and node.dtype.kind in "fc":
+            raise NeedsHost("its body is too long for one kernel")
+        match rule := rule_of(op):
+            case Inline():
+                access = rule.index_map(op, at, self._maps)
+                return rule.element(op, at, _substituted(access, self._counters), self._scope)
+            case Reducing():
+                return self._reduction(op, rule, at)
+            case Assembled():
+                return self.node(*rule.source(op, at))
+            case Looping():
+                return self._inner_loop(op, x, at)
+            case Nest() | Routine() | Bookkeeping() | Constant():
+                raise NeedsHost(f"its body has a {op.name}")
+        assert_never(rule)
+
+    def _reduction(self, op: Operation, rule: Reducing, at: Indices) -> Node:
+        access, fn = rule.index_map(op, at, self._maps), rule.fn(op)
+        if (terms := self._terms(op, rule, access)) is not None:
+            return unrolled(fn, op.result.type.dtype, terms)
+        if rule.is_dot:
+            raise NeedsHost(f"its body has a {op.name}")
+        if not self._maps.depends_on(at) >= set(self._axes):
+            raise NeedsHost("each of its elements would repeat a reduction")
+        node = rule.element(op, at, access, self._scope)
+        if fn == "sum" and node.dtype.kind in "fc":
             self._sums[node] = op
         return node
 
@@ -213,24 +213,23 @@ class Recurrence:
         outermost = {op for x, op in self._sums.items() if x.variables <= outer}
         return [*outermost, *(op for op, _ in nested_sums)]
 
-    def _terms(self, op: Operation, at: Indices, access: Access) -> list[Node] | None:
+    def _terms(self, op: Operation, rule: Reducing, access: Access) -> list[Node] | None:
         """Those of a short reduction."""
         lengths = [n for n in map(limit, access.axes) if isinstance(n, int)]
         is_short = len(lengths) == len(access.axes) and math.prod(lengths) <= _SHORT_AXIS
-        if not is_short or (op.name == "reduce" and REDUCTIONS[op["fn"]].gives_index):
+        if not is_short or REDUCTIONS[rule.fn(op)].gives_index:
             return None
         terms = []
         for point in points(*map(range, lengths)):
             each = _substituted(access, dict(zip(access.axes, point, strict=True)))
-            factors = list(map(self.node, op.operands, each.operands))
-            terms.append(k.apply("multiply", *factors) if op.name == "matmul" else factors[0])
+            terms.append(rule.term(*self._scope.operands(op, each)))
         return terms
 
     def _inner_loop(self, op: Operation, x: Value, at: Indices) -> Node:
         """The other results of that shape come from the same run."""
-        states = op.results[: len(op.operands) - (op.name == "while")]
+        states = op.results[: len(op.operands) - (op.has(Trait.MASKED))]
         if x not in states:
-            raise Refusal("its body has a scan")
+            raise NeedsHost("its body has a scan")
         alike = [y for y in states if y in self._used and y.type.shape == x.type.shape]
         self._loop(op, [(y, at) for y in alike], [])
         return self._nodes[x, at]
@@ -238,31 +237,3 @@ class Recurrence:
 
 def _substituted(access: Access, values: dict[Symbol, Size]) -> Access:
     return Access([tuple(substitute(i, values) for i in at) for at in access.operands])
-
-
-def _in_concat(op: Operation, at: Indices) -> tuple[Value, Indices]:
-    axis = op["axis"]
-    i = at[axis]
-    for piece in op.operands:
-        size = piece.type.shape[axis]
-        if not isinstance(i, int) or not isinstance(size, int):
-            break
-        if i < size:
-            return piece, (*at[:axis], i, *at[axis + 1 :])
-        i -= size
-    raise Refusal("its body has a concat along an axis that is not short")
-
-
-def _in_insert(op: Operation, at: Indices) -> tuple[Value, Indices]:
-    x, piece = op.operands
-    spans, inside = map(span, op["starts"], op["steps"], piece.type.shape), []
-    for (start, step, size), i, length in zip(spans, at, x.type.shape, strict=True):
-        if span(start, step, size).covers(length):
-            inside.append(i)
-        elif not (isinstance(i, int) and isinstance(start, int) and isinstance(size, int)):
-            raise Refusal("its body assigns to part of an axis that is not short")
-        elif i in (places := range(start, start + step * size, step)):
-            inside.append(places.index(i))
-        else:
-            return x, at
-    return piece, tuple(inside)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...ir import shapes
+from ...ir.definition import Trait
 from ...ir.expr import MAX_SIZE, Size, call, may_overflow, product
 from ...ir.graph import Operation
 from ...ir.sizes import all_of, le
@@ -15,7 +16,7 @@ def checks_of(op: Operation) -> list[Check]:
 
 def size_checks(op: Operation) -> list[Check]:
     """That a result's size leaves room for arithmetic on its indices."""
-    if op.name not in ("iota", "expand", "reshape", "concat", "gather", "matmul"):
+    if not op.has(Trait.GROWS):
         return []
     shape = op.result.type.shape
     fits = all_of(*(le(size, MAX_SIZE) for size in (*shape, product(shape))))
@@ -23,20 +24,22 @@ def size_checks(op: Operation) -> list[Check]:
 
 
 def bounds_checks(op: Operation) -> list[Check]:
-    if op.name == "check":
-        return [Check(op["condition"], op["error"], op["message"], op["sizes"])]
-    sizes = [op["value"]] if op.name == "size" else op.sizes()
-    checks = [_fits_64_bits(size) for size in sizes if may_overflow(size)]
+    checks: list[Check] = []
+    if not op.has(Trait.EFFECT):  # A condition that overflows fails by itself.
+        checks += (_fits_64_bits(size) for size in _sizes(op) if may_overflow(size))
 
     def require(condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
         checks.append(Check(condition, error.__name__, text, sizes))
 
-    if op.name == "slice":
-        shapes.slice(require, op.operands[0].type.shape, **op.attributes)
-    elif op.name == "insert":
-        x, piece = op.operands
-        shapes.insert(require, x.type.shape, piece.type.shape, **op.attributes)
+    if op.has(Trait.EFFECT | Trait.HOST_CHECKED):
+        op.definition.type_rule(require, *(x.type for x in op.operands), **op.attributes)
     return checks
+
+
+def _sizes(op: Operation) -> list[Size]:
+    """The symbolic ones, and those that are just integers."""
+    whole = (op[key] for key, kind in op.definition.attributes.items() if kind == "size")
+    return [*op.sizes(), *(size for size in whole if isinstance(size, int))]
 
 
 def _fits_64_bits(size: Size) -> Check:

@@ -2,39 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-from ...ir.graph import Operation, Value
-from ...ir.ops import OPS
-from ..kernel_ir import kernel as k
-from ..kernel_ir.kernel import Indices, Node
+from ...ir.graph import Operation
+from ..kernel_ir import nodes as k
+from ..kernel_ir.nodes import Indices, Node
 from ..rounding.contraction import is_contracted
 from .index_maps import Access
+from .kinds import Scope
 
 
-def element(
-    op: Operation,
-    at: Indices,
-    access: Access,
-    node: Callable[[Value, Indices], Node],
-    lookups: Callable[[Indices], k.Bindings],
-) -> Node:
-    """`node` gives the elements of the operands, and `lookups` the values of those in indices."""
-    if op.name in ("iota", "size"):
-        return k.index_value(at[0] if at else op["value"], lookups(at))
-    pairs = zip(op.operands, access.operands, strict=True)
-    if op.name == "gather" or OPS[op.name].view:
-        return node(*next(pairs))
-    operands = [node(x, indices) for x, indices in pairs]
-    if op.name == "cast":
-        return k.cast(operands[0], op["dtype"])
+def position(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:
+    return k.index_value(at[0], scope.lookups(at))
+
+
+def size(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:
+    return k.index_value(scope.size(op["value"]), {})
+
+
+def first_operand(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:
+    """The index map has done all the work."""
+    return scope.node(op.operands[0], access.operands[0])
+
+
+def conversion(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:
+    return k.cast(first_operand(op, at, access, scope), op["dtype"])
+
+
+def scalar_op(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:
+    operands = scope.operands(op, access)
     if any(map(is_contracted, op.operands)):
         return _contracted(op, *operands)
-    if op.name == "map":
-        return k.apply(op["fn"], *operands)
-    if op.name == "matmul":
-        return k.reduce("sum", access.axes, k.apply("multiply", *operands), dot=True)
-    return k.reduce(op["fn"], access.axes, operands[0])
+    return k.apply(op["fn"], *operands)
 
 
 def _contracted(op: Operation, x: Node, y: Node) -> Node:

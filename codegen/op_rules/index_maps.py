@@ -11,7 +11,7 @@ from ...ir.expr import Size, Symbol, index
 from ...ir.graph import Operation, Value
 from ...ir.shapes import Shape, dense_strides
 from ...ir.sizes import floordiv, mod
-from ..kernel_ir.kernel import Indices, loop_variables, offset
+from ..kernel_ir.nodes import Indices, axes_of, loop_variables, offset
 
 
 class Access(NamedTuple):
@@ -51,39 +51,6 @@ class IndexMaps:
             found |= self.depends_on(through[1]) if through else {symbol}
         return frozenset(found)
 
-    def access(self, op: Operation, at: Indices) -> Access:
-        source = op.operands[0].type.shape if op.operands else ()
-        match op.name:
-            case "slice":
-                axis = op["axis"]
-                return Access([(*at[:axis], op["start"] + at[axis] * op["step"], *at[axis + 1 :])])
-            case "permute":
-                return Access([tuple(at[op["axes"].index(axis)] for axis in range(len(at)))])
-            case "expand":
-                pairs = zip(source, at[len(at) - len(source) :], strict=True)
-                return Access([tuple(0 if shapes.stretches(size) else i for size, i in pairs)])
-            case "reshape":
-                return Access([_reshaped(at, op["shape"], source)])
-            case "reduce":
-                inner = self.loops_over(tuple(source[a] for a in op["axes"]), self.depends_on(at))
-                kept, reduced = iter(at), iter(inner)
-                merged = (next(reduced if a in op["axes"] else kept) for a in range(len(source)))
-                return Access([tuple(merged)], axes_of(inner))
-            case "matmul":
-                (k,) = self.loops_over(source[-1:], self.depends_on(at))
-                return Access([(*at[:-1], k), (*at[:-2], k, at[-1])], axes_of((k,)))
-            case "gather":
-                return self._gather(op, at)
-        return Access([at if x.type.shape else () for x in op.operands])
-
-    def _gather(self, op: Operation, at: Indices) -> Access:
-        source, *tensors = op.operands
-        first, end = op["axis"], op["axis"] + tensors[0].type.rank
-        picked = at[first:end]
-        sized = zip(tensors, source.type.shape[first:], strict=False)
-        lookups = [self.lookup(tensor, picked, size) for tensor, size in sized]
-        return Access([(*at[:first], *lookups, *at[end:]), *[picked] * len(tensors)])
-
     def _variable(self, size: Size, number: int) -> Symbol:
         return self._variables.setdefault((size, number), index(f"i.{len(self._variables)}", size))
 
@@ -95,12 +62,31 @@ class IndexMaps:
         return symbol
 
 
-def axes_of(indices: Indices) -> tuple[Symbol, ...]:
-    return tuple(i for i in indices if isinstance(i, Symbol))
+# Each gives, for the element `at` of an op's result, which element of each operand it needs.
 
 
-def _reshaped(at: Indices, shape: Shape, source: Shape) -> Indices:
+def identity(op: Operation, at: Indices, maps: IndexMaps) -> Access:
+    return Access([at if x.type.shape else () for x in op.operands])
+
+
+def sliced(op: Operation, at: Indices, maps: IndexMaps) -> Access:
+    axis = op["axis"]
+    return Access([(*at[:axis], op["start"] + at[axis] * op["step"], *at[axis + 1 :])])
+
+
+def permuted(op: Operation, at: Indices, maps: IndexMaps) -> Access:
+    return Access([tuple(at[op["axes"].index(axis)] for axis in range(len(at)))])
+
+
+def expanded(op: Operation, at: Indices, maps: IndexMaps) -> Access:
+    source = op.operands[0].type.shape
+    pairs = zip(source, at[len(at) - len(source) :], strict=True)
+    return Access([tuple(0 if shapes.stretches(size) else i for size, i in pairs)])
+
+
+def reshaped(op: Operation, at: Indices, maps: IndexMaps) -> Access:
     """Axes that the reshape leaves alone keep their index. The others go through a flat offset."""
+    shape, source = op["shape"], op.operands[0].type.shape
     new = [axis for axis, size in enumerate(shape) if size != 1]
     old = [axis for axis, size in enumerate(source) if size != 1]
     indices: list[Size] = [0] * len(source)
@@ -112,4 +98,26 @@ def _reshaped(at: Indices, shape: Shape, source: Shape) -> Indices:
         flat, indices[axis] = floordiv(flat, source[axis]), mod(flat, source[axis])
     if old:
         indices[old[0]] = flat
-    return tuple(indices)
+    return Access([tuple(indices)])
+
+
+def gathered(op: Operation, at: Indices, maps: IndexMaps) -> Access:
+    source, *tensors = op.operands
+    first, end = op["axis"], op["axis"] + tensors[0].type.rank
+    picked = at[first:end]
+    sized = zip(tensors, source.type.shape[first:], strict=False)
+    lookups = [maps.lookup(tensor, picked, size) for tensor, size in sized]
+    return Access([(*at[:first], *lookups, *at[end:]), *[picked] * len(tensors)])
+
+
+def reduced(op: Operation, at: Indices, maps: IndexMaps) -> Access:
+    source = op.operands[0].type.shape
+    inner = maps.loops_over(tuple(source[a] for a in op["axes"]), maps.depends_on(at))
+    kept, dropped = iter(at), iter(inner)
+    merged = (next(dropped if a in op["axes"] else kept) for a in range(len(source)))
+    return Access([tuple(merged)], axes_of(inner))
+
+
+def multiplied(op: Operation, at: Indices, maps: IndexMaps) -> Access:
+    (k,) = maps.loops_over(op.operands[0].type.shape[-1:], maps.depends_on(at))
+    return Access([(*at[:-1], k), (*at[:-2], k, at[-1])], axes_of((k,)))

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...ir import dtypes
+from ...ir.definition import Trait
 from ...ir.dtypes import F32, DType
 from ...ir.graph import Func, Operation, Value
-
-_ACCUMULATING = ("reduce", "cumulative", "matmul")
+from ...ir.ops import OPS
 
 
 def accumulate_in_f32(func: Func) -> Func:
@@ -18,9 +18,9 @@ def accumulate_in_f32(func: Func) -> Func:
 
 
 def _widened(op: Operation) -> Iterator[Operation]:
-    if op.body:
-        op.body.operations = [new for inner in op.body.operations for new in _widened(inner)]
-    if op.name not in _ACCUMULATING or not dtypes.is_half(op.operands[0].type.dtype):
+    for region in op.regions.values():
+        region.operations = [new for inner in region.operations for new in _widened(inner)]
+    if not op.has(Trait.ACCUMULATES) or not dtypes.is_half(op.operands[0].type.dtype):
         yield op
         return
     casts = [_cast(op, x, F32) for x in op.operands]
@@ -36,5 +36,5 @@ def _widened(op: Operation) -> Iterator[Operation]:
 
 
 def _cast(near: Operation, x: Value, dtype: DType) -> Operation:
-    cast = Operation("cast", (x,), {"dtype": dtype}, near.location)
+    cast = Operation(OPS["cast"], (x,), {"dtype": dtype}, near.location)
     return cast.give([x.type._replace(dtype=dtype, scalar=False)])

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
+from ...ir.definition import Trait
 from ...ir.dtypes import F32, F64
 from ...ir.graph import Func, Operation, Region, Value, nested
-from ...ir.ops import OPS
 
 #: Scalar ops and reductions that give one of their operands' elements, but for its sign.
 _CHOOSING = {
@@ -27,7 +27,7 @@ def contract_products(func: Func) -> Func:
     And `a * b - c * d` would not be 0 where the two are equal.
     """
     operations = list(nested(func.operations))
-    blocks: list[Func | Region] = [func, *(op.body for op in operations if op.body)]
+    blocks: list[Func | Region] = [func, *(x for op in operations for x in op.regions.values())]
     users = Counter(x for op in operations for x in op.operands)
     users.update(x for block in blocks for x in block.results)
     products = [op for op in operations if _applies(op, "multiply")]
@@ -69,10 +69,10 @@ def _formulas(operations: list[Operation]) -> dict[Value, Hashable]:
     formulas: dict[Value, Hashable] = {}
     for op in operations:
         operands = [formulas.get(x, x) for x in op.operands]
-        if op.name in ("map", "cast", "iota"):
+        if op.has(Trait.ELEMENTWISE):
             key = op.name, op.attributes.get("fn"), op.result.type.dtype, frozenset(operands)
             formulas[op.result] = numbers.setdefault(key, len(numbers))
-        elif (OPS[op.name].view or op.name == "gather") and op.result.type.shape:
+        elif op.has(Trait.PICKS) and op.result.type.shape:
             formulas[op.result] = operands[0]
     return formulas
 
@@ -84,7 +84,7 @@ def _from_sizes(operations: list[Operation]) -> set[Value]:
     """
     found: set[Value] = set()
     for op in operations:
-        if not op.body and found.issuperset(op.operands):
+        if not op.regions and found.issuperset(op.operands):
             found.update(op.results)
     return found
 
@@ -106,23 +106,19 @@ def _holders(products: list[Operation], operations: list[Operation]) -> set[Valu
 
 def _moves(op: Operation) -> Iterator[tuple[Value, Value]]:
     """Each pair of values such that `op` passes elements of the first on to the second."""
-    if body := op.body:
-        stops = op.name == "while"
+    if op.has(Trait.LOOP):
+        body, stops = op["body"], op.has(Trait.MASKED)
         for sources in (op.operands, body.results):
             yield from zip(sources, body.arguments, strict=False)
             yield from zip(sources[stops:], op.results, strict=False)
     elif _applies(op, "add", "subtract"):  # Python's `sum` starts from 0.
         pairs = (op.operands, op.operands[::-1])
         yield from ((x, op.result) for x, other in pairs if _is_zero(other))
-    elif (
-        OPS[op.name].view
-        or op.name in ("cast", "concat", "gather", "insert", "scatter")
-        or op.attributes.get("fn") in _CHOOSING
-    ):
+    elif op.has(Trait.COPIES) or op.attributes.get("fn") in _CHOOSING:
         yield from ((x, op.result) for x in op.operands)
 
 
 def _is_zero(x: Value) -> bool:
-    while (op := x.producer) and (OPS[op.name].view or op.name == "cast"):
+    while (op := x.producer) and op.has(Trait.COPIES) and len(op.operands) == 1:
         x = op.operands[0]
-    return op is not None and op.name == "constant" and not op["value"].any()
+    return op is not None and op.has(Trait.CONSTANT) and not op["value"].any()

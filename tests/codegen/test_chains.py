@@ -27,10 +27,11 @@ from opkiln.codegen import abi
 from opkiln.codegen.cpu import host
 from opkiln.codegen.llvm import VOID
 
-def idle_if_broken(module, name, schedule, level, emit=host.emit_task):
+def idle_if_broken(module, name, schedule, emit=host.emit_task):
+    level = schedule.level
     if {1: "wide"}.get(level.number, f"v{level.number}") == broken:
         return module.function(name, VOID, abi.TASK_PARAMETERS)
-    return emit(module, name, schedule, level)
+    return emit(module, name, schedule)
 
 compile_here()
 host.emit_task = idle_if_broken

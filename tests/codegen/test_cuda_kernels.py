@@ -9,14 +9,12 @@ from importlib import metadata
 import numpy as np
 import pytest
 from modes import CUDA_MODES, assert_same, values
+from plans import func_of, kernels, on_gpu
 from workloads import WORKLOADS
 
 import opkiln.pytensor as pt
 from opkiln.aot.building.build import Job
 from opkiln.aot.building.targets import these_gpus
-from opkiln.codegen.cuda.planner import plan_for_cuda
-from opkiln.codegen.fusion.lower import lower
-from opkiln.codegen.kernel_ir.plan import Launch, flattened
 from opkiln.pytensor.eager import library, shards
 
 SYMBOLIC = CUDA_MODES[-1]
@@ -91,8 +89,7 @@ def test_elementwise_accesses_are_128_bits_wide(cuda, dtype, access):
 @pytest.mark.parametrize("name", ["softmax", "layer_norm"])
 def test_row_ops_are_one_kernel_with_shuffles(cuda, name):
     op = pt.op(WORKLOADS[name].signature)(partial(WORKLOADS[name].body, pt))
-    steps = plan_for_cuda(lower(*op.__opkiln_ir__(name), dense_rows=False)).steps
-    assert sum(isinstance(step, Launch) for step in flattened(steps)) == 1
+    assert len(kernels(on_gpu(func_of(op)))) == 1
     assert "shfl.sync" in ptx_of(op)[0]
 
 

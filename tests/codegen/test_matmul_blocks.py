@@ -1,14 +1,14 @@
 """Matmuls, attention and transposes, at sizes around their register tiles, panels and blocks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from guarded import guarded
-from test_fusion import temporaries, traced
+from plans import on_cpu, temporaries, traced
 
 import opkiln.pytensor as pt
 from opkiln.codegen.cpu.planning.blocks import Blocks, Multiply, Pack, Transpose
-from opkiln.codegen.cpu.planning.planner import plan_for_cpu
-from opkiln.codegen.fusion.lower import lower
 from opkiln.codegen.kernel_ir.plan import Branch, flattened
 from opkiln.ir import dtypes
 
@@ -30,7 +30,7 @@ def whole(dtype, *shape):
 
 
 def stages(signature, function):
-    steps = flattened(plan_for_cpu(lower(traced(signature, function))).steps)
+    steps = flattened(on_cpu(traced(signature, function)).steps)
     return {type(s) for x in steps if isinstance(x, Blocks) for s in [*x.setup, *x.stages]}
 
 
@@ -132,11 +132,12 @@ def test_attention():
     ids=["masked", "one head", "static", "nearest"],
 )
 def test_scores_are_not_stored(signature, function):
-    plan = plan_for_cpu(lower(traced(signature, function)))
-    (choice,) = (step for step in plan.steps if isinstance(step, Branch))
+    plan = on_cpu(traced(signature, function))
+    branches = (step for step in flattened(plan.steps) if isinstance(step, Branch))
+    (choice,) = (
+        x for x in branches if temporaries(replace(plan, steps=x.otherwise)) == temporaries(plan)
+    )
     assert [type(step) for step in choice.then] == [Blocks]
-    plan.steps.remove(choice)
-    assert not temporaries(plan)
 
 
 @pytest.mark.parametrize(

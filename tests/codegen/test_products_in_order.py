@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 from modes import assert_same
+from plans import on_cpu, on_gpu
 
 import opkiln.pytensor as pt
-from opkiln.codegen.cpu.planning.schedule import schedule
 from opkiln.codegen.kernel_ir.plan import Launch, flattened
-from opkiln.codegen.pipeline import cpu_plans, cuda_plans
 
 
 def seesaw(dtype, *shape):
@@ -62,19 +61,19 @@ def test_a_loop_multiplies_in_order(compiled_mode):
     assert compiled_mode.run(product, seesaw("f8", 1000)) == 1
 
 
-@pytest.mark.parametrize("plans", [cpu_plans, cuda_plans])
-def test_only_integer_products_are_split(plans):
+@pytest.mark.parametrize("plan", [on_cpu, on_gpu])
+def test_only_integer_products_are_split(plan):
     def launches(dtype):
         (func,) = pt.op(f"{dtype}[1000000]")(pt.prod).__opkiln_ir__("f")
-        return sum(isinstance(step, Launch) for step in flattened(plans(func)[1].steps))
+        return sum(isinstance(step, Launch) for step in flattened(plan(func).steps))
 
     assert (launches("f64"), launches("i64")) == (1, 2)
 
 
 def test_rows_go_across_lanes_unless_there_is_one():
     (func,) = pt.op("f32[n, m]")(lambda x: x.prod(1)).__opkiln_ir__("f")
-    launches = (x for x in flattened(cpu_plans(func)[1].steps) if isinstance(x, Launch))
-    found = {len(x.kernel.axes): schedule(x.kernel).vector_axis is not None for x in launches}
+    launches = (x for x in flattened(on_cpu(func).steps) if isinstance(x, Launch))
+    found = {len(x.kernel.axes): x.best.vector_axis is not None for x in launches}
     assert found == {0: False, 1: True}
     op = pt.op("f32[n, m]")(lambda x: (x.prod(1), x / x.prod(1, keepdims=True)))
     for rows in 0, 1, 2, 37:

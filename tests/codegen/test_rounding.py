@@ -4,26 +4,20 @@ import re
 
 import numpy as np
 import pytest
+from plans import fused, nodes, traced
 
 import opkiln.pytensor as pt
-from opkiln.codegen.kernel_ir import kernel as k
-from opkiln.codegen.kernel_ir.plan import Launch, Repeat, flattened
-from opkiln.codegen.pipeline import cpu_plans
+from opkiln.codegen.kernel_ir import nodes as k
+from opkiln.codegen.kernel_ir.plan import Repeat, flattened
 
 
 def random(dtype, *shape, seed=0):
     return np.random.default_rng(seed).uniform(0.1, 9, shape).astype(dtype)
 
 
-def plan_of(signature, function):
-    (func,) = pt.op(signature)(function).__opkiln_ir__("f")
-    return cpu_plans(func)[0]
-
-
 def contractions(signature, function):
-    launches = (x for x in flattened(plan_of(signature, function).steps) if isinstance(x, Launch))
-    nodes = (node for launch in launches for node in k.walk(launch.kernel.roots))
-    return sum(isinstance(node, k.Apply) and node.fn == "multiply_add" for node in nodes)
+    found = nodes(fused(traced(signature, function)))
+    return sum(isinstance(node, k.Apply) and node.fn == "multiply_add" for node in found)
 
 
 #: Each is NumPy's answer to the bit, as none may be contracted. `b` is a copy of `a`.
@@ -124,7 +118,7 @@ def test_a_loop_computes_a_long_sum_in_one_place():
 
         return pt.fori_loop(0, 3, step, start)
 
-    steps = plan_of("f32[n, m, k], f32[n]", spread).steps
+    steps = fused(traced("f32[n, m, k], f32[n]", spread)).steps
     assert any(isinstance(step, Repeat) for step in flattened(steps))
 
 

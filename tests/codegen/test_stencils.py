@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 from modes import assert_same, outcome, values
+from plans import fused, kernels, nodes
 
 import opkiln.pytensor as pt
-from opkiln.codegen.kernel_ir import kernel as k
-from opkiln.codegen.kernel_ir.plan import Launch, flattened
-from opkiln.codegen.pipeline import cpu_plans
+from opkiln.codegen.kernel_ir import nodes as k
 from opkiln.ir import sizes
 from opkiln.ir.interpreter import interpret
 from opkiln.ir.parser import parse_ir
@@ -108,9 +107,7 @@ def work(name, count):
     sizes._respelt.cache_clear()
     func = traced(name, count)
     proofs = sizes._nonnegative.cache_info().misses
-    launches = (x for x in flattened(cpu_plans(func)[0].steps) if isinstance(x, Launch))
-    nodes = sum(len(list(k.walk(launch.kernel.roots))) for launch in launches)
-    return np.array([len(print_ir([func], locations=False)), proofs, nodes])
+    return np.array([len(print_ir([func], locations=False)), proofs, len(nodes(fused(func)))])
 
 
 @pytest.mark.parametrize("name", CHAINS)
@@ -142,10 +139,8 @@ def test_ten_compiled_steps(name, length):
 
 
 def test_a_deep_pyramid_does_not_nest_all_its_reductions():
-    launches = [
-        x for x in flattened(cpu_plans(traced("pooling", 24))[0].steps) if isinstance(x, Launch)
-    ]
-    assert max(len(k.reductions(k.walk(x.kernel.roots))) for x in launches) <= 4
+    found = kernels(fused(traced("pooling", 24)))
+    assert max(len(k.reductions(k.walk(x.roots))) for x in found) <= 4
 
 
 def test_a_long_size_gets_a_name():

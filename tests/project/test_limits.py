@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from ir_samples import constant, func
 from modes import assert_same, values
+from plans import fused
 
 import opkiln.pytensor as pt
-from opkiln.codegen.fusion.lower import lower
-from opkiln.codegen.kernel_ir import kernel as k
+from opkiln.codegen.kernel_ir import nodes as k
 from opkiln.codegen.kernel_ir.plan import Launch
 from opkiln.ir import expr, lexer, limits
 from opkiln.ir.parser import parse_ir
@@ -41,7 +41,7 @@ STEPS = {
 def test_a_chain_does_not_recurse_and_its_code_grows_in_step(name):
     def nodes(count):
         (traced,) = pt.op("f32[7]")(chain(STEPS[name], count)).__opkiln_ir__("f")
-        kernels = [step.kernel for step in lower(traced).steps if isinstance(step, Launch)]
+        kernels = [step.kernel for step in fused(traced).steps if isinstance(step, Launch)]
         return sum(len(kernel.stores) + len(list(k.walk(kernel.roots))) for kernel in kernels)
 
     assert nodes(1000) <= 11 * nodes(100)

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from loop_cases import CASES, REFERENCE
 from modes import assert_same, signature_of, values
+from plans import fused, kernels
 
 import opkiln.pytensor as pt
-from opkiln.codegen.fusion.lower import lower
+from opkiln.codegen.kernel_ir.kernel import Recurrence
 from opkiln.codegen.kernel_ir.plan import Launch, Repeat, flattened
 from opkiln.ir.interpreter import interpret
 from opkiln.ir.parser import parse_ir
@@ -20,10 +21,6 @@ from opkiln.ir.printer import print_ir
 def traced(function, signature):
     (func,) = pt.op(signature)(function).__opkiln_ir__("f")
     return func
-
-
-def kernels(plan):
-    return [step.kernel for step in flattened(plan.steps) if isinstance(step, Launch)]
 
 
 def host_loops(plan):
@@ -58,12 +55,12 @@ def test_the_text_the_interpreter_and_the_form(name):
     assert print_ir([func]) == text
     wanted = function(REFERENCE, *arguments)
     assert_same(interpret(func, *arguments), wanted if isinstance(wanted, tuple) else (wanted,))
-    loops = host_loops(plan := lower(func))
+    loops = host_loops(plan := fused(func))
     if refusal:
         assert refusal in loops[0].shared[0].reason
     else:
         assert not loops
-        assert any(kernel.loop for kernel in kernels(plan))
+        assert any(isinstance(kernel.kind, Recurrence) for kernel in kernels(plan))
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -200,7 +197,7 @@ def test_a_host_loop_writes_its_state_in_place():
         return out
 
     func = traced(lambda x: pt.fori_loop(2, x.shape[0], body, x), "i64[n]")
-    (loop,) = host_loops(lower(func))
+    (loop,) = host_loops(fused(func))
     assert not any(step.kernel.axes for step in loop.body if isinstance(step, Launch))
 
 
@@ -218,7 +215,7 @@ def test_a_short_axis_of_a_state_stays_in_registers(compiled_mode, stack):
         return xp.scan(step, xp.zeros((x.shape[1], 3), x.dtype), x)
 
     x = values("f32", 7, 21)
-    assert len(kernels(lower(traced(partial(function, pt), "f32[t, n]")))) == 1
+    assert len(kernels(fused(traced(partial(function, pt), "f32[t, n]")))) == 1
     assert_same(compiled_mode.run(partial(function, pt), x), function(REFERENCE, x))
 
 

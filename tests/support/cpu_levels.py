@@ -10,7 +10,6 @@ from opkiln.aot.building.build import Job
 from opkiln.aot.building.targets import this_cpu
 from opkiln.aot.runtime import CPU_LEVEL, native
 from opkiln.codegen.cpu.levels import LEVELS
-from opkiln.codegen.cpu.planning import schedule
 from opkiln.codegen.llvm import Module
 
 #: "wide" is the code of x86-64-v4, which LLVM splits to fit a CPU with only v3. Its number is below
@@ -69,7 +68,11 @@ def stream_small_results():
         apply(kernel, cost, out.nbytes >= _STREAMED_BYTES, out, *operands)
 
     with (
-        mock.patch.object(schedule, "_STREAMED_BYTES", _STREAMED_BYTES),
+        mock.patch.dict(LEVELS, {name: _with_small_caches(x) for name, x in LEVELS.items()}),
         mock.patch.object(native, "apply", streaming_apply),
     ):
         yield
+
+
+def _with_small_caches(level):
+    return level._replace(caches=level.caches._replace(streamed_bytes=_STREAMED_BYTES))

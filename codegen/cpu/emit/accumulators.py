@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from ....ir.scalar import REDUCTIONS
 from ... import abi
-from ...kernel_ir.kernel import Reduce
+from ...kernel_ir.nodes import Reduce
 from ...llvm import I32, I64, Function, Value, Variable, packed
 from ...scalar.ops import compensated_sum, is_better
 from .scalar import lower_scalar

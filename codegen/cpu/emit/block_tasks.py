@@ -15,13 +15,14 @@ from ....ir.expr import Size, Symbol, product, symbol, total
 from ....ir.sizes import ceildiv
 from ... import abi
 from ...host import Host
-from ...kernel_ir.kernel import Buffer, Kernel, dense_buffer, limit
+from ...kernel_ir.nodes import Buffer, dense_buffer, limit
+from ...kernel_ir.plan import Launch
 from ...llvm import BOOL, I64, PTR, U8, U64, VOID, Function, Module, Record, Value, pointer
 from ...scalar.integers import Integers
 from ..levels import Level
 from ..planning.blocks import Blocks, Matrix, Stage
-from ..planning.schedule import schedule
-from ..routines import gemm as routines
+from ..planning.launches import ScheduledLaunch
+from ..routines import gemm
 from .loops import emit_task, task_data
 
 MAX_SLOTS = 64
@@ -47,7 +48,7 @@ def _slot_bytes(locals: list[Buffer]) -> Size:
     return total(ceildiv(size, _ALIGNMENT) * _ALIGNMENT for size in sizes)
 
 
-def emit_blocks(module: Module, name: str, blocks: Blocks, level: Level) -> Function:
+def emit_blocks(module: Module, name: str, level: Level, blocks: Blocks) -> Function:
     """`data` holds the context, the buffers, the symbols, the slots, their number and states."""
     b = module.function(name, VOID, abi.TASK_PARAMETERS, cpu=level.name)
     data, task, tasks = b.arguments
@@ -72,8 +73,8 @@ def emit_blocks(module: Module, name: str, blocks: Blocks, level: Level) -> Func
         wanted = point // block.size(limit(blocks.axes[-1])) + 1
         with b.if_(prepared.value.ne(wanted)):
             prepared.value = wanted
-            for stage in blocks.setup:
-                block.run(stage)
+            for op in blocks.setup:
+                block.run(op)
         for stage in blocks.stages:
             block.run(stage)
         with b.if_((point & 15).eq(15)), b.if_(abi.poll(block.context)):
@@ -122,20 +123,21 @@ class _Block:
 
     def run(self, stage: Stage) -> None:
         b, words = self.b, list[Value]()
-        if not isinstance(stage, Kernel):
+        if not isinstance(stage, Launch):
             for x in stage:
                 if isinstance(x, Matrix):
                     words += self.pointers[x.buffer] + self.size(x.start), self.size(x.stride)
                 elif not isinstance(x, bool):
                     words.append(self.size(x))
-            routines.call(b, stage, words)
+            gemm.call(b, stage, words)
             return
-        scheduled, self._kernels = schedule(stage), self._kernels + 1
-        code = emit_task(b.module, f"{b.name}.stage{self._kernels}", scheduled, self.level)
+        assert isinstance(stage, ScheduledLaunch)
+        scheduled, self._kernels = stage.schedules[self.level], self._kernels + 1
+        code = emit_task(b.module, f"{b.name}.stage{self._kernels}", scheduled)
         words += (self.pointers[x] for x in scheduled.kernel.buffers())
         words += map(self.size, scheduled.kernel.symbols())
         has_points = b.const(BOOL, True)
-        for axis in stage.axes:
+        for axis in stage.kernel.axes:
             has_points &= self.size(limit(axis)) > 0
         with b.if_(has_points):
             b.call(code, task_data(self.context.address, words), 0, 1)

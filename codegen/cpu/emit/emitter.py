@@ -8,33 +8,23 @@ from contextlib import contextmanager
 from ....ir.expr import Size, Symbol, bounds, polynomial, symbols_of, terms
 from ....ir.sizes import stride_of
 from ... import abi
-from ...kernel_ir import kernel as k
+from ...kernel_ir import nodes as k
 from ...kernel_ir.analysis import lane_stride
-from ...kernel_ir.hoisting import Placer
-from ...kernel_ir.kernel import (
-    Apply,
-    Buffer,
-    Const,
-    Indexed,
-    Load,
-    Loop,
-    Node,
-    Reduce,
-    Store,
-    limit,
-)
+from ...kernel_ir.hoisting import Hoister
+from ...kernel_ir.kernel import Store
+from ...kernel_ir.nodes import Apply, Buffer, Const, Indexed, Load, Loop, Node, Reduce, limit
 from ...llvm import PTR, Function, Value
 from ...scalar.integers import Integers
 from .. import interleaving, memory
-from ..levels import LEVELS
 from ..memory import Lanes
 from ..planning import cost
-from ..planning.schedule import Schedule, Widths
+from ..planning.schedule import Schedule
+from ..planning.vectors import Widths
 from .reductions import emit_reductions
 from .scalar import lower_scalar
 
 
-class Emitter(Placer[Value, Lanes]):
+class Emitter(Hoister[Value, Lanes]):
     def __init__(
         self,
         b: Function,
@@ -43,7 +33,7 @@ class Emitter(Placer[Value, Lanes]):
         symbols: dict[Symbol, Value],
     ) -> None:
         super().__init__(schedule.kernel, symbols)
-        self.b, self.level, self.schedule, self.pointers = b, LEVELS[b.cpu], schedule, pointers
+        self.b, self.level, self.schedule, self.pointers = b, schedule.level, schedule, pointers
         self.countdown = abi.Countdown(b)
         #: For `memory.store_streaming`, in a kernel that may be big enough for that.
         self.stream_mask: Value | None = None
@@ -51,7 +41,7 @@ class Emitter(Placer[Value, Lanes]):
         #: For a load's index and the loop around it: the terms that the loop changes, and the rest.
         self._split: dict[tuple[Size, Symbol], tuple[Size, Value]] = {}
 
-    # Placement
+    # Hoisting
 
     @contextmanager
     def scope(self, lanes: Lanes | None) -> Iterator[None]:
@@ -219,7 +209,9 @@ class Emitter(Placer[Value, Lanes]):
         if not node.variables <= self.symbols.keys():
             return
         first = self.pointers[node.buffer] + self._offset(node.index, self._bound(node))
-        for lane in range(0, lanes.width, max(memory.LINE // first.pointee.size, 1)):
+        for lane in range(
+            0, lanes.width, max(self.level.caches.line_bytes // first.pointee.size, 1)
+        ):
             memory.prefetch(first + lane)
         if node.lookups:  # A row need not start a line, and nothing else will fetch its end.
             memory.prefetch(first + (lanes.width - 1))

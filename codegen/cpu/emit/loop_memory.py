@@ -8,24 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeAlias
 
-from ....ir.expr import Size, Symbol
+from ....ir.expr import Symbol
 from ....ir.sizes import stride_of
 from ... import abi
-from ...kernel_ir import kernel as k
-from ...kernel_ir.kernel import Load, Loop, Store
+from ...kernel_ir.kernel import Store
+from ...kernel_ir.nodes import Load, Loop
 from ...llvm import I64, Value
 from .. import memory
-from ..routines import gemm as routines
+from ..planning.loop_schedule import Access, accesses, is_column, is_row, place_of
+from ..routines import gemm
 from .emitter import Emitter
 
 #: The steps in a strip, and the most tiles that one loop may keep on the stack.
 STRIP, _MOST_TILES = 32, 8
 #: How far ahead memory is fetched.
 _ROWS_AHEAD, _STRIPS_AHEAD = 8, 3
-
-Access: TypeAlias = Load | Store
 
 
 class Streams:
@@ -64,18 +62,20 @@ class Streams:
                 live = b.coerce(lanes.width if lanes.live is None else lanes.live, I64)
                 columns = tile, b.const(I64, lanes.width)
                 if kind is Store:
-                    routines.transpose(b, *rows, *columns, steps, live)
+                    gemm.transpose(b, *rows, *columns, steps, live)
                     continue
                 if lanes.live is not None:  # What the stack held might be slow to compute with.
                     b.libc("memset", tile, 0, STRIP * lanes.width * tile.pointee.size)
-                routines.transpose(b, *columns, *rows, live, steps)
+                gemm.transpose(b, *columns, *rows, live, steps)
 
     def load(self) -> None:
         """At the start of a step."""
         e = self.e
         for access in self._rows:
             first = self._address(access) + self._stride(access, self.axis) * _ROWS_AHEAD
-            for lane in range(0, self._lanes.width, max(memory.LINE // first.pointee.size, 1)):
+            for lane in range(
+                0, self._lanes.width, max(e.level.caches.line_bytes // first.pointee.size, 1)
+            ):
                 memory.prefetch(first + lane)
         for access in self._tiles:
             turn = e.symbols[self.axis] & (self._lanes.width - 1)
@@ -99,30 +99,9 @@ class Streams:
         return self._tiles[access] + (self.e.symbols[self.axis] - self._begin) * self._lanes.width
 
     def _address(self, access: Access) -> Value:
-        return self.e.pointers[access.buffer] + self.e.size(_place(access))
+        return self.e.pointers[access.buffer] + self.e.size(place_of(access))
 
     def _stride(self, access: Access, axis: Symbol) -> Value:
-        stride = stride_of(_place(access), axis)
+        stride = stride_of(place_of(access), axis)
         assert stride is not None
         return self.e.size(stride)
-
-
-def accesses(loop: Loop, stores: Sequence[Store]) -> list[Access]:
-    """Those that each step makes once, at places that do not depend on data."""
-    nodes = k.outside_reductions([*loop.next, *(store.value for store in stores)])
-    return [*(x for x in nodes if isinstance(x, Load) and not x.lookups), *stores]
-
-
-def is_row(access: Access, step: Symbol, lanes: Symbol) -> bool:
-    """Whether its lanes are neighbours, and the next step's are far from them."""
-    along, across = (stride_of(_place(access), axis) for axis in (step, lanes))
-    return across == 1 and along not in (None, 0) and not memory.can_shuffle(along)
-
-
-def is_column(access: Access, step: Symbol, lanes: Symbol) -> bool:
-    """Whether its steps are neighbours, and its lanes are far apart."""
-    return is_row(access, lanes, step)
-
-
-def _place(access: Access) -> Size:
-    return access.index if isinstance(access, Load) else access.offset

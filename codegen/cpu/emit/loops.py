@@ -5,55 +5,50 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import count
+from typing import assert_never
 
 from ....ir.expr import Symbol
 from ... import abi
-from ...kernel_ir.kernel import limit
+from ...kernel_ir.kernel import Count, Fill, Parallel, Recurrence, Scan, Scatter
+from ...kernel_ir.nodes import limit
 from ...llvm import BOOL, I64, U64, VOID, Function, Module, Value, pointer
-from ..levels import Level
-from ..planning.schedule import Schedule, Widths, widths
+from ..planning.schedule import Schedule
 from .emitter import Emitter
-from .recurrences import emit_loop_kernel
+from .recurrences import LoopEmitter, emit_loop_kernel
 from .scans import emit_scan
 from .scatter import emit_scatter
-from .selection import FILL_WIDTHS, SELECTION_UNIT, Counter, Filler
+from .selection import SELECTION_UNIT, Filler, Tally
 
 
-def emit_task(module: Module, name: str, schedule: Schedule, level: Level) -> Function:
+def emit_task(module: Module, name: str, schedule: Schedule) -> Function:
     """`data` holds the context, the kernel's buffers, its symbols, and a selection's counts."""
-    b = module.function(name, VOID, abi.TASK_PARAMETERS, cpu=level.name)
+    b = module.function(name, VOID, abi.TASK_PARAMETERS, cpu=schedule.level.name)
     kernel, (data, task, tasks) = schedule.kernel, b.arguments
     words = (data.pointing_to(I64)[n] for n in count(1))
     pointers = {x: next(words).to(pointer(abi.memory_type(x.dtype))) for x in kernel.buffers()}
     symbols = {symbol: next(words) for symbol in kernel.symbols()}
-    if kernel.loop:
-        emit_loop_kernel(b, schedule, pointers, symbols)
-        return b
-    e = Emitter(b, schedule, pointers, symbols)
-    axis = schedule.vector_axis
-    lanes = widths(kernel.roots, axis, level) if axis else Widths(1, 1)
-    if kernel.joins_partials:  # There is little to do, so short code matters more.
-        lanes = Widths(lanes.tail, lanes.tail)
-
-    if kernel.scatter:
-        emit_scatter(e, kernel.scatter, lanes, task, tasks)
-        return b
-    if scan := kernel.scan:
-        _Nest(e, kernel.axes[:-1], lanes, lanes.main, lambda: emit_scan(e, scan)).run(task, tasks)
-        return b
-    if kernel.selection is None:
-        lanes = lanes._replace(wide=schedule.sweep)
-        with e.streaming():
-            _Nest(e, kernel.axes, lanes, lanes.wide or lanes.main, e.store_all).run(task, tasks)
-        return b
-    counts = next(words).to(pointer(I64)) + task
-    if kernel.stores:
-        filler = Filler(e, counts[0], counts[1])
-        _Nest(e, kernel.axes, FILL_WIDTHS, SELECTION_UNIT, filler.step).run(task, tasks)
-    else:
-        counter = Counter(e)
-        _Nest(e, kernel.axes, lanes, SELECTION_UNIT, counter.step).run(task, tasks)
-        counts[1] = counter.total.value
+    e = LoopEmitter(b, schedule, pointers, symbols)
+    axes, lanes = kernel.axes, schedule.widths
+    match kind := kernel.kind:
+        case Parallel():
+            with e.streaming():
+                _Nest(e, axes, lanes.wide or lanes.main, e.store_all).run(task, tasks)
+        case Scan():
+            _Nest(e, axes[:-1], lanes.main, lambda: emit_scan(e, kind)).run(task, tasks)
+        case Count():
+            counts, tally = next(words).to(pointer(I64)) + task, Tally(e, kind)
+            _Nest(e, axes, SELECTION_UNIT, tally.step).run(task, tasks)
+            counts[1] = tally.total.value
+        case Fill():
+            counts = next(words).to(pointer(I64)) + task
+            filler = Filler(e, kind, counts[0], counts[1])
+            _Nest(e, axes, SELECTION_UNIT, filler.step).run(task, tasks)
+        case Scatter():
+            emit_scatter(e, kind, task, tasks)
+        case Recurrence(loop):
+            emit_loop_kernel(e, loop)
+        case _:
+            assert_never(kind)
     return b
 
 
@@ -72,21 +67,15 @@ class _Nest:
     """
 
     def __init__(
-        self,
-        e: Emitter,
-        axes: Sequence[Symbol],
-        widths: Widths,
-        unit: int,
-        body: Callable[[], None],
+        self, e: Emitter, axes: Sequence[Symbol], unit: int, body: Callable[[], None]
     ) -> None:
-        self.e, self.b, self.widths, self.unit, self.body = e, e.b, widths, unit, body
-        self.axes = axes
-        self.kernel, self.vector_axis, shared = e.schedule[:3]
+        self.e, self.b, self.axes, self.unit, self.body = e, e.b, axes, unit, body
+        self.kernel, self.vector_axis = e.kernel, e.schedule.vector_axis
         self.extents = [
             (e.size(limit(axis)) + unit - 1) // unit
             if axis is self.vector_axis
             else e.size(limit(axis))
-            for axis in self.kernel.axes[:shared]
+            for axis in self.kernel.axes[: e.schedule.shared_axes]
         ]
         self.first: list[Value] = []
         self.last: list[Value] = []
@@ -119,9 +108,11 @@ class _Nest:
             begin = b.select(at_first, self.first[depth] * unit, 0)
             end = b.select(at_last, b.min((self.last[depth] + 1) * unit, size), size)
         if axis is self.vector_axis:
-            for _ in e.sweep(axis, begin, end, self.widths):
+            for _ in e.sweep(axis, begin, end, e.schedule.widths):
                 self._loop(depth + 1, at_first, at_last)
-            if self.kernel.selection:  # Its tasks are few, however long they are.
+            if isinstance(
+                self.kernel.kind, Count | Fill
+            ):  # Its tasks are few, however long they are.
                 e.countdown.spend(end - begin)
         else:
             with b.loop(end, start=begin) as i, e.at(axis, i):

@@ -8,38 +8,30 @@ from functools import partial
 
 from ....ir.expr import Symbol, product
 from ... import abi
-from ...kernel_ir import kernel as k
-from ...kernel_ir.kernel import Buffer, Kernel, Load, Loop, Reduce, State, Store, limit
-from ...llvm import BOOL, I64, PTR, U64, Function, Type, Value, Variable
-from ..levels import Level
-from ..planning import cost
-from ..planning.schedule import Schedule, Widths, widths
+from ...kernel_ir.kernel import Store
+from ...kernel_ir.nodes import Load, Loop, limit
+from ...llvm import BOOL, I64, PTR, U64, Type, Value, Variable
+from ..planning.loop_schedule import accesses
+from ..planning.vectors import Widths
 from .emitter import Emitter
-from .loop_memory import STRIP, Streams, accesses, is_column, is_row
+from .loop_memory import STRIP, Streams
 
-#: A step that costs more than this, in additions, has enough in it to keep the CPU busy.
-_HEAVY = 200
-#: The most that the states of a band may take of the stack, and of one of its elements.
-_BAND_BYTES, _ELEMENT_BYTES = 1 << 16, 64
+#: The most that the states of a band may take of the stack.
+_BAND_BYTES = 1 << 16
 #: Padding, so that the CPU does not take a load of one state to depend on a store to another.
 _SKEW = 272
-#: The most work that a band should repeat at each step, where one vector would have hoisted it.
-_REPEATED = 16
 _TYPICAL_THREADS = 4
 
 
-def emit_loop_kernel(
-    b: Function, schedule: Schedule, pointers: dict[Buffer, Value], symbols: dict[Symbol, Value]
-) -> None:
+def emit_loop_kernel(e: LoopEmitter, loop: Loop) -> None:
     """A task takes a row-major range of the points. Along the vector axis, each is one band."""
-    e, kernel = _LoopEmitter(b, schedule, pointers, symbols), schedule.kernel
-    across = schedule.vector_axis
+    b, kernel, schedule = e.b, e.kernel, e.schedule
+    across, lanes = schedule.vector_axis, schedule.widths
     outer = [axis for axis in kernel.axes if axis is not across]
-    lanes = loop_widths(kernel, across, e.level) if across else Widths(1, 1)
     length, others = limit(across) if across else 1, product(map(limit, outer))
     width, is_wide = b.const(I64, lanes.main), b.const(BOOL, False)
-    if has_bands := across is not None and _goes_down_rows(kernel, across):
-        width = _band_width(e, e.size(length), e.size(others), lanes)
+    if schedule.has_bands:
+        width = _band_width(e, loop, e.size(length), e.size(others), lanes)
         is_wide = width > lanes.main
     bands = (e.size(length) + width - 1) // width
     begin, end = abi.share(e.size(others) * bands, *b.arguments[1:])
@@ -50,44 +42,29 @@ def emit_loop_kernel(
             nest.enter_context(e.at(axis, i))
         first = number * width
         last = b.min(first + width, e.size(length))
-        if across and has_bands:
+        if across and schedule.has_bands:
             with b.if_(is_wide), e.streaming():
-                e.run_band(across, first, last, lanes._replace(main=lanes.tail, wide=lanes.main))
+                e.run_band(
+                    loop, across, first, last, lanes._replace(main=lanes.tail, wide=lanes.main)
+                )
             nest.enter_context(b.else_())
         for _ in e.sweep(across, first, last, lanes) if across else [None]:
-            e.run_point()
+            e.run_point(loop)
 
 
-def _band_width(e: Emitter, length: Value, others: Value, lanes: Widths) -> Value:
+def _band_width(e: Emitter, loop: Loop, length: Value, others: Value, lanes: Widths) -> Value:
     """As wide as still gives each thread a band, as memory is fastest in whole rows."""
     b, (data, _, tasks) = e.b, e.b.arguments
     threads = abi.threads(abi.CONTEXT.at(data.pointing_to(PTR)[0]))
     threads = b.min(b.select(threads > 0, threads, _TYPICAL_THREADS), tasks)
     for_each = (threads + others - 1) // others
-    most = for_each * _widest_band(e.kernel)
+    most = for_each * _widest_band(loop)
     bands = (length + most - 1) // most * for_each
     return ((length + bands - 1) // bands + lanes.main - 1) & -lanes.main
 
 
-def _widest_band(kernel: Kernel) -> int:
-    assert kernel.loop
-    return _BAND_BYTES // max(sum(x.dtype.itemsize for x in kernel.loop.states), 1) & -64
-
-
-def _goes_down_rows(kernel: Kernel, across: Symbol) -> bool:
-    """Whether it streams rows, and has little that it would compute again at each step."""
-    assert kernel.loop
-    axis, stores = kernel.loop.axis, kernel.stores_at_steps()
-    roots = [*kernel.loop.next, *(store.value for store in stores)]
-    if not any(is_row(x, axis, across) for x in accesses(kernel.loop, stores)):
-        return False
-    nodes = list(k.walk(roots))
-    steady = (x for x in nodes if across in x.variables and axis not in x.variables)
-    return (
-        not any(isinstance(x, Reduce | Loop) for x in nodes)
-        and sum(map(cost.node_cost, steady)) <= _REPEATED
-        and sum(x.dtype.itemsize for x in kernel.loop.states) <= _ELEMENT_BYTES
-    )
+def _widest_band(loop: Loop) -> int:
+    return _BAND_BYTES // max(sum(x.dtype.itemsize for x in loop.states), 1) & -64
 
 
 def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
@@ -95,40 +72,23 @@ def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
     return (x // y).to(I64), (x % y).to(I64)
 
 
-def loop_widths(kernel: Kernel, axis: Symbol, level: Level) -> Widths:
-    """Each step waits for the one before, so as many vectors go at once as the registers hold.
+class LoopEmitter(Emitter):
+    """One that can also run `Loop` nodes."""
 
-    In a while loop they all wait for the slowest element, so fewer do.
-    """
-    nodes = [node for node in k.walk(kernel.roots) if axis in node.variables]
-    tail = widths(kernel.roots, axis, level).tail
-    states = sum(isinstance(node, State) for node in nodes)
-    stops = any(isinstance(node, Loop) and node.stops for node in nodes)
-    heavy = sum(map(cost.node_cost, nodes)) > _HEAVY or any(x.dtype.kind == "c" for x in nodes)
-    # More rows at once would crowd each other out of the cache.
-    loop, stores = kernel.loop, kernel.stores_at_steps()
-    has_tiles = loop and any(is_column(x, loop.axis, axis) for x in accesses(loop, stores))
-    vectors = 1 if heavy or has_tiles or states > 8 else 2 if stops or states > 2 else 4
-    return Widths(min(tail * vectors, 64), tail)
-
-
-class _LoopEmitter(Emitter):
     #: In a while loop whose elements are lanes, those that have not finished.
     _running: Value | None = None
 
-    def run_point(self) -> None:
-        assert self.kernel.loop
-        self.iterate(self.kernel.loop, self.kernel.stores_at_steps())
+    def run_point(self, loop: Loop) -> None:
+        self.iterate(loop, self.kernel.stores_at_steps())
         self._store_finals()
 
-    def run_band(self, across: Symbol, start: Value, end: Value, lanes: Widths) -> None:
+    def run_band(self, loop: Loop, across: Symbol, start: Value, end: Value, lanes: Widths) -> None:
         """Each step for all the band's vectors in turn, so that memory is read in long runs."""
-        b, loop, stores = self.b, self.kernel.loop, self.kernel.stores_at_steps()
-        assert loop
+        b, stores = self.b, self.kernel.stores_at_steps()
         sweep = partial(self.sweep, across, start, end, lanes)
         finals, count = self.finals(loop), self.size(limit(loop.axis))
         types = [abi.memory_type(state.dtype) for state in loop.states]
-        kept = [b.array(type, _widest_band(self.kernel) + _SKEW) for type in types]
+        kept = [b.array(type, _widest_band(loop) + _SKEW) for type in types]
 
         def place(n: int) -> Value:
             return kept[n] + (self.symbols[across] - start)

@@ -8,13 +8,12 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from ....ir.expr import Symbol, bounds
-from ...kernel_ir import kernel as k
+from ...kernel_ir import nodes as k
 from ...kernel_ir.analysis import lane_stride
-from ...kernel_ir.kernel import Load, Node, Reduce, limit
+from ...kernel_ir.nodes import Load, Node, Reduce, limit
 from ...llvm import BOOL, I64, Value
 from ..memory import Lanes
-from ..planning import cost
-from ..planning.schedule import widths
+from ..planning.vectors import widths
 from . import accumulators
 from .accumulators import OrderedProduct, read, write
 
@@ -43,7 +42,7 @@ class _Loops:
         self.e, self.b, self.nodes = emitter, emitter.b, nodes
         self.bodies = [node.body for node in nodes]
         self.result_lanes = emitter.width(nodes[0])
-        across = cost.best_reduction_axis(nodes[0])[1] if self.result_lanes == 1 else None
+        across = emitter.schedule.reduction_axes[nodes[0]] if self.result_lanes == 1 else None
         self.axes = sorted(nodes[0].axes, key=lambda axis: axis is across)
         self.widths = widths(self.bodies, across, emitter.level) if across else None
         self.block = min(map(accumulators.block_steps, nodes)) * (self.widths or (1,))[0]

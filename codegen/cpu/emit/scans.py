@@ -2,30 +2,13 @@
 
 from __future__ import annotations
 
-from ....ir.expr import Symbol
 from ....ir.scalar import REDUCTIONS
-from ...kernel_ir.kernel import Kernel, Scan, limit
+from ...kernel_ir.kernel import Scan
+from ...kernel_ir.nodes import limit
 from ...llvm import I64, Value
-from ..levels import Level
 from ..memory import Lanes
-from ..planning.schedule import widths
 from .emitter import Emitter
 from .scalar import lower_scalar
-
-_MOST_LANES = 16
-
-
-def _may_regroup(kernel: Kernel) -> bool:
-    """A partial product of floats could overflow where the running one is 0."""
-    assert kernel.scan
-    kind = kernel.stores[0].value.dtype.kind
-    return kind in "iu" or (kind == "f" and kernel.scan.fn == "sum")
-
-
-def row_lanes(kernel: Kernel, axis: Symbol, level: Level) -> int:
-    """How many can share one row of a scan along `axis`."""
-    may_share = axis is kernel.axes[-1] and _may_regroup(kernel)
-    return min(widths(kernel.roots, axis, level).tail, _MOST_LANES) if may_share else 1
 
 
 def emit_scan(e: Emitter, scan: Scan) -> None:
@@ -34,7 +17,7 @@ def emit_scan(e: Emitter, scan: Scan) -> None:
     combine, size = REDUCTIONS[scan.fn].combine, e.size(limit(axis))
     e.hoist(e.kernel.roots, [axis])
     running, whole = e.value(scan.initial).splat(e.lanes.width if e.lanes else 1), b.const(I64, 0)
-    if not e.lanes and (width := row_lanes(e.kernel, axis, e.level)) > 1:
+    if (width := e.schedule.scan_lanes) > 1:
         carried, whole = b.variable(running.splat(width)), size & -width
         with e.countdown.loop(whole // width) as i, e.at(axis, i * width, Lanes(axis, width)):
             within = _across_lanes(combine, e.value(store.value).splat(width))

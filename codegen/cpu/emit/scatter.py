@@ -9,13 +9,13 @@ from contextlib import ExitStack
 
 from ....ir.expr import Symbol, product
 from ... import abi
-from ...kernel_ir.kernel import Scatter, limit
+from ...kernel_ir.kernel import Scatter
+from ...kernel_ir.nodes import limit
 from ...llvm import I64, Value
-from ..planning.schedule import Widths
 from .emitter import Emitter
 
 
-def emit_scatter(e: Emitter, scatter: Scatter, widths: Widths, task: Value, tasks: Value) -> None:
+def emit_scatter(e: Emitter, scatter: Scatter, task: Value, tasks: Value) -> None:
     b, axes, (store,) = e.b, e.kernel.axes, e.kernel.stores
     outer, inner = axes[: scatter.first], axes[scatter.end :]
     begin, end = abi.share(e.size(product(map(limit, outer))), task, tasks)
@@ -36,7 +36,9 @@ def emit_scatter(e: Emitter, scatter: Scatter, widths: Widths, task: Value, task
         nest.enter_context(e.at(scatter.position, e.value(scatter.place)))
         enter_loops(inner[:-1])
         if inner:
-            for _ in e.sweep(inner[-1], b.const(I64, 0), e.size(limit(inner[-1])), widths):
+            for _ in e.sweep(
+                inner[-1], b.const(I64, 0), e.size(limit(inner[-1])), e.schedule.widths
+            ):
                 e.store(store)
         else:
             e.store(store)

@@ -3,54 +3,48 @@
 from __future__ import annotations
 
 from ....ir.sizes import stride_of
-from ...kernel_ir.kernel import Index, Node, Selection
+from ...kernel_ir.kernel import Selection
+from ...kernel_ir.nodes import Index, Node
 from ...llvm import I32, I64, U8, Value
 from ...scalar.integers import Integers
-from ..planning.schedule import Widths
+from ..planning.schedule import FILL_LANES
 from .emitter import Emitter
 
 #: Both halves cut their rows into the same units, whatever their vector widths.
 SELECTION_UNIT = 64
-_LANES = 8
-FILL_WIDTHS = Widths(_LANES, _LANES)
 #: For each mask of 8 lanes, the numbers of its set lanes, padded with zeros.
 _SET_LANES = b"".join(
-    bytes(lane for lane in range(_LANES) if mask >> lane & 1).ljust(_LANES, b"\0")
-    for mask in range(1 << _LANES)
+    bytes(lane for lane in range(FILL_LANES) if mask >> lane & 1).ljust(FILL_LANES, b"\0")
+    for mask in range(1 << FILL_LANES)
 )
 
 
-def _selection(e: Emitter) -> Selection:
-    assert e.schedule.kernel.selection is not None
-    return e.schedule.kernel.selection
-
-
-def _selected(e: Emitter) -> tuple[Value, Value]:
+def _selected(e: Emitter, selection: Selection) -> tuple[Value, Value]:
     """The selected lanes of this step as bits, and how many they are."""
-    (mask,) = e.evaluate([_selection(e).predicate])
+    (mask,) = e.evaluate([selection.predicate])
     bits = (mask & e.lanes.mask(e.b) if e.lanes else mask).lane_bits().to(I64)
     return bits, e.b.intrinsic("ctpop", bits)
 
 
-class Counter:
-    def __init__(self, e: Emitter) -> None:
-        self.e, self.total = e, e.b.variable(0)
+class Tally:
+    def __init__(self, e: Emitter, selection: Selection) -> None:
+        self.e, self.selection, self.total = e, selection, e.b.variable(0)
 
     def step(self) -> None:
-        self.total.value += _selected(self.e)[1]
+        self.total.value += _selected(self.e, self.selection)[1]
 
 
 class Filler:
     """Writes positions `begin` to `end`, and no others even if the input has changed meanwhile."""
 
-    def __init__(self, e: Emitter, begin: Value, end: Value) -> None:
-        self.e, self.next, self.end = e, e.b.variable(begin), end
+    def __init__(self, e: Emitter, selection: Selection, begin: Value, end: Value) -> None:
+        self.e, self.selection, self.next, self.end = e, selection, e.b.variable(begin), end
 
     def step(self) -> None:
         e, b, at = self.e, self.e.b, self.next.value
-        position, stores = _selection(e).position, e.schedule.kernel.stores
-        bits, count = _selected(e)
-        order = (b.address(b.module.constant(_SET_LANES), U8) + bits * _LANES).load(_LANES)
+        position, stores = self.selection.position, e.schedule.kernel.stores
+        bits, count = _selected(e, self.selection)
+        order = (b.address(b.module.constant(_SET_LANES), U8) + bits * FILL_LANES).load(FILL_LANES)
         pointers = [e.pointers[store.buffer] for store in stores]
         packed = [self._packed(s.value, p, order) for s, p in zip(stores, pointers, strict=True)]
 
@@ -60,7 +54,7 @@ class Filler:
                 (pointer + offset(store.offset)).store(value)
 
         dense = all(stride_of(store.offset, position) == 1 for store in stores)
-        with b.if_((at + _LANES > self.end) | (not dense), rare=dense):
+        with b.if_((at + FILL_LANES > self.end) | (not dense), rare=dense):
             kept = b.min(count, self.end - at)
             with b.loop(kept) as lane:
                 write(at + lane, [value.lane(lane) for value in packed])
@@ -73,17 +67,17 @@ class Filler:
         """The value of `node` with its selected lanes first."""
         e, b = self.e, self.e.b
         if not e.lanes or e.width(node) == 1:
-            return e.value(node).to(target.pointee).splat(_LANES)
+            return e.value(node).to(target.pointee).splat(FILL_LANES)
         if isinstance(node, Index) and node.index is e.lanes.axis:
             return e.symbols[e.lanes.axis] + order.to(I64)
         value = e.value(node).to(target.pointee)
         if value.type.bits == 32 and e.level.vector_bits >= 256:
-            words = I32.vector(_LANES)
+            words = I32.vector(FILL_LANES)
             moved = b.extern(
                 "llvm.x86.avx2.permd", words, [words] * 2, value.bitcast(words), order.to(I32)
             )
             return moved.bitcast(value.type)
         moved = value
-        for lane in range(_LANES):
+        for lane in range(FILL_LANES):
             moved = moved.with_lane(lane, value.lane(order.lane(lane)))
         return moved

@@ -1,23 +1,27 @@
 """A step that takes its work a block at a time, through stages that hand over in cache.
 
 Matmuls, attention and transposes all have this form. A stage is an ordinary kernel, which one
-thread runs whole, or one of a few routines.
+thread runs whole, or one of a few operations on tiles.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from ....ir.dtypes import DType
-from ....ir.expr import MAX_SIZE, Size, Symbol, bounds, index, symbol, symbols_of
+from ....ir.expr import MAX_SIZE, Size, Symbol, bounds, index, product, symbol, symbols_of
 from ....ir.shapes import Shape
 from ....ir.sizes import minimum, stride_of
-from ...kernel_ir import kernel as k
-from ...kernel_ir.kernel import Buffer, Kernel, Load, Node, limit
-from ...kernel_ir.plan import OwnStep
+from ...kernel_ir import nodes as k
+from ...kernel_ir.kernel import Kernel
+from ...kernel_ir.nodes import Buffer, Load, Node, limit
+from ...kernel_ir.plan import Execution, Launch, Traffic, Work
+from ...kernel_ir.text import declared, indented, ranges
+from ..levels import Level
+from ..tasks import Number, Numbers, Workload, describe_threads, tasks_for
+from .launches import ScheduledLaunch
 
 #: The width of a panel of a matmul's right operand: a cache line, at every level.
 PANEL_BYTES = 64
@@ -29,6 +33,9 @@ class Matrix(NamedTuple):
     buffer: Buffer
     start: Size
     stride: Size
+
+    def __str__(self) -> str:
+        return f"{self.buffer.name}[{self.start} by {self.stride}]"
 
 
 class Transpose(NamedTuple):
@@ -62,11 +69,11 @@ class Multiply(NamedTuple):
     columns: Size
 
 
-Routine: TypeAlias = Transpose | Pack | Multiply
-Stage: TypeAlias = Kernel | Routine
+TileOp: TypeAlias = Transpose | Pack | Multiply
+Stage: TypeAlias = Launch | TileOp
 
 
-class Span(NamedTuple):
+class Window(NamedTuple):
     """The part of an axis that falls in a block."""
 
     start: Size
@@ -82,13 +89,12 @@ class Span(NamedTuple):
 
 
 @dataclass(eq=False)
-class Blocks(OwnStep):
+class Blocks(Work):
     """Threads share the points of `axes`, and at each run `stages` in order."""
 
     #: The kernels whose work this does.
     replaces: list[Kernel]
-    #: Its cost, in the form of `cost.work`.
-    work: Counter[tuple[Size, ...]]
+    work: Workload
     most_tasks: Size = MAX_SIZE
     axes: list[Symbol] = field(default_factory=list)
     #: What the stages know of the axes. A block in which one of these is out of range is empty.
@@ -96,7 +102,7 @@ class Blocks(OwnStep):
     #: Memory that each thread has for itself.
     locals: list[Buffer] = field(default_factory=list)
     #: Stages that the last axis does not affect. A thread that has their results skips them.
-    setup: list[Stage] = field(default_factory=list)
+    setup: list[TileOp] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
 
     def axis(self, size: Size) -> Size:
@@ -111,9 +117,9 @@ class Blocks(OwnStep):
         self.parameters[name] = value
         return name
 
-    def span(self, axis: Symbol, start: Size, most: Size) -> Span:
+    def window(self, axis: Symbol, start: Size, most: Size) -> Window:
         size = self.parameter(minimum(most, limit(axis) - start), lo=1)
-        return Span(self.parameter(start), index(f"{axis}.block", size))
+        return Window(self.parameter(start), index(f"{axis}.block", size))
 
     def local(self, dtype: DType, shape: Shape) -> Buffer:
         self.locals.append(k.dense_buffer(f"local{len(self.locals)}", "temporary", dtype, shape))
@@ -131,10 +137,53 @@ class Blocks(OwnStep):
         used += [size for stage in [*self.setup, *self.stages] for size in _sizes(stage)]
         return sorted(symbols_of(*used) - {*self.axes, *self.parameters}, key=str)
 
+    def scheduled(self, levels: Sequence[Level]) -> Blocks:
+        def schedule(stage: Stage) -> Stage:
+            return ScheduledLaunch.of(stage.kernel, levels) if isinstance(stage, Launch) else stage
 
-def is_plain(kernel: Kernel) -> bool:
-    """Whether it only stores a value at each point, so that any part of it can run alone."""
-    return not (kernel.scan or kernel.selection or kernel.scatter or kernel.loop)
+        return replace(self, stages=list(map(schedule, self.stages)))
+
+    def tasks(self, n: Numbers) -> Number:
+        most = n.size(minimum(product(map(limit, self.axes)), self.most_tasks))
+        return n.min(tasks_for(self.work, n), most)
+
+    # As a step
+
+    def parts(self) -> Sequence[Work]:
+        return list(map(Launch, self.replaces))
+
+    def reads(self) -> list[Traffic]:
+        inputs = [x for x in self.buffers() if x not in dict(self.writes())]
+        known = [x for part in self.parts() for x in part.reads() if x.buffer in inputs]
+        return [*known, *Traffic.whole(*(x for x in inputs if x not in dict(known)))]
+
+    def writes(self) -> list[Traffic]:
+        return [x for part in self.parts() for x in part.writes() if x.buffer in self.buffers()]
+
+    def lines(self) -> Iterable[str]:
+        inside = [f"{name} = {value}" for name, value in self.parameters.items()]
+        inside += (f"local {declared(x)}" for x in self.locals)
+        if self.setup:
+            inside.append(f"unless this thread has done so for another {self.axes[-1]}:")
+            inside += indented(_lines(self.setup))
+        return [f"blocks {ranges(self.axes)}:", *indented([*inside, *_lines(self.stages)])]
+
+    def execution(self, size: Callable[[Size], int], threads: int) -> Execution:
+        parts = min(size(product(map(limit, self.axes))), size(self.most_tasks))
+        tasks = self.tasks(Numbers(size)) if parts > 1 else tasks_for(self.work, Numbers(size))
+        return Execution(self._vectors(), describe_threads(threads, tasks, parts))
+
+    def _vectors(self) -> str:
+        schedule = next(x.best for x in self.stages if isinstance(x, ScheduledLaunch))
+        for stage in self.stages:
+            if isinstance(stage, Multiply):
+                size, (rows, panels) = (
+                    stage.target.buffer.dtype.itemsize,
+                    schedule.level.register_tile,
+                )
+                tile = f"register tiles of {rows} x {panels * PANEL_BYTES // size}"
+                return f"vector width {schedule.level.vector_bits // 8 // size}, in {tile}"
+        return f"vector width {schedule.widths.tail}, on transposed tiles"
 
 
 def as_matrix(node: Node, row: Symbol, column: Symbol) -> Matrix | None:
@@ -148,11 +197,19 @@ def as_matrix(node: Node, row: Symbol, column: Symbol) -> Matrix | None:
 
 
 def _buffers(stage: Stage) -> list[Buffer]:
-    if isinstance(stage, Kernel):
+    if isinstance(stage, Launch):
         return stage.buffers()
     return [x.buffer for x in stage if isinstance(x, Matrix)]
 
 
 def _sizes(stage: Stage) -> Iterator[Size]:
-    for x in stage.symbols() if isinstance(stage, Kernel) else stage:
+    for x in stage.kernel.symbols() if isinstance(stage, Launch) else stage:
         yield from (x.start, x.stride) if isinstance(x, Matrix) else [x]
+
+
+def _lines(stages: Iterable[Stage]) -> Iterator[str]:
+    for stage in stages:
+        if isinstance(stage, Launch):
+            yield from stage.lines()
+        else:
+            yield f"{type(stage).__name__.lower()} {', '.join(map(str, stage))}"

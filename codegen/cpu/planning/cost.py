@@ -13,11 +13,13 @@ from functools import lru_cache
 from ....ir.expr import Size, Symbol
 from ....ir.scalar import REDUCTIONS, SCALAR_OPS
 from ....ir.sizes import stride_of
-from ...kernel_ir import kernel as k
+from ...kernel_ir import nodes as k
 from ...kernel_ir.analysis import bounding_axes, lane_stride, longest, typical
-from ...kernel_ir.kernel import Apply, Const, Kernel, Load, Node, Reduce, Store, limit
+from ...kernel_ir.kernel import Kernel, Store
+from ...kernel_ir.nodes import Apply, Const, Load, Node, Reduce, limit
 from ..interleaving import neighbours, piece_lanes
 from ..memory import can_shuffle
+from ..tasks import Workload
 
 _LANES = 8
 _HORIZONTAL_COST = 8
@@ -117,9 +119,7 @@ def _steps(variables: Iterable[Symbol], axis: Symbol | None) -> float:
     return math.prod(float(math.ceil(size / _LANES) if across else size) for size, across in sizes)
 
 
-def work(kernel: Kernel) -> Counter[tuple[Size, ...]]:
-    """The run-time cost in additions: a weight for the product of each tuple of sizes."""
-
+def work(kernel: Kernel) -> Workload:
     def sizes(variables: Iterable[Symbol]) -> tuple[Size, ...]:
         return tuple(longest(limit(v)) for v in sorted(variables, key=str))
 

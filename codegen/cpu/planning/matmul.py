@@ -6,7 +6,6 @@ touches few cache sets, and a transposed one cannot be loaded as vectors at all.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,17 +16,17 @@ from numpy.typing import NDArray
 from ....ir.dtypes import F32, F64
 from ....ir.expr import Size, Symbol, product
 from ....ir.sizes import ceildiv, floordiv, maximum, minimum, stride_of, substitute
-from ...kernel_ir import kernel as k
+from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
 from ...kernel_ir.analysis import longest, matmul_axes
-from ...kernel_ir.kernel import Buffer, Kernel, Load, Node, Reduce, Store, limit, offset
+from ...kernel_ir.kernel import Kernel, Store
+from ...kernel_ir.nodes import Buffer, Load, Node, Reduce, limit, offset
+from ...kernel_ir.plan import Launch
+from ..levels import Tiles
+from ..tasks import Workload
 from . import cost
-from .blocks import PANEL_BYTES, Blocks, Matrix, Multiply, Pack, Span, as_matrix, is_plain
+from .blocks import PANEL_BYTES, Blocks, Matrix, Multiply, Pack, Window, as_matrix
 
-#: The rows of a block, and the most rows that go by before the next panels are packed.
-_STRIP, _BAND = 48, 1536
-#: The fewest and the most panels of a block, and the depth at which they are the fewest.
-_FEW_PANELS, _MANY_PANELS, _DEEP = 4, 16, 256
 #: The rows for which a task should pack its panels, unless that leaves fewer tasks than these.
 _ROWS_PER_PACKING, _ENOUGH_TASKS = 192, 64
 
@@ -57,7 +56,7 @@ class Product(NamedTuple):
 
 
 def find_product(kernel: Kernel) -> Product | None:
-    if not is_plain(kernel) or not (axes := matmul_axes(kernel)):
+    if not kernel.is_parallel or not (axes := matmul_axes(kernel)):
         return None
     found = Product(kernel, *axes)
     for dot in found.dots:
@@ -92,22 +91,23 @@ def with_plain_operands(found: Product) -> tuple[list[Kernel], Product]:
     return copies, found._replace(kernel=kernel)
 
 
-def blocked_product(found: Product) -> Blocks:
+def blocked_product(found: Product, tiles: Tiles) -> Blocks:
     """A thread keeps its panels while it goes down a band of rows, which stays in L3."""
     kernel, row, column = found
     blocks = Blocks([kernel], work(found))
     at = {axis: blocks.parameter(blocks.axis(limit(axis))) for axis in found.batch}
     depth = maximum(1, *(_depth(dot) for dot in found.dots))
-    wanted = maximum(_FEW_PANELS, minimum(_MANY_PANELS, floordiv(_FEW_PANELS * _DEEP, depth)))
+    fitting = floordiv(tiles.few_panels * tiles.depth, depth)
+    wanted = maximum(tiles.few_panels, minimum(tiles.many_panels, fitting))
     lanes = max(map(_lanes, found.dots))
     width = lanes * minimum(wanted, ceildiv(limit(column), lanes))
-    bands = ceildiv(limit(row), _BAND)
-    strips = ceildiv(limit(row), maximum(bands, 1) * _STRIP)
+    bands = ceildiv(limit(row), tiles.band)
+    strips = ceildiv(limit(row), maximum(bands, 1) * tiles.strip)
     band = blocks.axis(bands)
-    columns = blocks.span(column, blocks.axis(ceildiv(limit(column), width)) * width, width)
-    rows = blocks.span(row, (band * strips + blocks.axis(strips)) * _STRIP, _STRIP)
-    epilogue = add_products(blocks, found, at, rows, columns, (_STRIP, width))
-    blocks.stages.append(transforms.collapse(epilogue))
+    columns = blocks.window(column, blocks.axis(ceildiv(limit(column), width)) * width, width)
+    rows = blocks.window(row, (band * strips + blocks.axis(strips)) * tiles.strip, tiles.strip)
+    epilogue = add_products(blocks, found, at, rows, columns, (tiles.strip, width))
+    blocks.stages.append(Launch(transforms.collapse(epilogue)))
     limit_tasks(
         blocks, product(map(limit, found.batch)) * limit(row), ceildiv(limit(column), width)
     )
@@ -127,8 +127,8 @@ def add_products(
     blocks: Blocks,
     found: Product,
     at: Mapping[Symbol, Size],
-    rows: Span,
-    columns: Span,
+    rows: Window,
+    columns: Window,
     most: tuple[Size, Size],
 ) -> Kernel:
     """Add the stages that multiply one block, of `most` rows and columns. Returns its epilogue."""
@@ -161,7 +161,7 @@ def add_products(
     return replace(epilogue, axes=(rows.within, columns.within))
 
 
-def work(found: Product) -> Counter[tuple[Size, ...]]:
+def work(found: Product) -> Workload:
     """A register tile multiplies and adds in about half the time of a kernel's one addition."""
     points = tuple(map(limit, found.kernel.axes))
     zeros = {dot: k.const(dot.dtype, 0) for dot in found.dots}

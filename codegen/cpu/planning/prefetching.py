@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ....ir.expr import Symbol, product
 from ....ir.sizes import le, minimum
-from ...kernel_ir import kernel as k
+from ...kernel_ir import nodes as k
 from ...kernel_ir.analysis import lane_stride
-from ...kernel_ir.kernel import Kernel, Load, Node, Reduce, limit
+from ...kernel_ir.kernel import Kernel
+from ...kernel_ir.nodes import Load, Node, Reduce, limit
 from . import cost
 
 #: How many rows ahead to fetch, where each point gathers just one.

@@ -13,15 +13,15 @@ from typing import NamedTuple
 from ....ir.expr import Size, Symbol, index, product
 from ....ir.shapes import Shape, dense_strides
 from ....ir.sizes import ceildiv, le, stride_of, within
-from ...kernel_ir import kernel as k
-from ...kernel_ir.kernel import Buffer, Kernel, Load, Node, limit, offset
-from ...kernel_ir.plan import Allocate, Check, Launch, Release, Step
+from ...kernel_ir import nodes as k
+from ...kernel_ir.kernel import Kernel, Store
+from ...kernel_ir.nodes import Buffer, Load, Node, limit, offset
+from ...kernel_ir.plan import Allocate, Check, Launch, Plan, Release, Step, branch, with_scratch
+from ..levels import Tiles
 from . import cost, matmul
-from .blocks import Blocks, Span, is_plain
+from .blocks import Blocks, Window
 from .unrolling import simplified
 
-#: The rows of a block. A few matrices of that many rows stay in L2.
-_ROWS = 24
 #: With fewer blocks than this, threads do better to share each kernel.
 _FEW_BLOCKS = 8
 
@@ -42,13 +42,36 @@ class Chain(NamedTuple):
     inside: list[Step]
     after: list[Step]
 
-    @property
-    def pays(self) -> Size:
+    def pays(self, height: int) -> Size:
         *batch, rows = map(limit, self.links[0].outer)
-        return le(_FEW_BLOCKS, product(batch) * ceildiv(rows, _ROWS))
+        return le(_FEW_BLOCKS, product(batch) * ceildiv(rows, height))
 
 
-def find_chain(steps: Sequence[Step], start: int) -> Chain | None:
+def block_row_chains(plan: Plan, tiles: Tiles) -> Plan:
+    return replace(plan, steps=_chained(plan.steps, tiles.chain_rows))
+
+
+def _chained(steps: list[Step], height: int) -> list[Step]:
+    new: list[Step] = []
+    position = 0
+    while position < len(steps):
+        if chain := _find_chain(steps, position):
+            copies, blocks = _blocked(chain, height)
+            together = with_scratch(
+                [x.stores[0].buffer for x in copies], [*map(Launch, copies), blocks]
+            )
+            new += [
+                *chain.before,
+                *branch(chain.pays(height), together, chain.inside),
+                *chain.after,
+            ]
+        else:
+            new.append(steps[position].with_blocks(lambda block: _chained(block, height)))
+        position += chain.length if chain else 1
+    return new
+
+
+def _find_chain(steps: Sequence[Step], start: int) -> Chain | None:
     """The chain that starts with an allocation at `start`, and a launch after it."""
     match steps[start : start + 2]:
         case [Allocate(first), Launch(kernel)] if first.kind == "temporary":
@@ -123,7 +146,7 @@ def _accesses(kernel: Kernel) -> Iterator[tuple[Buffer, Size]]:
 
 def _outer_axes(kernel: Kernel, shared: set[Buffer], rows: Shape) -> tuple[Symbol, ...] | None:
     """The axes such that, for one point of them, the kernel keeps to one row of `shared`."""
-    if not is_plain(kernel):
+    if not kernel.is_parallel:
         return None
     bound = {axis for r in k.reductions(k.walk(kernel.roots)) for axis in r.axes}
     free, found = [axis for axis in kernel.axes if axis not in bound], set()
@@ -146,14 +169,14 @@ def _outer_axes(kernel: Kernel, shared: set[Buffer], rows: Shape) -> tuple[Symbo
     return found.pop() if len(found) == 1 else None
 
 
-def blocked_chain(chain: Chain) -> tuple[list[Kernel], Blocks]:
+def _blocked(chain: Chain, height: int) -> tuple[list[Kernel], Blocks]:
     """The kernels that must first copy operands, and the blocks."""
     blocks, copies = Blocks([link.kernel for link in chain.links], Counter()), list[Kernel]()
     *batch, row = chain.links[0].outer
     points = [blocks.parameter(blocks.axis(limit(axis))) for axis in batch]
-    rows = blocks.span(row, blocks.axis(ceildiv(limit(row), _ROWS)) * _ROWS, _ROWS)
+    rows = blocks.window(row, blocks.axis(ceildiv(limit(row), height)) * height, height)
     width = limit(chain.links[0].kernel.axes[-1])
-    locals = {x: blocks.local(x.dtype, (_ROWS, width)) for x in chain.passing}
+    locals = {x: blocks.local(x.dtype, (height, width)) for x in chain.passing}
     for kernel, outer in chain.links:
         at = dict(zip(outer, points, strict=False))
         found = matmul.find_product(kernel)
@@ -162,12 +185,12 @@ def blocked_chain(chain: Chain) -> tuple[list[Kernel], Blocks]:
         if found:
             more, found = matmul.with_plain_operands(found._replace(kernel=kernel))
             copies += more
-            columns = Span(0, index(f"{found.column}.block", limit(found.column)))
-            kernel = matmul.add_products(blocks, found, at, rows, columns, (_ROWS, columns.size))
+            columns = Window(0, index(f"{found.column}.block", limit(found.column)))
+            kernel = matmul.add_products(blocks, found, at, rows, columns, (height, columns.size))
         else:
             axes = (rows.within, *(axis for axis in kernel.axes if axis not in outer))
             kernel = replace(kernel.substituted({**at, outer[-1]: rows.position}), axes=axes)
-        blocks.stages.append(simplified(kernel))
+        blocks.stages.append(Launch(simplified(kernel)))
     matmul.limit_tasks(blocks, product(map(limit, chain.links[0].outer)))
     return copies, blocks
 
@@ -191,5 +214,5 @@ def _localised(
         return k.load(*moved(node.buffer, node.index), lookups)
 
     change = k.rewriting(move)
-    stores = (k.Store(*moved(s.buffer, s.offset), change(s.value)) for s in kernel.stores)
+    stores = (Store(*moved(s.buffer, s.offset), change(s.value)) for s in kernel.stores)
     return replace(kernel, stores=tuple(stores))

@@ -2,37 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, assert_never
 
-from ....ir.dtypes import F32, F64, DType, is_half
+from ....ir.dtypes import F32, F64
 from ....ir.expr import Size, Symbol, bounds, product
 from ....ir.sizes import all_of, le, stride_of
-from ...kernel_ir import kernel as k
+from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
 from ...kernel_ir.analysis import bounding_axes, lane_stride, row_depth, typical
-from ...kernel_ir.kernel import Kernel, Load, Node, Reduce, Store, limit
+from ...kernel_ir.kernel import Count, Fill, Kernel, Parallel, Recurrence, Scan, Scatter, Store
+from ...kernel_ir.nodes import Load, Loop, Node, Reduce, limit
 from ..levels import Level
-from ..memory import can_shuffle
-from . import cost
-from .loop_schedule import loop_vector_axis
+from . import cost, loop_schedule
 from .prefetching import prefetches
+from .vectors import SCALAR, Widths, widths
 
 #: Rows of a matmul's register tile. With two vectors a row, 12 of AVX2's 16 registers accumulate.
 _DOT_ROWS = 6
 #: The lanes of a reduction down columns. Memory is much faster in long runs, spills and all.
 _SWEEP, _COMPLEX_SWEEP = 128, 16
-#: The costs of loop bodies that gain by a sweep, and by four vectors at once.
-_LIGHT, _MODERATE = 12, 48
+#: The cost of a loop's body up to which it gains by a sweep.
+_LIGHT = 12
 #: A row this short is not worth sharing among threads.
 _SHORT_ROW = 4096
 #: Saving a value in the output row pays if it costs more than this to compute again.
 _WORTH_SAVING = 8
-#: From this size on, results are stored past the cache, which saves reading each line first.
-_STREAMED_BYTES = 12 << 20
 #: Shorter rows would have too much in their tails, which are streamed element by element.
 _LONG_RUN = 128
+#: The most lanes that share a row of a scan.
+_SCAN_LANES = 16
+#: Those of a selection's fill, which looks up each mask in a table.
+FILL_LANES = 8
 
 
 class RowBuffer(NamedTuple):
@@ -42,39 +44,79 @@ class RowBuffer(NamedTuple):
     store: Store
 
 
-class Schedule(NamedTuple):
+@dataclass(frozen=True)
+class Schedule:
+    """Every choice for one kernel at one level. Only `widths` and `streams` differ among levels."""
+
+    level: Level
+    #: With its axes in the order of the loops, and perhaps unrolled and jammed.
     kernel: Kernel
     vector_axis: Symbol | None
     #: Threads share the points of this many leading axes.
     shared_axes: int
-    row_buffer: RowBuffer | None = None
-    prefetches: Mapping[Node, list[Load]] = {}
-    #: The condition that its stores should go past the cache.
+    widths: Widths = SCALAR
+    #: The axis that takes the lanes in each reduction, where its result is a scalar.
+    reduction_axes: Mapping[Reduce, Symbol | None] = field(default_factory=dict)
+    #: The condition that its stores should be nontemporal.
     streams: Size = 0
-    #: For `Widths.wide`.
-    sweep: int = 0
+    row_buffer: RowBuffer | None = None
+    prefetches: Mapping[Node, list[Load]] = field(default_factory=dict)
+    #: The lanes that share one row of a scan.
+    scan_lanes: int = 1
+    #: Whether a recurrence may take each step for a whole band of columns.
+    has_bands: bool = False
+
+    def vector_loops(self) -> list[tuple[Symbol, Widths]]:
+        """Lanes go along an axis of each reduction that lacks the vector axis, and along that."""
+        loops = [
+            (axis, widths([node.body], axis, self.level))
+            for node, axis in self.reduction_axes.items()
+            if axis and self.vector_axis not in node.variables
+        ]
+        if self.vector_axis:
+            loops.append((self.vector_axis, self.widths))
+        elif self.scan_lanes > 1:
+            loops.append((self.kernel.axes[-1], Widths(self.scan_lanes, self.scan_lanes)))
+        return loops
+
+    def lines(self) -> Iterator[str]:
+        for axis, lanes in dict.fromkeys(self.vector_loops()):
+            yield f"vectorise {axis} by {', then '.join(map(str, lanes.each))}"
+        if self.shared_axes:
+            yield f"threads share {', '.join(map(str, self.kernel.axes[: self.shared_axes]))}"
+        if self.row_buffer:
+            yield f"keep a value between passes in {self.row_buffer.store.buffer.name}"
+        if fetched := {x.buffer.name: 0 for loads in self.prefetches.values() for x in loads}:
+            yield f"prefetch {', '.join(fetched)}"
+        if self.has_bands:
+            yield "take each step for a band of columns"
+        if self.streams != 0:
+            yield f"nontemporal stores if {self.streams}"
 
 
-class Widths(NamedTuple):
-    """The lanes of a vector loop. `main` spans several registers, which hides their latency."""
+def schedules(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
+    """One for each level."""
+    match kind := kernel.kind:
+        case Parallel():
+            made = _parallel(kernel, levels)
+        case Recurrence(loop):
+            made = _recurrence(kernel, loop, levels)
+        case Scan():
+            made = [_scan(kernel, kind, level) for level in levels]
+        case Scatter(first=first, end=end):
+            made = [_along_last(kernel, kernel.axes[end:], first, level) for level in levels]
+        case Count():
+            made = [_along_last(kernel, kernel.axes, len(kernel.axes), level) for level in levels]
+        case Fill():
+            last, lanes = (kernel.axes or [None])[-1], Widths(FILL_LANES, FILL_LANES)
+            made = [Schedule(level, kernel, last, len(kernel.axes), lanes) for level in levels]
+        case _:
+            assert_never(kind)
+    axes = {x: cost.best_reduction_axis(x)[1] for x in k.reductions(k.walk(made[0].kernel.roots))}
+    return [replace(schedule, reduction_axes=axes) for schedule in made]
 
-    main: int
-    tail: int
-    #: If not 0, the lanes of an even wider loop that runs first.
-    wide: int = 0
 
-
-def schedule(kernel: Kernel) -> Schedule:
-    if kernel.loop:
-        axis = loop_vector_axis(kernel)
-        return Schedule(kernel, axis, len(kernel.axes), streams=_streams_steps(kernel, axis))
-    if kernel.selection:
-        return Schedule(kernel, kernel.axes[-1] if kernel.axes else None, len(kernel.axes))
-    if kernel.scatter:
-        inner = kernel.axes[kernel.scatter.end :]
-        return Schedule(kernel, inner[-1] if inner else None, kernel.scatter.first)
-    if kernel.scan:
-        return _scan_schedule(kernel, kernel.scan.axis)
+def _parallel(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
     _, axis = cost.best_axis(kernel)
     if axis and (tile := _tile(kernel, axis)):
         kernel = transforms.jam(kernel, *tile)
@@ -84,54 +126,84 @@ def schedule(kernel: Kernel) -> Schedule:
         shared -= bounds(limit(kernel.axes[shared - 1]))[1] <= _SHORT_ROW
     row = kernel.axes[rows:]
     buffer = _row_buffer(kernel, row) if axis in (None, *row) else None
-    streams = _streams(kernel, axis) if axis and not buffer else 0
-    sweep = _sweep(kernel, axis) if axis else 0
-    return Schedule(kernel, axis, shared, buffer, prefetches(kernel, axis), streams, sweep)
+    fetched, sweep = prefetches(kernel, axis), _sweep(kernel, axis) if axis else 0
+
+    def at(level: Level) -> Schedule:
+        main, tail, _ = widths(kernel.roots, axis, level) if axis else SCALAR
+        # In joining partial results there is little to do, so short code matters more.
+        lanes = Widths(tail if kernel.joins_partials else main, tail, sweep)
+        streams = _streams(kernel, axis, level) if axis and not buffer else 0
+        return Schedule(
+            level,
+            kernel,
+            axis,
+            shared,
+            lanes,
+            streams=streams,
+            row_buffer=buffer,
+            prefetches=fetched,
+        )
+
+    return list(map(at, levels))
 
 
-def _streams(kernel: Kernel, axis: Symbol) -> Size:
+def _recurrence(kernel: Kernel, loop: Loop, levels: Sequence[Level]) -> list[Schedule]:
+    shared = len(kernel.axes)
+    if not (axis := loop_schedule.vector_axis(kernel)):
+        return [Schedule(level, kernel, None, shared) for level in levels]
+    has_bands = loop_schedule.goes_down_rows(kernel, loop, axis)
+    return [
+        Schedule(
+            level,
+            kernel,
+            axis,
+            shared,
+            loop_schedule.loop_widths(kernel, loop, axis, level),
+            streams=_streams_steps(kernel, loop, axis, level),
+            has_bands=has_bands,
+        )
+        for level in levels
+    ]
+
+
+def _along_last(kernel: Kernel, axes: Sequence[Symbol], shared: int, level: Level) -> Schedule:
+    if not axes:
+        return Schedule(level, kernel, None, shared)
+    return Schedule(level, kernel, axes[-1], shared, widths(kernel.roots, axes[-1], level))
+
+
+def _scan(kernel: Kernel, scan: Scan, level: Level) -> Schedule:
+    """The scanned axis goes innermost and runs in order. If it was not last, the last has lanes."""
+    others = tuple(axis for axis in kernel.axes if axis is not scan.axis)
+    if scan.axis is not kernel.axes[-1]:
+        return _along_last(replace(kernel, axes=(*others, scan.axis)), others, len(others), level)
+    # A partial product of floats could overflow where the running one is 0.
+    kind = kernel.stores[0].value.dtype.kind
+    may_regroup = kind in "iu" or (kind == "f" and scan.fn == "sum")
+    lanes = min(widths(kernel.roots, scan.axis, level).tail, _SCAN_LANES) if may_regroup else 1
+    return Schedule(level, kernel, None, len(others), scan_lanes=lanes)
+
+
+def _streams(kernel: Kernel, axis: Symbol, level: Level) -> Size:
     """The results are too big for the cache to keep, and are written in long runs."""
     if axis is not kernel.axes[-1]:
         return 0
     point = sum(store.buffer.dtype.itemsize for store in kernel.stores)
     if sum(cost.node_cost(x) for x in k.walk(kernel.roots) if axis in x.variables) > 3 * point:
         return 0  # Such stores would hold up the arithmetic, which hides the reading anyway.
-    return all_of(_outgrows_cache(point, kernel.axes), le(_LONG_RUN, limit(axis)))
+    return all_of(_outgrows_cache(point, kernel.axes, level), le(_LONG_RUN, limit(axis)))
 
 
-def _streams_steps(kernel: Kernel, axis: Symbol | None) -> Size:
+def _streams_steps(kernel: Kernel, loop: Loop, axis: Symbol, level: Level) -> Size:
     """The same for what a loop stores at each step."""
-    point = sum(store.buffer.dtype.itemsize for store in kernel.stores_at_steps())
-    if not (point and axis and kernel.loop):
+    if not (point := sum(store.buffer.dtype.itemsize for store in kernel.stores_at_steps())):
         return 0
-    is_big = _outgrows_cache(point, (*kernel.axes, kernel.loop.axis))
+    is_big = _outgrows_cache(point, (*kernel.axes, loop.axis), level)
     return all_of(is_big, le(2 * _LONG_RUN, limit(axis)))
 
 
-def _outgrows_cache(bytes_at_point: int, axes: Iterable[Symbol]) -> Size:
-    return le(_STREAMED_BYTES // bytes_at_point, product(map(limit, axes)))
-
-
-def _scan_schedule(kernel: Kernel, along: Symbol) -> Schedule:
-    """The scanned axis goes innermost and runs in order. If it was not last, the last has lanes."""
-    others = tuple(axis for axis in kernel.axes if axis is not along)
-    across = None if along is kernel.axes[-1] else others[-1]
-    return Schedule(replace(kernel, axes=(*others, along)), across, len(others))
-
-
-def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
-    nodes = [node for node in k.walk(roots) if axis in node.variables]
-    tail = level.vector_bits // (8 * max((_lane_bytes(node.dtype) for node in nodes), default=4))
-    loads = [node for node in nodes if isinstance(node, Load)]
-    weight = sum(map(cost.node_cost, nodes))
-    heavy = weight > 200 or any(node.dtype.kind == "c" for node in nodes)
-    if heavy or not all(can_shuffle(lane_stride(node, axis)) for node in loads):
-        registers = 1
-    elif len(k.reductions(nodes)) > 2:
-        registers = max(level.vector_bits // 128, 2)
-    else:
-        registers = 4 if weight <= _MODERATE else 2
-    return Widths(min(tail * registers, 64), tail)
+def _outgrows_cache(bytes_at_point: int, axes: Iterable[Symbol], level: Level) -> Size:
+    return le(level.caches.streamed_bytes // bytes_at_point, product(map(limit, axes)))
 
 
 def _sweep(kernel: Kernel, axis: Symbol) -> int:
@@ -150,11 +222,6 @@ def _sweep(kernel: Kernel, axis: Symbol) -> int:
         for r in passes
         for x in k.outside_reductions([r.body])
     )
-
-
-def _lane_bytes(dtype: DType) -> int:
-    """Half floats are computed in f32, and complex numbers in a register for each part."""
-    return 4 if is_half(dtype) else min(dtype.itemsize, 8)
 
 
 def _tile(kernel: Kernel, axis: Symbol) -> tuple[Symbol, int] | None:

@@ -6,24 +6,29 @@ from dataclasses import replace
 
 from ....ir.expr import Symbol
 from ....ir.sizes import ceildiv, stride_of, substitute
-from ...kernel_ir import kernel as k
+from ...kernel_ir import nodes as k
 from ...kernel_ir.analysis import lane_stride, typical
-from ...kernel_ir.kernel import Kernel, Load, Node, limit
+from ...kernel_ir.kernel import Kernel
+from ...kernel_ir.nodes import Load, Node, limit
+from ...kernel_ir.plan import Launch, Plan
+from ..levels import Tiles
 from ..memory import can_shuffle
 from . import cost
-from .blocks import Blocks, Matrix, Transpose, as_matrix, is_plain
+from .blocks import Blocks, Matrix, Transpose, as_matrix
 
-#: The sides of a tile. Both the rows that it reads and those that it writes are worth streaming.
-_ROWS, _COLUMNS = 128, 128
 #: Padding, so that the elements of a tile's column fall in different cache sets.
 _SKEW = 16
 #: Along a shorter axis, loads are better picked lane by lane.
 _SHORTEST = 8
 
 
-def tiled_transposes(kernel: Kernel) -> Blocks | None:
+def tile_transposes(plan: Plan, tiles: Tiles) -> Plan:
+    return plan.with_kernels(lambda kernel: [_tiled_if_worthwhile(kernel, tiles) or Launch(kernel)])
+
+
+def _tiled_if_worthwhile(kernel: Kernel, tiles: Tiles) -> Blocks | None:
     nodes = list(k.walk(kernel.roots))
-    if not is_plain(kernel) or k.reductions(nodes) or len(kernel.axes) < 2:
+    if not kernel.is_parallel or k.reductions(nodes) or len(kernel.axes) < 2:
         return None
     long = [axis for axis in kernel.axes if typical(limit(axis)) >= _SHORTEST]
     column = next(
@@ -38,27 +43,29 @@ def tiled_transposes(kernel: Kernel) -> Blocks | None:
     ]
     for row in reversed(long):
         if sources := {x: source for x in across if (source := as_matrix(x, column, row))}:
-            return _tiled(kernel, row, column, sources)
+            return _tiled(kernel, row, column, sources, tiles.transposed)
     return None
 
 
-def _tiled(kernel: Kernel, row: Symbol, column: Symbol, sources: dict[Load, Matrix]) -> Blocks:
+def _tiled(
+    kernel: Kernel, row: Symbol, column: Symbol, sources: dict[Load, Matrix], side: int
+) -> Blocks:
     blocks = Blocks([kernel], cost.work(kernel))
     others = [axis for axis in kernel.axes if axis not in (row, column)]
     at = {axis: blocks.parameter(blocks.axis(limit(axis))) for axis in others}
     rows, columns = (
-        blocks.span(axis, blocks.axis(ceildiv(limit(axis), side)) * side, side)
-        for axis, side in ((row, _ROWS), (column, _COLUMNS))
+        blocks.window(axis, blocks.axis(ceildiv(limit(axis), side)) * side, side)
+        for axis in (row, column)
     )
     staged: dict[Node, Node] = {}
     for node, source in sources.items():
-        tile = Matrix(blocks.local(node.dtype, (_ROWS, _COLUMNS + _SKEW)), 0, _COLUMNS + _SKEW)
+        tile = Matrix(blocks.local(node.dtype, (side, side + _SKEW)), 0, side + _SKEW)
         corner = substitute(source.start, {**at, row: rows.start, column: columns.start})
         blocks.stages.append(
             Transpose(tile, source._replace(start=corner), columns.size, rows.size)
         )
         staged[node] = k.load(tile.buffer, rows.within * tile.stride + columns.within, {})
-    kernel = kernel.rewritten(k.rewriting(lambda x: staged.get(x, x)), lambda index: index)
+    kernel = kernel.rewritten(k.rewriting(lambda x: staged.get(x, x)))
     kernel = kernel.substituted({**at, row: rows.position, column: columns.position})
-    blocks.stages.append(replace(kernel, axes=(rows.within, columns.within)))
+    blocks.stages.append(Launch(replace(kernel, axes=(rows.within, columns.within))))
     return blocks

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from ....ir.expr import Call, Size, Symbol, index, terms
 from ....ir.sizes import floordiv, mod
-from ...kernel_ir import kernel as k
-from ...kernel_ir.kernel import Indexed, Kernel, limit
-from .blocks import is_plain
+from ...kernel_ir import nodes as k
+from ...kernel_ir.kernel import Kernel
+from ...kernel_ir.nodes import Indexed, limit
 
 
 def unflatten(kernel: Kernel) -> Kernel:
     """The indices are then affine, so loads are dense or strided, not picked lane by lane."""
     nodes = list(k.walk(kernel.roots))
-    if not is_plain(kernel) or k.reductions(nodes):
+    if not kernel.is_parallel or k.reductions(nodes):
         return kernel
     indices = [node.index for node in nodes if isinstance(node, Indexed)]
     atoms = (atom for x in indices for monomial in terms(x) for atom in monomial)

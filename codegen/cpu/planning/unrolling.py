@@ -1,4 +1,4 @@
-"""Spells out short axes, so that vectors can run along a long one."""
+"""Unrolls short axes, so that vectors can run along a long one."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from ....ir import dtypes
 from ....ir.dtypes import I64
 from ....ir.expr import Symbol
 from ....ir.scalar import REDUCTIONS
-from ...kernel_ir import kernel as k
+from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
 from ...kernel_ir.analysis import bounding_axes, lane_stride
-from ...kernel_ir.kernel import Kernel, Load, Node, Reduce, limit
+from ...kernel_ir.kernel import Kernel
+from ...kernel_ir.nodes import Load, Node, Reduce, limit
 from . import cost
-from .blocks import is_plain
 from .unflattening import unflatten
 
 _LONGEST = 16
@@ -24,9 +24,9 @@ _HEAVIEST = 600
 def simplified(kernel: Kernel) -> Kernel:
     """With its axes cut, merged and unrolled as suits vectors best."""
     kernel = transforms.simplify(unflatten(kernel), _LONGEST)
-    kernel = kernel.rewritten(k.rewriting(_unrolled_search), lambda index: index)
+    kernel = kernel.rewritten(k.rewriting(_unrolled_search))
     nodes = list(k.walk(kernel.roots))
-    if not is_plain(kernel) or len(kernel.axes) < 2 or k.reductions(nodes):
+    if not kernel.is_parallel or len(kernel.axes) < 2 or k.reductions(nodes):
         return kernel
     loads = [x for x in nodes if isinstance(x, Load)]
     for axis in reversed(kernel.axes):

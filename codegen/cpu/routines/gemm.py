@@ -1,6 +1,7 @@
-"""The routines that `Blocks` call. A module has one copy of each for each level and dtype.
+"""The tile operations of `Blocks`: GEMM's macrokernel and microkernel, packing and transposing.
 
-Each takes a pointer and a stride for each matrix, then its sizes.
+A module has one copy of each for each level and dtype. Each takes a pointer and a stride for each
+matrix, then its sizes.
 """
 
 from __future__ import annotations
@@ -9,20 +10,18 @@ from ...llvm import I64, U8, VOID, Function, Value
 from .. import memory
 from ..interleaving import load_fields, piece_lanes
 from ..levels import LEVELS
-from ..planning.blocks import PANEL_BYTES, Multiply, Routine, Transpose
+from ..planning.blocks import PANEL_BYTES, Multiply, TileOp, Transpose
 
-#: A sum takes this many products in a row, as in BLAS. That much of a panel stays in L1.
-_DEPTH = 256
 _UNROLL = 4
 
 
-def call(b: Function, routine: Routine, arguments: list[Value]) -> None:
+def call(b: Function, op: TileOp, arguments: list[Value]) -> None:
     element = arguments[0].pointee
-    if isinstance(routine, Multiply):
+    if isinstance(op, Multiply):
         b.helper(f"multiply.{element.mangled}", VOID, _multiply, *arguments)
-    elif isinstance(routine, Transpose):
+    elif isinstance(op, Transpose):
         transpose(b, *arguments)
-    elif routine.transposed:
+    elif op.transposed:
         b.helper(f"pack_transposed.{element.mangled}", VOID, _pack_transposed, *arguments)
     else:
         b.helper(f"pack.{element.mangled}", VOID, _pack, *arguments)
@@ -32,26 +31,27 @@ def call(b: Function, routine: Routine, arguments: list[Value]) -> None:
 
 
 def _multiply(b: Function, *arguments: Value) -> None:
-    """A piece of a panel meets all the rows, while the next piece is fetched bit by bit."""
+    """The macrokernel. It keeps a micro-panel in L1 for all the rows, and prefetches the next."""
     out, out_stride, left, left_stride, panels, panel_stride, rows, depth, columns = arguments
-    lanes, (tallest, widest) = PANEL_BYTES // out.pointee.size, LEVELS[b.cpu].register_tile
+    level, lanes = LEVELS[b.cpu], PANEL_BYTES // out.pointee.size
+    (tallest, widest), deepest = level.register_tile, level.tiles.depth
     count, tiles = (columns + lanes - 1) // lanes, (rows + tallest - 1) // tallest
     # Tiles of nearly one height, as a low one would wait for its own additions.
     least, taller = rows // tiles, rows % tiles
     pace = b.min((PANEL_BYTES + tiles - 1) // tiles, PANEL_BYTES // 2)
-    with b.loop(b.max(depth, 1), step=_DEPTH) as first:
-        steps, panel = b.min(depth - first, _DEPTH), b.variable(0)
+    with b.loop(b.max(depth, 1), step=deepest) as first:
+        steps, panel = b.min(depth - first, deepest), b.variable(0)
         for width in sorted({widest, 1}, reverse=True):
             with b.loop(count - (width - 1), start=panel.value, step=width) as p:
                 panel.value = p + width
                 right = panels + p * panel_stride + first * lanes
-                wraps = (panel.value >= count) & (first + _DEPTH < depth)
+                wraps = (panel.value >= count) & (first + deepest < depth)
                 ahead = b.select(
-                    wraps, panels + (first + _DEPTH) * lanes, right + width * panel_stride
+                    wraps, panels + (first + deepest) * lanes, right + width * panel_stride
                 ).pointing_to(U8)
                 with b.loop(tiles) as n:
                     row = n * least + b.min(n, taller)
-                    tile = _Tile(
+                    tile = _Microkernel(
                         (left + row * left_stride + first, left_stride),
                         (right, panel_stride),
                         (ahead + n * pace * steps, pace),
@@ -60,10 +60,10 @@ def _multiply(b: Function, *arguments: Value) -> None:
                         with b.if_((least + (n < taller).to(I64)).eq(height)):
                             is_hot = widest == 1 and height >= tallest - 1
                             sums = tile.product(height, width, steps, _UNROLL if is_hot else 1)
-                            _deposit(sums, out + row * out_stride + p * lanes, out_stride, first)
+                            _accumulate(sums, out + row * out_stride + p * lanes, out_stride, first)
 
 
-class _Tile:
+class _Microkernel:
     """Each of its arguments is a pointer and a stride."""
 
     def __init__(self, *operands: tuple[Value, Value]) -> None:
@@ -96,7 +96,7 @@ class _Tile:
         return [[total.value for total in totals] for totals in sums]
 
 
-def _deposit(sums: list[list[Value]], out: Value, stride: Value, first: Value) -> None:
+def _accumulate(sums: list[list[Value]], out: Value, stride: Value, first: Value) -> None:
     b, lanes = out.b, sums[0][0].type.lanes
     places = [
         (out + stride * row + lanes * n, total)

@@ -12,20 +12,64 @@ from typing import NamedTuple
 
 from ....ir import dtypes
 from ....ir.dtypes import DType
+from ....ir.expr import Size, product
 from ... import abi
-from ...kernel_ir.kernel import dense_buffer
+from ...kernel_ir.nodes import dense_buffer
+from ...kernel_ir.plan import Execution
 from ...llvm import I64, VOID, Function, Module, Type, Value, pointer
 from ...scalar.ordering import Encoding
 from ..levels import Level
+from ..tasks import Number, Numbers, describe_threads, tasks_for_keys
+from .calls import CpuCall, Runner
 
-MANY_ROWS, LONG_ROW = 8, 1 << 16
+_MANY_ROWS, _LONG_ROW = 8, 1 << 16
 _DIGIT_BITS = 8
 _DIGITS = 1 << _DIGIT_BITS
 #: For each lane of a vector and byte of a key, the elements that are sooner ranked than sorted.
 _RANKED = 5
 #: The most tasks that share a pass over one row. The host has a table of digits for each.
-PARTS, PART_LENGTH = 32, LONG_ROW // 4
-TABLES = dense_buffer("tables", "temporary", dtypes.I64, (PARTS, _DIGITS))
+_PARTS, _PART_LENGTH = 32, _LONG_ROW // 4
+_TABLES = dense_buffer("tables", "temporary", dtypes.I64, (_PARTS, _DIGITS))
+
+
+class Sort(CpuCall):
+    def run(self, host: Runner) -> None:
+        b, n, dtype = host.b, host.numbers, self.inputs[0].dtype
+        rows, size = self._sizes(n)
+        buffers = list(map(host.pointer, self.buffers()))
+        with b.if_(_shares_rows(rows, size)):
+            host.run_best(
+                lambda module, _, level: _rows_task(module, dtype, level),
+                [*buffers, rows, size],
+                n.min(tasks_for_keys(rows * size, n), rows),
+            )
+        with b.else_():
+            tables = host.allocate(_TABLES)
+            _sort_long_rows(host, buffers, tables, rows, size, dtype)
+            host.release(_TABLES)
+
+    def execution(self, size: Callable[[Size], int], threads: int) -> Execution:
+        rows, length = self._sizes(n := Numbers(size))
+        if _shares_rows(rows, length):
+            tasks, parts = min(tasks_for_keys(rows * length, n), max(rows, 2)), rows
+        else:
+            tasks = parts = _parts(length, n)
+        lanes, ranked = _ranking(self.inputs[0].dtype, self.level)
+        vectors = f"vector width {lanes if length <= ranked else 1}"
+        return Execution(vectors, describe_threads(threads, tasks, parts))
+
+    def _sizes(self, n: Numbers) -> tuple[Number, Number]:
+        """The number of rows, and their length."""
+        *outer, length = self.inputs[0].shape
+        return n.size(product(outer)), n.size(length)
+
+
+def _shares_rows(rows: Number, length: Number) -> Number:
+    return (rows >= _MANY_ROWS) | (length < _LONG_ROW)
+
+
+def _parts(length: Number, n: Numbers) -> Number:
+    return n.min(length // _PART_LENGTH, _PARTS)
 
 
 class _Row(NamedTuple):
@@ -37,7 +81,7 @@ class _Row(NamedTuple):
 
 
 def _rows(words: Sequence[Value], dtype: DType) -> tuple[_Row, _Row]:
-    """The buffers of a `Sort`."""
+    """The buffers of the call."""
     types = Type("uint", 8 * dtype.itemsize), I64
     keys, order, *spares = (x.to(pointer(t)) for x, t in zip(words, types * 2, strict=True))
     return _Row(keys, order), _Row(*spares)
@@ -47,21 +91,21 @@ def _words(b: Function, count: int) -> list[Value]:
     return [b.arguments[0].pointing_to(I64)[1 + n] for n in range(count)]
 
 
-def ranking(dtype: DType, level: Level) -> tuple[int, int]:
+def _ranking(dtype: DType, level: Level) -> tuple[int, int]:
     """The lanes that rank a short row, and the longest such row."""
     lanes = min(level.vector_bits // (8 * max(dtype.itemsize, 4)), 16)
     return lanes, _RANKED * lanes * dtype.itemsize
 
 
-def emit_sort_rows(module: Module, name: str, dtype: DType, level: Level) -> Function:
-    """A task whose data is the context, the buffers of a `Sort`, its rows, and their length."""
+def _rows_task(module: Module, dtype: DType, level: Level) -> Function:
+    """A task whose data is the context, the buffers of the call, its rows, and their length."""
     if (name := f"sort_rows.{dtypes.name(dtype)}.{level.name}") in module.functions:
         return module.functions[name]
     b = module.function(name, VOID, abi.TASK_PARAMETERS, cpu=level.name)
     *buffers, rows, size = _words(b, 6)
     (everything, spare), countdown = _rows(buffers, dtype), abi.Countdown(b)
     begin, end = abi.share(rows, *b.arguments[1:])
-    lanes, longest = ranking(dtype, level)
+    lanes, longest = _ranking(dtype, level)
     with b.loop(end, start=begin) as n:
         row = everything.at(n * size)
         varying = _encode(countdown, row, b.const(I64, 0), size, dtype)
@@ -76,21 +120,21 @@ def emit_sort_rows(module: Module, name: str, dtype: DType, level: Level) -> Fun
     return b
 
 
-def sort_long_rows(
-    run: Callable[[Value, Sequence[Value], Value], None],
+def _sort_long_rows(
+    host: Runner,
     buffers: list[Value],
     tables: Value,
     rows: Value,
     size: Value,
     dtype: DType,
 ) -> None:
-    """Host code, which has `run` launch a task with some words, so many times."""
+    """This is host code. Threads share each pass."""
     b, (everything, spare) = size.b, _rows(buffers, dtype)
-    parts, tables = b.min(size // PART_LENGTH, PARTS), tables.pointing_to(I64)
+    parts, tables = _parts(size, host.numbers), tables.pointing_to(I64)
     encode, count, distribute = (b.address(_part_task(b.module, dtype, n)) for n in range(3))
     with b.loop(rows) as n:
         row, varying = everything.at(n * size), b.variable(0)
-        run(encode, [*row, *spare, size, size.like(0), tables], parts)
+        host.run_tasks(encode, [*row, *spare, size, size.like(0), tables], parts)
         with b.loop(parts) as part:
             differs = row.keys[abi.share(size, part, parts)[0]] ^ row.keys[0]
             varying.value |= tables[part * _DIGITS] | differs.to(I64)
@@ -100,9 +144,9 @@ def sort_long_rows(
             shift,
         ):
             words = [*source, *target, size, shift, tables]
-            run(count, words, parts)
+            host.run_tasks(count, words, parts)
             _to_starts(tables, parts)
-            run(distribute, words, parts)
+            host.run_tasks(distribute, words, parts)
 
 
 def _part_task(module: Module, dtype: DType, phase: int) -> Function:

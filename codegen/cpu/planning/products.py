@@ -1,0 +1,49 @@
+"""Chooses how each matmul runs: as a plain reduction, in blocks, or with its sums split."""
+
+from __future__ import annotations
+
+from ....ir.expr import product
+from ....ir.sizes import all_of, ceildiv, eq, lt, maximum
+from ...kernel_ir import transforms
+from ...kernel_ir.kernel import Kernel
+from ...kernel_ir.nodes import limit
+from ...kernel_ir.plan import Launch, Plan, Step, branch, with_scratch
+from ..levels import Tiles
+from ..tasks import MAX_TASKS
+from . import matmul
+from .specialising import specialised
+
+#: With fewer results than this, threads must share the sums, in chunks of so many products.
+_SMALL_PRODUCT, _CHUNK_DEPTH = 128 * 128, 1024
+
+
+def block_matmuls(plan: Plan, tiles: Tiles) -> Plan:
+    return plan.with_kernels(lambda kernel: _product(kernel, tiles))
+
+
+def _product(kernel: Kernel, tiles: Tiles) -> list[Step]:
+    """With one row or one column, each element of the matrix is used once, so none is packed."""
+    if not (found := matmul.find_product(kernel)):
+        return [Launch(kernel)]
+    copies, plain = matmul.with_plain_operands(found)
+    copying = [step for copy in copies for step in specialised(copy)]
+    steps = with_scratch([x.stores[0].buffer for x in copies], [*copying, *_blocked(plain, tiles)])
+    for axis in () if found.is_prepacked else (found.row, found.column):
+        if (is_vector := eq(limit(axis), 1)) != 0:
+            steps = branch(is_vector, [Launch(transforms.at_zero(kernel, axis))], steps)
+    return steps
+
+
+def _blocked(found: matmul.Product, tiles: Tiles) -> list[Step]:
+    """A small result with a long sum has too few blocks, unless that is cut into chunks."""
+    whole: list[Step] = [matmul.blocked_product(found, tiles)]
+    if found.is_prepacked or not transforms.splittable(found.kernel):
+        return whole
+    (depth,), results = found.dots[0].axes, product(map(limit, found.kernel.axes))
+    pays = all_of(lt(results, _SMALL_PRODUCT), lt(4 * _CHUNK_DEPTH, limit(depth)))
+    if pays == 0:
+        return whole
+    chunk = maximum(_CHUNK_DEPTH, ceildiv(limit(depth), MAX_TASKS))
+    partials, parts, total = transforms.split(found.kernel, depth, chunk)
+    steps: list[Step] = [matmul.blocked_product(found._replace(kernel=parts), tiles), Launch(total)]
+    return branch(pays, with_scratch(partials, steps), whole)

@@ -1,0 +1,58 @@
+"""How many lanes a vector loop has at each level."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ....ir.dtypes import DType, is_half
+from ....ir.expr import Symbol
+from ...kernel_ir import nodes as k
+from ...kernel_ir.analysis import lane_stride
+from ...kernel_ir.nodes import Load, Node
+from ..levels import Level
+from ..memory import can_shuffle
+from . import cost
+
+#: The costs of a loop's body, in additions, up to which it is unrolled four times, and at all.
+_MODERATE, _HEAVY = 48, 200
+
+
+class Widths(NamedTuple):
+    """The lanes of a vector loop. `main` is unrolled over several registers, to hide latency."""
+
+    main: int
+    tail: int
+    #: If not 0, the lanes of an even wider loop that runs first.
+    wide: int = 0
+
+    @property
+    def each(self) -> list[int]:
+        """From the widest down."""
+        return sorted({*self} - {0}, reverse=True)
+
+
+SCALAR = Widths(1, 1)
+
+
+def is_heavy(nodes: list[Node]) -> bool:
+    """Whether one vector of these has enough in it to keep the CPU busy."""
+    return sum(map(cost.node_cost, nodes)) > _HEAVY or any(x.dtype.kind == "c" for x in nodes)
+
+
+def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
+    nodes = [node for node in k.walk(roots) if axis in node.variables]
+    tail = level.vector_bits // (8 * max((_lane_bytes(node.dtype) for node in nodes), default=4))
+    loads = [node for node in nodes if isinstance(node, Load)]
+    if is_heavy(nodes) or not all(can_shuffle(lane_stride(node, axis)) for node in loads):
+        registers = 1
+    elif len(k.reductions(nodes)) > 2:
+        registers = max(level.vector_bits // 128, 2)
+    else:
+        registers = 4 if sum(map(cost.node_cost, nodes)) <= _MODERATE else 2
+    return Widths(min(tail * registers, 64), tail)
+
+
+def _lane_bytes(dtype: DType) -> int:
+    """Half floats are computed in f32, and complex numbers in a register for each part."""
+    return 4 if is_half(dtype) else min(dtype.itemsize, 8)

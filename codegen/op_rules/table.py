@@ -1,0 +1,62 @@
+"""How each op indexes, fuses and lowers. Passes ask this table, never an op's name."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ...ir.graph import Operation
+from ...ir.scalar import SCALAR_OPS
+from ..kernel_ir import nodes as k
+from ..kernel_ir import routines
+from ..kernel_ir.plan import Let, Read, Stride
+from . import assembly, elements, index_maps, nests
+from .kinds import Assembled, Bookkeeping, Constant, Inline, Looping, Nest, Reducing, Routine, Rule
+
+_view = partial(Inline, element=elements.first_operand, cost=lambda op: 0, is_free=True)
+
+RULES: dict[str, Rule] = {
+    "constant": Constant(),
+    "iota": Inline(index_maps.identity, elements.position, is_free=True),
+    "size": Inline(index_maps.identity, elements.size, is_free=True),
+    "map": Inline(
+        index_maps.identity,
+        elements.scalar_op,
+        cost=lambda op: SCALAR_OPS[op["fn"]].cost,
+        broadcasts=lambda op: [x for x in op.operands if x.type.rank < op.result.type.rank],
+    ),
+    "cast": Inline(index_maps.identity, elements.conversion),
+    "slice": _view(index_maps.sliced),
+    "permute": _view(index_maps.permuted),
+    "expand": _view(index_maps.expanded, broadcasts=lambda op: op.operands),
+    "reshape": _view(index_maps.reshaped, flattens=True),
+    "gather": Inline(index_maps.gathered, elements.first_operand),
+    "reduce": Reducing(index_maps.reduced, fn=lambda op: op["fn"], term=lambda x: x),
+    "matmul": Reducing(
+        index_maps.multiplied, fn=lambda op: "sum", term=partial(k.apply, "multiply"), is_dot=True
+    ),
+    "concat": Assembled(assembly.concat_pieces, assembly.concat_source),
+    "insert": Assembled(assembly.insert_pieces, assembly.insert_source),
+    "cumulative": Nest(lambda op: op.operands[0].type.shape, nests.same_point, nests.scan),
+    "nonzero": Nest(lambda op: op.operands[0].type.shape, nests.same_point, nests.selection),
+    "scatter": Nest(lambda op: op.operands[1].type.shape, nests.scatter_needs, nests.scatter),
+    "sort": Routine(lambda op, keys, order: routines.sort(keys, order)),
+    "search": Routine(
+        lambda op, table, queries, places: routines.search(
+            table, queries, places, op["side"] == "right"
+        )
+    ),
+    "for": Looping(),
+    "while": Looping(),
+    "read": Bookkeeping(lambda op, held: [Read(op["symbol"], held[op.operands[0]])]),
+    "stride": Bookkeeping(
+        lambda op, held: [Stride(op["symbol"], held[op.operands[0]], op["axis"])]
+    ),
+    "let": Bookkeeping(lambda op, held: [Let(op["name"], op["value"])]),
+    "check": Bookkeeping(lambda op, held: []),  # It is among its `checks`, as for any op.
+}
+
+
+def rule_of(op: Operation) -> Rule:
+    if op.name not in RULES:
+        raise NotImplementedError(f"opkiln.{op.name} has no rule for fusion and lowering")
+    return RULES[op.name]

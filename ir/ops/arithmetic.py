@@ -1,0 +1,110 @@
+"""The ops that make elements and compute with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes, shapes
+from ..definition import Trait
+from ..dtypes import F32, I64, DType, is_half
+from ..expr import Size
+from ..scalar import REDUCTIONS, SCALAR_OPS, cast
+from ..shapes import Require
+from ..types import TensorType
+from .registry import choice, define, one_dtype
+
+# Sources
+
+
+@define(0, Trait.CONSTANT, value="tensor", reference=lambda value: value)
+def _constant(require: Require, *, value: Any) -> TensorType:
+    return TensorType(dtypes.supported(value.dtype), value.shape)
+
+
+@define(0, Trait.ELEMENTWISE | Trait.GROWS, size="size", reference=lambda size: np.arange(size))
+def _iota(require: Require, *, size: Size) -> TensorType:
+    """0, 1, ..., `size - 1`."""
+    return TensorType(I64, shapes.valid(require, (size,)))
+
+
+@define(0, value="size", reference=lambda value: np.int64(value))
+def _size(require: Require, *, value: Size) -> TensorType:
+    """A size as a 0-d tensor."""
+    return TensorType(I64)
+
+
+# Element by element
+
+
+@define(
+    1,
+    Trait.ELEMENTWISE,
+    more=True,
+    fn="str",
+    reference=lambda *operands, fn: SCALAR_OPS[fn].evaluate(*operands),
+)
+def _map(require: Require, *operands: TensorType, fn: str) -> TensorType:
+    """A scalar op, element by element. The operands share a shape, except that any may be 0-d."""
+    dtype = choice(SCALAR_OPS, fn, "scalar op").result([x.dtype for x in operands])
+    ranked = [x.shape for x in operands if x.shape] or [()]
+    return TensorType(dtype, shapes.same(require, f"the shapes of {fn}'s operands", ranked))
+
+
+@define(1, Trait.ELEMENTWISE | Trait.COPIES, dtype="dtype", reference=cast)
+def _cast(require: Require, x: TensorType, *, dtype: DType) -> TensorType:
+    return TensorType(dtype, x.shape)
+
+
+# Many elements into one
+
+
+def _accumulating(meaning: Callable[..., Any]) -> Callable[..., Any]:
+    """Half floats accumulate in f32, and are rounded once."""
+
+    def widened(*operands: Any, **attributes: Any) -> Any:
+        if not is_half(operands[0].dtype):
+            return meaning(*operands, **attributes)
+        result = meaning(*(x.astype(F32) for x in operands), **attributes)
+        return result.astype(operands[0].dtype) if result.dtype == F32 else result
+
+    return widened
+
+
+@_accumulating
+def _reduced(x: Any, *, fn: str, axes: tuple[int, ...]) -> Any:
+    reduction = REDUCTIONS[fn]
+    if reduction.gives_index:
+        return reduction.reference(x, axes[0])
+    return reduction.reference(x, axes, x.dtype, initial=reduction.identity(x.dtype))
+
+
+@define(1, Trait.ACCUMULATES, fn="str", axes="ints", reference=_reduced)
+def _reduce(require: Require, x: TensorType, *, fn: str, axes: tuple[int, ...]) -> TensorType:
+    """Drops `axes`. With no elements, the result is the reduction's identity."""
+    reduction = choice(REDUCTIONS, fn, "reduction")
+    if reduction.gives_index and len(axes) != 1:
+        raise ValueError(f"{fn} reduces exactly one axis, got {list(axes)}")
+    shape = shapes.reduce(require, x.shape, axes, fn, empty=not reduction.gives_index)
+    return TensorType(reduction.result(x.dtype), shape)
+
+
+@_accumulating
+def _scanned(x: Any, *, fn: str, axis: int) -> Any:
+    return getattr(np, f"cum{fn}")(x, axis, x.dtype)
+
+
+@define(1, Trait.ACCUMULATES, fn="str", axis="int", reference=_scanned)
+def _cumulative(require: Require, x: TensorType, *, fn: str, axis: int) -> TensorType:
+    """Each element is the reduction of those up to it along `axis`, itself included."""
+    choice(dict.fromkeys(["sum", "prod"]), fn, "cumulative op")
+    shapes.reduce(require, x.shape, [axis], fn, empty=True)
+    return TensorType(x.dtype, x.shape)
+
+
+@define(2, Trait.ACCUMULATES | Trait.GROWS, reference=_accumulating(np.matmul))
+def _matmul(require: Require, left: TensorType, right: TensorType) -> TensorType:
+    dtype = one_dtype("the operands of matmul", left, right)
+    return TensorType(dtype, shapes.matmul(require, left.shape, right.shape))

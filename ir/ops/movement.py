@@ -1,0 +1,166 @@
+"""The ops that put elements in new places, or find their places."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes, shapes
+from ..definition import Trait
+from ..dtypes import I64
+from ..expr import Size
+from ..shapes import Require, Shape
+from ..types import TensorType
+from .registry import choice, define, one_dtype
+
+_PICKS = Trait.PICKS | Trait.COPIES
+
+# Views
+
+
+def _sliced(x: Any, *, axis: int, start: int, step: int, size: int) -> Any:
+    return x.take(start + step * np.arange(size), axis)
+
+
+@define(
+    1,
+    _PICKS | Trait.HOST_CHECKED,
+    axis="int",
+    start="size",
+    step="int",
+    size="size",
+    reference=_sliced,
+)
+def _slice(
+    require: Require, x: TensorType, *, axis: int, start: Size, step: int, size: Size
+) -> TensorType:
+    return TensorType(x.dtype, shapes.slice(require, x.shape, axis, start, step, size))
+
+
+@define(1, _PICKS, axes="ints", reference=np.transpose)
+def _permute(require: Require, x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
+    return TensorType(x.dtype, shapes.permute(x.shape, axes))
+
+
+@define(1, _PICKS | Trait.GROWS, shape="sizes", reference=np.broadcast_to)
+def _expand(require: Require, x: TensorType, *, shape: Shape) -> TensorType:
+    return TensorType(x.dtype, shapes.expand(require, x.shape, shape))
+
+
+@define(1, _PICKS | Trait.GROWS, shape="sizes", reference=lambda x, shape: x.reshape(shape))
+def _reshape(require: Require, x: TensorType, *, shape: Shape) -> TensorType:
+    return TensorType(x.dtype, shapes.reshape(require, x.shape, shape))
+
+
+# Copies
+
+
+@define(
+    1,
+    Trait.COPIES | Trait.GROWS,
+    more=True,
+    axis="int",
+    reference=lambda *pieces, axis: np.concatenate(pieces, axis),
+)
+def _concat(require: Require, *pieces: TensorType, axis: int) -> TensorType:
+    dtype = one_dtype("the operands of concat", *pieces)
+    return TensorType(dtype, shapes.concat(require, [x.shape for x in pieces], axis))
+
+
+def _index_shapes(op: str, indices: tuple[TensorType, ...]) -> list[Shape]:
+    if (dtype := one_dtype(f"the indices of {op}", *indices)) != I64:
+        raise TypeError(f"the indices of {op} must be i64, got {dtypes.name(dtype)}")
+    return [index.shape for index in indices]
+
+
+def _key(x: Any, indices: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
+    sized = zip(indices, x.shape[axis:], strict=False)
+    inside = [np.clip(np.where(i < 0, i + size, i), 0, size - 1) for i, size in sized]
+    return (slice(None),) * axis + tuple(inside)
+
+
+@define(
+    2,
+    _PICKS | Trait.GROWS,
+    more=True,
+    axis="int",
+    reference=lambda x, *indices, axis: x[_key(x, indices, axis)],
+)
+def _gather(require: Require, x: TensorType, *indices: TensorType, axis: int) -> TensorType:
+    """A negative index counts from the end, and one still outside the axis is clamped to it.
+
+    So a gather is pure and always safe. The IndexError that users see is a `check` beside it.
+    """
+    picks = _index_shapes("gather", indices)
+    return TensorType(x.dtype, shapes.gather(require, x.shape, picks, axis))
+
+
+def _inserted(x: Any, piece: Any, *, starts: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+    spans, result = zip(starts, steps, piece.shape, strict=True), x.copy()
+    result[np.ix_(*(start + step * np.arange(size) for start, step, size in spans))] = piece
+    return result
+
+
+@define(
+    2,
+    Trait.COPIES | Trait.UPDATES | Trait.HOST_CHECKED,
+    starts="sizes",
+    steps="ints",
+    reference=_inserted,
+)
+def _insert(
+    require: Require, x: TensorType, piece: TensorType, *, starts: Shape, steps: tuple[int, ...]
+) -> TensorType:
+    """`x` with `piece` in the place of a slice of every axis."""
+    dtype = one_dtype("the operands of insert", x, piece)
+    return TensorType(dtype, shapes.insert(require, x.shape, piece.shape, starts, steps))
+
+
+def _scattered(x: Any, values: Any, *indices: Any, fn: str, axis: int) -> Any:
+    result, key = x.copy(), _key(x, indices, axis)
+    if fn == "add":
+        np.add.at(result, key, values)
+    else:
+        result[key] = values
+    return result
+
+
+@define(3, Trait.COPIES | Trait.UPDATES, more=True, fn="str", axis="int", reference=_scattered)
+def _scatter(
+    require: Require, x: TensorType, values: TensorType, *indices: TensorType, fn: str, axis: int
+) -> TensorType:
+    """`x` after each value, in row-major order, has been put where a gather would take it from."""
+    choice(dict.fromkeys(["set", "add"]), fn, "scatter")
+    dtype = one_dtype("the target and the values of scatter", x, values)
+    picks = _index_shapes("scatter", indices)
+    return TensorType(dtype, shapes.scatter(require, x.shape, values.shape, picks, axis))
+
+
+# Order. NaN comes after every number, and -0.0 equals 0.0.
+
+
+def _comparable(x: Any) -> Any:
+    """NumPy does not put a bf16 NaN last."""
+    return x if x.dtype.kind in "biu" else x.astype(np.float64)
+
+
+@define(1, reference=lambda x: np.argsort(_comparable(x), kind="stable"))
+def _sort(require: Require, x: TensorType) -> TensorType:
+    """The positions that put the last axis in ascending order. Equal elements keep theirs."""
+    if x.dtype.kind == "c" or not x.shape:
+        raise TypeError(f"sort needs a real tensor with at least one axis, got {x}")
+    return TensorType(I64, x.shape)
+
+
+@define(
+    2,
+    side="str",
+    reference=lambda x, y, side: np.searchsorted(_comparable(x), _comparable(y), side),
+)
+def _search(require: Require, table: TensorType, queries: TensorType, *, side: str) -> TensorType:
+    """How many elements of a sorted table precede each query; on the right, those equal too."""
+    choice(dict.fromkeys(["left", "right"]), side, "side")
+    if one_dtype("the operands of search", table, queries).kind == "c" or table.rank != 1:
+        raise TypeError(f"search needs a real table with one axis, got {table}")
+    return TensorType(I64, queries.shape)
