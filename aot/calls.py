@@ -121,7 +121,7 @@ class CompiledOp:
     def _run_on_gpu(
         self, overload: Overload, device: Any, values: list[Any], direct: list[Any]
     ) -> Any:
-        from .cuda.calls import run
+        from .cuda_calls import run
 
         if (results := run(overload, device, list(map(_storage, values)), direct)) is None:
             return NotImplemented

@@ -17,11 +17,11 @@ from ..ir.printer import print_ir
 from . import VERSION, settings
 from .arguments import type_text
 from .building import cache
-from .building.explain import STAGES, TARGETS, explain
 from .building.outputs import write_outputs
 from .building.sources import read_ir, read_op, read_source
 from .building.targets import DEFAULT_ARCHITECTURES, NAMES, parse_targets
 from .doctor import describe_cache, report
+from .explain import STAGES, TARGETS, explain
 from .format import artifact
 
 _EXPECTED: tuple[type[Exception], ...] = (*CHECK_ERRORS, BuildError, OSError)

@@ -13,10 +13,11 @@ from .definition import RETURN, YIELD
 from .errors import Location
 from .expr import Expr
 from .graph import Func, Operation, Region, Value, nested
+from .ops import OPS
 from .types import TensorType
 
 #: The latest version of the text form. Every later release reads all earlier ones.
-VERSION = 2
+VERSION = max(op.since for op in OPS.values())
 
 
 def version_of(func: Func) -> int:

@@ -162,10 +162,6 @@ class System(_Facts):
     is_host: bool
     has_cuda: bool
 
-    @property
-    def is_x86(self) -> bool:
-        return self.processor is _X86_64
-
 
 X86_64_LINUX = System(
     name="x86_64-linux",

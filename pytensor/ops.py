@@ -17,8 +17,8 @@ from .pickles import TENSORS
 
 if TYPE_CHECKING:
     from ..aot.building.build import Job
-    from ..aot.building.explain import Explanation
     from ..aot.calls import CompiledOp
+    from ..aot.explain import Explanation
     from ..aot.loader import Kernels, Library
     from ..ir.graph import Func
 
@@ -92,7 +92,7 @@ class Op:
         `stage` asks for a level of the compiler instead: "tensor", "kernel", "llvm", "assembly",
         "cuda" or "ptx". `sizes` gives symbolic sizes their values, such as `{"n": 1000}`.
         """
-        from ..aot.building.explain import explain
+        from ..aot.explain import explain
 
         return explain(self._traced(), stage, target, sizes)
 

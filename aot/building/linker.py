@@ -15,12 +15,11 @@ from typing import assert_never
 from ...codegen.llvm import VOID, Module
 from ...codegen.llvm.libc import LIBC
 from ...ir.errors import BuildError, InternalError
-from ...ir.systems import SYSTEMS, X86_64_LINUX, ElfFormat, Libc, MachOFormat, System
+from ...ir.systems import SYSTEMS, ElfFormat, Libc, MachOFormat, System
 from .. import settings
 from ..format.elf import Elf
 from ..format.symbols import named_symbols
 
-SYSTEM_LINKERS = X86_64_LINUX.linker.native
 _OUTPUT = "linked"
 
 

@@ -73,7 +73,7 @@ def store_dense(first: Value, value: Value, lanes: Lanes) -> None:
 
 
 def store_streaming(first: Value, value: Value, mask: Value) -> None:
-    """Past the cache, unless the address has one of the bits of `mask`."""
+    """A nontemporal store, unless the address has one of the bits of `mask`."""
     with first.b.if_((first.to(I64) & mask).eq(0)):
         _stream(first, value, STREAM_ALIGNMENT)
     with first.b.else_():
@@ -102,8 +102,8 @@ def stream_tail(first: Value, value: Value, lanes: Lanes, mask: Value) -> None:
 
 def finish_streams(b: Function) -> None:
     """Other threads might otherwise see later stores first."""
-    if b.module.system.is_x86:
-        b.extern("llvm.x86.sse.sfence", VOID, [])
+    if fence := b.module.system.processor.nontemporal_fence:
+        b.extern(fence, VOID, [])
 
 
 def _stream(first: Value, value: Value, alignment: int) -> None:
@@ -119,7 +119,7 @@ def _store_tail(b: Function, first: Value, value: Value, live: Value) -> None:
 
 
 def _has_masks(pointer: Value) -> bool:
-    """Elsewhere LLVM would spell out a branch for each lane, so tails call a small loop instead."""
+    """Elsewhere LLVM would emit a branch for each lane, so tails call a small loop instead."""
     narrowest = LEVELS[pointer.b.cpu].masked_bits
     return narrowest is not None and narrowest <= pointer.pointee.bits <= 64
 

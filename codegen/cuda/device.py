@@ -16,13 +16,15 @@ from ...ir import dtypes
 from ...ir.scalar import REDUCTIONS, SCALAR_OPS
 from .. import abi
 from ..llvm import BF16, F32, I64, U8, U64, Type, Value, packed
-from ..scalar.ops import compensated_sum, is_better, lower
+from ..scalar.ops import CONVERSIONS, compensated_sum, is_better, lower
 from .geometry import BLOCK, WARP
-from .thread import Memory, Thread
+from .thread import Pointer, Thread
+from .writer import conversion_name
 
 Vector: TypeAlias = "Value | list[Value]"
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+_TYPES = {dtypes.name(x): abi.register_type(x) for x in dtypes.SUPPORTED} | {"bf16": BF16}
 
 
 def _function(body: Callable[..., Any]) -> Callable[..., Any]:
@@ -62,11 +64,11 @@ def _libdevice(fn: str, t: Thread, *operands: Value) -> Value:
     return t.intrinsic(fn, *operands)
 
 
-def _cast(type: Type, t: Thread, x: Value) -> Value:
-    # A narrow conversion of a float out of range could leave stray bits in its register.
+def _convert(fn: str, type: Type, t: Thread, x: Value) -> Value:
+    # A narrow cast of a float out of range could leave stray bits in its register.
     is_inexact = x.type.kind == "float" or x.type.is_packed
     narrows = is_inexact and type.kind in ("int", "uint") and type.bits < 32
-    return (x.to(I64) if narrows else x).to(type)
+    return CONVERSIONS[fn](x.to(I64) if narrows and fn == "cast" else x, type)
 
 
 def _define(name: str, body: Callable[..., Any], by_lane: bool = True) -> None:
@@ -78,9 +80,9 @@ def _define(name: str, body: Callable[..., Any], by_lane: bool = True) -> None:
 
 for _fn in SCALAR_OPS:
     _define(_fn, partial(_scalar_op, _fn))
-for _dtype in dtypes.SUPPORTED:
-    _define(dtypes.name(_dtype), partial(_cast, abi.register_type(_dtype)))
-_define("bf16", partial(_cast, BF16))
+for _name, _type in _TYPES.items():
+    for _fn in CONVERSIONS:
+        _define(conversion_name(_fn, _name), partial(_convert, _fn, _type))
 _define("from_parts", lambda t, real, imag: packed.from_parts(real, imag))
 _define("quotient", lambda t, x, y: (x.to(U64) // y.to(U64)).to(I64))
 _define("rest", lambda t, x, y: (x.to(U64) % y.to(U64)).to(I64))
@@ -166,36 +168,36 @@ def row_of(t: Thread, sums: list[Value], row: Value, width: Value) -> Vector:
     ]
 
 
-# Memory
+# Pointer
 
 
 @_function
-def shared(t: Thread, example: Value, length: Value) -> Memory:
+def shared(t: Thread, example: Value, length: Value) -> Pointer:
     return t.shared(example.type, int(length.text))
 
 
 @_function
 @_by_lane
-def gather(t: Thread, memory: Memory, offset: Value) -> Value:
+def gather(t: Thread, memory: Pointer, offset: Value) -> Value:
     return t.read(memory, offset)[0]
 
 
 @_function
 @_by_lane
-def scatter(t: Thread, memory: Memory, offset: Value, x: Value, wanted: Value) -> None:
+def scatter(t: Thread, memory: Pointer, offset: Value, x: Value, wanted: Value) -> None:
     with t.if_(wanted):
         t.write(memory, offset, [x])
 
 
 @_function
-def load_aligned(t: Thread, memory: Memory, offset: Value, width: Value) -> Vector:
+def load_aligned(t: Thread, memory: Pointer, offset: Value, width: Value) -> Vector:
     count = int(width.text)
     step = min(count, 16 // memory.element.size)
     return [x for n in range(0, count, step) for x in t.read(memory, offset + n, step)]
 
 
 @_function
-def load(t: Thread, memory: Memory, offset: Value, stride: Value, lanes: list[Value]) -> Vector:
+def load(t: Thread, memory: Pointer, offset: Value, stride: Value, lanes: list[Value]) -> Vector:
     """One wide access if the lanes are all live, adjacent and aligned, or else one for each."""
     parts = [t.variable(0, memory.element) for _ in lanes]
     with t.either(_is_one_access(t, memory, offset, stride, lanes)) as (wide, narrow):
@@ -214,7 +216,7 @@ def load(t: Thread, memory: Memory, offset: Value, stride: Value, lanes: list[Va
 
 @_function
 def store(
-    t: Thread, memory: Memory, offset: Value, stride: Value, lanes: list[Value], x: Vector
+    t: Thread, memory: Pointer, offset: Value, stride: Value, lanes: list[Value], x: Vector
 ) -> None:
     values, step = x if isinstance(x, list) else [x] * len(lanes), 16 // memory.element.size
     with t.either(_is_one_access(t, memory, offset, stride, lanes)) as (wide, narrow):
@@ -226,7 +228,7 @@ def store(
 
 
 def _is_one_access(
-    t: Thread, memory: Memory, offset: Value, stride: Value, lanes: list[Value]
+    t: Thread, memory: Pointer, offset: Value, stride: Value, lanes: list[Value]
 ) -> Value:
     size = min(memory.element.size * len(lanes), 16)
     return stride.eq(1) & lanes[-1].eq(len(lanes) - 1) & t.is_aligned(memory, offset, size)

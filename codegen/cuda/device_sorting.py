@@ -8,11 +8,11 @@ from typing import Any
 from ..llvm import I64, U64, Value
 from ..scalar.ordering import Encoding, bisect, place_of
 from .sorting import MERGED, RUN
-from .thread import Memory, Thread
+from .thread import Pointer, Thread
 
 
 def sort_run(
-    t: Thread, point: Value, size: Value, words: Memory, keys: Memory, order: Memory, *how: Value
+    t: Thread, point: Value, size: Value, words: Pointer, keys: Pointer, order: Pointer, *how: Value
 ) -> None:
     """Moves one element to its place in its run, by counting those that come before it."""
     encoding, read = _encoding(how), _reader(t, words)
@@ -26,7 +26,7 @@ def sort_run(
     t.write(order, row + place.value, [position])
 
 
-def merge_runs(t: Thread, point: Value, size: Value, run: Value, *buffers: Memory) -> None:
+def merge_runs(t: Thread, point: Value, size: Value, run: Value, *buffers: Pointer) -> None:
     """Writes `MERGED` neighbouring elements of the merger of two runs. The left one wins ties."""
     keys, order, new_keys, new_order = buffers
     number, part = _divmod(point, (size + MERGED - 1) // MERGED)
@@ -50,7 +50,7 @@ def merge_runs(t: Thread, point: Value, size: Value, run: Value, *buffers: Memor
 
 
 def search(
-    t: Thread, point: Value, table: Memory, queries: Memory, places: Memory, *numbers: Value
+    t: Thread, point: Value, table: Pointer, queries: Pointer, places: Pointer, *numbers: Value
 ) -> None:
     right, size, stride, *how = numbers
     query, read = _reader(t, queries)(point), _reader(t, table)
@@ -65,7 +65,7 @@ def _encoding(literals: Sequence[Value]) -> Encoding:
     return Encoding(*(int(x.text) for x in literals))
 
 
-def _reader(t: Thread, memory: Memory) -> Callable[[Value], Value]:
+def _reader(t: Thread, memory: Pointer) -> Callable[[Value], Value]:
     return lambda at: t.read(memory, at)[0].to(memory.element.unsigned)
 
 

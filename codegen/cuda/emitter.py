@@ -16,10 +16,11 @@ from ..kernel_ir.analysis import extent, lane_stride
 from ..kernel_ir.hoisting import Hoister
 from ..kernel_ir.kernel import Kernel, Store
 from ..kernel_ir.nodes import Apply, Buffer, Const, Indexed, Load, Loop, Node, Reduce, limit
+from ..scalar.ops import CONVERSIONS
 from .geometry import KERNEL_NAME
 from .recurrences import emit_loop
 from .reductions import emit_reductions
-from .writer import Writer, literal
+from .writer import Writer, conversion_name, literal
 
 _CALLS = {"min": "minimum", "max": "maximum", "lt": "less", "le": "less_equal", "eq": "equal"}
 
@@ -137,7 +138,8 @@ class Emitter(Hoister[str, Lanes]):
             with self._looking_up(node):
                 return f"i64({self.index(node.index, across=True)})"
         assert isinstance(node, Apply), "reductions are evaluated first"
-        name = dtypes.name(node.dtype) if node.fn == "cast" else node.fn
+        dtype = dtypes.name(node.dtype)
+        name = conversion_name(node.fn, dtype) if node.fn in CONVERSIONS else node.fn
         return f"{name}({', '.join(map(self.value, node.operands))})"
 
     def index(self, x: Size, across: bool = False) -> str:
@@ -182,7 +184,7 @@ class Emitter(Hoister[str, Lanes]):
         names = ("quotient", "rest") if natural else ("floor_divide", "remainder")
         return _nested(names[call.function == "mod"], arguments)
 
-    # Memory
+    # Pointer
 
     @contextmanager
     def _looking_up(self, node: Indexed) -> Iterator[None]:

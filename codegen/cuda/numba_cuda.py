@@ -22,7 +22,7 @@ from .. import abi  # noqa: E402
 from ..llvm import BOOL, I64, Type, Value  # noqa: E402
 from . import device, device_sorting  # noqa: E402
 from .geometry import BLOCK, KERNEL_NAME  # noqa: E402
-from .thread import Memory, Thread, ir_type, ir_value  # noqa: E402
+from .thread import Pointer, Thread, ir_type, ir_value  # noqa: E402
 
 #: The oldest architecture of CUDA 13. Its PTX runs on every later one.
 _PTX_TARGET = (7, 5)
@@ -137,19 +137,19 @@ def _unpacked(thread: Thread, value: Any, type: Any) -> Any:
         lanes = (thread.builder.extract_value(value, n) for n in range(type.count))
         return [_unpacked(thread, lane, type.dtype) for lane in lanes]
     if isinstance(type, types.CPointer):
-        return Memory(value, _our_type(type.dtype))
+        return Pointer(value, _our_type(type.dtype))
     return thread.wrap(value, _our_type(type))
 
 
 def _numba_type_of(result: Any) -> Any:
-    if isinstance(result, Value | Memory):
+    if isinstance(result, Value | Pointer):
         scalar = _numba_scalar(result.type if isinstance(result, Value) else result.element)
         return scalar if isinstance(result, Value) else types.CPointer(scalar)
     return types.none if result is None else types.Tuple(list(map(_numba_type_of, result)))
 
 
 def _packed(context: Any, builder: Any, result: Any) -> Any:
-    if isinstance(result, Value | Memory):
+    if isinstance(result, Value | Pointer):
         return ir_value(result) if isinstance(result, Value) else result.pointer
     if result is None:
         return context.get_dummy_value()

@@ -30,7 +30,7 @@ def ir_value(value: Value) -> Any:
     return ir.FormattedConstant(ir_type(value.type), value.text)
 
 
-class Memory(NamedTuple):
+class Pointer(NamedTuple):
     """A pointer to global or shared memory."""
 
     pointer: Any
@@ -148,22 +148,22 @@ class Thread(Function):
         moved = self.wrap(self.builder.extract_value(called, 0), I32)
         return moved.bitcast(x.type) if x.type.bits == 32 else moved.to(x.type)
 
-    # Memory
+    # Pointer
 
-    def shared(self, element: Type, length: int, name: str = "") -> Memory:
+    def shared(self, element: Type, length: int, name: str = "") -> Pointer:
         """All that ask for one `name` get the same memory."""
         module, array = self.builder.module, ir.ArrayType(ir_type(element), length)
         name = name or module.get_unique_name("shared")
         storage = module.globals.get(name) or ir.GlobalVariable(module, array, name, _SHARED_SPACE)
         storage.initializer, storage.linkage, storage.align = array(ir.Undefined), "internal", 16
         generic = self.builder.addrspacecast(storage, array.as_pointer())
-        return Memory(self.builder.bitcast(generic, ir_type(element).as_pointer()), element)
+        return Pointer(self.builder.bitcast(generic, ir_type(element).as_pointer()), element)
 
-    def is_aligned(self, memory: Memory, offset: Value, size: int) -> Value:
+    def is_aligned(self, memory: Pointer, offset: Value, size: int) -> Value:
         address = self.builder.ptrtoint(self._address(memory, offset, 1), ir.IntType(64))
         return (self.wrap(address, I64) & (size - 1)).eq(0)
 
-    def read(self, memory: Memory, offset: Value, lanes: int = 1) -> list[Value]:
+    def read(self, memory: Pointer, offset: Value, lanes: int = 1) -> list[Value]:
         """One access to `lanes` elements, which must be aligned as a whole."""
         type = memory.element
         loaded = self.builder.load(self._address(memory, offset, lanes), align=type.size * lanes)
@@ -172,7 +172,7 @@ class Thread(Function):
         parts = (self.builder.extract_element(loaded, ir.IntType(32)(n)) for n in range(lanes))
         return [self.wrap(part, type) for part in parts]
 
-    def write(self, memory: Memory, offset: Value, values: Sequence[Value]) -> None:
+    def write(self, memory: Pointer, offset: Value, values: Sequence[Value]) -> None:
         address = self._address(memory, offset, len(values))
         stored = ir_value(values[0])
         if len(values) > 1:
@@ -181,7 +181,7 @@ class Thread(Function):
                 stored = self.builder.insert_element(stored, ir_value(value), ir.IntType(32)(n))
         self.builder.store(stored, address, align=memory.element.size * len(values))
 
-    def _address(self, memory: Memory, offset: Value, lanes: int) -> Any:
+    def _address(self, memory: Pointer, offset: Value, lanes: int) -> Any:
         address = self.builder.gep(memory.pointer, [ir_value(offset)], inbounds=True)
         if lanes == 1:
             return address

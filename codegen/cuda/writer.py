@@ -54,3 +54,8 @@ class Writer:
         with self.suite(f"while {counter} < {stop}"):
             yield counter
             self.line(f"{counter} += {step}")
+
+
+def conversion_name(fn: str, dtype: str) -> str:
+    """A cast is just the name of its dtype, as in `f32(x)`."""
+    return dtype if fn == "cast" else f"{fn}_{dtype}"

@@ -27,7 +27,7 @@ class Box:
     below: list[Box] = field(default_factory=list)
 
 
-class Layout:
+class Drawing:
     """Places `boxes`, among which every edge must lead to a later one.
 
     Those in `first` and in `last` get the top and the bottom layer to themselves.

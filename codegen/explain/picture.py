@@ -10,7 +10,7 @@ from ...ir.graph import Func, Value
 from ..kernel_ir.nodes import Buffer
 from . import svg
 from .graph import makers_of
-from .layout import Box, Layout, Point
+from .layout import Box, Drawing, Point
 from .report import SILENT_OPS, FusedKernel, Report
 from .svg import FAINT, INK, LINE
 from .words import amount, op_name, shortened, type_of
@@ -40,7 +40,7 @@ def as_svg(reports: Sequence[Report]) -> str:
     return svg.document(width + 2 * _MARGIN, top, reports[0].func.name, parts)
 
 
-def _graph(report: Report) -> tuple[list[str], Layout]:
+def _graph(report: Report) -> tuple[list[str], Drawing]:
     """A buffer that is written again after it has been read appears again."""
     boxes: dict[_Card | _Kernel, None] = {}
     edges: dict[tuple[Box, Box], Buffer] = {}
@@ -59,7 +59,7 @@ def _graph(report: Report) -> tuple[list[str], Layout]:
                 cards[buffer] = _buffer(buffer, report)
             boxes.pop(card := cards[buffer], None)  # It must follow its last writer.
             boxes[card], edges[drawn, card] = None, buffer
-    layout = Layout(list(boxes), edges, (20, 30))
+    layout = Drawing(list(boxes), edges, (20, 30))
     parts = [part for box in boxes for part in box.draw()]
     for (start, end), points in layout.routes().items():
         if isinstance(start, _Kernel):
@@ -100,7 +100,7 @@ class _Kernel(Box):
         # A kernel with no inputs or no outputs still needs room at that edge.
         first, last = ([*ports.values()] or [Box()] for ports in (self.inputs, self.outputs))
         least = len(self.rows) * LINE + 2 * _PADDING
-        self.inside = Layout([*first, *self.cards, *last], edges, (14, 18), first, last)
+        self.inside = Drawing([*first, *self.cards, *last], edges, (14, 18), first, last)
         half = self.inside.width / 2 + 2 * _PADDING
         super().__init__(half + _width(self.rows) + _PADDING, half, max(self.inside.height, least))
 

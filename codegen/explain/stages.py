@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ...ir.graph import Func
+from ...ir.systems import System
 from ..cuda.host import CudaHost
 from ..llvm import Module
 from ..llvm.machine import assembly, optimised_text
-from ..llvm.systems import System
 from ..pipeline import CUDA, add_cpu, plans
 from .machines import Cpu, Gpu
 from .words import printable

@@ -99,7 +99,7 @@ class Load(Indexed):
 
 
 class Apply(Node):
-    """A scalar op, `cast` or `multiply_add`."""
+    """A scalar op, a conversion or `multiply_add`."""
 
     fn: str
 
@@ -224,8 +224,9 @@ def apply(fn: str, *operands: Node) -> Node:
     return _node(Apply, SCALAR_OPS[fn].result([x.dtype for x in operands]), operands, fn=fn)
 
 
-def cast(x: Node, dtype: DType) -> Node:
-    return x if x.dtype == dtype else _node(Apply, dtype, [x], fn="cast")
+def cast(x: Node, dtype: DType, fn: str = "cast") -> Node:
+    """`fn` is one of `scalar.ops.CONVERSIONS`."""
+    return x if x.dtype == dtype else _node(Apply, dtype, [x], fn=fn)
 
 
 def multiply_add(x: Node, y: Node, z: Node) -> Node:

@@ -24,7 +24,7 @@ def first_operand(op: Operation, at: Indices, access: Access, scope: Scope) -> N
 
 
 def conversion(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:
-    return k.cast(first_operand(op, at, access, scope), op["dtype"])
+    return k.cast(first_operand(op, at, access, scope), op["dtype"], op.name)
 
 
 def scalar_op(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:

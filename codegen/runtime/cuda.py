@@ -1,4 +1,4 @@
-"""Calling an op on a GPU, with memory from a stream-ordered pool. `aot.cuda.calls` prepares it."""
+"""Calling an op on a GPU, with memory from a stream-ordered pool. `aot.cuda_calls` prepares it."""
 
 from __future__ import annotations
 

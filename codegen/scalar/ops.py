@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from ..llvm import C128, F32, Function, Value, packed
+from ..llvm import C128, F32, Function, Type, Value, packed
 from . import complex_math
 from .complex_math import Complex
 from .gelu import gelu
@@ -121,6 +121,8 @@ def _intrinsic(name: str) -> Callable[..., Value]:
 
 _Table = dict[str, Callable[..., Value]]
 
+#: The ops that take a scalar type after their operand, and give that type.
+CONVERSIONS: dict[str, Callable[[Value, Type], Value]] = {"cast": Value.to}
 #: These never unpack their operands.
 _ON_BITS: _Table = {"where": Function.select, "nextafter": _nextafter}
 _COMPOSED: _Table = {"sigmoid": _sigmoid, "gelu": _gelu, "gelu_tanh": _gelu_tanh}

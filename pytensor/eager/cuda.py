@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ...aot import cuda_calls as calls
 from ...aot.arguments import Overload
-from ...aot.cuda import calls, driver
+from ...aot.cuda import driver
 from ...aot.cuda.array import DeviceArray, merged_axes
 from ...ir.dtypes import DType
 from ..core.array import Array

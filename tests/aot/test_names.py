@@ -11,11 +11,11 @@ import pytest
 from processes import output, python, run
 
 import opkiln.pytensor as pt
-from opkiln.aot.building.explain import explain
 from opkiln.aot.building.outputs import write_outputs
 from opkiln.aot.building.sources import Source
 from opkiln.aot.building.targets import this_cpu
 from opkiln.aot.cli import main
+from opkiln.aot.explain import explain
 from opkiln.ir.graph import Func
 
 #: Each would end a string, a comment, a line or an element in one of our languages.

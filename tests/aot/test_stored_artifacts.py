@@ -4,6 +4,7 @@ For a new one, run `opkiln build` on the ops below, and compress the result with
 """
 
 import lzma
+import pickle
 
 import numpy as np
 import pytest
@@ -61,3 +62,9 @@ def test_version_1_on_a_gpu(tmp_path, cuda):
 def test_version_1_can_be_inspected(tmp_path, capsys):
     assert main(["inspect", str(unpacked("artifact-1.xz", tmp_path))]) == 0
     assert "scale(x: i64[n, 3], factor: i64) -> i64[n, 3]\n" in capsys.readouterr().out
+
+
+def test_a_pickled_explanation_of_the_first_release():
+    stored = b"copkiln.aot.explain\nExplanation\n(Vtext\ntR(dVsvg\nV<svg/>\nsb."
+    explanation = pickle.loads(stored)
+    assert (repr(explanation), explanation.svg) == ("text", "<svg/>")

@@ -275,7 +275,7 @@ def test_boxes_never_overlap_and_edges_lead_down():
     rng = np.random.default_rng(0)
     boxes = [layout.Box(*rng.integers(1, 50, 3)) for _ in range(40)]
     edges = [pair for pair in itertools.combinations(boxes, 2) if rng.random() < 0.06]
-    placed = layout.Layout(boxes, edges, (5, 5))
+    placed = layout.Drawing(boxes, edges, (5, 5))
     for a, b in itertools.combinations(boxes, 2):
         beside = a.x + a.right < b.x - b.left or b.x + b.right < a.x - a.left
         assert beside or a.top + a.height < b.top or b.top + b.height < a.top

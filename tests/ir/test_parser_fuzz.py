@@ -8,13 +8,13 @@ from folders import STORED
 
 from opkiln.codegen.cpu.levels import LEVELS
 from opkiln.codegen.llvm import Module
-from opkiln.codegen.llvm.systems import SYSTEMS
 from opkiln.codegen.pipeline import add_cpu
 from opkiln.ir.errors import CHECK_ERRORS
 from opkiln.ir.ops import OPS
 from opkiln.ir.parser import parse_ir
 from opkiln.ir.printer import print_ir
 from opkiln.ir.signature import parse_signature
+from opkiln.ir.systems import SYSTEMS
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -14,6 +14,7 @@ from processes import build, output, python, python_error, run, write_module
 from wheels import BUILD_CACHE, PACKAGES, ROOT, copy_source, install, wheel_of
 
 from opkiln.aot.building import cache, linker
+from opkiln.ir.systems import X86_64_LINUX
 
 
 class Built(NamedTuple):
@@ -96,7 +97,7 @@ def test_the_build_asks_for_numba_cuda_only_where_it_is_a_target(monkeypatch):
     assert asks == [False, True]
 
 
-@pytest.mark.parametrize("name", [*linker.SYSTEM_LINKERS, "not-a-linker"])
+@pytest.mark.parametrize("name", [*X86_64_LINUX.linker.native, "not-a-linker"])
 def test_the_build_asks_for_ziglang_only_where_there_is_no_linker(name, tmp_path, monkeypatch):
     (tmp_path / name).touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))

@@ -15,6 +15,7 @@ from ...kernel_ir.kernel import Store
 from ...kernel_ir.nodes import Apply, Buffer, Const, Indexed, Load, Loop, Node, Reduce, limit
 from ...llvm import PTR, Function, Value
 from ...scalar.integers import Integers
+from ...scalar.ops import CONVERSIONS
 from .. import interleaving, memory
 from ..memory import Lanes
 from ..planning import cost
@@ -148,8 +149,8 @@ class Emitter(Hoister[Value, Lanes]):
         if isinstance(node, Indexed):
             return self._indices(node)
         assert isinstance(node, Apply), "reductions are evaluated first"
-        if node.fn == "cast":
-            return self.value(node.operands[0]).to(abi.register_type(node.dtype))
+        if convert := CONVERSIONS.get(node.fn):
+            return convert(self.value(node.operands[0]), abi.register_type(node.dtype))
         return lower_scalar(self.b, node.fn, *map(self.value, node.operands))
 
     # Memory
@@ -219,7 +220,7 @@ class Emitter(Hoister[Value, Lanes]):
     @contextmanager
     def streaming(self) -> Iterator[None]:
         b = self.b
-        if not b.module.system.is_x86 or self.schedule.streams == 0:
+        if not b.module.system.processor.nontemporal_fence or self.schedule.streams == 0:
             yield
             return
         streams = self.size(self.schedule.streams).ne(0)

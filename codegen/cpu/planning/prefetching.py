@@ -1,4 +1,4 @@
-"""Which loads fetch ahead, where the hardware cannot see what is coming or is left idle."""
+"""Which loads prefetch, where the hardware cannot see what is coming or is left idle."""
 
 from __future__ import annotations
 

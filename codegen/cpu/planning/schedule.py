@@ -38,7 +38,7 @@ FILL_LANES = 8
 
 
 class RowBuffer(NamedTuple):
-    """`node` is needed by several passes over a row. The first leaves it in `store`'s place."""
+    """Several passes over a row need `node`. The first spills it to `store`'s place."""
 
     node: Node
     store: Store
@@ -118,7 +118,7 @@ def schedules(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
 
 def _parallel(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
     _, axis = cost.best_axis(kernel)
-    if axis and (tile := _tile(kernel, axis)):
+    if axis and (tile := _jammed_axis(kernel, axis)):
         kernel = transforms.jam(kernel, *tile)
     rows = row_depth(kernel)
     shared = min(rows, kernel.axes.index(axis) + 1) if axis else rows
@@ -224,8 +224,8 @@ def _sweep(kernel: Kernel, axis: Symbol) -> int:
     )
 
 
-def _tile(kernel: Kernel, axis: Symbol) -> tuple[Symbol, int] | None:
-    """For a matmul that `Blocks` do not serve: an axis to do several points of, and how many."""
+def _jammed_axis(kernel: Kernel, axis: Symbol) -> tuple[Symbol, int] | None:
+    """For a matmul outside `Blocks`: an axis to unroll and jam, and by how much."""
     nodes = list(k.walk(kernel.roots))
     fixed = (a for a in reversed(kernel.axes) if a not in (axis, *bounding_axes(kernel)))
     others = [a for a in fixed if typical(limit(a)) >= 4]

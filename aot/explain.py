@@ -9,14 +9,14 @@ import os
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 
-from ...ir.errors import BuildError
-from ...ir.expr import MAX_SIZE, LoopCounter, symbols_of
-from ...ir.graph import Func, nested
-from ...ir.printer import print_ir
-from ...ir.systems import AARCH64_LINUX, X86_64_LINUX
-from . import compiler, manifest
-from .compiler import ExplainRequest
-from .targets import host_system, this_cpu
+from ..ir.errors import BuildError
+from ..ir.expr import MAX_SIZE, LoopCounter, symbols_of
+from ..ir.graph import Func, nested
+from ..ir.printer import print_ir
+from ..ir.systems import AARCH64_LINUX, X86_64_LINUX
+from .building import compiler, manifest
+from .building.compiler import ExplainRequest
+from .building.targets import host_system, this_cpu
 
 #: In the order in which an op goes through them.
 STAGES = ("tensor", "kernel", "llvm", "assembly", "cuda", "ptx")
@@ -70,7 +70,7 @@ def _machine(target: str) -> tuple[str, str | None]:
 
 
 def _threads() -> int:
-    from ..runtime import native
+    from .runtime import native
 
     return native.set_threads(0)
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import dtypes
-from ...ir.shapes import MAX_RANK
-from ..arguments import Overload, number_problem
-from ..runtime import native
-from . import driver
-from .array import Allocation, DeviceArray
-from .driver import Device
+from ..ir import dtypes
+from ..ir.shapes import MAX_RANK
+from .arguments import Overload, number_problem
+from .cuda import driver
+from .cuda.array import Allocation, DeviceArray
+from .cuda.driver import Device
+from .runtime import native
 
 #: The words of a tensor descriptor in the C ABI, and of a result in `codegen.runtime.cuda`.
 _TENSOR, _RESULT = 4, 1 + MAX_RANK
