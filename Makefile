@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 comma := ,
 LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold || command -v mold),,$(comma)linker)
 
-.PHONY: demo test test-all gpu fuzz lint bench minilm build
+.PHONY: demo test test-all gpu fuzz lint bench minilm build public-api
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -40,6 +40,10 @@ lint: $(VENV)/.with-dev
 	for package in ir codegen aot pytensor; do ln -sfn "$(CURDIR)/$$package" $(VENV)/typed/opkiln/$$package; done
 	cd $(VENV)/typed && ../bin/mypy --strict --config-file "$(CURDIR)/pyproject.toml" -p opkiln
 	$(BIN)/lint-imports
+
+# Records the public names, after one has been added.
+public-api: $(VENV)/.with-dev build
+	PYTHONPATH=tests/support $(BIN)/python tests/project/test_public_api.py > tests/project/public_api.txt
 
 bench: build
 	$(BIN)/python benchmarks/compare.py --engines numpy,opkiln

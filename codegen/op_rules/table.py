@@ -25,6 +25,7 @@ RULES: dict[str, Rule] = {
         broadcasts=lambda op: [x for x in op.operands if x.type.rank < op.result.type.rank],
     ),
     "cast": Inline(index_maps.identity, elements.conversion),
+    "bitcast": Inline(index_maps.identity, elements.conversion),
     "slice": _view(index_maps.sliced),
     "permute": _view(index_maps.permuted),
     "expand": _view(index_maps.expanded, broadcasts=lambda op: op.operands),

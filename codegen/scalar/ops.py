@@ -122,7 +122,10 @@ def _intrinsic(name: str) -> Callable[..., Value]:
 _Table = dict[str, Callable[..., Value]]
 
 #: The ops that take a scalar type after their operand, and give that type.
-CONVERSIONS: dict[str, Callable[[Value, Type], Value]] = {"cast": Value.to}
+CONVERSIONS: dict[str, Callable[[Value, Type], Value]] = {
+    "cast": Value.to,
+    "bitcast": Value.bitcast,
+}
 #: These never unpack their operands.
 _ON_BITS: _Table = {"where": Function.select, "nextafter": _nextafter}
 _COMPOSED: _Table = {"sigmoid": _sigmoid, "gelu": _gelu, "gelu_tanh": _gelu_tanh}

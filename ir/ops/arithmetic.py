@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import dtypes, shapes
 from ..definition import Trait
-from ..dtypes import F32, I64, DType, is_half
+from ..dtypes import BOOL, F32, I64, DType, is_half
 from ..expr import Size
 from ..scalar import REDUCTIONS, SCALAR_OPS, cast
 from ..shapes import Require
@@ -55,6 +55,21 @@ def _map(require: Require, *operands: TensorType, fn: str) -> TensorType:
 
 @define(1, Trait.ELEMENTWISE | Trait.COPIES, dtype="dtype", reference=cast)
 def _cast(require: Require, x: TensorType, *, dtype: DType) -> TensorType:
+    return TensorType(dtype, x.shape)
+
+
+@define(
+    1,
+    Trait.ELEMENTWISE | Trait.COPIES,
+    since=3,
+    dtype="dtype",
+    reference=lambda x, dtype: x.view(dtype),
+)
+def _bitcast(require: Require, x: TensorType, *, dtype: DType) -> TensorType:
+    """Each element's bits as another dtype. Most bytes are no bool, so neither may be that."""
+    if dtype.itemsize != x.dtype.itemsize or BOOL in (x.dtype, dtype):
+        given = f"{dtypes.name(x.dtype)} and {dtypes.name(dtype)}"
+        raise TypeError(f"bitcast needs two dtypes of one size, other than bool; got {given}")
     return TensorType(dtype, x.shape)
 
 

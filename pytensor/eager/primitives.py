@@ -17,6 +17,7 @@ from ...ir.expr import Size
 from ...ir.scalar import REDUCTIONS, sum_dtype
 from ...ir.shapes import Shape, require_now
 from ...ir.slices import Span
+from ...ir.types import TensorType
 from ..core.array import Array
 from ..core.backend import EagerBackend, ForBody, WhileBody, tracing
 from ..core.memory_order import Order, inverse, is_row_major, kept_order, order_of
@@ -126,6 +127,13 @@ class EagerPrimitives(EagerBackend):
         data = self._data(x)
         copy = self._in_kept_order(data.shape, [data], lambda _, moved: self._cast(moved[0], dtype))
         return wrap(copy)._as_kind_of(x)
+
+    def bitcast(self, x: Array, *, dtype: DType) -> Array:
+        from ...ir.ops import OPS  # Not at start-up.
+
+        OPS["bitcast"].type_rule(self.require, TensorType(x.dtype), dtype=dtype)
+        word = _WORDS.get(dtype.itemsize, dtype)  # A copy of floats might quieten a NaN.
+        return _computed(self._cast(self._data(x).view(word), word).view(dtype))
 
     def contiguous(self, x: Array, copy: bool) -> Array:
         data = self._data(x)

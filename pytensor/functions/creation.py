@@ -18,6 +18,7 @@ from .manipulation import stack
 __all__ = [
     "asarray",
     "astype",
+    "bitcast",
     "empty",
     "empty_like",
     "from_dlpack",
@@ -70,6 +71,12 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     """Cast to `dtype`. A float truncates to an integer; NaN, or one out of range, gives any."""
     x, dtype = operands.tensor(x).to(device), dtypes.supported(dtype)
     return backend_of(x).cast(x, dtype) if copy else operands.converted(x, dtype)
+
+
+def bitcast(x: Any, dtype: Any, /) -> Array:
+    """A new tensor with each element's bits, as a `dtype` of the same size. Neither may be bool."""
+    x = operands.tensor(x)
+    return backend_of(x).apply("bitcast", x, dtype=dtypes.supported(dtype))
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:

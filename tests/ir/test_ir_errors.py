@@ -118,7 +118,7 @@ def test_what_the_verifier_cannot_prove_becomes_a_check():
         (line("%0 = @iota() {size = S<pow(n, 2)>}"), "3:45: unknown function pow"),
         (line("@read(%i) {symbol = S<a.b>}"), "3:44: a.b cannot be the name of a size"),
         (func("", RETURN, attributes="version = 1"), "1:1: a function needs a `sym_name`"),
-        (func("", RETURN, attributes="version = 3"), "1:1: this opkiln reads IR up to"),
+        (func("", RETURN, attributes="version = 4"), "1:1: this opkiln reads IR up to"),
         (func("", RETURN, attributes="version = true"), "1:1: this opkiln reads IR up to"),
         (func("", RETURN) + "more", "5:1: expected \"opkiln.func\", got 'more'"),
     ],

@@ -47,6 +47,11 @@ def test_version_2_runs(tmp_path):
         ops.row_stride(x.T)
 
 
+def test_version_3_runs(tmp_path):
+    assert main(["build", str(STORED / "ir-3.mlir"), "-o", str(tmp_path)]) == 0
+    assert_same(pt.load(tmp_path).bits(np.float32([1, -0.0])), np.uint32([0x3F800000, 1 << 31]))
+
+
 SAVED = {
     "CRLF and a byte-order mark": "\ufeff" + TEXT.replace("\n", "\r\n"),
     "CR": TEXT.replace("\n", "\r"),

@@ -1,6 +1,6 @@
 """The public surface is what `public_api.txt` says. A release may add to it, but never remove.
 
-After adding to it: python tests/project/test_public_api.py > tests/project/public_api.txt
+After adding to it: make public-api
 """
 
 import argparse
