@@ -92,9 +92,15 @@ class Array:
         self[...] = value
 
     if TYPE_CHECKING:  # `methods` defines these.
-        real: Array
-        imag: Array
 
+        @property
+        def real(self) -> Array: ...
+        @real.setter
+        def real(self, value: Any) -> None: ...
+        @property
+        def imag(self) -> Array: ...
+        @imag.setter
+        def imag(self, value: Any) -> None: ...
         @property
         def shape(self) -> tuple[Any, ...]: ...
         @property

@@ -20,7 +20,9 @@ from .primitives import Data, stored, wrap
 
 #: A view is reduced in place if each call of a kernel gets this many elements, and each pass down
 #: columns this many bytes of a row. With fewer, a copy is faster.
-_MIN_ELEMENTS, _MIN_ROW_BYTES = 64, 64
+_MIN_ELEMENTS, _MIN_ROW_BYTES = 64, 128
+#: To copy a smaller view takes less time than to plan how not to.
+_MIN_SIZE = 1 << 14
 
 
 class EagerCpu(EagerWithHalves):
@@ -62,16 +64,17 @@ class EagerCpu(EagerWithHalves):
 
     def _ends_run(self, data: Data, first: int, end: int) -> bool:
         """The rows of a crop are reduced where they lie, and then their results."""
-        if data.flags.c_contiguous or data.itemsize not in data.strides:
+        if not _is_worth_planning(data):
             return False
         run, longer = (_collapsed(*_of_axes(data, range(n, end))) for n in (first, first - 1))
         return len(run) == 1 < len(longer) and run[0] >= _MIN_ELEMENTS
 
     def _reduce_run(self, fn: str, data: Data, first: int, end: int) -> Data:
         """A view with a dense axis is read in its own memory order, with no copy."""
-        reduced, others = range(first, end), [*range(first), *range(end, data.ndim)]
-        if data.flags.c_contiguous or len(_collapsed(*_of_axes(data, reduced))) != 1:
+        reduced = range(first, end)
+        if not _is_worth_planning(data) or len(_collapsed(*_of_axes(data, reduced))) != 1:
             return super()._reduce_run(fn, data, first, end)
+        others = [*range(first), *range(end, data.ndim)]
         # A broadcast axis goes outermost.
         kept = sorted(others, key=lambda axis: -abs(data.strides[axis] or data.nbytes))
         shape, strides = _of_axes(data, kept)
@@ -107,6 +110,10 @@ class EagerCpu(EagerWithHalves):
         out = self._empty(shape, SCALAR_OPS[fn].result(wanted))
         _apply(shards.address(fn, wanted[-1]), SCALAR_OPS[fn].cost, out, arrays, wanted)
         return out
+
+
+def _is_worth_planning(data: Data) -> bool:
+    return data.size >= _MIN_SIZE and not data.flags.c_contiguous and data.itemsize in data.strides
 
 
 def _of_axes(data: Data, axes: Sequence[int]) -> tuple[list[int], list[int]]:

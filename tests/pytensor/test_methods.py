@@ -14,8 +14,8 @@ from opkiln.pytensor.core.number import Number
 def test_the_declared_members_are_the_defined_ones(kind):
     declared = set()
     for node in ast.parse(inspect.getsource(kind)).body[0].body[-1].body:
-        targets = getattr(node, "targets", None) or [getattr(node, "target", node)]
-        declared |= {x.name if isinstance(x, ast.FunctionDef) else x.id for x in targets}
+        is_method = isinstance(node, ast.FunctionDef)
+        declared |= {node.name} if is_method else {target.id for target in node.targets}
     members = {name: getattr(x, "fget", x) for name, x in vars(kind).items()}
     defined = {n for n, x in members.items() if inspect.getmodule(x) is methods}
     assert declared == defined

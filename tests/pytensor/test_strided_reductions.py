@@ -20,7 +20,7 @@ VIEWS = {
 #: These have no dense axis, or too short a one.
 COPIED = {
     "stepped": lambda x: x[..., ::2],
-    "narrow": lambda x: x[:, 1:, 1:, :3],
+    "narrow": lambda x: x[:, 1:, 1:, :12],
     "one row": lambda x: x[:1, 2:3, 1:2, 1:],
     "empty": lambda x: x[:, 1:, :0, 1:],
 }
