@@ -96,3 +96,11 @@ def _result(
         py("PyErr_Clear")  # The op's own message names the op and the shape.
         b.return_(0)
     b.return_(arrays.ARRAY.at(array)["data"])
+
+
+def return_none_or_raise(py: Python, ours: Record, status: Value) -> None:
+    """End a call from Python that has no result."""
+    with py.b.if_((final := signals.finish(ours, status)).ne(abi.OK), rare=True):
+        raise_for(ours, final)
+        py.b.return_(0)
+    py.b.return_(py.none())

@@ -15,7 +15,7 @@ from ..cpu.levels import CACHES
 from ..cpu.routines import strided
 from ..cpu.tasks import GRAIN, MAX_TASKS
 from ..llvm import I32, I64, PTR, U8, VOID, Function, Module, Record, Struct, Value
-from . import arrays, context, reductions, signals
+from . import arrays, context
 from .cpython import fastcall
 
 _MAX_INPUTS = 3
@@ -33,8 +33,8 @@ _JOB = Struct(kernel=PTR, operands=PTR, inputs=I64, streams=I64, status=I32, mes
 def define_apply(module: Module) -> Function:
     """`apply(kernel, cost, nontemporal, out, *(array, cast, code))`.
 
-    With no kernel, it copies its one input. With an input of more axes than `out`, the kernel is a
-    reduction. `nontemporal` asks for the stores that otherwise only a big result gets.
+    With no kernel, it copies its one input. `nontemporal` asks for the stores that otherwise only a
+    big result gets.
     """
     py, arguments, count = fastcall(module, "apply")
     b, operands = py.b, _OPERAND.local(py.b, 1 + _MAX_INPUTS)
@@ -42,23 +42,18 @@ def define_apply(module: Module) -> Function:
     def integer(n: Value | int) -> Value:
         return py("PyLong_AsLongLong", arguments[n])
 
-    out, source = (arrays.describe(arguments[n], abi.TENSOR.local(b)) for n in (3, 4))
-    ours, kernel, status = context.new_context(b), integer(0).to(PTR), b.variable(abi.OK, I32)
-    with b.if_(source["rank"] > out["rank"]):
-        status.value = reductions.reduce_last_axis(ours, kernel, source, out)
-    with b.else_():
-        job = _JOB.local(b).set(kernel=kernel, operands=operands.address, inputs=count // 3 - 1)
-        _describe(operands, out, out)
-        with b.loop(job["inputs"] + 1, start=1) as n:
-            _describe(operands.sibling(n), arrays.describe(arguments[3 * n + 1], source), out)
-            operands.sibling(n).set(
-                cast=integer(3 * n + 2).to(PTR), cast_code=integer(3 * n + 3).to(I32)
-            )
-        status.value = _map(ours, job, cost=integer(1), nontemporal=integer(2).ne(0))
-    with b.if_((final := signals.finish(ours, status.value)).ne(abi.OK), rare=True):
-        context.raise_for(ours, final)
-        b.return_(0)
-    b.return_(py.none())
+    job = _JOB.local(b).set(
+        kernel=integer(0).to(PTR), operands=operands.address, inputs=count // 3 - 1
+    )
+    out, source = arrays.describe(arguments[3], abi.TENSOR.local(b)), abi.TENSOR.local(b)
+    _describe(operands, out, out)
+    with b.loop(job["inputs"] + 1, start=1) as n:
+        _describe(operands.sibling(n), arrays.describe(arguments[3 * n + 1], source), out)
+        operands.sibling(n).set(
+            cast=integer(3 * n + 2).to(PTR), cast_code=integer(3 * n + 3).to(I32)
+        )
+    ours = context.new_context(b)
+    context.return_none_or_raise(py, ours, _map(ours, job, integer(1), integer(2).ne(0)))
     return b
 
 

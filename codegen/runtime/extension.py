@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...ir.shapes import MAX_RANK
 from ..cpu.cpuid import cpu_level
 from ..llvm import I32, I64, PTR, Function, Module, Struct, Value
-from . import arrays, cuda, elementwise, entry, pool, signals, tensor
+from . import arrays, cuda, elementwise, entry, pool, reductions, signals, tensor
 from .cpython import METHOD, Python, define_method, fastcall
 
 NAME = "libopkiln"
@@ -75,6 +75,7 @@ def _create_runtime(py: Python, eager: bool) -> Value:
             _define_empty,
             _define_set_threads,
             elementwise.define_apply,
+            reductions.define_reduce,
             cuda.define_run_cuda,
         ]
         definitions += [tensor.define_adopt, tensor.define_learn, tensor.define_wrap]

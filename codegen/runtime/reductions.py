@@ -9,15 +9,17 @@ from __future__ import annotations
 from ...ir.shapes import MAX_RANK
 from .. import abi
 from ..cpu import memory
+from ..cpu.levels import CACHES
 from ..cpu.routines import strided
 from ..cpu.tasks import GRAIN, MAX_TASKS
 from ..llvm import I32, I64, PTR, VOID, Function, Module, Record, Struct, Value
 from . import arrays, context
+from .cpython import fastcall
 
 #: A task gets at least this many results, or a whole run, as kernels vectorise across them.
 _MIN_RESULTS = 128
 #: The hardware's prefetcher starts anew at each run, too late for one of up to this many bytes.
-_SHORT_RUN, _LINE = 8192, 64
+_SHORT_RUN = 8192
 
 #: `kept` is the layout of the axes that remain. `length` and `stride` are the reduced axis's.
 _JOB = Struct(
@@ -25,7 +27,17 @@ _JOB = Struct(
 )
 
 
-def reduce_last_axis(ours: Record, kernel: Value, source: Record, out: Record) -> Value:
+def define_reduce(module: Module) -> Function:
+    """`reduce(kernel, out, view)`, along the view's last axis."""
+    py, arguments, _ = fastcall(module, "reduce")
+    b, kernel = py.b, py("PyLong_AsLongLong", arguments[0]).to(PTR)
+    out, view = (arrays.describe(arguments[n], abi.TENSOR.local(b)) for n in (1, 2))
+    ours = context.new_context(b)
+    context.return_none_or_raise(py, ours, _reduce_last_axis(ours, kernel, view, out))
+    return b
+
+
+def _reduce_last_axis(ours: Record, kernel: Value, source: Record, out: Record) -> Value:
     """Gives the status. `out` is dense, and neither tensor is empty.
 
     The kernel takes (outer, n) if the last axis is dense, and otherwise (outer, n, inner).
@@ -76,8 +88,8 @@ def _define_task(module: Module) -> Function:
 
 def _prefetch(first: Value, shape: Value, strides: Value) -> None:
     """Fetch a matrix with dense rows, if it is small."""
-    b, width = first.b, shape[1] * strides[1]
+    b, width, line = first.b, shape[1] * strides[1], CACHES.line_bytes
     with b.if_(shape[0] * width <= _SHORT_RUN), b.loop(shape[0]) as n:
         row = first + n * strides[0]
-        with b.loop(width + (row.to(I64) & _LINE - 1), step=_LINE) as offset:
+        with b.loop(width + (row.to(I64) & line - 1), step=line) as offset:
             memory.prefetch(row + offset)

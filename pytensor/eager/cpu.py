@@ -101,7 +101,7 @@ class EagerCpu(EagerWithHalves):
         dtype = sum_dtype(view.dtype) if fn in ("sum", "prod") else view.dtype
         out = self._empty(tuple(runs), REDUCTIONS[fn].result(dtype))
         kernel = shards.address(fn, view.dtype, "rows" if by_rows else "columns")
-        _apply(kernel, 0, out, [view], [view.dtype])
+        native.reduce(kernel, out, view)
         return out
 
     def _map(

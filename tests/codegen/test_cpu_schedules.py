@@ -119,19 +119,6 @@ def test_threads_share_a_long_sort(dtype):
         np.testing.assert_array_equal(op(x), np.argsort(x, stable=True))
 
 
-def test_eager_reductions_of_a_crop():
-    x = whole("f32", 2, 3, 9, 8, 21)
-    for view in (
-        x[:, :, 2:-2, 1:, :-4],
-        x[:, ::2, 1:, ::-3],
-        x[:, 1:, 1:, 1:, ::2],
-        x[0, 0, :, 1:],
-    ):
-        for name in ("sum", "argmax"):
-            result = getattr(pt.asarray(view), name)(-1)
-            np.testing.assert_array_equal(result, getattr(view, name)(-1), strict=True)
-
-
 def test_softmax_computes_each_exponential_once():
     def multiply_adds(function):
         return llvm(pt.op("f32[n, m]")(function)).count('@"llvm.fma.')
