@@ -60,7 +60,7 @@ class NewSize(NamedTuple):
     make: Callable[..., Symbol]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class OpDefinition:
     name: str
     #: `type_rule(require, *operand_types, **attributes)` gives the result types, or raises.
@@ -75,6 +75,9 @@ class OpDefinition:
     new_size: NewSize | None = None
     #: The first version of the text form that has it.
     since: int = 1
+
+    def __repr__(self) -> str:
+        return f"opkiln.{self.name}"
 
     @cached_property
     def regions(self) -> tuple[str, ...]:

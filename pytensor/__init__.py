@@ -79,6 +79,8 @@ else:
     def _find(name):
         if name == "__all__":
             return _public_names()
+        if name == "functions":  # `from . import functions` asks here first.
+            return _import(name)
         if name in _HOMES:
             return getattr(_import(_HOMES[name]), name)
         # Tools probe every module for such names as `__wrapped__`.

@@ -37,8 +37,11 @@ def compiler_fingerprint() -> str:
 
     digest = hashlib.sha256()
     for package in (ir, codegen, aot):
-        for file in sorted(Path(package.__path__[0]).rglob("*.py")):
-            digest.update(file.read_bytes())
+        for folder, inner, names in os.walk(package.__path__[0]):  # `rglob` takes twice as long.
+            inner[:] = sorted({*inner} - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    digest.update(file.read())
     return digest.hexdigest()
 
 

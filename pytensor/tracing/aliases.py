@@ -31,7 +31,7 @@ _OUTSIDE_LOOP = (
 _SAY_WHICH = "say which you mean, by a .copy() before it to get a view, or after it to get a copy"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Memory:
     #: Why it is not writable, if it is not.
     refusal: str = ""
@@ -65,7 +65,7 @@ class Captured(NamedTuple):
         return Captured(self.original[key], self.snapshot[key])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Alias:
     """One tensor's reference to its memory."""
 

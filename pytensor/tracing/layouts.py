@@ -21,7 +21,7 @@ from ...ir.types import TensorType
 from ..core.memory_order import Order, is_row_major, kept_order, order_of
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Assumption:
     """Something about a call that is checked only if a write could show the difference."""
 
@@ -40,7 +40,7 @@ class Assumption:
         return found
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Layout:
     type: TensorType
     order: Order

@@ -37,6 +37,11 @@ def test_a_first_eager_op():
     assert compiler_modules("pt.asarray(np.eye(3)) + 1", pattern=unused) == []
 
 
+def test_a_trace_imports_only_the_functions_that_it_needs():
+    code = "pt.op('f32[n]')(lambda x: x + 1)(np.ones(3, 'f4'))"
+    assert compiler_modules(code, pattern=r"opkiln\.pytensor\.functions\.(sets|loops)") == []
+
+
 def test_an_eager_method_that_numpy_defines():
     assert compiler_modules("pt.asarray(np.eye(3)).trace()") == []
 
