@@ -46,6 +46,24 @@ def test_the_sample_explanation_is_what_its_code_prints(tmp_path):
     assert printed == sample.strip()
 
 
+@pytest.mark.parametrize("stage", ["tensor", "kernel", "llvm", "assembly", "cuda"])
+def test_the_worked_example_is_what_the_compiler_prints(stage):
+    page = (ROOT / "docs/architecture.md").read_text()
+    (listing,) = re.findall(rf"(?ms)^```\w+ {stage}\n(.*?)^```", page)
+    exec(code_of(ROOT / "docs/architecture.md").partition("for stage")[0], scope := {})
+    printed = iter(scope["shift"].explain(stage, target="x86-64-v3").splitlines())
+    for line in listing.splitlines():
+        pattern = ".*".join(map(re.escape, " ".join(line.split()).split("...")))
+        assert any(re.fullmatch(pattern, " ".join(x.split())) for x in printed), line
+
+
+def test_the_files_that_the_docs_name_exist():
+    folders = ("ir", "codegen", "aot", "pytensor", "tests", "tools", "benchmarks")
+    files = [f"/{x.relative_to(ROOT)}" for name in folders for x in (ROOT / name).rglob("*.py")]
+    for name in re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text()):
+        assert any(file.endswith(f"/{name}") for file in files), name
+
+
 def test_links():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
