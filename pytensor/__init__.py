@@ -62,6 +62,7 @@ if _typing.TYPE_CHECKING:
     from .functions.sorting import *
     from .ops import load as load
     from .ops import op as op
+
 else:
     # Those are imported at first use, which shortens start-up. `Tensor` must be, as it needs the
     # native runtime, which tracing and building do not.
@@ -74,13 +75,14 @@ else:
     )
 
     def _import(module):
-        return _importlib.import_module(f".{module}", __name__)
+        """While Python exits, nothing can be imported, but what is loaded can still be found."""
+        room, _, file = module.rpartition(".")
+        loaded = getattr(globals().get(room), file, None)
+        return loaded or _importlib.import_module(f".{module}", __name__)
 
     def _find(name):
         if name == "__all__":
             return _public_names()
-        if name == "functions":  # `from . import functions` asks here first.
-            return _import(name)
         if name in _HOMES:
             return getattr(_import(_HOMES[name]), name)
         # Tools probe every module for such names as `__wrapped__`.

@@ -16,12 +16,19 @@ import numpy as np
 from ..ir import sizes
 from ..ir.dtypes import C128
 from ..ir.expr import product
-from . import functions
 from .core import constants, operands, widening
 from .core.array import Array as Array
 from .core.array import Axes
 from .core.number import Number, Symbolic
-from .functions import creation, elementwise, manipulation
+from .functions import (
+    assignment,
+    creation,
+    elementwise,
+    indexing,
+    manipulation,
+    products,
+    reductions,
+)
 
 _T = TypeVar("_T", bound=type)
 _Binary = Callable[[Any, Any], Any]
@@ -63,12 +70,8 @@ OPERATORS = {
 }
 
 
-def _matmul(left: Any, right: Any) -> Array:
-    return functions.products.matmul(left, right)
-
-
 def _array_operator(name: str, reflected: bool = False) -> _Binary:
-    function = _matmul if name == "matmul" else getattr(elementwise, name)
+    function = getattr(products if name == "matmul" else elementwise, name)
 
     def method(self: Array, other: Any) -> Any:
         if not operands.is_operand(other):
@@ -89,7 +92,7 @@ def _in_place(name: str) -> _Binary:
         if self._is_scalar:
             return widening.noted(self, ordinary(self, other))
         self._backend.check_writable(self)
-        return functions.assignment.update(self, name, ordinary(self, other))
+        return assignment.update(self, name, ordinary(self, other))
 
     return method
 
@@ -124,7 +127,7 @@ def _reduction(name: str) -> Callable[..., Array]:
     ) -> Any:
         if args or kwargs:
             return general(self, axis, *args, keepdims=keepdims, **kwargs)
-        return getattr(functions.reductions, name)(self, axis, keepdims=keepdims)
+        return getattr(reductions, name)(self, axis, keepdims=keepdims)
 
     method.__doc__ = general.__doc__
     return method
@@ -232,7 +235,7 @@ class _ArrayMethods(Array):
     @property
     def mT(self) -> Array:
         """With the last two axes swapped."""
-        return functions.products.matrix_transpose(self)
+        return products.matrix_transpose(self)
 
     def __pow__(self, other: Any) -> Array:
         """NumPy squares an array for `** 2`, which for booleans gives another dtype."""
@@ -252,13 +255,13 @@ class _ArrayMethods(Array):
         return elementwise.bitwise_invert(self)
 
     def __contains__(self, value: Any) -> bool:
-        return bool(functions.reductions.any(self == value))
+        return bool(reductions.any(self == value))
 
     def __getitem__(self, key: Any) -> Array:
-        return functions.indexing.getitem(self, key)
+        return indexing.getitem(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        functions.assignment.setitem(self, key, value)
+        assignment.setitem(self, key, value)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -306,17 +309,17 @@ class _ArrayMethods(Array):
         return elementwise.clip(self, min, max)
 
     def nonzero(self) -> Any:
-        return functions.indexing.nonzero(self)
+        return indexing.nonzero(self)
 
     sum, prod, mean, var, std = map(_reduction, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin = map(_reduction, ("max", "min", "argmax", "argmin"))
     all, any = map(_reduction, ("all", "any"))
 
     def cumsum(self, axis: int | None = None, dtype: Any = None) -> Array:
-        return functions.reductions.cumulative_sum(_flat_unless(self, axis), axis, dtype=dtype)
+        return reductions.cumulative_sum(_flat_unless(self, axis), axis, dtype=dtype)
 
     def cumprod(self, axis: int | None = None, dtype: Any = None) -> Array:
-        return functions.reductions.cumulative_prod(_flat_unless(self, axis), axis, dtype=dtype)
+        return reductions.cumulative_prod(_flat_unless(self, axis), axis, dtype=dtype)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *_API_VERSIONS):

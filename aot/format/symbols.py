@@ -10,7 +10,7 @@ from .elf import Elf
 _SYMBOL = struct.Struct("<IBBHQQ")
 
 
-class Symbol(NamedTuple):
+class ElfSymbol(NamedTuple):
     """Content checksums cover its `repr`, so its name and its fields' names must stay."""
 
     name: str
@@ -20,10 +20,10 @@ class Symbol(NamedTuple):
     address: int
 
 
-def named_symbols(file: Elf, table: str, strings: str) -> list[Symbol]:
+def named_symbols(file: Elf, table: str, strings: str) -> list[ElfSymbol]:
     rows = _SYMBOL.iter_unpack(file.content(table))
     symbols = (
-        Symbol(file.string(strings, name), kind, visibility, bool(section), address)
+        ElfSymbol(file.string(strings, name), kind, visibility, bool(section), address)
         for name, kind, visibility, section, address, _ in rows
     )
     return [symbol for symbol in symbols if symbol.name]

@@ -23,6 +23,8 @@ class Tiles(NamedTuple):
     #: The panels of a block: the fewest, from `depth` on, and the most.
     few_panels: int
     many_panels: int
+    #: The rows that a matmul outside blocks does at once. With two vectors each, 12 registers add.
+    jammed_rows: int
     #: The rows of a block of attention. A few matrices of that many rows stay in L2.
     chain_rows: int
     #: The side of a transposed tile. The rows that it reads and writes are both worth streaming.
@@ -31,7 +33,14 @@ class Tiles(NamedTuple):
 
 CACHES = Caches(line_bytes=64, streamed_bytes=12 << 20)
 TILES = Tiles(
-    depth=256, strip=48, band=1536, few_panels=4, many_panels=16, chain_rows=24, transposed=128
+    depth=256,
+    strip=48,
+    band=1536,
+    few_panels=4,
+    many_panels=16,
+    jammed_rows=6,
+    chain_rows=24,
+    transposed=128,
 )
 
 

@@ -6,7 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import assert_never
+from typing import Any, assert_never
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ...ir.definition import Trait
 from ...ir.expr import MAX_SIZE, Size, symbol
@@ -170,7 +173,7 @@ class _Lowering:
         if isinstance(kind := group.kind, KernelLoop) and kind.loop.defines(x):
             return self.resolve[group](kind.loop.node(x, at))
         buffer = self.fusion.buffers[x]
-        if buffer.data is not None and buffer.data.size == 1:
+        if buffer.data is not None and _is_literal(buffer.data):
             return k.const(buffer.dtype, buffer.data.item())
         return k.load(buffer, offset(at, buffer.strides), self._scope(group).lookups(at))
 
@@ -186,3 +189,10 @@ class _Lowering:
         return Kernel(group.axes, tuple(stores), Recurrence(loop.loop)).rewritten(
             self.resolve[group]
         )
+
+
+def _is_literal(data: NDArray[Any]) -> bool:
+    """A Python number would lose the sign and the payload of a NaN."""
+    if data.size != 1 or data.item() == data.item():
+        return data.size == 1
+    return data.tobytes() == np.array(np.nan, data.dtype).tobytes()

@@ -1,4 +1,4 @@
-"""How each op indexes, fuses and lowers. Passes ask this table, never an op's name."""
+"""How each op indexes, fuses and lowers. Passes ask this table."""
 
 from __future__ import annotations
 

@@ -23,6 +23,8 @@ from .primitives import Data, stored, wrap
 _MIN_ELEMENTS, _MIN_ROW_BYTES = 64, 128
 #: To copy a smaller view takes less time than to plan how not to.
 _MIN_SIZE = 1 << 14
+#: The extremes of shorter rows are sooner found down the columns of a copy.
+_MIN_SEARCHED = 8
 
 
 class EagerCpu(EagerWithHalves):
@@ -90,6 +92,8 @@ class EagerCpu(EagerWithHalves):
         *runs, length = view.shape
         by_rows = view.strides[-1] == view.itemsize
         if not by_rows and (not runs or view.strides[-2] != view.itemsize):
+            return None
+        if by_rows and length < _MIN_SEARCHED and fn not in ("sum", "prod"):
             return None
         if by_rows and len(runs) <= 1:
             return self._run(fn, "rows", view.dtype, view.reshape(-1, length))

@@ -32,9 +32,17 @@ def test_eager_ops():
     assert compiler_modules(code, pattern=rf"{COMPILER}|opkiln\.pytensor\.(ops|from_numpy)") == []
 
 
-def test_a_first_eager_op():
-    unused = r"opkiln\.pytensor\.functions\.(assignment|indexing|products|reductions)"
-    assert compiler_modules("pt.asarray(np.eye(3)) + 1", pattern=unused) == []
+def test_a_tensor_works_while_python_exits():
+    code = """
+    class Late:
+        def __del__(self):
+            self.x[0] = 5
+            os.write(1, b"%d" % int(pt.sum(self.x[:2])))
+    late = Late()
+    late.x = pt.asarray(np.arange(4.0))
+    late.x.sum(), late.x + 1
+    """
+    assert python(code) == "6"
 
 
 def test_a_trace_imports_only_the_functions_that_it_needs():

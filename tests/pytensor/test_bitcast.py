@@ -56,3 +56,12 @@ def test_the_result_is_a_copy(mode):
 def test_other_sizes_and_bools_are_refused(mode, source, target):
     with pytest.raises(TypeError, match=f"one size, other than bool; got {source} and {target}"):
         mode.run(lambda x: pt.bitcast(x, dtypes.parse(target)), np.ones(3, dtypes.parse(source)))
+
+
+def test_a_constant_nan_keeps_its_bits(mode):
+    bits = np.uint32([0x7FC00000, 0x7FC00002, 0xFFC00003])
+    nans = [np.asarray(x) for x in bits.view("f4")]
+    got = mode.run(
+        lambda x: tuple(pt.bitcast(nan, pt.uint32) + x for nan in nans), np.zeros(2, "u4")
+    )
+    assert [y[0] for y in got] == list(bits)

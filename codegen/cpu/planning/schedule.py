@@ -14,13 +14,11 @@ from ...kernel_ir import transforms
 from ...kernel_ir.analysis import bounding_axes, lane_stride, row_depth, typical
 from ...kernel_ir.kernel import Count, Fill, Kernel, Parallel, Recurrence, Scan, Scatter, Store
 from ...kernel_ir.nodes import Load, Loop, Node, Reduce, limit
-from ..levels import Level
+from ..levels import Level, shared_tiles
 from . import cost, loop_schedule
 from .prefetching import prefetches
 from .vectors import SCALAR, Widths, widths
 
-#: Rows of a matmul's register tile. With two vectors a row, 12 of AVX2's 16 registers accumulate.
-_DOT_ROWS = 6
 #: The lanes of a reduction down columns. Memory is much faster in long runs, spills and all.
 _SWEEP, _COMPLEX_SWEEP = 128, 16
 #: The cost of a loop's body up to which it gains by a sweep.
@@ -118,7 +116,7 @@ def schedules(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
 
 def _parallel(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
     _, axis = cost.best_axis(kernel)
-    if axis and (tile := _jammed_axis(kernel, axis)):
+    if axis and (tile := _jammed_axis(kernel, axis, shared_tiles(levels).jammed_rows)):
         kernel = transforms.jam(kernel, *tile)
     rows = row_depth(kernel)
     shared = min(rows, kernel.axes.index(axis) + 1) if axis else rows
@@ -224,7 +222,7 @@ def _sweep(kernel: Kernel, axis: Symbol) -> int:
     )
 
 
-def _jammed_axis(kernel: Kernel, axis: Symbol) -> tuple[Symbol, int] | None:
+def _jammed_axis(kernel: Kernel, axis: Symbol, most: int) -> tuple[Symbol, int] | None:
     """For a matmul outside `Blocks`: an axis to unroll and jam, and by how much."""
     nodes = list(k.walk(kernel.roots))
     fixed = (a for a in reversed(kernel.axes) if a not in (axis, *bounding_axes(kernel)))
@@ -235,7 +233,7 @@ def _jammed_axis(kernel: Kernel, axis: Symbol) -> tuple[Symbol, int] | None:
     operands = [x for r in reductions if r.dot for x in r.body.operands]
     for other in others:
         if any(axis in x.variables and other not in x.variables for x in operands):
-            return other, min(_DOT_ROWS, typical(limit(other)))
+            return other, min(most, typical(limit(other)))
     return None
 
 

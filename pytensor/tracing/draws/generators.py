@@ -23,7 +23,7 @@ _NUMPY_TYPES = ("Generator", "RandomState", "BitGenerator", "SeedSequence")
 _FEW = 64
 
 
-class Search:
+class GeneratorSearch:
     """Whatever is put into an object later has been named on its way there."""
 
     def __init__(self) -> None:

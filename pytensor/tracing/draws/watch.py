@@ -24,7 +24,7 @@ import numpy as np
 
 from ..tracer import Trace
 from .generators import (
-    Search,
+    GeneratorSearch,
     bits_of,
     is_exempt,
     is_generator,
@@ -102,7 +102,7 @@ class _Draws(Observer):
         self._unclassified: list[tuple[Any, bool]] = []
         #: The generators that were last loaded or made.
         self._latest: list[Any] = []
-        self._search = Search()
+        self._search = GeneratorSearch()
         self._comparisons = self._imports = 0
         # Compiled code names nothing. With no other thread, a draw can only be ours all the same.
         if "numpy.random" in sys.modules and len(sys._current_frames()) == 1:
