@@ -159,11 +159,23 @@ class Builder:
         assert new_size, f"{op} names no size"
         return new_size.make(self.new_name(new_size.stem, hint), *operands, **attributes)
 
-    def finish(self, results: Sequence[Value], returns_tuple: bool) -> Func:
+    def finish(
+        self, results: Sequence[Value], returns_tuple: bool, written: Sequence[str] = ()
+    ) -> Func:
+        """`results` end with a value for each argument in `written`.
+
+        With no others, and no `returns_tuple`, the caller gets None.
+        """
         self.check_in_scope(results)
-        self.func.results = tuple(results)
-        self.func.returns_tuple = returns_tuple or len(results) != 1
-        return self.func
+        func = self.func
+        if len({*written} & func.arguments.keys()) < len(written) or len(written) > len(results):
+            raise ValueError(f"{list(written)} must be different arguments, each with a result")
+        func.results, func.written = tuple(results), tuple(written)
+        for name, x in zip(written, results[len(func.returned) :], strict=True):
+            if (type := func.arguments[name].type).scalar or x.type._replace(scalar=False) != type:
+                raise TypeError(f"cannot write {x.type} to the argument {name}, which is {type}")
+        func.returns_tuple = returns_tuple or len(func.returned) > 1
+        return func
 
 
 def _may_compound(op: Operation) -> bool:

@@ -49,7 +49,7 @@ class _Rewriter:
                 self._rebuild(op)
         self._block(self.source.operations)
         results = [self.new[x] for x in self.source.results]
-        return self.builder.finish(results, self.source.returns_tuple)
+        return self.builder.finish(results, self.source.returns_tuple, self.source.written)
 
     def _block(self, operations: list[Operation]) -> None:
         for op in operations:
@@ -223,6 +223,8 @@ def _without_dead_code(operations: list[Operation], live: set[object]) -> list[O
         if has_effect or not live.isdisjoint([*op.results, op.symbol]):
             if op.has(Trait.LOOP) and not op.has(Trait.MASKED):
                 _drop_unused_stacks(op, live)
+            if op.has(Trait.BRANCHES):
+                _drop_unused_results(op, live)
             for region in op.regions.values():
                 live.update(region.results)
                 region.operations = _without_dead_code(region.operations, live)
@@ -236,3 +238,10 @@ def _drop_unused_stacks(op: Operation, live: set[object]) -> None:
     used = [n < states or x in live for n, x in enumerate(op.results)]
     op.attributes = {**op.attributes, "axes": tuple(compress(op["axes"], used[states:]))}
     op.results, body.results = (tuple(compress(xs, used)) for xs in (op.results, body.results))
+
+
+def _drop_unused_results(op: Operation, live: set[object]) -> None:
+    used = [x in live for x in op.results]
+    op.results = tuple(compress(op.results, used))
+    for region in op.regions.values():
+        region.results = tuple(compress(region.results, used))

@@ -49,6 +49,10 @@ class Trait(Flag):
     LOOP = auto()
     #: A loop whose first state says which elements still run. That one is not among its results.
     MASKED = auto()
+    #: A loop that may combine what it only accumulates in any order.
+    REORDERS = auto()
+    #: It runs one of its regions, whose results are its own.
+    BRANCHES = auto()
 
 
 class NewSize(NamedTuple):

@@ -102,7 +102,18 @@ class Func:
     name: str
     arguments: dict[str, Value]
     operations: list[Operation] = field(default_factory=list)
+    #: What it returns, and then the last value of each argument that it writes.
     results: tuple[Value, ...] = ()
-    #: Whether the caller gets a tuple, which it always does unless there is exactly one result.
+    #: Whether the caller gets a tuple, which it does unless it gets one result, or None.
     returns_tuple: bool = False
     location: Location | None = None
+    #: The names of the arguments that it writes.
+    written: tuple[str, ...] = ()
+
+    @property
+    def returned(self) -> tuple[Value, ...]:
+        return self.results[: len(self.results) - len(self.written)]
+
+    @property
+    def returns_none(self) -> bool:
+        return not self.returned and not self.returns_tuple

@@ -14,7 +14,7 @@ from .sizes import substitute
 
 
 def interpret(func: Func, *arguments: Any) -> tuple[Any, ...]:
-    """The results of `func` for arguments that match its signature."""
+    """The results, and then what each written argument ends up holding. None is changed."""
     return _Interpreter(func, arguments).run(func.operations, func.results)
 
 
@@ -38,6 +38,8 @@ class _Interpreter:
     def _results(self, op: Operation, operands: list[Any]) -> Sequence[Any]:
         if op.has(Trait.LOOP):
             return (self._while if op.has(Trait.MASKED) else self._for)(op, operands)
+        if op.has(Trait.BRANCHES):
+            return self._step(op["then" if operands[0] else "otherwise"], ())
         given = (key for key in op.attributes if key != op.definition.symbol)
         assert op.definition.reference, f"{op.name} has no reference"
         with np.errstate(all="ignore"):

@@ -406,7 +406,11 @@ def _func_from(
     name = attributes.pop("sym_name" if "sym_name" in attributes else "overload_of", None)
     version = attributes.pop("version", None)
     names = attributes.pop("arg_names", tuple(map(_argument_name, arguments)))
-    returns_tuple = attributes.pop("returns_tuple", False)
+    *body, end = operations
+    if not isinstance(written := attributes.pop("writes", ()), tuple):
+        raise ValueError(f"`writes` must list the names of arguments, got {written!r}")
+    returns_nothing = len(end.operands) == len(written)
+    returns_tuple = attributes.pop("returns_tuple", returns_nothing)
     if type(version) is not int or not 1 <= version <= VERSION:
         raise ValueError(f"this opkiln reads IR up to `version = {VERSION}`, got {version}")
     if not isinstance(name, str) or not name:
@@ -418,9 +422,15 @@ def _func_from(
     valid = isinstance(names, tuple) and all(isinstance(n, str) and n for n in names)
     if not valid or not len(set(names)) == len(names) == len(arguments):
         raise ValueError(f"`arg_names` must list {len(arguments)} different names, got {names!r}")
-    *body, end = operations
     named = dict(zip(names, arguments.values(), strict=True))
-    return Func(name, named, body, end.operands, returns_tuple)
+    return Func(
+        name,
+        named,
+        body,
+        end.operands,
+        returns_tuple or (returns_nothing and version < 3),
+        written=written,
+    )
 
 
 def _argument_name(value_name: str) -> str:

@@ -22,7 +22,8 @@ VERSION = max(op.since for op in OPS.values())
 
 def version_of(func: Func) -> int:
     """The earliest version that has all its ops, so that as many releases as possible read it."""
-    return max((op.definition.since for op in nested(func.operations)), default=1)
+    least = 3 if func.written or func.returns_none else 1
+    return max([least, *(op.definition.since for op in nested(func.operations))])
 
 
 def print_ir(funcs: Iterable[Func], *, locations: bool = True) -> str:
@@ -47,8 +48,10 @@ class _Printer:
     def text(self, name_key: str) -> str:
         func, version = self.func, version_of(self.func)
         attributes = {"arg_names": tuple(func.arguments), name_key: func.name, "version": version}
-        if func.returns_tuple and len(func.results) == 1:
-            attributes["returns_tuple"] = True
+        if func.returns_none or (func.returns_tuple and len(func.returned) == 1):
+            attributes["returns_tuple"] = func.returns_tuple
+        if func.written:
+            attributes["writes"] = func.written
         end = Operation(RETURN, func.results, {}, func.location)
         region = self._region(func.arguments.values(), [*func.operations, end], "")
         return (

@@ -54,7 +54,8 @@ def verify(func: Func) -> Func:
         return new
 
     block(func.operations)
-    return builder.finish([rebuilt[x] for x in func.results], func.returns_tuple)
+    with blaming(func.location or func.name):
+        return builder.finish([rebuilt[x] for x in func.results], func.returns_tuple, func.written)
 
 
 def _check_definitions(op: Operation, values: Mapping[Value, Value], defined: set[Symbol]) -> None:

@@ -1,6 +1,8 @@
-"""Loops and checks. A loop's operands are its first states, and its first results the last ones."""
+"""Loops, branches and checks. A loop takes its first states, and gives its last ones first."""
 
 from __future__ import annotations
+
+from typing import Any
 
 from .. import shapes
 from ..definition import NewSize, Trait
@@ -13,6 +15,8 @@ from ..sizes import maximum
 from ..types import TensorType
 from .registry import choice, define
 
+_COUNTER = NewSize("step", lambda name, *_, count, **__: loop_counter(name, count))
+
 
 @define(
     0,
@@ -22,7 +26,7 @@ from .registry import choice, define
     count="size",
     counter="symbol",
     axes="ints",
-    new_size=NewSize("step", lambda name, *_, count, **__: loop_counter(name, count)),
+    new_size=_COUNTER,
 )
 def _for(
     require: Require,
@@ -54,6 +58,47 @@ def _for(
         shape = (*y.shape[:axis], maximum(count, 0), *y.shape[axis:])
         kept.append(TensorType(y.dtype, shapes.valid(require, shape)))
     return kept
+
+
+@define(
+    0,
+    Trait.LOOP | Trait.REORDERS,
+    more=True,
+    since=3,
+    body="region",
+    count="size",
+    counter="symbol",
+    axes="ints",
+    independent="int",
+    new_size=_COUNTER,
+)
+def _range(
+    require: Require, *states: TensorType, independent: int, **loop: Any
+) -> list[TensorType]:
+    """Python's `for`. If `independent` is 1, its steps are promised to touch different elements."""
+    if independent not in (0, 1):
+        raise ValueError(f"`independent` must be 0 or 1, got {independent}")
+    types = _for(require, *states, **loop)
+    assert isinstance(types, list)
+    return types
+
+
+@define(1, Trait.BRANCHES, since=3, then="region", otherwise="region")
+def _if(
+    require: Require, condition: TensorType, *, then: Region, otherwise: Region
+) -> list[TensorType]:
+    """The region that is not taken raises nothing."""
+    if condition.dtype != BOOL or condition.shape:
+        raise TypeError(f"the operand of if must be a 0-d bool, got {condition}")
+    if then.arguments or otherwise.arguments:
+        raise TypeError("the regions of if take no arguments")
+    first, second = _yielded(then), _yielded(otherwise)
+    if first != second:
+        listed = (", ".join(map(str, types)) for types in (first, second))
+        raise TypeError("the regions of if must yield alike, got ({}) and ({})".format(*listed))
+    if not symbols_of(*(n for x in first for n in x.shape)).isdisjoint(then.symbols()):
+        raise ValueError("a result of if has a size that is named inside it")
+    return first
 
 
 @define(1, Trait.LOOP | Trait.MASKED, more=True, body="region")
