@@ -6,7 +6,7 @@ may be added at the end of `CONTEXT`, under a higher version; nothing else here 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..ir.dtypes import DType, is_bfloat16, is_half
@@ -148,22 +148,23 @@ def _poll(b: Function, address: Value) -> Value:
 
 
 class Countdown:
-    """Polls in a task whose loops may run for long. Make it before the first of them.
+    """Polls in a function whose loops may run for long. Make it before the first of them."""
 
-    The first word of the task's data must be the context.
-    """
-
-    def __init__(self, task: Function) -> None:
-        self._b, self._left = task, task.variable(_STEPS_BETWEEN_POLLS)
+    def __init__(self, b: Function, poll: Callable[[], None] | None = None) -> None:
+        """With no `poll`, `b` is a task whose data starts with the context."""
+        self._b, self._left = b, b.variable(_STEPS_BETWEEN_POLLS)
+        self._poll = poll or self._poll_in_task
 
     def spend(self, steps: Operand = 1) -> None:
-        """Count steps of between a nanosecond and ten microseconds. A stopped task returns here."""
-        b = self._b
+        """Count steps of between a nanosecond and ten microseconds."""
         self._left.value -= steps
-        with b.if_(self._left.value < 0, rare=True):
+        with self._b.if_(self._left.value < 0, rare=True):
             self._left.value = _STEPS_BETWEEN_POLLS
-            with b.if_(poll(CONTEXT.at(b.arguments[0].pointing_to(PTR)[0]))):
-                b.return_()
+            self._poll()
+
+    def _poll_in_task(self) -> None:
+        with self._b.if_(poll(CONTEXT.at(self._b.arguments[0].pointing_to(PTR)[0]))):
+            self._b.return_()
 
     @contextmanager
     def loop(self, stop: Value, *, start: Operand = 0) -> Iterator[Value]:

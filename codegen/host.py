@@ -16,6 +16,7 @@ from .kernel_ir.plan import (
     Allocate,
     Branch,
     Check,
+    Conditional,
     Let,
     Plan,
     Read,
@@ -27,6 +28,7 @@ from .kernel_ir.plan import (
     Work,
 )
 from .llvm import BOOL, I32, I64, PTR, U64, Module, Record, Value, Variable
+from .overlap import Footprint
 from .scalar.integers import CheckedIntegers, Integers
 
 _CHECKS_BETWEEN_POLLS = 1 << 12
@@ -35,9 +37,10 @@ _CHECKS_BETWEEN_POLLS = 1 << 12
 class Host(ABC):
     """All that does not depend on where the kernels run."""
 
-    def __init__(self, module: Module, plan: Plan, symbol: str) -> None:
+    def __init__(self, module: Module, plan: Plan, symbol: str, cpu: str = "") -> None:
+        """With `cpu`, the function is for that level alone, and is not exported."""
         self.plan = plan
-        self.b = b = module.function(symbol, I32, [PTR, PTR], exported=True)
+        self.b = b = module.function(symbol, I32, [PTR, PTR], cpu=cpu, exported=not cpu)
         self.context = abi.CONTEXT.at(b.arguments[0])
         self.symbols: dict[Symbol, Value] = {}
         self.pointers: dict[Buffer, Value] = {}
@@ -70,6 +73,12 @@ class Host(ABC):
     @abstractmethod
     def count(self, position: Symbol) -> Value: ...
 
+    def scalar(self, buffer: Buffer, tensor: Record) -> Value:
+        return tensor["data"]
+
+    def write_back(self, buffer: Buffer, tensor: Record) -> None:  # noqa: B027
+        """For a written argument, if `argument` may have copied it."""
+
     def copy(self, target: Value, source: Value, size: Value) -> None:
         """There is at least one byte."""
         self.b.libc("memcpy", target, source, size)
@@ -83,11 +92,14 @@ class Host(ABC):
         tensors = [abi.TENSOR.at(b.arguments[1], x.position) for x in self.plan.arguments]
         for buffer, tensor in zip(self.plan.arguments, tensors, strict=True):
             self._match(buffer, tensor)
+        self._refuse_overlaps(tensors)
         self.begin()
         for buffer, tensor in zip(self.plan.arguments, tensors, strict=True):
-            scalar = buffer.kind == "scalar"
-            self.pointers[buffer] = tensor["data"] if scalar else self.argument(buffer, tensor)
-        self._block(self.plan.steps)
+            take = self.scalar if buffer.kind == "scalar" else self.argument
+            self.pointers[buffer] = take(buffer, tensor)
+        self.block(self.plan.steps)
+        for buffer in self.plan.written:
+            self.write_back(buffer, tensors[buffer.position])
         b.place(self._exit)
         for buffer in self._owned:
             self.release(buffer)
@@ -111,7 +123,22 @@ class Host(ABC):
             else:
                 self.fail_if(actual.ne(self.size(size)), abi.MISMATCH, message)
 
-    def _block(self, steps: Iterable[Step]) -> None:
+    def _refuse_overlaps(self, tensors: list[Record]) -> None:
+        """The plan takes a write to one element to change no other."""
+        arrays = (
+            [x for x in self.plan.arguments if x.kind == "argument"] if self.plan.written else []
+        )
+        memory = {
+            x: Footprint.of(tensors[x.position], len(x.shape), x.dtype.itemsize) for x in arrays
+        }
+        for x in self.plan.written:
+            message = f"{x.name} is written, so its elements must not overlap one another"
+            self.fail_if(memory[x].meets_itself(), abi.ERRORS["ValueError"], message)
+            for other in (y for y in arrays if y is not x):
+                message = f"{x.name} is written, so it must not overlap {other.name}; pass a copy"
+                self.fail_if(memory[x].meets(memory[other]), abi.ERRORS["ValueError"], message)
+
+    def block(self, steps: Iterable[Step]) -> None:
         for step in steps:
             match step:
                 case Check(condition, error, message, sizes):
@@ -123,7 +150,7 @@ class Host(ABC):
                 case Release(buffer):
                     self.release(buffer)
                 case Read(symbol, buffer):
-                    self.symbols[symbol] = self._integer(buffer)
+                    self.symbols[symbol] = self.integer(buffer)
                 case Let(symbol, value):
                     self.symbols[symbol] = self.size(value)
                 case Stride(symbol, argument, axis):
@@ -131,50 +158,62 @@ class Host(ABC):
                     self.symbols[symbol] = tensor["strides"][axis]
                 case Total(symbol, position):
                     self.symbols[symbol] = self.count(position)
+                case Conditional(condition, then, otherwise):
+                    with self.b.if_(self.integer(condition).ne(0)):
+                        self.block(then)
+                    with self.b.else_():
+                        self.block(otherwise)
                 case Repeat():
-                    self._repeat(step)
+                    self.repeat(step)
                 case Work():
                     self.run(step)
                 case Branch(condition, then, otherwise):
                     with self.b.if_(self.size(condition).ne(0)):
-                        self._block(then)
+                        self.block(then)
                     with self.b.else_():
-                        self._block(otherwise)
+                        self.block(otherwise)
                 case _:
                     assert_never(step)
 
-    def _integer(self, buffer: Buffer) -> Value:
+    def integer(self, buffer: Buffer) -> Value:
         element = self.read(buffer).pointing_to(abi.memory_type(buffer.dtype))
         return element.load().to(abi.register_type(buffer.dtype)).to(I64)
 
-    def _repeat(self, step: Repeat) -> None:
-        b, control, done = self.b, step.control, self.b.variable(0)
+    def repeat(self, step: Repeat) -> None:
+        b, done = self.b, self.b.variable(0)
         homes = {buffer: self.pointers[buffer] for pair in step.states for buffer in pair}
         memory = {buffer: b.variable(home) for buffer, home in homes.items()}
-        with b.forever() as end:
+        with self.each_step(step):
             self.pointers |= {buffer: x.value for buffer, x in memory.items()}
-            if isinstance(control, LoopCounter):
-                self.symbols[control] = done.value
-                finished = done.value >= self.size(control.count)
-            else:
-                finished = self._integer(control).eq(0)
-            with b.if_(finished):
-                b.goto(end)
-            only_checks = all(isinstance(x, Check) for x in step.body)
-            with b.if_((done.value % (_CHECKS_BETWEEN_POLLS if only_checks else 1)).eq(0)):
-                self.fail_if(abi.poll(self.context), abi.STOPPED, abi.STOPPED_MESSAGE)
-            self._block(step.body)
+            self.block(step.body)
             for state, spare in step.states:
-                memory[state].value, memory[spare].value = (
-                    self.pointers[spare],
-                    self.pointers[state],
-                )
+                memory[state].value = self.pointers[spare]
+                memory[spare].value = self.pointers[state]
             done.value += 1
         self.pointers |= homes
         for state, spare in step.states:
             size = self.size(product(state.shape) * state.dtype.itemsize)
             with b.if_((done.value & 1).ne(0) & (size > 0)):
                 self.copy(homes[state], homes[spare], size)
+
+    @contextmanager
+    def each_step(self, step: Repeat) -> Iterator[None]:
+        """A loop that polls before its steps."""
+        b, control = self.b, step.control
+        if isinstance(control, LoopCounter):
+            only_checks = all(isinstance(x, Check) for x in step.body)
+            with b.loop(self.size(control.count)) as i:
+                self.symbols[control] = i
+                with b.if_((i % (_CHECKS_BETWEEN_POLLS if only_checks else 1)).eq(0)):
+                    self.poll()
+                yield
+        else:
+            with b.while_(lambda: self.integer(control).ne(0)):
+                self.poll()
+                yield
+
+    def poll(self) -> None:
+        self.fail_if(abi.poll(self.context), abi.STOPPED, abi.STOPPED_MESSAGE)
 
     # Services for the steps, and for targets
 
@@ -239,7 +278,7 @@ class Host(ABC):
     def owner(self, buffer: Buffer) -> Variable:
         """Where to put scratch memory for `buffer`, so that every way out releases it."""
         if buffer not in self._owned:
-            self._owned[buffer] = self.b.variable(0, PTR)
+            self._owned[buffer] = Variable(self.b.array(PTR, 1))
         return self._owned[buffer]
 
     def release(self, buffer: Buffer) -> None:

@@ -8,8 +8,10 @@ from typing import NamedTuple, TypeVar
 
 from ..ir.canonicalise import canonicalise
 from ..ir.graph import Func
+from .bufferise.lower import lower
 from .cpu.host import CpuHost
 from .cpu.levels import Level, shared_tiles
+from .cpu.native import emit_native, is_native
 from .cpu.planning.products import block_matmuls
 from .cpu.planning.row_chains import block_row_chains
 from .cpu.planning.specialising import specialise_layouts
@@ -19,7 +21,6 @@ from .cpu.scheduling import schedule_work
 from .cuda import planner as gpu
 from .cuda.host import CudaHost
 from .cuda.scheduling import schedule_grids
-from .fusion.lower import lower
 from .kernel_ir.empty_results import skip_work_for_empty_results
 from .kernel_ir.liveness import allocate_buffers
 from .kernel_ir.plan import Plan
@@ -82,7 +83,11 @@ def add_cpu(
     """Export each verified function under its key, with kernels for `levels`."""
     levels = sorted(levels, key=lambda level: level.number)
     for symbol, func in funcs.items():
-        CpuHost(module, plans(func, cpu(levels), in_place)[1], symbol, levels).emit()
+        _, plan = plans(func, cpu(levels), in_place)
+        if is_native(plan):
+            emit_native(module, plan, symbol, levels)
+        else:
+            CpuHost(module, plan, symbol, levels).emit()
 
 
 def add_cuda(

@@ -21,16 +21,18 @@ from .levels import Level
 from .planning.blocks import Blocks
 from .planning.launches import ScheduledLaunch
 from .routines.calls import CpuCall
-from .routines.dense_rows import dense_rows
+from .routines.dense_rows import copy_back, dense_rows
 from .tasks import MAX_TASKS, Numbers
 
 _STACK_BYTES = 256
 
 
 class CpuHost(Host):
-    def __init__(self, module: Module, plan: Plan, symbol: str, levels: Sequence[Level]) -> None:
+    def __init__(
+        self, module: Module, plan: Plan, symbol: str, levels: Sequence[Level], cpu: str = ""
+    ) -> None:
         """`levels` go from the lowest up."""
-        super().__init__(module, plan, symbol)
+        super().__init__(module, plan, symbol, cpu)
         b, self._levels = self.b, levels
         self.numbers = Numbers(
             self.size,
@@ -45,11 +47,13 @@ class CpuHost(Host):
 
     def emit(self) -> None:
         super().emit()
+        self.tune()
+
+    def tune(self) -> None:
         self.b.compile_quickly_if_long()
 
     def begin(self) -> None:
-        b, cap, lowest = self.b, self.context["cpu_level"], self._levels[0]
-        self._level = b.min(cpu_level(b), b.select(cap > 0, cap, self._levels[-1].number))
+        self._level, lowest = allowed_level(self.context, self._levels), self._levels[0]
         message = f"this code needs {lowest.name}, which the CPU lacks or OPKILN_CPU rules out"
         self.fail_if(self._level < lowest.number, abi.ERRORS["RuntimeError"], message)
 
@@ -67,14 +71,18 @@ class CpuHost(Host):
                 self.symbols[stride] = strides[axis]
         return data
 
+    def write_back(self, buffer: Buffer, tensor: Record) -> None:
+        with self.b.if_(self.pointers[buffer].ne(tensor["data"]), rare=True):
+            itemsize = self.b.const(I64, buffer.dtype.itemsize)
+            copy_back(tensor.address, itemsize, self.pointers[buffer])
+
     def constant(self, buffer: Buffer) -> Value:
         assert buffer.data is not None
         return self.b.address(self.b.module.constant(buffer.data.tobytes()))
 
     def allocate(self, buffer: Buffer) -> Value:
-        size = product(buffer.shape) * buffer.dtype.itemsize
-        if buffer.kind == "temporary" and isinstance(size, int) and size <= _STACK_BYTES:
-            return self.b.array(U8, max(size, 1))
+        if size := stack_bytes(buffer):
+            return self.b.array(U8, size)
         return super().allocate(buffer)
 
     def read(self, buffer: Buffer) -> Value:
@@ -130,9 +138,13 @@ class CpuHost(Host):
     def _slot_states(self) -> Value:
         return self.b.array(I64, MAX_SLOTS)
 
+    def shared(self, buffer: Buffer) -> Value:
+        """Its address, for a kernel that runs as a task."""
+        return self.pointer(buffer)
+
     def _run_kernel(self, step: ScheduledLaunch, tasks: Value, *counts: Value) -> None:
         kernel = step.best.kernel
-        words = [*map(self.pointer, kernel.buffers()), *map(self.size, kernel.symbols()), *counts]
+        words = [*map(self.shared, kernel.buffers()), *map(self.size, kernel.symbols()), *counts]
         self.run_best(
             lambda module, name, level: emit_task(module, name, step.schedules[level]), words, tasks
         )
@@ -156,3 +168,16 @@ class CpuHost(Host):
 
     def _leave_if_stopped(self) -> None:
         self.fail_if(abi.is_stopped(self.context), abi.STOPPED, abi.STOPPED_MESSAGE)
+
+
+def allowed_level(context: Record, levels: Sequence[Level]) -> Value:
+    """The CPU's level, unless the caller has set a lower one."""
+    b, cap = context.address.b, context["cpu_level"]
+    return b.min(cpu_level(b), b.select(cap > 0, cap, levels[-1].number))
+
+
+def stack_bytes(buffer: Buffer) -> int:
+    """What a small temporary takes of the stack, and 0 for any other buffer."""
+    size = product(buffer.shape) * buffer.dtype.itemsize
+    is_small = buffer.kind == "temporary" and isinstance(size, int) and size <= _STACK_BYTES
+    return max(size, 1) if is_small and isinstance(size, int) else 0

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from ...ir.expr import MAX_SIZE, LoopCounter, Size, Symbol, product, symbols_of
 from ...ir.shapes import dense_strides
 from ...ir.sizes import floordiv, substitute
-from ..kernel_ir.plan import Branch, Let, Plan, Repeat, Step, Stride, Work
+from ..kernel_ir.plan import Branch, Conditional, Let, Plan, Repeat, Step, Stride, Work
 
 #: Sizes that are not given are the power of two that brings the biggest argument up to this.
 _ELEMENTS = 1 << 20
@@ -56,6 +56,8 @@ class Sizes:
                 yield from self.work_in(
                     step.then if self(step.condition) else step.otherwise, loops
                 )
+            elif isinstance(step, Conditional):
+                yield from self.work_in([*step.then, *step.otherwise], loops)
             elif isinstance(step, Repeat):
                 yield from self.work_in(step.body, (*loops, step))
             elif isinstance(step, Work):

@@ -22,6 +22,7 @@ from ..op_rules.index_maps import Access, IndexMaps
 from ..op_rules.kinds import (
     Assembled,
     Bookkeeping,
+    Branching,
     Constant,
     Inline,
     Looping,
@@ -32,10 +33,10 @@ from ..op_rules.kinds import (
 from ..op_rules.table import rule_of
 from .groups import (
     CallOf,
+    CheckLoop,
     Enclosing,
     Group,
     GroupKind,
-    HostLoop,
     HostRead,
     KernelLoop,
     NestOf,
@@ -66,12 +67,17 @@ _Piece: TypeAlias = "tuple[Value, Placement, int | None]"
 
 
 class Fusion:
-    """For one block: a function, or the body of a loop that the host runs."""
+    """For one segment: ops with no branch, no loop of the host and no write in place among them."""
 
     def __init__(
-        self, operations: list[Operation], inputs: Mapping[Value, Buffer], outputs: Outputs
+        self,
+        operations: list[Operation],
+        inputs: Mapping[Value, Buffer],
+        outputs: Outputs,
+        first: int = 0,
     ) -> None:
-        self.operations = operations
+        """The names of its temporaries count from `first`."""
+        self.operations, self.outputs, self._first = operations, outputs, first
         self.maps = IndexMaps()
         #: Groups and inlined elements, both from last to first.
         self.groups: list[Group] = []
@@ -92,11 +98,10 @@ class Fusion:
 
     def _run(self, outputs: Outputs) -> None:
         for x, placement in outputs:
-            is_ready = x in self.buffers or (x.producer and x.producer.has(Trait.CONSTANT))
-            if is_ready or placement != Placement.whole(placement.buffer):
-                self._place(x, placement, after=-1)
-            else:
+            if x not in self.buffers and _can_live_in(x, placement):
                 self.buffers[x] = placement.buffer
+            else:
+                self._place(x, placement, after=-1)
         for op in reversed(self.operations):
             self._position -= 1
             self._visit(op)
@@ -108,6 +113,8 @@ class Fusion:
             case Bookkeeping():
                 if op.has(Trait.READS_DATA):
                     self._want(op.operands[0], self._group(HostRead()).root_use())
+            case Branching():
+                raise AssertionError("a branch ends a segment")
             case Looping():
                 self._loop(op)
             case Inline() | Reducing():
@@ -186,7 +193,8 @@ class Fusion:
             self._want(x, group.root_use())
 
     def _loop(self, op: Operation) -> None:
-        homes = [self._home(x) for x in op.results]
+        for x in op.results:
+            self._home(x)
         match form := form_of(op):
             case InKernels(parts):
                 self.reasons |= dict.fromkeys(op.results, "a loop is a kernel of its own")
@@ -195,11 +203,10 @@ class Fusion:
                         self._constant(inner)
                 for part in parts:
                     self._kernel_loop(op, part)
-            case OnHost(reason):
-                self.reasons |= dict.fromkeys(op.results, reason)
-                self._host_loop(op, homes)
             case OnlyChecks():
-                self._host_loop(op, homes)
+                self._group(CheckLoop(op))
+            case OnHost():
+                raise AssertionError("a loop of the host ends a segment")
             case _:
                 assert_never(form)
 
@@ -210,14 +217,7 @@ class Fusion:
             inner = sorted(self.maps.depends_on(at) - set(group.axes), key=str)
             self._want(x, Use(group, at, tuple(map(Enclosing, (*group.axes, *inner)))))
 
-    def _host_loop(self, op: Operation, homes: list[Placement]) -> None:
-        group = self._group(HostLoop(op))
-        for x in op["body"].captures():
-            self._want(x, group.root_use())
-        for first, home in zip(op.operands, homes, strict=False):
-            self._place(first, home, after=group.number)
-
-    # Bufferisation
+    # Stores
 
     def _place(self, x: Value, placement: Placement, after: int, own: bool = False) -> None:
         """Store `x` in groups numbered above `after`. With `own`, that is its own buffer."""
@@ -273,4 +273,14 @@ class Fusion:
         return Placement.whole(self.buffers.setdefault(x, self._temporary(x)))
 
     def _temporary(self, x: Value) -> Buffer:
-        return dense_buffer(f"t{len(self.buffers)}", "temporary", x.type.dtype, x.type.shape)
+        name = f"t{self._first + len(self.buffers) - len(self._inputs)}"
+        return dense_buffer(name, "temporary", x.type.dtype, x.type.shape)
+
+
+def _can_live_in(x: Value, placement: Placement) -> bool:
+    """Whether its op can store it there, with no copy. Routines and fills need dense memory."""
+    op, buffer = x.producer, placement.buffer
+    if not op or op.has(Trait.CONSTANT) or placement != Placement.whole(buffer):
+        return False
+    needs_dense = op.has(Trait.READS_DATA) or isinstance(rule_of(op), Routine)
+    return not needs_dense or buffer.strides == dense_strides(buffer.shape)

@@ -37,7 +37,9 @@ class KernelLoop(NamedTuple):
     loop: ScalarLoop
 
 
-class HostLoop(NamedTuple):
+class CheckLoop(NamedTuple):
+    """The checks of such a loop, which the host runs."""
+
     op: Operation
 
 
@@ -55,7 +57,7 @@ class HostRead(NamedTuple):
 
 
 #: The first three compute what they want. The others need it in memory.
-GroupKind: TypeAlias = Stores | NestOf | KernelLoop | HostLoop | CallOf | HostRead
+GroupKind: TypeAlias = Stores | NestOf | KernelLoop | CheckLoop | CallOf | HostRead
 
 
 @dataclass(eq=False)

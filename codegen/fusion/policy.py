@@ -15,7 +15,7 @@ from ..op_rules.index_maps import IndexMaps
 from ..op_rules.kinds import Inline, Reducing
 from ..op_rules.table import rule_of
 from ..rounding.contraction import is_contracted
-from .groups import CallOf, Enclosing, Group, HostLoop, HostRead, KernelLoop, NestOf, Stores, Use
+from .groups import CallOf, CheckLoop, Enclosing, Group, HostRead, KernelLoop, NestOf, Stores, Use
 
 #: Costs are in additions. Storing an element and loading it again costs about this much.
 _ROUND_TRIP = 12
@@ -172,10 +172,8 @@ def _depth(index: Size) -> int:
 def _needs_memory(group: Group) -> str | None:
     """Why it cannot compute what it wants."""
     match kind := group.kind:
-        case Stores() | NestOf() | KernelLoop():
+        case Stores() | NestOf() | KernelLoop() | CheckLoop():
             return None
-        case HostLoop():
-            return "a loop that the host runs uses it"
         case CallOf(op):
             return f"a {op.name} takes it from memory"
         case HostRead():

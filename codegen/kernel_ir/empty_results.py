@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...ir.sizes import all_of, any_of, lt
-from .plan import Allocate, Check, Definition, Plan, Repeat, Step, branch, flattened
+from .plan import Allocate, Check, Definition, Plan, Step, branch, flattened
 
 
 def skip_work_for_empty_results(plan: Plan) -> Plan:
@@ -21,8 +21,8 @@ def skip_work_for_empty_results(plan: Plan) -> Plan:
 
 def _is_needed(step: Step) -> bool:
     """Whether it names a size, or may raise because of what the steps before it computed."""
-    if isinstance(step, Repeat):
-        return any(isinstance(inner, Check) for inner in flattened(step.body))
+    if step.blocks():
+        return any(isinstance(inner, Check) for inner in flattened([step]))
     return isinstance(step, Definition)
 
 

@@ -154,6 +154,36 @@ class Branch(_Step):
 
 
 @dataclass(frozen=True)
+class Conditional(_Step):
+    """A branch on data. Each side allocates and releases all buffers but the `shared`."""
+
+    #: A 0-d bool.
+    condition: Buffer
+    then: list[Step]
+    otherwise: list[Step]
+    shared: tuple[Buffer, ...]
+
+    def reads(self) -> list[Traffic]:
+        return Traffic.whole(*self.buffers())
+
+    def writes(self) -> list[Traffic]:
+        steps = [*self.then, *self.otherwise]
+        return [x for step in steps for x in step.writes() if x.buffer in self.shared]
+
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys([self.condition, *self.shared]))
+
+    def blocks(self) -> Sequence[list[Step]]:
+        return self.then, self.otherwise
+
+    def with_blocks(self, change: Callable[[list[Step]], list[Step]]) -> Self:
+        return replace(self, then=change(self.then), otherwise=change(self.otherwise))
+
+    def lines(self) -> Iterable[str]:
+        return [f"if {self.condition.name}:", *listed(self.then), "else:", *listed(self.otherwise)]
+
+
+@dataclass(frozen=True)
 class Repeat(_Step):
     """A loop that the host runs. The body allocates and releases all buffers but the `shared`."""
 
@@ -284,7 +314,9 @@ class RoutineCall(Work):
         yield f"{self.routine} {', '.join([*(x.name for x in self.buffers()), *options])}"
 
 
-Step: TypeAlias = Check | Allocate | Release | Let | Read | Stride | Total | Branch | Repeat | Work
+Step: TypeAlias = (
+    Check | Allocate | Release | Let | Read | Stride | Total | Branch | Conditional | Repeat | Work
+)
 
 
 @dataclass(frozen=True)
@@ -293,6 +325,10 @@ class Plan:
     arguments: list[Buffer]
     results: list[Buffer]
     steps: list[Step]
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [x for x in self.arguments if x.name in self.func.written]
 
     def lines(self) -> Iterable[str]:
         yield f"plan {self.func.name}({', '.join(map(declared, self.arguments))}):"

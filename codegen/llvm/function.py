@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from .module import Module
 
 _OPTNONE_LINES = 8000
+#: An attribute that `machine` looks for.
+FULL_PIPELINE = '"opkiln-full-pipeline"'
 
 
 class Variable:
@@ -71,6 +73,10 @@ class Function:
         """For code that runs little. LLVM's time grows faster than a function's length."""
         if len(self._lines) > _OPTNONE_LINES:
             self._attributes += " optnone noinline"
+
+    def optimise_fully(self) -> None:
+        """For loops that arrive as the user wrote them. Its whole module takes the long way."""
+        self._attributes += f" {FULL_PIPELINE} noinline"
 
     @property
     def converts_f16(self) -> bool:

@@ -10,6 +10,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from ...ir.systems import SYSTEMS
+from .function import FULL_PIPELINE
 
 
 def object_code(text: str) -> bytes:
@@ -45,6 +46,11 @@ def _optimised(text: str) -> llvm.ModuleRef:
     header = f'target datalayout = "{machine.target_data}"\n'
     module = llvm.parse_assembly(header + text, llvm.create_context())
     module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    builder = llvm.create_pass_builder(machine, options)
+    if FULL_PIPELINE in text:
+        builder.getModulePassManager().run(module, builder)
+        return module
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_global_dead_code_eliminate_pass()
@@ -53,6 +59,5 @@ def _optimised(text: str) -> llvm.ModuleRef:
     passes.add_instruction_combine_pass()
     passes.add_loop_rotate_pass()
     passes.add_simplify_cfg_pass()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    passes.run(module, llvm.create_pass_builder(machine, options))
+    passes.run(module, builder)
     return module

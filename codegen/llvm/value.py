@@ -208,15 +208,18 @@ class Value:
             raise TypeError(f"{self.type} is not a pointer")
         return self.type.pointee
 
-    def load(self, lanes: int = 1) -> Value:
-        """The next `lanes` elements, which need only an element's alignment."""
-        type = self.pointee.vector(lanes)
-        return self.b.assign(type, f"load {type}, {self}, align {type.alignment}")
+    def load(self, lanes: int = 1, tag: str | None = None) -> Value:
+        """The next `lanes` elements, which need only an element's alignment.
 
-    def store(self, value: Operand) -> None:
+        Accesses with different tags are promised to touch different memory.
+        """
+        type = self.pointee.vector(lanes)
+        return self.b.assign(type, f"load {type}, {self}, align {type.alignment}{_tbaa(tag)}")
+
+    def store(self, value: Operand, tag: str | None = None) -> None:
         lanes = value.type.lanes if isinstance(value, Value) else 1
         value = self.b.coerce(value, self.pointee.vector(lanes))
-        self.b.emit(f"store {value}, {self}, align {value.type.alignment}")
+        self.b.emit(f"store {value}, {self}, align {value.type.alignment}{_tbaa(tag)}")
 
     def __getitem__(self, index: Operand) -> Value:
         return (self + index).load()
@@ -233,6 +236,12 @@ class Value:
 
     def _index(self, index: Operand) -> Value:
         return index if isinstance(index, Value) else self.b.const(I64, index)
+
+
+def _tbaa(tag: str | None) -> str:
+    """Type-based alias analysis, with a type for each tag."""
+    type = f'!{{!"{tag}", !{{!"opkiln"}}, i64 0}}'
+    return f", !tbaa !{{{type}, {type}, i64 0}}" if tag else ""
 
 
 def _conversion(source: Type, target: Type) -> str:

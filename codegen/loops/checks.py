@@ -96,6 +96,8 @@ class _Mover:
 
     def _sort(self, op: Operation) -> None:
         """Put an op of the body, and each of its checks, where it belongs."""
+        if op.has(Trait.BRANCHES):
+            raise NeedsHost("its body has a branch")
         if op.has(Trait.READS_DATA):
             self.extremes[op["symbol"]] = _extreme(op)
             return

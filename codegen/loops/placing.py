@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -22,18 +21,22 @@ def place_loops(func: Func) -> Func:
 
 def _block(operations: list[Operation], results: Sequence[Value], path: str) -> list[Operation]:
     """`path` tells the block from the others of its function."""
-    if not any(op.has(Trait.LOOP) for op in operations):
+    if not any(op.regions for op in operations):
         return operations
     used = {*results, *(x for op in operations for x in op.inputs())}
     placed: list[Operation] = []
     for n, op in enumerate(operations):
+        inner = {key: _region(x, f"{path}.{n}{key[0]}") for key, x in op.regions.items()}
+        op = replace(op, attributes={**op.attributes, **inner}) if inner else op
         placed += _placed(op, used, f"{path}.{n}") if op.has(Trait.LOOP) else [op]
     return placed
 
 
+def _region(region: Region, path: str) -> Region:
+    return replace(region, operations=_block(region.operations, region.results, path))
+
+
 def _placed(op: Operation, used: set[Value], path: str) -> list[Operation]:
-    body = replace(op["body"], operations=_block(op["body"].operations, op["body"].results, path))
-    op = replace(op, attributes={**op.attributes, "body": body})
     try:
         before, loop, after = hoist_checks(op, path)
         used = used.union(*(x.operands for x in after))
@@ -76,22 +79,3 @@ def _with_one_condition(op: Operation) -> list[Operation]:
     results = (Value(first.type, op), Value(running.type, op), *op.results)
     loop = Operation(op.definition, (first, *op.operands), {"body": region}, op.location, results)
     return [*before.operations, loop]
-
-
-def writes_in_place(body: Region) -> dict[Operation, None]:
-    """In order, the chains of assignments that lead from a state to its next value, and no more.
-
-    The host can make them in the state's own memory, so that a step does not copy all of it.
-    """
-    users = Counter([*body.results, *(x for op in body.operations for x in op.inputs())])
-    writes = {op.result: op for op in body.operations if op.has(Trait.UPDATES)}
-    found: set[Operation] = set()
-    for old, new in zip(body.arguments, body.results, strict=False):
-        chain = []
-        while new in writes and users[new] == 1:
-            chain.append(writes[new])
-            new = writes[new].operands[0]
-        # A state that is written to a state would be staged, and so lose its own memory.
-        if new is old and not any(old in op.operands[1:] for op in writes.values()):
-            found.update(chain)
-    return dict.fromkeys(op for op in body.operations if op in found)

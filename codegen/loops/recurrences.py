@@ -25,6 +25,7 @@ from ..op_rules.index_maps import Access, IndexMaps
 from ..op_rules.kinds import (
     Assembled,
     Bookkeeping,
+    Branching,
     Constant,
     Inline,
     Looping,
@@ -182,6 +183,8 @@ class ScalarLoop:
                 return self.node(*rule.source(op, at))
             case Looping():
                 return self._inner_loop(op, x, at)
+            case Branching():
+                raise NeedsHost("its body has a branch")
             case Nest() | Routine() | Bookkeeping() | Constant():
                 raise NeedsHost(f"its body has a {op.name}")
         assert_never(rule)

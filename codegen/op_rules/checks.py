@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from ...ir import shapes
 from ...ir.definition import Trait
 from ...ir.expr import MAX_SIZE, Size, call, may_overflow, product
@@ -10,8 +12,12 @@ from ...ir.sizes import all_of, le
 from ..kernel_ir.plan import Check
 
 
-def checks_of(op: Operation) -> list[Check]:
-    return [*size_checks(op), *bounds_checks(op)]
+def new_checks(op: Operation, checked: set[Size]) -> Iterator[Check]:
+    """Those whose conditions are not in `checked`, to which they are added."""
+    for check in *size_checks(op), *bounds_checks(op):
+        if check.condition not in checked:
+            checked.add(check.condition)
+            yield check
 
 
 def size_checks(op: Operation) -> list[Check]:

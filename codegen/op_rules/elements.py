@@ -29,7 +29,11 @@ def conversion(op: Operation, at: Indices, access: Access, scope: Scope) -> Node
 
 def scalar_op(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:
     operands = scope.operands(op, access)
-    if any(map(is_contracted, op.operands)):
+    # A product from before a write, a loop or a branch has been stored, and so rounded.
+    if any(
+        is_contracted(x) and k.is_real_product(y)
+        for x, y in zip(op.operands, operands, strict=True)
+    ):
         return _contracted(op, *operands)
     return k.apply(op["fn"], *operands)
 

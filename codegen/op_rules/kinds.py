@@ -130,4 +130,11 @@ class Looping:
     """`loops/` gives it a form, which says how it runs."""
 
 
-Rule: TypeAlias = Inline | Reducing | Assembled | Nest | Routine | Bookkeeping | Constant | Looping
+@dataclass(frozen=True)
+class Branching:
+    """The host chooses one of its regions."""
+
+
+Rule: TypeAlias = (
+    Branching | Inline | Reducing | Assembled | Nest | Routine | Bookkeeping | Constant | Looping
+)

@@ -10,7 +10,18 @@ from ..kernel_ir import nodes as k
 from ..kernel_ir import routines
 from ..kernel_ir.plan import Let, Read, Stride
 from . import assembly, elements, index_maps, nests
-from .kinds import Assembled, Bookkeeping, Constant, Inline, Looping, Nest, Reducing, Routine, Rule
+from .kinds import (
+    Assembled,
+    Bookkeeping,
+    Branching,
+    Constant,
+    Inline,
+    Looping,
+    Nest,
+    Reducing,
+    Routine,
+    Rule,
+)
 
 _view = partial(Inline, element=elements.first_operand, cost=lambda op: 0, is_free=True)
 
@@ -47,6 +58,8 @@ RULES: dict[str, Rule] = {
         )
     ),
     "for": Looping(),
+    "range": Looping(),
+    "if": Branching(),
     "while": Looping(),
     "read": Bookkeeping(lambda op, held: [Read(op["symbol"], held[op.operands[0]])]),
     "stride": Bookkeeping(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ....ir.expr import Size, Symbol, bounds, polynomial, symbols_of, terms
@@ -32,10 +32,13 @@ class Emitter(Hoister[Value, Lanes]):
         schedule: Schedule,
         pointers: dict[Buffer, Value],
         symbols: dict[Symbol, Value],
+        countdown: abi.Countdown | None = None,
+        alias_tags: Mapping[Buffer, str] | None = None,
     ) -> None:
+        """Within a host, it gets that function's `countdown` and `alias_tags`."""
         super().__init__(schedule.kernel, symbols)
         self.b, self.level, self.schedule, self.pointers = b, schedule.level, schedule, pointers
-        self.countdown = abi.Countdown(b)
+        self.countdown, self._alias_tags = countdown or abi.Countdown(b), alias_tags or {}
         #: For `memory.store_streaming`, in a kernel that may be big enough for that.
         self.stream_mask: Value | None = None
         self._row_written = self._row_readable = False
@@ -195,7 +198,8 @@ class Emitter(Hoister[Value, Lanes]):
     def _load(self, node: Load) -> Value:
         base, symbols, lanes = self.pointers[node.buffer], self._bound(node), self.lanes
         if not lanes or self.width(node) == 1:
-            return base[self._offset(node.index, symbols)]
+            element = base + self._offset(node.index, symbols)
+            return element.load(tag=self._alias_tags.get(node.buffer))
         stride = lane_stride(node, lanes.axis)
         if stride == 1:
             return memory.load_dense(base + self._offset(node.index, symbols), lanes)
@@ -262,7 +266,7 @@ class Emitter(Hoister[Value, Lanes]):
         base, lanes = self.pointers[store.buffer], self.lanes
         value = (self.value(store.value) if value is None else value).to(base.pointee)
         if not lanes:
-            base[self.size(store.offset)] = value
+            (base + self.size(store.offset)).store(value, self._alias_tags.get(store.buffer))
         elif stride_of(store.offset, lanes.axis) != 1:
             memory.scatter(base, self._offsets(store.offset, self.symbols, lanes), value)
         elif lanes.live is None:

@@ -28,28 +28,35 @@ def emit_task(module: Module, name: str, schedule: Schedule) -> Function:
     pointers = {x: next(words).to(pointer(abi.memory_type(x.dtype))) for x in kernel.buffers()}
     symbols = {symbol: next(words) for symbol in kernel.symbols()}
     e = LoopEmitter(b, schedule, pointers, symbols)
-    axes, lanes = kernel.axes, schedule.widths
-    match kind := kernel.kind:
+    is_selection = isinstance(kernel.kind, Count | Fill)
+    emit_share(e, task, tasks, next(words).to(pointer(I64)) + task if is_selection else None)
+    return b
+
+
+def emit_share(e: LoopEmitter, task: Value, tasks: Value, counts: Value | None = None) -> None:
+    """One task's share of a kernel. A selection needs the address of the task's count."""
+    axes, lanes = e.kernel.axes, e.schedule.widths
+    match kind := e.kernel.kind:
         case Parallel():
             with e.streaming():
                 _Nest(e, axes, lanes.wide or lanes.main, e.store_all).run(task, tasks)
         case Scan():
             _Nest(e, axes[:-1], lanes.main, lambda: emit_scan(e, kind)).run(task, tasks)
         case Count():
-            counts, tally = next(words).to(pointer(I64)) + task, Tally(e, kind)
+            assert counts is not None
+            tally = Tally(e, kind)
             _Nest(e, axes, SELECTION_UNIT, tally.step).run(task, tasks)
             counts[1] = tally.total.value
         case Fill():
-            counts = next(words).to(pointer(I64)) + task
+            assert counts is not None
             filler = Filler(e, kind, counts[0], counts[1])
             _Nest(e, axes, SELECTION_UNIT, filler.step).run(task, tasks)
         case Scatter():
             emit_scatter(e, kind, task, tasks)
         case Recurrence(loop):
-            emit_loop_kernel(e, loop)
+            emit_loop_kernel(e, loop, task, tasks)
         case _:
             assert_never(kind)
-    return b
 
 
 def task_data(context: Value, words: Sequence[Value]) -> Value:

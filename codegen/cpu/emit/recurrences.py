@@ -23,7 +23,7 @@ _SKEW = 272
 _TYPICAL_THREADS = 4
 
 
-def emit_loop_kernel(e: LoopEmitter, loop: Loop) -> None:
+def emit_loop_kernel(e: LoopEmitter, loop: Loop, task: Value, tasks: Value) -> None:
     """A task takes a row-major range of the points. Along the vector axis, each is one band."""
     b, kernel, schedule = e.b, e.kernel, e.schedule
     across, lanes = schedule.vector_axis, schedule.widths
@@ -34,7 +34,7 @@ def emit_loop_kernel(e: LoopEmitter, loop: Loop) -> None:
         width = _band_width(e, loop, e.size(length), e.size(others), lanes)
         is_wide = width > lanes.main
     bands = (e.size(length) + width - 1) // width
-    begin, end = abi.share(e.size(others) * bands, *b.arguments[1:])
+    begin, end = abi.share(e.size(others) * bands, task, tasks)
     with b.loop(end, start=begin) as point, ExitStack() as nest:
         point, number = _divmod(point, bands)
         for axis in reversed(outer):

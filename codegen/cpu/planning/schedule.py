@@ -123,14 +123,15 @@ def _parallel(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
     if shared > 1 and not k.reductions(k.walk(kernel.roots)):
         shared -= bounds(limit(kernel.axes[shared - 1]))[1] <= _SHORT_ROW
     row = kernel.axes[rows:]
-    buffer = _row_buffer(kernel, row) if axis in (None, *row) else None
+    updates = not {x.buffer for x in kernel.loads()}.isdisjoint(x.buffer for x in kernel.stores)
+    buffer = _row_buffer(kernel, row) if axis in (None, *row) and not updates else None
     fetched, sweep = prefetches(kernel, axis), _sweep(kernel, axis) if axis else 0
 
     def at(level: Level) -> Schedule:
         main, tail, _ = widths(kernel.roots, axis, level) if axis else SCALAR
         # In joining partial results there is little to do, so short code matters more.
         lanes = Widths(tail if kernel.joins_partials else main, tail, sweep)
-        streams = _streams(kernel, axis, level) if axis and not buffer else 0
+        streams = _streams(kernel, axis, level) if axis and not buffer and not updates else 0
         return Schedule(
             level,
             kernel,

@@ -7,10 +7,11 @@ its own, which a compiling process makes once and links into each artifact.
 from __future__ import annotations
 
 from ... import abi
-from ...llvm import I64, PTR, Module, Value
+from ...llvm import I64, PTR, VOID, Module, Value
 from . import strided
 
 _NAME, _PARAMETERS = "opkiln.dense_rows", (PTR, PTR, I64, PTR)
+_BACK_NAME, _BACK_PARAMETERS = "opkiln.copy_back", (PTR, I64, PTR)
 
 
 def dense_rows(context: Value, tensor: Value, itemsize: Value, strides: Value) -> Value:
@@ -20,7 +21,20 @@ def dense_rows(context: Value, tensor: Value, itemsize: Value, strides: Value) -
     return context.b.extern(_NAME, PTR, _PARAMETERS, context, tensor, itemsize, strides)
 
 
+def copy_back(tensor: Value, itemsize: Value, copy: Value) -> None:
+    tensor.b.extern(_BACK_NAME, VOID, _BACK_PARAMETERS, tensor, itemsize, copy)
+
+
 def define_dense_rows(module: Module) -> None:
+    _define_copy(module)
+    b = module.function(_BACK_NAME, VOID, _BACK_PARAMETERS)
+    b.share_within_library()
+    (source, itemsize, copy), layout = b.arguments, strided.LAYOUT.local(b)
+    strided.describe(layout, abi.TENSOR.at(source), itemsize, abi.TENSOR.at(source))
+    strided.transfer(layout, copy, b.const(I64, 0), layout["count"], scatter=True)
+
+
+def _define_copy(module: Module) -> None:
     b = module.function(_NAME, PTR, _PARAMETERS)
     b.share_within_library()
     context, source, itemsize, strides = b.arguments

@@ -1,0 +1,151 @@
+"""The host of a plan with loops or branches, which is native code in its own right.
+
+It is compiled for each level, and goes through LLVM's whole pipeline. A kernel that threads cannot
+share is emitted in place, so scalars live in registers and a step costs no launch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from ...ir.expr import LoopCounter, bounds, product
+from .. import abi
+from ..kernel_ir import nodes as k
+from ..kernel_ir.kernel import Selection
+from ..kernel_ir.nodes import Buffer, limit
+from ..kernel_ir.plan import Conditional, Plan, Repeat, Work, flattened
+from ..llvm import I32, I64, PTR, Module, Record, Value
+from ..scalar.integers import CheckedIntegers
+from .emit.loops import emit_share
+from .emit.recurrences import LoopEmitter
+from .host import CpuHost, allowed_level, stack_bytes
+from .levels import Level
+from .planning.launches import ScheduledLaunch
+
+#: An innermost loop of at most so many steps need not count them toward the next poll.
+_SHORT_LOOP = 64
+
+
+def is_native(plan: Plan) -> bool:
+    """A loop of checks alone does not make it so."""
+    steps = flattened(plan.steps)
+    return any(isinstance(x, Conditional) or (isinstance(x, Repeat) and x.shared) for x in steps)
+
+
+def emit_native(module: Module, plan: Plan, symbol: str, levels: Sequence[Level]) -> None:
+    """Export a function that calls the best host that the CPU can run, or else the lowest."""
+    b = module.function(symbol, I32, [PTR, PTR], exported=True)
+    allowed = allowed_level(abi.CONTEXT.at(b.arguments[0]), levels)
+    for level in reversed(levels):
+        host = NativeHost(module, plan, f"{symbol}.v{level.number}", level)
+        host.emit()
+        with b.if_((allowed >= level.number) | (level is levels[0])):
+            b.return_(b.call(host.b, *b.arguments))
+
+
+class NativeHost(CpuHost):
+    def __init__(self, module: Module, plan: Plan, name: str, level: Level) -> None:
+        super().__init__(module, plan, name, [level], level.name)
+        self.level, self.countdown = level, abi.Countdown(self.b, self.poll)
+        loops = (x for x in flattened(plan.steps) if isinstance(x, Repeat))
+        swapped = {x for loop in loops for pair in loop.states for x in pair}
+        buffers = dict.fromkeys(x for step in flattened(plan.steps) for x in step.buffers())
+        #: Buffers that are written share no memory, but for a state and its spare.
+        self._alias_tags = {x: f"buffer{n}" for n, x in enumerate(buffers) if x not in swapped}
+        #: In a loop, the bytes that each temporary has. It keeps them until the outermost ends.
+        self._capacities: dict[Buffer, Value] | None = None
+
+    def tune(self) -> None:
+        self.b.optimise_fully()
+
+    # Loops
+
+    def repeat(self, step: Repeat) -> None:
+        if self._capacities is not None:
+            super().repeat(step)
+            return
+        capacities = self._capacities = {}
+        super().repeat(step)
+        self._capacities = None
+        for buffer in capacities:
+            self.release(buffer)
+
+    @contextmanager
+    def each_step(self, step: Repeat) -> Iterator[None]:
+        """A poll is a call that LLVM knows nothing of, so an innermost loop goes in strips."""
+        b, control = self.b, step.control
+        if not isinstance(control, LoopCounter):
+            with b.while_(lambda: self.integer(control).ne(0)):
+                yield
+                self.countdown.spend()
+            return
+        is_innermost = not any(isinstance(x, Repeat) for x in flattened(step.body))
+        in_strips = is_innermost and bounds(control.count)[1] > _SHORT_LOOP
+        with (self.countdown.loop if in_strips else b.loop)(self.size(control.count)) as i:
+            self.symbols[control] = i
+            yield
+            if not is_innermost:
+                self.countdown.spend()
+
+    # Memory
+
+    def allocate(self, buffer: Buffer) -> Value:
+        if self._capacities is None or stack_bytes(buffer):
+            return super().allocate(buffer)
+        b, owner, checked = self.b, self.owner(buffer), CheckedIntegers(self.b, self.symbols)
+        if buffer not in self._capacities:
+            self._capacities[buffer] = b.array(I64, 1)
+        capacity, size = (
+            self._capacities[buffer],
+            checked(product(buffer.shape) * buffer.dtype.itemsize),
+        )
+        room = b.select(owner.value.eq(0), -1, capacity.load())
+        with b.if_(checked.overflowed | (size > room), rare=True):
+            super().release(buffer)
+            super().allocate(buffer)
+            capacity.store(size)
+        return owner.value
+
+    def release(self, buffer: Buffer) -> None:
+        if self._capacities is None:
+            super().release(buffer)
+
+    def scalar(self, buffer: Buffer, tensor: Record) -> Value:
+        return self._copy_of(buffer, tensor["data"])
+
+    def shared(self, buffer: Buffer) -> Value:
+        """A task gets a copy of a scalar, whose own address would keep it out of a register."""
+        address = self.pointer(buffer)
+        return address if buffer.shape else self._copy_of(buffer, address)
+
+    def _copy_of(self, buffer: Buffer, address: Value) -> Value:
+        copy = self.b.array(type := abi.memory_type(buffer.dtype), 1)
+        copy.store(address.pointing_to(type).load())
+        return copy
+
+    # Kernels
+
+    def run(self, step: Work) -> None:
+        if not isinstance(step, ScheduledLaunch):
+            super().run(step)
+            self.poll()
+            return
+        if step.best.shared_axes or isinstance(step.kernel.kind, Selection):
+            super().run(step)
+        else:
+            self._inline(step)
+        if step.kernel.axes or k.reductions(k.walk(step.kernel.roots)):
+            self.countdown.spend(step.tasks(self.numbers))
+
+    def _inline(self, step: ScheduledLaunch) -> None:
+        b, schedule = self.b, replace(step.schedules[self.level], streams=0, has_bands=False)
+        kernel, zero, one = schedule.kernel, b.const(I64, 0), b.const(I64, 1)
+        with self.unless_empty(map(limit, kernel.axes)):
+            pointers = {
+                x: self.pointer(x).pointing_to(abi.memory_type(x.dtype)) for x in kernel.buffers()
+            }
+            symbols = {x: self.size(x) for x in kernel.symbols()}
+            e = LoopEmitter(b, schedule, pointers, symbols, self.countdown, self._alias_tags)
+            emit_share(e, zero, one)
