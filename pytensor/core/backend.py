@@ -36,6 +36,11 @@ class Backend(ABC):
     #: Operands with different back ends use the one with the highest priority.
     priority = 0
 
+    @property
+    def indexes_by_size(self) -> bool:
+        """Whether a scalar index is read as an integer. A trace may leave it to a gather."""
+        return True
+
     @abstractmethod
     def apply(self, op: str, /, *operands: Array, **attributes: Any) -> Array:
         """Any op of `ir.ops` that gives one new tensor. Only an op that needs more has a method.

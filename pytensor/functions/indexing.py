@@ -163,7 +163,7 @@ def _item(item: Any) -> Any:
         return item.as_size()
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
-    if isinstance(item, Array) and item._is_index and not holds_traced(item):
+    if isinstance(item, Array) and item._is_index and item._backend.indexes_by_size:
         return item._backend.read(zero_inactive(item))
     return index_tensor(item)
 

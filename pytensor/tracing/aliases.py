@@ -7,6 +7,7 @@ taken afresh when they are next used.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,10 +24,10 @@ from .layouts import Assumption, Layout, Reshape
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-ARGUMENT = "an op cannot write to its argument, or to a view of one; write to a copy, as x.copy()"
 CAPTURED = "an op cannot write to an array that it captured, or to a view of one; write to a copy"
-_OUTSIDE_LOOP = (
-    "the body of a loop cannot write to a tensor from outside it; make that part of the state"
+_UNDECIDED = (
+    "the write{line} may or may not reach an array that is used later, as a branch or a loop "
+    "decides which array a name stands for; give that name a .copy(), or write in each branch"
 )
 _SAY_WHICH = "say which you mean, by a .copy() before it to get a view, or after it to get a copy"
 
@@ -37,10 +38,17 @@ class Memory:
     refusal: str = ""
     #: For a copy that a reshape made, the first memory that it might be a view of after all.
     origin: Memory | None = None
+    is_argument: bool = False
     made: int = field(default_factory=clock.__next__)
+    #: When it got its present value, or 0 for its first.
     version: int = 0
     #: When it or such a copy was last written, for each set of assumptions that a target had.
     writes: dict[frozenset[Assumption], int] = field(default_factory=dict)
+
+    @property
+    def family(self) -> Memory:
+        """What it has in common with all that a reshape may or may not have copied."""
+        return self.origin or self
 
 
 class Captured(NamedTuple):
@@ -92,7 +100,7 @@ class Alias:
             alias = alias.parent
 
     def may_share_memory_made_before(self, time: int) -> bool:
-        first = self.memory.origin or self.memory
+        first = self.memory.family
         return first.made < time or bool(first.refusal)
 
     def is_same_view(self, other: Alias) -> bool:
@@ -102,13 +110,46 @@ class Alias:
         return [(x.op.name, x.op.operands[1:], x.op.attributes) for x in self.view_chain() if x.op]
 
 
+class Scope:
+    """A region's writes to memory from outside it, which take effect only as its results."""
+
+    def __init__(self) -> None:
+        self.start = next(clock)
+        #: The other value and version of each such base: the outer one while the region is open,
+        #: and the inner one while it is not.
+        self.swapped: dict[Alias, tuple[Value, int]] = {}
+        #: The bases that it writes, in order. It may only have been given the others.
+        self.written: dict[Alias, None] = {}
+
+    def swap(self) -> None:
+        for base, (value, version) in self.swapped.items():
+            self.swapped[base] = base.value, base.version
+            base.value, base.version, base.memory.version = value, version, version
+
+
+class Doubts(NamedTuple):
+    """Where paths meet, a name gets new memory that stands for one of several others."""
+
+    #: For each memory, those that it may be.
+    peers: dict[Memory, frozenset[Memory]]
+    #: Each memory that a write may or may not have reached, and why it cannot be used.
+    spoiled: dict[Memory, str]
+
+    def copy(self) -> Doubts:
+        return Doubts(dict(self.peers), dict(self.spoiled))
+
+    def spoiled_before(self, time: int) -> dict[Memory, str]:
+        return {memory: why for memory, why in self.spoiled.items() if memory.made < time}
+
+
 class Aliases:
     """Those of one trace."""
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
-        #: When the innermost open loop began.
-        self.loop_start = 0
+        #: That of the innermost open region.
+        self.scope = Scope()
+        self.doubts = Doubts({}, {})
         #: For the symbol of each stride: its argument and axis, and its value if C-contiguous.
         self._strides: dict[Symbol, tuple[Value, int]] = {}
         self._as_if: dict[Symbol, Size] = {}
@@ -118,7 +159,30 @@ class Aliases:
         strides = [symbol(name, -(2**63), 2**63 - 1) for name in names]
         self._strides.update((stride, (x, axis)) for axis, stride in enumerate(strides))
         self._as_if.update(zip(strides, layouts.dense(x.type).strides, strict=True))
-        return Alias(x, layouts.of_argument(x.type, strides), Memory(ARGUMENT))
+        return Alias(x, layouts.of_argument(x.type, strides), Memory(is_argument=True))
+
+    @contextmanager
+    def inside(self, scope: Scope) -> Iterator[None]:
+        outside, self.scope = self.scope, scope
+        scope.swap()
+        try:
+            yield
+        finally:
+            scope.swap()
+            self.scope = outside
+
+    def carry(self, base: Alias, value: Value) -> None:
+        """Give `base` the value that a step of a loop starts with."""
+        if base.memory.made < self.scope.start:
+            self.scope.swapped.setdefault(base, (base.value, base.version))
+        base.value = value
+        base.version = base.memory.version = next(clock)
+
+    def replace(self, base: Alias, value: Value) -> None:
+        """Give `base` the value that it has been written to have."""
+        self.carry(base, value)
+        if base in self.scope.swapped:
+            self.scope.written[base] = None
 
     def view(self, source: Alias, op: Operation, layout: Layout | None) -> Alias:
         """For the result of `op`, whose first operand is the current value of `source`."""
@@ -137,7 +201,7 @@ class Aliases:
         else:
             if must_view and source.layout:
                 self._require(reshape.condition(), "reshape: copy=False, but this needs a copy")
-            memory = Memory(origin=source.memory.origin or source.memory)
+            memory = Memory(origin=source.memory.family)
             result = Alias(op.result, reshape.layout(assumed), memory)
             result.captured = None if source.layout else source.captured
         result.assumptions = source.assumptions | assumed
@@ -153,7 +217,9 @@ class Aliases:
         return self.current(alias)
 
     def current(self, alias: Alias) -> Value:
-        for assumed, time in (alias.memory.origin or alias.memory).writes.items():
+        if why := self.doubts.spoiled.get(alias.memory.family):
+            raise TypeError(why)
+        for assumed, time in alias.memory.family.writes.items():
             if time > alias.made:
                 self._check(assumed ^ alias.assumptions)
         stale = []
@@ -168,17 +234,18 @@ class Aliases:
             value = self._builder.value(
                 view.op.name, value, *view.op.operands[1:], **view.op.attributes
             )
-            if view.made > self.loop_start:  # Or it would outlive its value.
+            if view.made > self.scope.start:  # Or it would outlive its value.
                 view.value, view.version = value, view.memory.version
         return value
 
     def check_writable(self, alias: Alias) -> None:
-        if refusal := self._refusal(alias.memory):
-            raise TypeError(refusal)
+        if alias.memory.refusal:
+            raise TypeError(alias.memory.refusal)
         if alias.read_only:
             raise ValueError("cannot write to a read-only tensor; write to a copy")
-        if alias.memory.origin and self._refusal(alias.memory.origin):
-            self._check(alias.assumptions)  # Those who hold the origin will look at it again.
+        first = alias.memory.family
+        if first.is_argument or first.refusal or first.made < self.scope.start:
+            self._check(alias.assumptions)  # Those who hold it will look at it again.
 
     def write(self, target: Alias, view: Alias, piece: Value) -> None:
         """Give `view`, which is `target` or a view of it, the value `piece`."""
@@ -191,13 +258,14 @@ class Aliases:
                 updated[alias] = patch.applied(self._builder, before[n])
             if alias.op:
                 patch = patch.through(self._builder, alias.op, before[n], before[n + 1])
-        memory.version += 1
-        (memory.origin or memory).writes[target.assumptions] = next(clock)
-        for alias, value in updated.items():
-            alias.value, alias.version = value, memory.version
-
-    def _refusal(self, memory: Memory) -> str:
-        return memory.refusal or _OUTSIDE_LOOP * (memory.made < self.loop_start)
+        self.replace(view_chain[-1], updated[view_chain[-1]])
+        memory.family.writes[target.assumptions] = next(clock)
+        if target in updated and target.made > self.scope.start:
+            target.value, target.version = updated[target], memory.version
+        if peers := self.doubts.peers.get(memory.family):
+            at = self._builder.locate()
+            why = _UNDECIDED.format(line=f" on line {at.line}" if at else "")
+            self.doubts.spoiled.update(dict.fromkeys(peers, why))
 
     def _check(self, assumptions: frozenset[Assumption]) -> None:
         for assumption in sorted(assumptions, key=lambda x: x.made):

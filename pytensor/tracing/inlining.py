@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
-from typing import Any, cast
+from typing import Any
 
 from ...aot.arguments import bind, number_types, python_number, unboxed
 from ...ir import shapes
@@ -16,7 +16,7 @@ from ..core import operands
 from ..core.array import Array
 from ..core.backend import current
 from ..core.number import Number
-from .tracer import Trace, Traced
+from .tracer import Traced
 
 
 def inline(
@@ -67,7 +67,7 @@ def _fitted(op: str, name: str, wanted: TensorType, x: Any) -> Array | Number:
             raise error(
                 f"{op}: {name} must be {wanted}, got {TensorType(tensor.dtype, tensor._shape)}"
             )
-        return cast(Trace, backend).as_argument(tensor)
+        return backend.adopt(tensor)._viewable()
     kinds = number_types(wanted.dtype)
     if (x.kind if isinstance(x, Number) else type(x)) not in kinds:
         raise TypeError(f"{op}: {name} must be {wanted}, a Python number of that kind; got {x!r}")

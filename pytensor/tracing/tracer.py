@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from ...aot.arguments import number_types
 from ...ir import dtypes, shapes
-from ...ir.builder import Builder
 from ...ir.canonicalise import canonicalise
 from ...ir.dtypes import I64, U64, DType
 from ...ir.errors import CHECK_ERRORS, Location, located
@@ -22,12 +22,13 @@ from ...ir.sizes import le, maximum
 from ...ir.slices import Span
 from ...ir.types import TensorType
 from ..core import operands
-from ..core.backend import ForBody, TracingBackend, WhileBody, clock, eager, tracing
+from ..core.backend import ForBody, TracingBackend, WhileBody, eager, tracing
 from ..core.memory_order import Order
 from ..core.number import Number, Symbolic
 from ..methods import Array
 from . import layouts, locations
-from .aliases import ARGUMENT, CAPTURED, Alias, Aliases, Captured, Memory
+from .aliases import CAPTURED, Alias, Aliases, Captured, Memory, Scope
+from .regions import Block, RegionBuilder
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -63,15 +64,19 @@ class Traced(Symbolic, Array):
 
 
 class Trace(TracingBackend):
-    def __init__(self, builder: Builder) -> None:
-        self.builder, self._aliases = builder, Aliases(builder)
-        #: Each `read` and `cast` is made once, so that `x[key] += 1` finds one view both times.
+    def __init__(self, builder: RegionBuilder) -> None:
+        self.builder, self.aliases = builder, Aliases(builder)
+        #: The open regions, outermost first.
+        self.blocks: list[Block] = []
+        #: Parts of ndarrays that a name may stand for after a join, and so must not change.
+        self.pinned: list[Captured] = []
+        self._arguments: dict[str, Alias] = {}
         self._sizes, self._casts = ChainMap[Value, Size](), ChainMap[tuple[Value, DType], Value]()
 
     def value(self, x: Array) -> Value:
-        return self._aliases.read(self._alias(x))
+        return self.aliases.read(self.alias(x))
 
-    def _alias(self, x: Array) -> Alias:
+    def alias(self, x: Array) -> Alias:
         return cast(Traced, self.adopt(x))._alias
 
     def _constant_value(self, x: Array) -> NDArray[Any] | None:
@@ -90,30 +95,25 @@ class Trace(TracingBackend):
             return x
         return self.constant(np.asarray(eager().adopt(x)))._as_kind_of(x)
 
-    def as_argument(self, x: Array) -> Array:
-        """`x` as the body of an inlined op gets it."""
-        return Traced(self, Alias(self.value(x), self._alias(x).layout, Memory(ARGUMENT)))
-
     def as_result_of(self, x: Array, operands: Sequence[Any] | None) -> Array:
         value = self.value(x)
         if operands is None:
             return Traced(self, Alias(value, None))
         known = [
-            self._alias(z).layout if isinstance(z, Traced) else layouts.of_array(z)
-            for z in operands
+            self.alias(z).layout if isinstance(z, Traced) else layouts.of_array(z) for z in operands
         ]
         known = list(map(layouts.unless_broadcast, known))
         return Traced(self, Alias(value, layouts.of_result(value.type, known, follows=False)))
 
     def may_alias_older(self, x: Array, time: int) -> bool:
-        return self._alias(x).may_share_memory_made_before(time)
+        return self.alias(x).may_share_memory_made_before(time)
 
     def _new(self, value: Value, is_scalar: bool = False) -> Array:
         """C-contiguous, and sharing no memory."""
         return Traced(self, Alias(value, layouts.dense(value.type)), is_scalar)
 
     def _computed(self, value: Value, operands: Sequence[Array], follows: bool = False) -> Array:
-        layout = layouts.of_result(value.type, [self._alias(x).layout for x in operands], follows)
+        layout = layouts.of_result(value.type, [self.alias(x).layout for x in operands], follows)
         return Traced(self, Alias(value, layout), is_scalar=not value.type.rank)
 
     def apply(self, op: str, /, *operands: Array, **attributes: Any) -> Array:
@@ -122,12 +122,12 @@ class Trace(TracingBackend):
         return self._computed(value, tensors)
 
     def _view_op(self, name: str, source: Alias, /, *more: Array, **attributes: Any) -> Operation:
-        operands = self._aliases.current(source), *map(self.value, more)
+        operands = self.aliases.current(source), *map(self.value, more)
         return cast(Operation, self.builder.value(name, *operands, **attributes).producer)
 
     def _view(self, name: str, x: Array, /, *more: Array, **attributes: Any) -> Traced:
-        op = self._view_op(name, source := self._alias(x), *more, **attributes)
-        return Traced(self, self._aliases.view(source, op, layouts.of_view(source.layout, op)))
+        op = self._view_op(name, source := self.alias(x), *more, **attributes)
+        return Traced(self, self.aliases.view(source, op, layouts.of_view(source.layout, op)))
 
     def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
         self.builder.require(condition, error, text, *sizes)
@@ -136,7 +136,7 @@ class Trace(TracingBackend):
         return self.builder.knows(condition)
 
     def memory_order(self, x: Array) -> Order:
-        layout = self._alias(x).layout
+        layout = self.alias(x).layout
         return layout.order if layout else ()
 
     def constant(self, value: NDArray[Any]) -> Array:
@@ -188,7 +188,7 @@ class Trace(TracingBackend):
         return self._casts.get((value, dtype), value)
 
     def _copy_of(self, x: Array, value: Value) -> Array:
-        return Traced(self, Alias(value, layouts.of_copy(value.type, self._alias(x).layout)))
+        return Traced(self, Alias(value, layouts.of_copy(value.type, self.alias(x).layout)))
 
     def contiguous(self, x: Array, copy: bool) -> Array:
         return self._new(self.value(x), x._is_scalar) if copy else self._reshaped(x, x._shape, True)
@@ -226,8 +226,8 @@ class Trace(TracingBackend):
     def _reshaped(
         self, x: Array, shape: Shape, packed: bool = False, must_view: bool = False
     ) -> Array:
-        op = self._view_op("reshape", source := self._alias(x), shape=shape)
-        return Traced(self, self._aliases.reshaped(source, op, packed, must_view))
+        op = self._view_op("reshape", source := self.alias(x), shape=shape)
+        return Traced(self, self.aliases.reshaped(source, op, packed, must_view))
 
     def part(self, fn: str, x: Array) -> Array:
         return self._view("map", x, fn=fn)
@@ -253,17 +253,17 @@ class Trace(TracingBackend):
     def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
         result = self.apply("gather", x, *indices, axis=axis)
         if axis and indices[0].ndim and result.ndim > 1:  # NumPy puts the indices' axes outermost.
-            self._alias(result).layout = None
+            self.alias(result).layout = None
         return result
 
     def check_writable(self, x: Array) -> None:
-        self._aliases.check_writable(self._alias(x))
+        self.aliases.check_writable(self.alias(x))
 
     def assign(self, x: Array, view: Array, values: Array) -> None:
         values = self.adopt(values)
         # `x[key] += 1` ends by assigning the view that it has just written to.
-        if not self._alias(view).is_same_view(self._alias(values)):
-            self._aliases.write(self._alias(x), self._alias(view), self.value(values))
+        if not self.alias(view).is_same_view(self.alias(values)):
+            self.aliases.write(self.alias(x), self.alias(view), self.value(values))
 
     def scatter(
         self, fn: str, x: Array, view: Array, values: Array, indices: Sequence[Array], axis: int
@@ -291,43 +291,79 @@ class Trace(TracingBackend):
             return new + stacked
 
         try:
-            region = self.region(states, step)
+            region, carried = self.region(states, step)
         except IndexError as error:
             if axis is not None:  # The shapes of the stacks are not known.
                 raise
             self._raise_if_run(error, count)
             return [x.copy() for x in states], []
         axes = tuple(operands.as_axis(axis, y.ndim + 1) for y in stacked)
-        results = self._loop("for", states, body=region, count=count, counter=counter, axes=axes)
+        loop = {"body": region, "count": count, "counter": counter, "axes": axes}
+        results = self._loop("for", states, carried, **loop)
         return results[: len(states)], results[len(states) :]
 
     def while_loop(self, active: Array, body: WhileBody, states: list[Array]) -> list[Array]:
         def step(arguments: list[Array]) -> list[Array]:
             again, new, _ = body(arguments[0], arguments[1:])
+            if active.ndim and self.aliases.scope.written:
+                raise TypeError(
+                    "the body of a loop whose elements stop on their own cannot write to a tensor "
+                    "from outside it; make that part of the state"
+                )
             return [again, *new]
 
         try:
-            region = self.region([active, *states], step)
+            region, carried = self.region([active, *states], step)
         except IndexError as error:
             self._raise_if_run(error, self.read(active.any()))
             return states
-        return self._loop("while", [active, *states], body=region)
+        return self._loop("while", [active, *states], carried, body=region)
 
     def region(
         self, states: Sequence[Array], step: Callable[[list[Array]], Sequence[Array]]
-    ) -> Region:
-        """What `step` does with placeholders for `states`, as the body of a loop."""
-        types = [self.value(x).type for x in states]
-        outside = self._aliases.loop_start, self._sizes, self._casts
-        self._aliases.loop_start = next(clock)
-        self._sizes, self._casts = self._sizes.new_child(), self._casts.new_child()
+    ) -> tuple[Region, list[Alias]]:
+        """What `step` does with placeholders for `states`, as the body of a loop.
+
+        Also gives the bases from outside that it writes, which are further states. A first pass
+        finds those.
+        """
+        types, count = [self.value(x).type for x in states], len(states)
+        carried: list[Alias] = []
+        while True:
+            block = self.block([*types, *(base.value.type for base in carried)], is_statement=False)
+            body, start = block.region, block.scope.start
+            spoiled = self.aliases.doubts.spoiled_before(start)
+            with self.inside(block):
+                for base, value in zip(carried, body.arguments[count:], strict=True):
+                    self.aliases.carry(base, value)
+                given = list(map(self.value, step(list(map(self._new, body.arguments[:count])))))
+                body.results = (*given[:count], *(base.value for base in carried), *given[count:])
+            found = [base for base in block.scope.written if base not in carried]
+            if not found and len(self.aliases.doubts.spoiled_before(start)) == len(spoiled):
+                return body, carried
+            carried += found
+
+    def block(self, types: Iterable[TensorType] = (), is_statement: bool = True) -> Block:
+        """An empty region, for an op of the innermost open one."""
+        region = Region(tuple(Value(type._replace(scalar=False)) for type in types))
+        sizes, casts = self._sizes.new_child(), self._casts.new_child()
+        return Block(region, Scope(), set(), sizes, casts, is_statement)
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        outside = self._sizes, self._casts
+        self._sizes, self._casts = block.sizes, block.casts
+        self.blocks.append(block)
         try:
-            with self.builder.region(types) as body:
-                given = step(list(map(self._new, body.arguments)))
-                body.results = tuple(map(self.value, given))
+            with self.builder.appending_to(block), self.aliases.inside(block.scope):
+                yield
         finally:
-            self._aliases.loop_start, self._sizes, self._casts = outside
-        return body
+            self.blocks.pop()
+            self._sizes, self._casts = outside
+
+    @property
+    def indexes_by_size(self) -> bool:
+        return bool(self.blocks) and all(block.is_statement for block in self.blocks)
 
     def _raise_if_run(self, error: IndexError, steps: Size) -> None:
         """For a body with an index that is never in bounds. A loop of no `steps` is still right."""
@@ -335,17 +371,34 @@ class Trace(TracingBackend):
             raise error
         self.require(le(steps, 0), IndexError, str(error))
 
-    def _loop(self, name: str, states: Sequence[Array], /, **attributes: Any) -> list[Array]:
-        results = self.builder.create(name, *map(self.value, states), **attributes)
+    def _loop(
+        self, name: str, states: Sequence[Array], carried: Sequence[Alias], /, **attributes: Any
+    ) -> list[Array]:
+        first = [*map(self.value, states), *(base.value for base in carried)]
+        results = list(self.builder.create(name, *first, **attributes))
+        place = len(states) - (name == "while")  # Its condition is no result.
+        for base in carried:
+            self.aliases.replace(base, results.pop(place))
         return list(map(self._new, results))
 
     def argument(self, name: str) -> Array | Number:
         value = self.builder.func.arguments[name]
-        x, kind = Traced(self, self._aliases.argument(value)), number_types(value.type.dtype)[-1]
+        alias = self._arguments[name] = self.aliases.argument(value)
+        x, kind = Traced(self, alias), number_types(value.type.dtype)[-1]
         if not value.type.scalar:
             return x
         is_size = kind in (bool, int) and x.dtype != U64
         return Number(self, kind, self.read(x, name) if is_size else x)
+
+    def written_arguments(self) -> dict[str, Value]:
+        """The last value of each. Raises if what the caller would see is in doubt."""
+        if any(captured.has_changed() for captured in self.pinned):
+            raise TypeError(
+                "an ndarray is written to after a branch or a loop has given it another name, "
+                "which an op cannot follow; make the array with pt.zeros or the like"
+            )
+        last = {name: self.aliases.current(x) for name, x in self._arguments.items()}
+        return {name: last[name] for name, x in self._arguments.items() if x.version}
 
 
 def trace(
@@ -355,14 +408,16 @@ def trace(
     definition: Location | None,
 ) -> Func:
     """The canonical IR of `function(*arguments)`. Our errors point at the user's line."""
-    builder = Builder(name, parameters, definition)
+    builder = RegionBuilder(name, parameters, definition)
     builder.locate = lambda: locations.of_caller(trace.__code__) or definition
     backend = Trace(builder)
     token = tracing.set(backend)
     try:
         returned = function(*map(backend.argument, parameters))
         several = isinstance(returned, tuple | list)
-        results = [backend.value(_result(x)) for x in (returned if several else [returned])]
+        listed = returned if several else [] if returned is None else [returned]
+        results = [backend.value(_result(x)) for x in listed]
+        written = backend.written_arguments()
     except CHECK_ERRORS as error:
         is_check = type(error) in (*CHECK_ERRORS, np.exceptions.AxisError)
         if not is_check or not locations.was_raised_by_us(error):
@@ -373,12 +428,12 @@ def trace(
         ) from None
     finally:
         tracing.reset(token)
-    return canonicalise(builder.finish(results, several))
+    return canonicalise(builder.finish([*results, *written.values()], several, [*written]))
 
 
 def _result(x: Any) -> Array:
     if not operands.is_operand(x) or isinstance(x, list | tuple):
         raise TypeError(
-            f"an op returns a tensor or a flat tuple of tensors, got {type(x).__name__}"
+            f"an op returns a tensor or a flat tuple of tensors, or None, got {type(x).__name__}"
         )
     return operands.tensor(x)

@@ -276,7 +276,7 @@ def test_what_only_a_trace_must_refuse():
 
     def writes_outside(x):
         y = x.copy()
-        return pt.fori_loop(0, 3, lambda i, s: y[1:].__setitem__(i, 0) or s, x)
+        return pt.while_loop(lambda s: s > 0, lambda s: y.fill(0) or s - 1, x)
 
     for function in (leaks, leaks_its_index):
         with pytest.raises(TypeError, match="is used after the loop; make it part of the state"):

@@ -237,7 +237,6 @@ REFUSED = [
     (lambda x: np.pad(x, 1, stat_length=2), r"np\.pad with stat_length= is not supported"),
     (lambda x: np.matmul(x, x.T, axes=[(0, 1)] * 3), r"np\.matmul with axes= is not supported"),
     (lambda x: np.add(x, 1, out=np.ones(3)), r"np\.add cannot write .* np\.zeros_like"),
-    (lambda x: np.exp(x, out=x), "cannot write to its argument"),
     (lambda x: np.indices(x.shape), r"pt\.zeros"),
     (lambda x: np.mean([x, x]), r"np\.stack"),
     (lambda x: np.ones(3)[x.argmax()], r"pt\.asarray\(table\)"),
