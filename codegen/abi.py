@@ -87,6 +87,13 @@ ERRORS = {
     "MemoryError": 5,
     "ZeroDivisionError": 6,
     "RuntimeError": 7,
+    "AssertionError": 9,
+    "UnboundLocalError": 10,
+    "NotImplementedError": 11,
+    "ArithmeticError": 12,
+    "FloatingPointError": 13,
+    "KeyError": 14,
+    "Exception": 15,
 }
 
 

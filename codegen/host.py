@@ -27,21 +27,26 @@ from .kernel_ir.plan import (
     Total,
     Work,
 )
-from .llvm import BOOL, I32, I64, PTR, U64, Module, Record, Value, Variable
+from .llvm import BOOL, I32, I64, PTR, U64, Function, Module, Record, Value, Variable
 from .overlap import Footprint
 from .scalar.integers import CheckedIntegers, Integers
 
 _CHECKS_BETWEEN_POLLS = 1 << 12
 
 
+def entry_point(module: Module, symbol: str, cpu: str = "") -> Function:
+    """A function of the C ABI. With `cpu`, it is for that level alone, and is not exported."""
+    return module.function(symbol, I32, [PTR, PTR], cpu=cpu, exported=not cpu)
+
+
 class Host(ABC):
     """All that does not depend on where the kernels run."""
 
-    def __init__(self, module: Module, plan: Plan, symbol: str, cpu: str = "") -> None:
-        """With `cpu`, the function is for that level alone, and is not exported."""
-        self.plan = plan
-        self.b = b = module.function(symbol, I32, [PTR, PTR], cpu=cpu, exported=not cpu)
-        self.context = abi.CONTEXT.at(b.arguments[0])
+    def __init__(self, b: Function, plan: Plan) -> None:
+        """`b` gives a status, and its first argument is the context."""
+        self.b, self.plan = b, plan
+        #: The caller's, and the one that gets our messages.
+        self.context = self.report = abi.CONTEXT.at(b.arguments[0])
         self.symbols: dict[Symbol, Value] = {}
         self.pointers: dict[Buffer, Value] = {}
         self._status = b.variable(abi.OK, I32)
@@ -86,10 +91,11 @@ class Host(ABC):
     # The plan
 
     def emit(self) -> None:
-        b, start, body = self.b, self.b.label(), self.b.label()
-        b.goto(start)
-        b.place(body)
-        tensors = [abi.TENSOR.at(b.arguments[1], x.position) for x in self.plan.arguments]
+        with self.frame():
+            self._call()
+
+    def _call(self) -> None:
+        tensors = [abi.TENSOR.at(self.b.arguments[1], x.position) for x in self.plan.arguments]
         for buffer, tensor in zip(self.plan.arguments, tensors, strict=True):
             self._match(buffer, tensor)
         self._refuse_overlaps(tensors)
@@ -100,6 +106,14 @@ class Host(ABC):
         self.block(self.plan.steps)
         for buffer in self.plan.written:
             self.write_back(buffer, tensors[buffer.position])
+
+    @contextmanager
+    def frame(self) -> Iterator[None]:
+        """The body of the function. Every way out of it releases what it still owns."""
+        b, start, body = self.b, self.b.label(), self.b.label()
+        b.goto(start)
+        b.place(body)
+        yield
         b.place(self._exit)
         for buffer in self._owned:
             self.release(buffer)
@@ -243,9 +257,9 @@ class Host(ABC):
                     self.fail_if(checked.overflowed, status, "a size overflows 64 bits")
                 holes = [part.replace("%", "%%") for part in message.split("{}")]
                 template = b.string(f"{name.replace('%', '%%')}: {'%lld'.join(holes)}")
-                b.libc("snprintf", self.context.field("text"), abi.MESSAGE_SIZE, template, *values)
-            self.context["message"] = (
-                self.context.field("text") if sizes else b.string(f"{name}: {message}")
+                b.libc("snprintf", self.report.field("text"), abi.MESSAGE_SIZE, template, *values)
+            self.report["message"] = (
+                self.report.field("text") if sizes else b.string(f"{name}: {message}")
             )
             self.leave(status)
 
@@ -267,13 +281,19 @@ class Host(ABC):
             call = (self.context.address, *(b.const(I32, n) for n in numbers), sizes)
             memory = b.call_pointer(self.context["allocate_result"], PTR, *call)
         else:
-            memory = self.owner(buffer).value = abi.allocate(self.context, size)
+            memory = self.owner(buffer).value = self.acquire(size)
         no_memory = f"cannot allocate {{}} bytes for a tensor of shape {holes}"
         with b.if_(memory.eq(0), rare=True):
             if buffer.kind == "result" and len(shape) > 2:  # NumPy limits an empty array's sizes.
                 self.fail_if(size.eq(0), abi.ERRORS["ValueError"], too_big, *shape)
             self.fail_if(b.const(BOOL, True), abi.ERRORS["MemoryError"], no_memory, size, *shape)
         return memory
+
+    def acquire(self, size: Value) -> Value:
+        return abi.allocate(self.context, size)
+
+    def give_back(self, memory: Value) -> None:
+        abi.release(self.context, memory)
 
     def owner(self, buffer: Buffer) -> Variable:
         """Where to put scratch memory for `buffer`, so that every way out releases it."""
@@ -284,5 +304,5 @@ class Host(ABC):
     def release(self, buffer: Buffer) -> None:
         if owner := self._owned.get(buffer):
             with self.b.if_(owner.value.ne(0)):
-                abi.release(self.context, owner.value)
+                self.give_back(owner.value)
                 owner.value = 0

@@ -11,16 +11,18 @@ from ..ir.graph import Func
 from .bufferise.lower import lower
 from .cpu.host import CpuHost
 from .cpu.levels import Level, shared_tiles
-from .cpu.native import emit_native, is_native
+from .cpu.native import is_native
 from .cpu.planning.products import block_matmuls
 from .cpu.planning.row_chains import block_row_chains
 from .cpu.planning.specialising import specialise_layouts
 from .cpu.planning.splitting import split_reductions, split_scans
 from .cpu.planning.transposing import tile_transposes
+from .cpu.prange import emit_native
 from .cpu.scheduling import schedule_work
 from .cuda import planner as gpu
 from .cuda.host import CudaHost
 from .cuda.scheduling import schedule_grids
+from .host import entry_point
 from .kernel_ir.empty_results import skip_work_for_empty_results
 from .kernel_ir.liveness import allocate_buffers
 from .kernel_ir.plan import Plan
@@ -87,7 +89,7 @@ def add_cpu(
         if is_native(plan):
             emit_native(module, plan, symbol, levels)
         else:
-            CpuHost(module, plan, symbol, levels).emit()
+            CpuHost(entry_point(module, symbol), plan, levels).emit()
 
 
 def add_cuda(

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from .builder import Builder
+from .dead_code import eliminate_dead_code
 from .definition import Trait
 from .expr import LoopCounter, Size, Symbol, loop_counter, symbols_of
 from .graph import Func, Operation, Region, Value, nested
@@ -27,7 +27,7 @@ _FOLDED_SIZE = 64
 
 def canonicalise(func: Func) -> Func:
     func = _Rewriter(func).run()
-    func.operations = _without_dead_code(func.operations, {*func.results})
+    eliminate_dead_code(func)
     return func
 
 
@@ -213,35 +213,3 @@ _REWRITES: dict[str, list[Callable[[_Rewriter, Operation], Value | None]]] = {
     "insert": [_whole_insert],
     "size": [_known_size],
 }
-
-
-def _without_dead_code(operations: list[Operation], live: set[object]) -> list[Operation]:
-    """Keep the checks, and whatever they or `live` need, be it a value or a symbol."""
-    kept = []
-    for op in reversed(operations):
-        has_effect = any(inner.has(Trait.EFFECT) for inner in nested([op]))
-        if has_effect or not live.isdisjoint([*op.results, op.symbol]):
-            if op.has(Trait.LOOP) and not op.has(Trait.MASKED):
-                _drop_unused_stacks(op, live)
-            if op.has(Trait.BRANCHES):
-                _drop_unused_results(op, live)
-            for region in op.regions.values():
-                live.update(region.results)
-                region.operations = _without_dead_code(region.operations, live)
-            live.update(op.operands, symbols_of(*op.sizes()))
-            kept.append(op)
-    return kept[::-1]
-
-
-def _drop_unused_stacks(op: Operation, live: set[object]) -> None:
-    states, body = len(op.operands), op["body"]
-    used = [n < states or x in live for n, x in enumerate(op.results)]
-    op.attributes = {**op.attributes, "axes": tuple(compress(op["axes"], used[states:]))}
-    op.results, body.results = (tuple(compress(xs, used)) for xs in (op.results, body.results))
-
-
-def _drop_unused_results(op: Operation, live: set[object]) -> None:
-    used = [x in live for x in op.results]
-    op.results = tuple(compress(op.results, used))
-    for region in op.regions.values():
-        region.results = tuple(compress(region.results, used))

@@ -33,7 +33,7 @@ class DeviceError(RuntimeError):
     __module__ = "opkiln.pytensor"
 
 
-#: What a failed run-time check may raise.
+#: What our own checks raise.
 CHECK_ERRORS: tuple[type[Exception], ...] = (
     TypeError,
     ValueError,
@@ -41,6 +41,18 @@ CHECK_ERRORS: tuple[type[Exception], ...] = (
     OverflowError,
     MemoryError,
     ZeroDivisionError,
+)
+#: What a `check` may raise since version 3 of the IR, for `raise`, `assert` and unbound names.
+RAISED_ERRORS: tuple[type[Exception], ...] = (
+    *CHECK_ERRORS,
+    RuntimeError,
+    AssertionError,
+    UnboundLocalError,
+    NotImplementedError,
+    ArithmeticError,
+    FloatingPointError,
+    KeyError,
+    Exception,
 )
 
 

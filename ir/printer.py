@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from . import dense, dtypes
-from .definition import RETURN, YIELD
-from .errors import Location
+from .definition import RETURN, YIELD, Trait
+from .errors import CHECK_ERRORS, Location
 from .expr import Expr
 from .graph import Func, Operation, Region, Value, nested
 from .ops import OPS
@@ -23,7 +23,12 @@ VERSION = max(op.since for op in OPS.values())
 def version_of(func: Func) -> int:
     """The earliest version that has all its ops, so that as many releases as possible read it."""
     least = 3 if func.written or func.returns_none else 1
-    return max([least, *(op.definition.since for op in nested(func.operations))])
+    return max([least, *(_since(op) for op in nested(func.operations))])
+
+
+def _since(op: Operation) -> int:
+    is_newer = op.has(Trait.EFFECT) and all(op["error"] != x.__name__ for x in CHECK_ERRORS)
+    return 3 if is_newer else op.definition.since
 
 
 def print_ir(funcs: Iterable[Func], *, locations: bool = True) -> str:

@@ -13,7 +13,7 @@ from ...ir.definition import Trait
 from ...ir.graph import Operation, Region, Value
 from ..fusion.fusion import Outputs
 from ..kernel_ir.nodes import Buffer, Placement
-from ..kernel_ir.plan import Conditional, Repeat, Step
+from ..kernel_ir.plan import Conditional, Independent, InOrder, Repeat, Step
 from ..loops.forms import OnHost, form_of
 from ..op_rules.checks import new_checks
 from ..op_rules.kinds import Assembled, Constant, Inline
@@ -74,6 +74,8 @@ class _Block:
                 self.unstored += op.results
                 if not op.results or op.has(Trait.READS_DATA):
                     self.effects.append(op)
+        moved = (to.buffer for x, to in self.outputs if not self.segments.lies_in(x, to))
+        self.segments.replaced.extend(moved)
         yield from self.segments.overwrite(self.outputs, self.effects)
 
     # Barriers
@@ -132,9 +134,12 @@ class _Block:
         )
         outputs += [(y, _at_step(op, stack, axis)) for y, stack, axis in stacks]
         inner = self.segments.inner(dict(zip(body.arguments, homes, strict=False)))
+        replaced, before = self.segments.replaced, len(self.segments.replaced)
+        replaced.extend(home for home, _ in swaps)
         steps = lower_block(body.operations, inner, outputs, {*homes[:states]})
         shared = self._shared([*homes, *(spare for _, spare in swaps)], steps)
-        yield Repeat(steps, homes[0] if op.has(Trait.MASKED) else op["counter"], shared, (*swaps,))
+        control = homes[0] if op.has(Trait.MASKED) else op["counter"]
+        yield Repeat(steps, control, shared, (*swaps,), _order(op, homes, replaced[before:]))
         self.stored |= zip(op.results, homes, strict=True)
 
     def _branch(self, op: Operation) -> Iterator[Step]:
@@ -229,6 +234,17 @@ class _Block:
 
     def _new(self, x: Value) -> Buffer:
         return self.segments.temporary(x, "it is computed from the memory that a scatter writes")
+
+
+def _order(loop: Operation, homes: list[Buffer], replaced: list[Buffer]) -> Independent | InOrder:
+    if not loop.attributes.get("independent"):
+        return InOrder("it is not a prange")
+    carried = [home for home in homes[: len(loop.operands)] if home in replaced]
+    if any(home.shape for home in carried):
+        return InOrder("each step replaces a whole array that the next one uses")
+    return (
+        InOrder("each step changes a number that the next one uses") if carried else Independent()
+    )
 
 
 def _whole(pairs: Iterable[tuple[Value, Buffer]]) -> Outputs:

@@ -17,11 +17,12 @@ _STAGED = "it is computed from the memory that it is written to, so all of it is
 
 
 @dataclass
-class _Counts:
+class _Shared:
     """What all the blocks of a function share."""
 
     buffers: int
     positions: dict[Operation, int] = field(default_factory=dict)
+    replaced: list[Buffer] = field(default_factory=list)
 
 
 class Segments:
@@ -32,21 +33,26 @@ class Segments:
         #: The op behind each value that has been met. It is asked only if the value is not stored.
         self.makers: dict[Value, Operation] = {}
         self.checked: set[Size] = {1}
-        self._counts = _Counts(len(stored))
+        self._shared = _Shared(len(stored))
 
     def inner(self, arguments: Mapping[Value, Buffer]) -> Segments:
         """For a region, whose stores and checks count only within it."""
         inner = Segments({**self.stored, **arguments})
-        inner.makers, inner.checked, inner._counts = self.makers, {*self.checked}, self._counts
+        inner.makers, inner.checked, inner._shared = self.makers, {*self.checked}, self._shared
         return inner
 
+    @property
+    def replaced(self) -> list[Buffer]:
+        """In order, the buffers whose whole contents the blocks so far have replaced."""
+        return self._shared.replaced
+
     def meet(self, op: Operation) -> None:
-        self._counts.positions[op] = len(self._counts.positions)
+        self._shared.positions[op] = len(self._shared.positions)
         self.makers |= dict.fromkeys(op.results, op)
 
     def temporary(self, x: Value, reason: str) -> Buffer:
-        buffer = dense_buffer(f"t{self._counts.buffers}", "temporary", x.type.dtype, x.type.shape)
-        self._counts.buffers += 1
+        buffer = dense_buffer(f"t{self._shared.buffers}", "temporary", x.type.dtype, x.type.shape)
+        self._shared.buffers += 1
         return replace(buffer, origin=x.producer, reason=reason)
 
     def cone(self, values: Iterable[Value], effects: Sequence[Operation] = ()) -> list[Operation]:
@@ -57,7 +63,7 @@ class Segments:
             if (x := pending.pop()) not in self.stored and (op := self.makers[x]) not in found:
                 found.add(op)
                 pending += op.inputs()
-        return sorted(found, key=self._counts.positions.__getitem__)
+        return sorted(found, key=self._shared.positions.__getitem__)
 
     def sources(
         self, values: Sequence[Value], effects: Sequence[Operation] = ()
@@ -70,20 +76,20 @@ class Segments:
         """Store each value in its place, where nothing that they need may lie."""
         values = [x for x, _ in outputs]
         inputs = self.sources(values, effects)
-        fusion = Fusion(self.cone(values, effects), inputs, outputs, self._counts.buffers)
-        self._counts.buffers += len(fusion.buffers) - len(inputs)
+        fusion = Fusion(self.cone(values, effects), inputs, outputs, self._shared.buffers)
+        self._shared.buffers += len(fusion.buffers) - len(inputs)
         return lower_fused(fusion, self.checked)
 
     def overwrite(self, outputs: Outputs, effects: Sequence[Operation] = ()) -> list[Step]:
         """The same, as one parallel assignment: each value is computed from the old contents."""
-        outputs = [(x, to) for x, to in outputs if not self._lies_in(x, to)]
+        outputs = [(x, to) for x, to in outputs if not self.lies_in(x, to)]
         if not self._must_stage(outputs, effects):
             return self.compute(outputs, effects)
         staged = {x: self.temporary(x, _STAGED if x.type.shape else "") for x, _ in outputs}
         steps = self.compute([(x, Placement.whole(to)) for x, to in staged.items()], effects)
         return steps + self.inner(staged).compute(outputs)
 
-    def _lies_in(self, x: Value, place: Placement) -> bool:
+    def lies_in(self, x: Value, place: Placement) -> bool:
         return x in self.stored and place == Placement.whole(self.stored[x])
 
     def _must_stage(self, outputs: Outputs, effects: Sequence[Operation]) -> bool:

@@ -28,12 +28,10 @@ _STACK_BYTES = 256
 
 
 class CpuHost(Host):
-    def __init__(
-        self, module: Module, plan: Plan, symbol: str, levels: Sequence[Level], cpu: str = ""
-    ) -> None:
+    def __init__(self, b: Function, plan: Plan, levels: Sequence[Level]) -> None:
         """`levels` go from the lowest up."""
-        super().__init__(module, plan, symbol, cpu)
-        b, self._levels = self.b, levels
+        super().__init__(b, plan)
+        self._levels = levels
         self.numbers = Numbers(
             self.size,
             real=lambda x: x.to(F64) if isinstance(x, Value) else b.const(F64, x),
@@ -163,8 +161,11 @@ class CpuHost(Host):
 
     def run_tasks(self, task: Value, words: Sequence[Value], tasks: Value) -> None:
         data = task_data(self.context.address, words)
-        abi.run_tasks(self.b, self.context, task, data, tasks)
+        self.distribute(task, data, tasks)
         self._leave_if_stopped()
+
+    def distribute(self, task: Value, data: Value, tasks: Value) -> None:
+        abi.run_tasks(self.b, self.context, task, data, tasks)
 
     def _leave_if_stopped(self) -> None:
         self.fail_if(abi.is_stopped(self.context), abi.STOPPED, abi.STOPPED_MESSAGE)

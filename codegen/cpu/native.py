@@ -6,7 +6,7 @@ share is emitted in place, so scalars live in registers and a step costs no laun
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -15,12 +15,12 @@ from .. import abi
 from ..kernel_ir import nodes as k
 from ..kernel_ir.kernel import Selection
 from ..kernel_ir.nodes import Buffer, limit
-from ..kernel_ir.plan import Conditional, Plan, Repeat, Work, flattened
-from ..llvm import I32, I64, PTR, Module, Record, Value
+from ..kernel_ir.plan import Conditional, Plan, Repeat, Step, Work, flattened
+from ..llvm import I64, Function, Operand, Record, Value
 from ..scalar.integers import CheckedIntegers
 from .emit.loops import emit_share
 from .emit.recurrences import LoopEmitter
-from .host import CpuHost, allowed_level, stack_bytes
+from .host import CpuHost, stack_bytes
 from .levels import Level
 from .planning.launches import ScheduledLaunch
 
@@ -34,20 +34,9 @@ def is_native(plan: Plan) -> bool:
     return any(isinstance(x, Conditional) or (isinstance(x, Repeat) and x.shared) for x in steps)
 
 
-def emit_native(module: Module, plan: Plan, symbol: str, levels: Sequence[Level]) -> None:
-    """Export a function that calls the best host that the CPU can run, or else the lowest."""
-    b = module.function(symbol, I32, [PTR, PTR], exported=True)
-    allowed = allowed_level(abi.CONTEXT.at(b.arguments[0]), levels)
-    for level in reversed(levels):
-        host = NativeHost(module, plan, f"{symbol}.v{level.number}", level)
-        host.emit()
-        with b.if_((allowed >= level.number) | (level is levels[0])):
-            b.return_(b.call(host.b, *b.arguments))
-
-
 class NativeHost(CpuHost):
-    def __init__(self, module: Module, plan: Plan, name: str, level: Level) -> None:
-        super().__init__(module, plan, name, [level], level.name)
+    def __init__(self, b: Function, plan: Plan, level: Level) -> None:
+        super().__init__(b, plan, [level])
         self.level, self.countdown = level, abi.Countdown(self.b, self.poll)
         loops = (x for x in flattened(plan.steps) if isinstance(x, Repeat))
         swapped = {x for loop in loops for pair in loop.states for x in pair}
@@ -60,14 +49,26 @@ class NativeHost(CpuHost):
     def tune(self) -> None:
         self.b.optimise_fully()
 
+    def block(self, steps: Iterable[Step]) -> None:
+        """So `symbols` holds only the sizes that are in scope."""
+        outside = dict(self.symbols)
+        super().block(steps)
+        self.symbols.clear()
+        self.symbols |= outside
+
     # Loops
 
     def repeat(self, step: Repeat) -> None:
-        if self._capacities is not None:
+        with self.keeping_memory():
             super().repeat(step)
+
+    @contextmanager
+    def keeping_memory(self) -> Iterator[None]:
+        if self._capacities is not None:
+            yield
             return
         capacities = self._capacities = {}
-        super().repeat(step)
+        yield
         self._capacities = None
         for buffer in capacities:
             self.release(buffer)
@@ -81,11 +82,19 @@ class NativeHost(CpuHost):
                 yield
                 self.countdown.spend()
             return
-        is_innermost = not any(isinstance(x, Repeat) for x in flattened(step.body))
-        in_strips = is_innermost and bounds(control.count)[1] > _SHORT_LOOP
-        with (self.countdown.loop if in_strips else b.loop)(self.size(control.count)) as i:
-            self.symbols[control] = i
+        with self.counted(step, control, self.size(control.count)):
             yield
+
+    @contextmanager
+    def counted(
+        self, step: Repeat, counter: LoopCounter, stop: Value, start: Operand = 0
+    ) -> Iterator[None]:
+        is_innermost = not any(isinstance(x, Repeat) for x in flattened(step.body))
+        in_strips = is_innermost and bounds(counter.count)[1] > _SHORT_LOOP
+        with (self.countdown.loop if in_strips else self.b.loop)(stop, start=start) as i:
+            self.symbols[counter] = i
+            yield
+            del self.symbols[counter]
             if not is_innermost:
                 self.countdown.spend()
 

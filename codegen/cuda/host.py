@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ...ir.expr import Size, Symbol
 from .. import abi
-from ..host import Host
+from ..host import Host, entry_point
 from ..kernel_ir.kernel import Count, Fill
 from ..kernel_ir.nodes import Buffer, limit
 from ..kernel_ir.plan import Plan, Work
@@ -25,7 +25,7 @@ _MAX_BLOCKS = 2**31 - 1
 
 class CudaHost(Host):
     def __init__(self, module: Module, plan: Plan, symbol: str, images: Images) -> None:
-        super().__init__(module, plan, symbol)
+        super().__init__(entry_point(module, symbol), plan)
         self._images = images
         #: For each selection, the count of each block and the number of blocks.
         self._counts: dict[Symbol, tuple[Buffer, Size]] = {}

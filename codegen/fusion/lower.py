@@ -16,7 +16,7 @@ from ...ir.graph import Operation, Value
 from ..kernel_ir import nodes as k
 from ..kernel_ir.kernel import Kernel, Recurrence, Store
 from ..kernel_ir.nodes import Indices, Load, Node, offset
-from ..kernel_ir.plan import Launch, Repeat, Step
+from ..kernel_ir.plan import InOrder, Launch, Repeat, Step
 from ..loops.recurrences import ScalarLoop
 from ..op_rules.checks import new_checks
 from ..op_rules.kinds import Bookkeeping, Scope, Site
@@ -79,7 +79,7 @@ class _Lowering:
                 return [self._launch(group, self._loop_kernel(group, loop), op)]
             case CheckLoop(op):
                 body = lower_fused(Fusion(op["body"].operations, {}, []), {1})
-                return [Repeat(body, op["counter"], (), ())]
+                return [Repeat(body, op["counter"], (), (), InOrder("it holds only checks"))]
             case CallOf(op, routine, copy):
                 inputs = [*(buffers[x] for x in op.operands[:-1]), copy]
                 return [routine.call(op, *inputs, *(buffers[x] for x in op.results))]

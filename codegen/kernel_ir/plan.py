@@ -183,6 +183,14 @@ class Conditional(_Step):
         return [f"if {self.condition.name}:", *listed(self.then), "else:", *listed(self.otherwise)]
 
 
+class Independent(NamedTuple):
+    """A loop's steps touch different elements of the buffers that they share."""
+
+
+class InOrder(NamedTuple):
+    reason: str
+
+
 @dataclass(frozen=True)
 class Repeat(_Step):
     """A loop that the host runs. The body allocates and releases all buffers but the `shared`."""
@@ -193,6 +201,7 @@ class Repeat(_Step):
     shared: tuple[Buffer, ...]
     #: Each state, and the buffer in which a step leaves its next value. The two then swap memory.
     states: tuple[tuple[Buffer, Buffer], ...]
+    order: Independent | InOrder
 
     def reads(self) -> list[Traffic]:
         return Traffic.whole(*self.shared)
@@ -212,6 +221,7 @@ class Repeat(_Step):
     def lines(self) -> Iterable[str]:
         x = self.control
         yield f"while {x.name}:" if isinstance(x, Buffer) else f"for {x} < {x.count}:"
+        yield from indented(["independent steps"] * isinstance(self.order, Independent))
         yield from listed(self.body)
         yield from indented(f"swap {state.name}, {spare.name}" for state, spare in self.states)
 

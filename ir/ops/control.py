@@ -7,7 +7,7 @@ from typing import Any
 from .. import shapes
 from ..definition import NewSize, Trait
 from ..dtypes import BOOL
-from ..errors import CHECK_ERRORS
+from ..errors import RAISED_ERRORS
 from ..expr import LoopCounter, Size, Symbol, loop_counter, symbols_of
 from ..graph import Region
 from ..shapes import Require, Shape
@@ -144,6 +144,6 @@ def _check(
     if message.count("{}") != len(sizes):
         raise ValueError(f"the message of a check needs one {{}} for each of {len(sizes)} sizes")
     require(
-        condition, choice({e.__name__: e for e in CHECK_ERRORS}, error, "error"), message, *sizes
+        condition, choice({e.__name__: e for e in RAISED_ERRORS}, error, "error"), message, *sizes
     )
     return []
