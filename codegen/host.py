@@ -156,9 +156,7 @@ class Host(ABC):
         for step in steps:
             match step:
                 case Check(condition, error, message, sizes):
-                    checked = CheckedIntegers(self.b, self.symbols)
-                    failed = checked(condition).eq(0) | checked.overflowed
-                    self.fail_if(failed, abi.ERRORS[error], message, *sizes)
+                    self.fail_if(self._fails(condition), abi.ERRORS[error], message, *sizes)
                 case Allocate(buffer):
                     self.pointers[buffer] = self.allocate(buffer)
                 case Release(buffer):
@@ -181,13 +179,19 @@ class Host(ABC):
                     self.repeat(step)
                 case Work():
                     self.run(step)
-                case Branch(condition, then, otherwise):
-                    with self.b.if_(self.size(condition).ne(0)):
+                case Branch(condition, then, otherwise, may_overflow):
+                    with self.b.if_(
+                        ~self._fails(condition) if may_overflow else self.size(condition).ne(0)
+                    ):
                         self.block(then)
                     with self.b.else_():
                         self.block(otherwise)
                 case _:
                     assert_never(step)
+
+    def _fails(self, condition: Size) -> Value:
+        checked = CheckedIntegers(self.b, self.symbols)
+        return checked(condition).eq(0) | checked.overflowed
 
     def integer(self, buffer: Buffer) -> Value:
         element = self.read(buffer).pointing_to(abi.memory_type(buffer.dtype))

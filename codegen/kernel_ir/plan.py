@@ -142,6 +142,8 @@ class Branch(_Step):
     condition: Size
     then: list[Step]
     otherwise: list[Step]
+    #: If so, a condition whose arithmetic overflows does not hold.
+    may_overflow: bool = False
 
     def blocks(self) -> Sequence[list[Step]]:
         return self.then, self.otherwise

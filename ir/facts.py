@@ -1,0 +1,90 @@
+"""Simplifies sizes under conditions that are known to hold at some point of a program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .expr import Call, Size, Symbol, bounds, product, symbols_of, terms, total
+from .sizes import FUNCTIONS, provably_le
+
+#: Only the latest so many facts about a size's symbols are tried.
+_MOST_TRIED = 12
+
+
+def conjuncts(condition: Size) -> Iterator[Size]:
+    if isinstance(condition, Call) and condition.function == "min":
+        for part in condition.arguments:
+            yield from conjuncts(part)
+    elif condition != 1:
+        yield condition
+
+
+def margin(condition: Size) -> Size | None:
+    """For an inequality, the size that is not negative exactly when it holds."""
+    if not isinstance(condition, Call) or condition.function not in ("le", "lt"):
+        return None
+    low, high = condition.arguments
+    return high - low - (condition.function == "lt")
+
+
+def calls_in(x: Size) -> Iterator[Call]:
+    """The outer ones first."""
+    for atom in dict.fromkeys(atom for monomial in terms(x) for atom in monomial):
+        if isinstance(atom, Call):
+            yield atom
+            for argument in atom.arguments:
+                yield from calls_in(argument)
+
+
+class Facts(NamedTuple):
+    nonnegative: tuple[Size, ...] = ()
+
+    def given(self, *sizes: Size) -> Facts:
+        """That none of these is negative."""
+        return Facts((*self.nonnegative, *sizes))
+
+    def assuming(self, condition: Size) -> Facts:
+        return self.given(*(x for x in map(margin, conjuncts(condition)) if x is not None))
+
+    def simplified(self, x: Size) -> Size:
+        """Proofs assume exact arithmetic, so a call whose arguments may overflow is left alone."""
+        if isinstance(x, int | Symbol) or not x.depth:
+            return x
+        if not isinstance(x, Call):
+            return total(n * product(map(self.simplified, atoms)) for atoms, n in terms(x).items())
+        if (slack := margin(x)) is not None and all(map(self._is_exact, x.arguments)):
+            if self._holds_in_each_case(slack):
+                return 1
+            if self._holds(-slack - 1):
+                return 0
+        arguments = tuple(map(self.simplified, x.arguments))
+        is_safe = all(map(self._fits, arguments)) or slack is not None
+        if arguments == x.arguments or not is_safe or not all(map(self._is_exact, arguments)):
+            return x
+        return FUNCTIONS[x.function][0](*arguments)
+
+    def _holds(self, slack: Size) -> bool:
+        symbols = symbols_of(slack)
+        related = [x for x in self.nonnegative if not symbols.isdisjoint(symbols_of(x))]
+        return any(provably_le(fact, slack) for fact in [0, *reversed(related[-_MOST_TRIED:])])
+
+    def _holds_in_each_case(self, slack: Size) -> bool:
+        """The cases are those of one `select`, such as wraps a negative index."""
+        if self._holds(slack):
+            return True
+        choices = (margin(x.arguments[0]) for x in calls_in(slack) if x.function == "select")
+        if (choice := next((x for x in choices if x is not None), None)) is None:
+            return False
+        cases = self.given(choice), self.given(-choice - 1)
+        return all(case._holds(case.simplified(slack)) for case in cases)
+
+    def _fits(self, x: Size) -> bool:
+        low, high = bounds(x)
+        return (low >= -(2**63) or self._holds(x + 2**63)) and (
+            high < 2**63 or self._holds(2**63 - 1 - x)
+        )
+
+    def _is_exact(self, x: Size) -> bool:
+        """Whether only its outermost sums and products could wrap, which does them no harm."""
+        return all(self._fits(argument) for call in calls_in(x) for argument in call.arguments)
