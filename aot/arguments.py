@@ -19,6 +19,12 @@ class Parameter(NamedTuple):
     dtype: str
     #: Numbers and names, or None for a scalar.
     shape: Sequence[int | str] | None
+    written: bool = False
+
+    @property
+    def code(self) -> int:
+        """Its word in the table that `codegen.runtime.entry` reads."""
+        return dtypes.code(dtypes.parse(self.dtype)) if self.shape is None else -self.written
 
     def __str__(self) -> str:
         return self.dtype + ("" if self.shape is None else f"[{', '.join(map(str, self.shape))}]")
@@ -29,22 +35,40 @@ def type_text(entry: Mapping[str, Any]) -> str:
     return str(Parameter("", entry["dtype"], entry["shape"]))
 
 
+def written_names(entry: Mapping[str, Any]) -> list[str]:
+    """The arguments that an overload in a manifest writes."""
+    return [x["name"] for x in entry["arguments"] if x.get("written")]
+
+
+def returns_none(entry: Mapping[str, Any]) -> bool:
+    return not entry["results"] and not entry["returns_tuple"]
+
+
+def outcome_text(entry: Mapping[str, Any]) -> str:
+    """What an overload in a manifest returns and writes, such as "f64[]; writes u"."""
+    gives, written = ", ".join(map(type_text, entry["results"])), ", ".join(written_names(entry))
+    gives = f"({gives})" if entry["returns_tuple"] else gives or "None"
+    return f"{gives}; writes {written}" if written else gives
+
+
 class Overload:
     """One signature of a loaded op. An address is 0 where it has no code for that target."""
 
     def __init__(self, entry: Mapping[str, Any], address: Callable[[str], int]) -> None:
         symbols = entry["symbol"], entry["cuda_symbol"]
         self.address, self.cuda_address = (address(name) if name else 0 for name in symbols)
-        self.parameters = [Parameter(p["name"], p["dtype"], p["shape"]) for p in entry["arguments"]]
+        self.parameters = [
+            Parameter(p["name"], p["dtype"], p["shape"], p.get("written", False))
+            for p in entry["arguments"]
+        ]
+        self.writes = any(p.written for p in self.parameters)
         #: The dtype and the rank of each result.
         self.results = [(dtypes.parse(r["dtype"]), len(r["shape"] or ())) for r in entry["results"]]
         #: Whether a result is bf16, for which NumPy has no dtype unless ml_dtypes is installed.
         self.lacks_dtype = any(dtype is dtypes.BF16_STAND_IN for dtype, _ in self.results)
         self.returns_tuple: bool = entry["returns_tuple"]
         self.sized_by_data: bool = entry["sized_by_data"]
-        codes = [
-            dtypes.code(dtypes.parse(p.dtype)) if p.shape is None else 0 for p in self.parameters
-        ]
+        codes = [p.code for p in self.parameters]
         #: What follows its address in the table that `codegen.runtime.entry` reads.
         self.row = [len(codes), len(self.results), int(self.returns_tuple), *codes]
 
@@ -90,6 +114,32 @@ def host_array(x: Any) -> Any:
         only_dlpack = hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
         x = np.from_dlpack(x) if only_dlpack else np.asarray(x)
     return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+
+def write_problem(x: Any, array: Any) -> tuple[type[Exception], str] | None:
+    """Why a write to `array`, the storage that stands for the argument `x`, cannot be made."""
+    if isinstance(x, list | tuple | range):
+        return TypeError, f"is a {type(x).__name__}; pass an array"
+    if isinstance(x, int | float | complex | np.generic) or getattr(x, "_is_scalar", False):
+        return TypeError, "is a scalar; pass a 0-d array"
+    if isinstance(x, np.ndarray) and not x.dtype.isnative:
+        return TypeError, "is byte-swapped; pass an array in native byte order"
+    # Not every library heeds `copy=False`, but two copies are never at one address.
+    is_ours = isinstance(x, np.ndarray) or hasattr(type(x), "_storage")
+    if not is_ours and array.size and _address(any_array(x)) != _address(array):
+        return (
+            TypeError,
+            f"is a {type(x).__name__}, which gives a copy of its elements; pass an array",
+        )
+    return None if is_writable(array) else (ValueError, "is read-only")
+
+
+def is_writable(array: Any) -> bool:
+    return bool((array.flags if isinstance(array, np.ndarray) else array).writeable)
+
+
+def _address(array: Any) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.address)
 
 
 def number_types(dtype: dtypes.DType) -> tuple[type, ...]:

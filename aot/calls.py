@@ -65,7 +65,7 @@ class CompiledOp:
                     as_number(x) if parameter.shape is None else self._array(parameter, x, arrays)
                     for parameter, x in zip(overload.parameters, given, strict=True)
                 ]
-                if (result := self._run(overload, values, out)) is not NotImplemented:
+                if (result := self._run(overload, given, values, out)) is not NotImplemented:
                     return result
                 tried.append((overload.parameters, list(map(_storage, values))))
         raise arguments.mismatch(name, tried)
@@ -82,7 +82,7 @@ class CompiledOp:
                 raise located(kind(error), f"{self.__name__}: {parameter.name}") from None
         return arrays[id(x)]
 
-    def _run(self, overload: Overload, values: list[Any], out: Any) -> Any:
+    def _run(self, overload: Overload, given: list[Any], values: list[Any], out: Any) -> Any:
         name, outs = self.__name__, () if out is None else out if isinstance(out, tuple) else (out,)
         targets = [_writable(name, x) for x in outs]
         pairs = zip(overload.parameters, map(_storage, values), strict=True)
@@ -91,14 +91,13 @@ class CompiledOp:
         if not (overload.address if device == "cpu" else overload.cuda_address):
             target = str(device).partition(":")[0]
             raise BuildError(f"{name} has no code for {target}; build it with `--target {target}`")
-        if overload.lacks_dtype:
+        if refusal := self._refusal(overload, given, values, None if out is None else outs):
             if arguments.first_problem(overload.parameters, list(map(_storage, values))):
                 return NotImplemented
-            raise TypeError(f"{name} gives bf16, which needs the ml_dtypes package")
-        usable = len(outs) == len(overload.results) and not overload.sized_by_data
+            raise refusal
         direct = [
             x if _is_direct(x, [*inputs.values(), *targets[:n], *targets[n + 1 :]]) else None
-            for n, x in enumerate(targets if usable else ())
+            for n, x in enumerate(targets)
         ]
         if device == "cpu":
             returned = native.run(_table([overload]), tuple(direct) or None, *values)
@@ -106,17 +105,28 @@ class CompiledOp:
             returned = self._run_on_gpu(overload, device, values, direct)
         if out is None or returned is NotImplemented:
             return returned
-        if overload.sized_by_data:
-            raise ValueError(
-                f"{name}: out= cannot be used, as the result's size depends on the data"
-            )
-        if not usable:
-            raise ValueError(f"{name}: out= needs {len(overload.results)} arrays, got {len(outs)}")
         for result, target in zip(
             returned if overload.returns_tuple else [returned], targets, strict=True
         ):
             self._copy_out(_storage(result), target)
         return outs if overload.returns_tuple else outs[0]
+
+    def _refusal(
+        self, overload: Overload, given: list[Any], values: list[Any], outs: tuple[Any, ...] | None
+    ) -> Exception | None:
+        """Why `overload` must not run, even if the arguments match it."""
+        name, count = self.__name__, len(overload.results)
+        if overload.lacks_dtype:
+            return TypeError(f"{name} gives bf16, which needs the ml_dtypes package")
+        if outs is not None:
+            if overload.sized_by_data:
+                text = "out= cannot be used, as the result's size depends on the data"
+                return ValueError(f"{name}: {text}")
+            if not count and not overload.returns_tuple:
+                return ValueError(f"{name}: out= cannot be used, as it returns None")
+            if len(outs) != count:
+                return ValueError(f"{name}: out= needs {count} arrays, got {len(outs)}")
+        return _write_refusal(name, overload.parameters, given, values) if overload.writes else None
 
     def _run_on_gpu(
         self, overload: Overload, device: Any, values: list[Any], direct: list[Any]
@@ -126,7 +136,7 @@ class CompiledOp:
         if (results := run(overload, device, list(map(_storage, values)), direct)) is None:
             return NotImplemented
         tensors = tuple(map(self._tensors.wrap, results))
-        return tensors if overload.returns_tuple else tensors[0]
+        return tensors if overload.returns_tuple else next(iter(tensors), None)
 
     def _copy_out(self, result: Any, target: Any) -> None:
         if (result.dtype, result.shape) != (target.dtype.newbyteorder("="), target.shape):
@@ -155,6 +165,22 @@ def _one_device(op: str, arrays: Sequence[tuple[str, Any]]) -> Any:
     return arrays[0][1].device if arrays else "cpu"
 
 
+def _write_refusal(
+    op: str, parameters: Sequence[Parameter], given: Sequence[Any], values: Sequence[Any]
+) -> Exception | None:
+    """The op itself refuses arguments that overlap, but it sees only a copy of a swapped one."""
+    rows = list(zip(parameters, given, map(_storage, values), strict=True))
+    swapped = [(p, x) for p, x, _ in rows if isinstance(x, np.ndarray) and not x.dtype.isnative]
+    for parameter, x, array in (row for row in rows if row[0].written):
+        if problem := arguments.write_problem(x, array):
+            error, cause = problem
+            return error(f"{op} writes to {parameter.name}, which {cause}")
+        for other, original in swapped if isinstance(array, np.ndarray) else ():
+            if np.may_share_memory(array, original):
+                return ValueError(f"{op} writes to {parameter.name}, which overlaps {other.name}")
+    return None
+
+
 def _writable(op: str, out: Any) -> Any:
     array = _storage(out)
     if isinstance(array, np.ndarray):
@@ -165,7 +191,7 @@ def _writable(op: str, out: Any) -> Any:
                 f"{op}: out must be an ndarray or a Tensor, got {arguments.described(out)}"
             )
         array = arguments.any_array(out)
-    if not (array.flags if isinstance(array, np.ndarray) else array).writeable:
+    if not arguments.is_writable(array):
         raise ValueError(f"{op}: out is read-only")
     return array
 

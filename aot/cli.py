@@ -15,7 +15,7 @@ from ..ir.canonicalise import canonicalise
 from ..ir.errors import CHECK_ERRORS, BuildError
 from ..ir.printer import print_ir
 from . import VERSION, settings
-from .arguments import type_text
+from .arguments import outcome_text, type_text
 from .building import cache
 from .building.outputs import write_outputs
 from .building.sources import read_ir, read_op, read_source
@@ -182,8 +182,7 @@ def _summary(verified: artifact.Verified) -> Iterator[str]:
     for name, op in manifest["ops"].items():
         for entry in op["overloads"]:
             takes = ", ".join(f"{x['name']}: {type_text(x)}" for x in entry["arguments"])
-            gives = ", ".join(map(type_text, entry["results"]))
-            yield f"{name}({takes}) -> {f'({gives})' if entry['returns_tuple'] else gives}"
+            yield f"{name}({takes}) -> {outcome_text(entry)}"
 
 
 def _cache(arguments: argparse.Namespace) -> None:

@@ -8,7 +8,8 @@
 /* Each op's plain function takes C-contiguous tensors, then the sizes that they name, then its
    results. It returns 0, or else a status, and writes the cause to `error` unless that is NULL.
    A result must overlap no argument. Where a result's size depends on the data, the function
-   writes its shape and gives memory that the caller must free(). */
+   writes its shape and gives memory that the caller must free(). It writes to each argument that
+   is not const, and fails if that overlaps another. */
 
 typedef struct { char message[512]; } opkiln_error;
 typedef struct { float real, imag; } opkiln_c64;

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...ir import dtypes
-from ..arguments import type_text
+from ..arguments import outcome_text, type_text
 from .manifest import c_name, defaults_symbol
 
 _C_TYPES = {
@@ -56,7 +56,8 @@ def _overload(
     parameters, body = [], []
     for n, (name, x) in enumerate(arguments.items()):
         type, code = _c_type(x["dtype"]), dtypes.code(dtypes.parse(x["dtype"]))
-        parameters.append(f"{type} {name}" if x["shape"] is None else f"const {type} *{name}")
+        pointer = f"{type} *" if x.get("written") else f"const {type} *"
+        parameters.append(f"{type} {name}" if x["shape"] is None else pointer + name)
         shape = [sizes.get(size, str(size)) for size in x["shape"] or ()]
         data = f"&{name}" if x["shape"] is None else name
         body.append(f"int64_t layout{n}[{2 * len(shape) + 1}] = {{{', '.join(shape) or 0}}};")
@@ -77,7 +78,7 @@ def _overload(
             f"*result{n} = ({_c_type(x['dtype'])} *)results[{n}].data;"
             for n, x in enumerate(entry["results"])
         ]
-    takes, gives = (", ".join(map(type_text, entry[key])) for key in ("arguments", "results"))
+    takes, gives = ", ".join(map(type_text, entry["arguments"])), outcome_text(entry)
     yield f"/* {_comment(takes)} -> {_comment(gives)}" + (
         f"\n\n{_comment(doc)} */" if doc else " */"
     )

@@ -27,13 +27,13 @@ def describe(
     """Functions of one name are the overloads of one op."""
     ops: dict[str, Any] = {}
     for func, symbol in zip(funcs, symbols(name, funcs), strict=True):
-        if max(len(func.arguments), len(func.results)) > MAX_OPERANDS:
+        if max(len(func.arguments), len(func.returned)) > MAX_OPERANDS:
             raise ValueError(f"{func.name}: an op has at most {MAX_OPERANDS} arguments and results")
         overload = {
             "symbol": symbol if targets.levels else None,
             "cuda_symbol": symbol + CUDA_SUFFIX if targets.architectures else None,
-            "arguments": [{"name": n, **_type(x.type)} for n, x in func.arguments.items()],
-            "results": [_type(x.type) for x in func.results],
+            "arguments": [_argument(func, name) for name in func.arguments],
+            "results": [_type(x.type) for x in func.returned],
             "returns_tuple": func.returns_tuple,
             "sized_by_data": _is_sized_by_data(func),
         }
@@ -65,6 +65,11 @@ def c_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", text)
 
 
+def _argument(func: Func, name: str) -> dict[str, Any]:
+    written = {"written": True} if name in func.written else {}
+    return {"name": name, **_type(func.arguments[name].type), **written}
+
+
 def _type(type: TensorType) -> dict[str, Any]:
     shape = [size if isinstance(size, int) else str(size) for size in type.shape]
     return {"dtype": dtypes.name(type.dtype), "shape": None if type.scalar else shape}
@@ -79,4 +84,4 @@ def _is_sized_by_data(func: Func) -> bool:
     for op in func.operations:
         if op.name == "let" and not from_data.isdisjoint(symbols_of(op["value"])):
             from_data.add(op["name"])
-    return not from_data.isdisjoint(symbols_of(*(n for x in func.results for n in x.type.shape)))
+    return not from_data.isdisjoint(symbols_of(*(n for x in func.returned for n in x.type.shape)))

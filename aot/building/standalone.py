@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...ir import dtypes
-from ..arguments import Overload, number_types
+from ..arguments import Overload, number_types, returns_none, written_names
 
 #: In the order in which they can be run.
 _EMBEDDED = ("ir/errors", "ir/dtypes", "aot/settings", "aot/arguments", "aot/calls")
@@ -29,8 +29,9 @@ def start_up_code(manifest: Mapping[str, Any]) -> tuple[str, list[str]]:
 
 
 def stub(manifest: Mapping[str, Any]) -> str:
+    writes = any(written_names(o) for op in manifest["ops"].values() for o in op["overloads"])
     lines = [
-        "from typing import overload",
+        f"from typing import {'Annotated, ' * writes}overload",
         "",
         "import numpy as np",
         "from numpy.typing import NDArray",
@@ -43,16 +44,21 @@ def stub(manifest: Mapping[str, Any]) -> str:
 
 
 def _definition(name: str, entry: Mapping[str, Any]) -> str:
-    results = [_annotation(x["dtype"], ()) for x in entry["results"]]
-    returns = f"tuple[{', '.join(results) or '()'}]" if entry["returns_tuple"] else results[0]
+    results = ", ".join(_annotation(x["dtype"], ()) for x in entry["results"])
+    returns = f"tuple[{results or '()'}]" if entry["returns_tuple"] else results or "None"
     names = [
         x["name"] if _is_name(x["name"]) else f"arg{n}" for n, x in enumerate(entry["arguments"])
     ]
-    types = (_annotation(x["dtype"], x["shape"]) for x in entry["arguments"])
+    types = map(_parameter_type, entry["arguments"])
     parameters = [f"{name}: {type}" for name, type in zip(names, types, strict=True)]
-    if "out" not in names and not entry["sized_by_data"]:
+    if "out" not in names and not entry["sized_by_data"] and not returns_none(entry):
         parameters.append(f"*, out: {returns} | None = None")
     return f"def {name}({', '.join(parameters)}) -> {returns}:"
+
+
+def _parameter_type(argument: Mapping[str, Any]) -> str:
+    type = _annotation(argument["dtype"], argument["shape"])
+    return f'Annotated[{type}, "written"]' if argument.get("written") else type
 
 
 def _annotation(name: str, shape: Any) -> str:

@@ -17,14 +17,14 @@ from typing import Any, NamedTuple
 from ...ir.errors import ArtifactError
 from ...ir.systems import ElfFormat
 from . import elf
-from .schema import parse_manifest
+from .schema import oldest_runtime, parse_manifest
 
 #: The symbol that is exported at the start of the section.
 SYMBOL = "opkiln"
 SECTION, SUFFIX = ElfFormat.section.format(name=SYMBOL), ElfFormat.suffix
 #: Raised when artifacts change in a way that an older runtime would misread. Each artifact records
 #: the oldest runtime that can load it, and a runtime loads every older artifact.
-RUNTIME_VERSION = 1
+RUNTIME_VERSION = 2
 
 _MAGIC = b"OPKILN\r\n"
 _HEADER = struct.Struct("<8sIIIQ")
@@ -73,12 +73,12 @@ def read(path: str | os.PathLike[str]) -> tuple[Verified, os.stat_result]:
 def section(manifest: dict[str, Any]) -> bytes:
     """The section's content before `seal` fills in the checksums."""
     text = json.dumps(manifest, separators=(",", ":"))
-    return _HEADER.pack(*_Header(_MAGIC, RUNTIME_VERSION)) + text.encode()
+    return _HEADER.pack(*_Header(_MAGIC, oldest_runtime(manifest))) + text.encode()
 
 
 def seal(linked: bytes) -> bytes:
     file = elf.Elf(bytearray(linked))
-    header = _Header(_MAGIC, RUNTIME_VERSION, file_size=len(linked))
+    header = _Header(*_HEADER.unpack_from(file.content(SECTION)))._replace(file_size=len(linked))
     header = header._replace(content_checksum=_content_checksum(file, header))
     header = header._replace(file_checksum=_file_checksum(file, header))
     _HEADER.pack_into(file.content(SECTION), 0, *header)
@@ -103,7 +103,7 @@ def verify(data: elf.Data, path: str) -> Verified:
             intact = header.content_checksum == _content_checksum(file, header)
         if not intact:
             raise ValueError("it is damaged: its checksum does not match")
-        manifest = parse_manifest(content[_HEADER.size :])
+        manifest = parse_manifest(content[_HEADER.size :], header.oldest_runtime)
         return Verified(data, manifest, content[: _HEADER.size], file.machine)
     except ValueError as error:
         raise ArtifactError(f"cannot load {path}: {error}") from None

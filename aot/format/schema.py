@@ -6,7 +6,7 @@ Keys that we do not know are kept, so a later release may add some without a new
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...ir import dtypes
@@ -18,7 +18,8 @@ _DTYPES = frozenset([*map(dtypes.name, dtypes.SUPPORTED), "bf16"])
 _MAX_OPERANDS, _MAX_RANK = 256, 64
 
 
-def parse_manifest(text: bytes) -> dict[str, Any]:
+def parse_manifest(text: bytes, version: int) -> dict[str, Any]:
+    """`version` is the oldest runtime that the header allows."""
     try:
         manifest: dict[str, Any] = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -28,7 +29,21 @@ def parse_manifest(text: bytes) -> dict[str, Any]:
         _at("fingerprints", _or_null(_fingerprints), manifest.get("fingerprints"))
     except ValueError as error:
         raise ValueError(f"its manifest{error}") from None
+    if version < oldest_runtime(manifest):
+        raise ValueError(
+            f"its manifest is of version {version}, in which an op writes nothing, and must have "
+            "one result, or return a tuple"
+        )
     return manifest
+
+
+def oldest_runtime(manifest: Mapping[str, Any]) -> int:
+    """Version 1 would let an op write to a copy or to read-only memory, and has no None."""
+    for entry in (entry for op in manifest["ops"].values() for entry in op["overloads"]):
+        writes = any(x.get("written") for x in entry["arguments"])
+        if writes or not (entry["results"] or entry["returns_tuple"]):
+            return 2
+    return 1
 
 
 def _value(noun: str, accepts: Callable[[Any], object]) -> _Check:
@@ -76,8 +91,15 @@ def _at(key: int | str, check: _Check, x: Any) -> None:
 
 def _overload(x: Any) -> None:
     _OVERLOAD(x)
-    if not x["returns_tuple"] and len(x["results"]) != 1:
-        raise ValueError(" must have one result, or return a tuple")
+    if not x["returns_tuple"] and len(x["results"]) > 1:
+        raise ValueError(" must have one result or none, or return a tuple")
+
+
+def _argument(x: Any) -> None:
+    _ARGUMENT(x)
+    _at("written", _FLAG, x.get("written", False))
+    if x.get("written") and x["shape"] is None:
+        raise ValueError(" must be a tensor, as it is written")
 
 
 def _fingerprints(x: Any) -> None:
@@ -96,10 +118,11 @@ _TYPE = {
     "dtype": _value("a dtype such as f32", lambda x: type(x) is str and x in _DTYPES),
     "shape": _or_null(_list(_SIZE, most=_MAX_RANK)),
 }
+_ARGUMENT = _object(name=_TEXT, **_TYPE)
 _OVERLOAD = _object(
     symbol=_or_null(_SYMBOL),
     cuda_symbol=_or_null(_SYMBOL),
-    arguments=_list(_object(name=_TEXT, **_TYPE), most=_MAX_OPERANDS),
+    arguments=_list(_argument, most=_MAX_OPERANDS),
     results=_list(_object(**_TYPE), most=_MAX_OPERANDS),
     returns_tuple=_FLAG,
     sized_by_data=_FLAG,

@@ -24,7 +24,7 @@ _DTYPE = Struct(
 )
 #: A `Tensor` is a Python object that holds its storage, which on the CPU is an ndarray.
 TENSOR_OBJECT = Struct(head=(I64, 2), storage=PTR, is_scalar=U8)
-CONTIGUOUS_AND_ALIGNED = 0x101
+CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x101, 0x400
 
 STATE = Struct(
     numpy=pointer(PTR),
@@ -63,6 +63,15 @@ def storage(object: Value) -> Value:
         held = TENSOR_OBJECT.at(object)["storage"]
         array.value = b.select(held.eq(0), object, held)
     return b.select(py.is_a(array.value, state(b)["array_type"]), array.value, 0)
+
+
+def is_writable(object: Value, array: Value) -> Value:
+    """Whether an op may write to `object`, whose storage is `array`. A scalar is a value."""
+    b = array.b
+    writable = b.variable((ARRAY.at(array)["flags"] & _WRITEABLE).ne(0))
+    with b.if_(array.ne(object)):
+        writable.value &= TENSOR_OBJECT.at(object)["is_scalar"].eq(0)
+    return writable.value
 
 
 def type_number(array: Value) -> Value:

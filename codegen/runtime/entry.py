@@ -30,7 +30,8 @@ from . import arrays, context, signals
 from .cpython import FASTCALL, KEYWORDS, METHOD, Python, define_method, fastcall
 
 #: An op's table holds one of these for each overload, each followed by a word for each argument:
-#: 0 for a tensor, and the dtype's code for a scalar. An address of 0 ends the table.
+#: 0 for a tensor, -1 for one that is written, and the dtype's code for a scalar. An address of 0
+#: ends the table.
 _OVERLOAD = Struct(address=PTR, arguments=I64, results=I64, returns_tuple=I64)
 _INT, _UINT = (dtypes.code(dtype) & 255 for dtype in (dtypes.I64, dtypes.U64))
 _FLOATS = {
@@ -107,10 +108,13 @@ def _dispatch(b: Function, table: Value, arguments: Value, count: Value, outs: V
             b.goto(skip)
         gives_tensors = b.variable(False, BOOL)
         with b.loop(count) as n:
-            with b.if_(codes[n].eq(0)):
+            with b.if_(codes[n] <= 0):
                 array = arrays.storage(arguments[n])
                 with b.if_(array.eq(0)):
                     b.goto(skip)
+                with b.if_(codes[n] < 0, rare=True):
+                    with b.if_(~arrays.is_writable(arguments[n], array), rare=True):
+                        b.return_(_no_match(py))
                 arrays.describe(array, tensors.sibling(n))
                 gives_tensors.value |= array.ne(arguments[n])
             with b.else_():
@@ -172,6 +176,8 @@ def _package(py: Python, results: Value, count: Value, as_tensors: Value, as_tup
             _drop(py, results, count)
             b.return_(0)
     with b.if_(~as_tuple):
+        with b.if_(count.eq(0), rare=True):
+            b.return_(py.none())
         b.return_(results[0])
     package = py("PyTuple_New", count)
     with b.if_(package.eq(0), rare=True):

@@ -91,10 +91,10 @@ def test_foreign_files_are_refused(path, tmp_path):
         load_bytes(tmp_path, artifact.seal(bytes(data)))
 
 
-def test_a_newer_artifact_asks_for_an_upgrade(path, tmp_path, monkeypatch):
-    with monkeypatch.context() as future:
-        future.setattr(artifact, "RUNTIME_VERSION", 99)
-        data = artifact.seal(path.read_bytes())
+def test_a_newer_artifact_asks_for_an_upgrade(path, tmp_path):
+    file = elf.Elf(bytearray(path.read_bytes()))
+    struct.pack_into("<I", file.content(artifact.SECTION), 8, 99)
+    data = artifact.seal(bytes(file.data))
     with pytest.raises(pt.ArtifactError, match=r"needs runtime version 99.*upgrade opkiln"):
         load_bytes(tmp_path, data)
 
