@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ..core.backend import tracing
 from ..functions import assignment
-from . import arithmetic, linear, making, selecting, shaping, statistics  # noqa: F401 (the table)
+from . import arithmetic, grids, linear, making, selecting, shaping, statistics  # noqa: F401 (the table)
 from .results import as_numpys
 from .table import FUNCTIONS, signature_of, unsupported, with_options, writable
 
@@ -17,18 +19,18 @@ from .table import FUNCTIONS, signature_of, unsupported, with_options, writable
 _HARMLESS = ("subok", "optimize", "overwrite_input", "assume_unique", "like")
 
 
+def has(function: Callable[..., Any]) -> bool:
+    return _path(function).removeprefix("numpy.") in FUNCTIONS
+
+
 def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    path = f"{function.__module__}.{function.__name__}"
+    path = _path(function)
     name, label = path.removeprefix("numpy."), path.replace("numpy.", "np.", 1)
     if (ours := FUNCTIONS.get(name)) is None:
         raise unsupported(label)
     out = kwargs.get("out")
     try:
-        signature = signature_of(function)
-    except ValueError:  # Before NumPy 2.4, the functions that are written in C have none.
-        signature = signature_of(ours)
-    try:
-        bound = signature.bind(*args, **{k: v for k, v in kwargs.items() if k != "out"})
+        bound = _bound(function, ours, args, {k: v for k, v in kwargs.items() if k != "out"})
     except TypeError as error:
         raise TypeError(f"{label}: {error}") from None
     required, options = _split(bound)
@@ -42,6 +44,26 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     if "out" in signature_of(ours).parameters:
         options["out"] = target
     return assignment.update(target, label, with_options(label, ours, required, options))
+
+
+def _path(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__name__}"
+
+
+def _bound(
+    function: Callable[..., Any],
+    ours: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> inspect.BoundArguments:
+    try:
+        return signature_of(function).bind(*args, **kwargs)
+    except ValueError:  # Before NumPy 2.4, the functions that are written in C have no signature.
+        pass
+    except TypeError:
+        if function is not np.arange:  # It takes its dtype by position, whatever it declares.
+            raise
+    return signature_of(ours).bind(*args, **kwargs)
 
 
 def _split(bound: inspect.BoundArguments) -> tuple[list[Any], dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""NumPy's functions that make arrays. Those that take no array come here by `proxies`."""
+"""NumPy's functions that make arrays. Those that take no array come here by `stand_ins`."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ...ir import dtypes
-from ...ir.dtypes import F64, I64, U64
 from ..core.array import Array
 from ..core.backend import backend_of
-from ..core.operands import tensor
+from ..core.operands import as_sizes, tensor
 from ..functions import creation, inspection, ranges
+from ..functions.manipulation import broadcast_arrays, broadcast_to
 from .table import FUNCTIONS, implements, require_rank
 
 
@@ -35,13 +35,6 @@ def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
     return result if result.ndim else result[None]
 
 
-@implements("arange")
-def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
-    if dtype is None and any(getattr(x, "dtype", I64) == U64 for x in (start, stop, step)):
-        dtype = F64  # What u64 and NumPy's default of i64 promote to.
-    return ranges.arange(start, stop, step, dtype)
-
-
 @implements("linspace")
 def _linspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None
@@ -49,6 +42,20 @@ def _linspace(
     for end in (start, stop):
         require_rank("linspace", tensor(end), 0, 0)
     return ranges.linspace(start, stop, num, dtype=dtype, endpoint=endpoint)
+
+
+@implements("logspace")
+def _logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+) -> Array:
+    require_rank("logspace", tensor(base), 0, 0)
+    return creation.asarray(base ** _linspace(start, stop, num, endpoint), dtype)
+
+
+@implements("broadcast_shapes")
+def _broadcast_shapes(*args: Any) -> tuple[Any, ...]:
+    blanks = (broadcast_to(False, as_sizes(shape)) for shape in args)
+    return broadcast_arrays(*blanks)[0].shape
 
 
 @implements("meshgrid")
@@ -72,6 +79,7 @@ FUNCTIONS.update(
     identity=lambda n, dtype=None: ranges.eye(n, dtype=dtype),
     iscomplexobj=lambda x: tensor(x).dtype.kind == "c",
     isrealobj=lambda x: tensor(x).dtype.kind != "c",
+    ndarray=lambda shape, dtype=None: creation.empty(shape, dtype),
     ones=creation.ones,
     ones_like=_filled_like(1),
     result_type=inspection.result_type,

@@ -17,11 +17,13 @@ from ..core.backend import TracingBackend, clock
 _ALIKE = {
     *("array", "asanyarray", "asarray", "ascontiguousarray", "astype", "copy", "clip", "where"),
     *("empty_like", "full_like", "ones_like", "zeros_like", "imag", "real", "nonzero"),
+    *("diag_indices", "ix_"),
 }
 #: These give a 0-d array, where the others give a scalar.
 _ARRAYS = {
     *("broadcast_arrays", "broadcast_to", "cov", "empty", "expand_dims", "full", "isin", "ones"),
-    *("pad", "roll", "select", "tensordot", "tile", "unique_all", "unique_inverse", "zeros"),
+    *("ndarray", "pad", "roll", "select", "tensordot", "tile", "zeros"),
+    *("unique_all", "unique_inverse"),
 }
 #: These may give another layout than C's, even for C-contiguous operands.
 _ANY_LAYOUT = {"argwhere", "cross", "einsum", "linalg.cross", "unravel_index"}

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import pytest
 import scipy.special
+import test_numpy_stand_ins
 from modes import EAGER, MODES, extremes, values, words
 from numpy import arange
 from statements import INTERPRETED, rows
@@ -151,7 +152,8 @@ def inputs(dtype, n=4, m=5):
 
 
 def test_the_table_has_every_function():
-    listed = set(re.findall(r"np\.([\w.]+)\(", " ".join(EXACT + ROUNDED)))
+    others = test_numpy_stand_ins.EXACT + test_numpy_stand_ins.ROUNDED
+    listed = set(re.findall(r"np\.([\w.]+)\(", " ".join(EXACT + ROUNDED + others)))
     assert dispatch.FUNCTIONS.keys() - listed == set()
 
 
@@ -237,8 +239,6 @@ REFUSED = [
     (lambda x: np.pad(x, 1, stat_length=2), r"np\.pad with stat_length= is not supported"),
     (lambda x: np.matmul(x, x.T, axes=[(0, 1)] * 3), r"np\.matmul with axes= is not supported"),
     (lambda x: np.add(x, 1, out=np.ones(3)), r"np\.add cannot write .* np\.zeros_like"),
-    (lambda x: np.indices(x.shape), r"pt\.zeros"),
-    (lambda x: np.mean([x, x]), r"np\.stack"),
     (lambda x: np.ones(3)[x.argmax()], r"pt\.asarray\(table\)"),
     (lambda x: x.sum().item(), r"item\(\)"),
 ]
