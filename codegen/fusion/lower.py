@@ -17,6 +17,7 @@ from ..kernel_ir import nodes as k
 from ..kernel_ir.kernel import Kernel, Recurrence, Store
 from ..kernel_ir.nodes import Indices, Load, Node, offset
 from ..kernel_ir.plan import InOrder, Launch, Repeat, Step
+from ..loops.accumulations import as_sums
 from ..loops.recurrences import ScalarLoop
 from ..op_rules.checks import new_checks
 from ..op_rules.kinds import Bookkeeping, Scope, Site
@@ -116,9 +117,8 @@ class _Lowering:
         stores = (
             Store(buffers[x], offset(at, buffers[x].strides), node) for x, at, node in loop.results
         )
-        return Kernel(group.axes, tuple(stores), Recurrence(loop.loop)).rewritten(
-            self.resolve[group]
-        )
+        kernel = Kernel(group.axes, tuple(stores), Recurrence(loop.loop))
+        return as_sums(kernel.rewritten(self.resolve[group]), loop.free_axes)
 
 
 def _is_literal(data: NDArray[Any]) -> bool:

@@ -103,6 +103,11 @@ class ScalarLoop:
         else:
             self._steps[op] = index(name, _TYPICAL_STEPS)
 
+    @property
+    def free_axes(self) -> list[Symbol]:
+        """Those of the loops whose sums may be taken in any order."""
+        return [axis for op, axis in self._steps.items() if op.has(Trait.REORDERS)]
+
     def defines(self, x: Value) -> bool:
         return x in self._producers or x in self._owners
 

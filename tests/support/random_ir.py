@@ -86,9 +86,15 @@ class _Maker:
 
     def statements(self, count):
         kinds = [self.compute, self.view, self.write, self.write, self.write, self.scatter]
-        kinds += [self.counted, self.counted, self.branch, self.branch, self.until] * (
-            self.depth < 3
-        )
+        kinds += [
+            self.counted,
+            self.counted,
+            self.branch,
+            self.branch,
+            self.until,
+            self.sweep,
+            self.total,
+        ] * (self.depth < 3)
         for _ in range(count):
             self.values += self.rng.choice(kinds)()
 
@@ -146,6 +152,47 @@ class _Maker:
         body = self.region(types, shapes, index=counter)
         loop = {"body": body, "count": count, "counter": counter, "axes": (), "independent": 0}
         return self.builder.create("range", *states, **loop)
+
+    def loop(self, count, states, step):
+        counter = loop_counter(self.builder.new_name("step"), count)
+        with self.builder.region(x.type for x in states) as body:
+            body.results = tuple(step(counter, *body.arguments))
+        loop = {"body": body, "count": count, "counter": counter, "axes": (), "independent": 0}
+        return self.builder.create("range", *states, **loop)
+
+    def sweep(self):
+        """Rows or elements from their neighbours. Only some of these can be a kernel."""
+        choice, other = self.rng.choice, self.like((N, M))
+
+        def write(x, i, j, shape):
+            def near(i):
+                return choice([i, i, i + 1, 0])
+
+            at = near(i), near(j)
+            sources = [self.part(choice([x, other]), p, shape) for p in (at, (near(i), near(j)))]
+            piece = self.mixed(sources[0], choice(sources))
+            return [self.op("insert", x, piece, starts=at, steps=(1, 1))]
+
+        def row(i, x):
+            if self.rng.random() < 0.4:
+                return write(x, i, 0, (1, M - 1))
+            return self.loop(M - 1, [x], lambda j, x: write(x, i, j, (1, 1)))
+
+        return self.loop(N - 1, [self.like((N, M))], row)
+
+    def total(self):
+        x, kind = self.like((N, M)), self.rng.randrange(4)
+
+        def add(i, j, total):
+            term = self.op("reshape", self.part(x, (i, j), (1, 1)), shape=())
+            new = self.op("map", *[total, term][:: -1 if kind == 0 else 1], fn="subtract")
+            test = self.op("map", self.number(20), total if kind == 1 else term, fn="less")
+            return [self.op("map", test, new, total, fn="where") if kind < 3 else new]
+
+        def row(i, total):
+            return self.loop(self.rng.choice([M, M - 3]), [total], lambda j, s: add(i, j, s))
+
+        return self.loop(self.rng.choice([N, N - 3]), [self.like(())], row)
 
     def until(self):
         states, types, shapes = self.states()
