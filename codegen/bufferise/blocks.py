@@ -8,6 +8,7 @@ those is a barrier: what is needed after it is stored before it, and the ops bet
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from ...ir.definition import Trait
 from ...ir.graph import Operation, Region, Value
@@ -126,7 +127,7 @@ class _Block:
         outputs, swaps = [], []
         for old, new, home in zip(body.arguments, body.results, homes, strict=False):
             if _is_swappable(home) and origin(new, body.operations) is not old:
-                swaps.append((home, self.segments.temporary(old, reason)))
+                swaps.append((home, replace(self.segments.temporary(old, reason), name="next")))
                 home = swaps[-1][1]
             outputs.append((new, Placement.whole(home)))
         stacks = zip(
@@ -139,7 +140,8 @@ class _Block:
         steps = lower_block(body.operations, inner, outputs, {*homes[:states]})
         shared = self._shared([*homes, *(spare for _, spare in swaps)], steps)
         control = homes[0] if op.has(Trait.MASKED) else op["counter"]
-        yield Repeat(steps, control, shared, (*swaps,), _order(op, homes, replaced[before:]))
+        order = _order(op, homes, replaced[before:])
+        yield Repeat(steps, control, shared, (*swaps,), order, op.location)
         self.stored |= zip(op.results, homes, strict=True)
 
     def _branch(self, op: Operation) -> Iterator[Step]:

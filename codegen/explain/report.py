@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -15,9 +14,10 @@ from ..kernel_ir.plan import Execution, Plan, Traffic, Work
 from ..kernel_ir.text import counted
 from ..pipeline import plans
 from .graph import STATE, kernel_ops
+from .loops import loop_lines
 from .machines import Cpu, Gpu
 from .sizes import Loops, Sizes
-from .words import amount, op_name, type_of
+from .words import amount, op_name, place_of, type_of
 
 #: The text of each line of source, by file and number.
 SourceText = Mapping[tuple[str, int], str]
@@ -81,6 +81,7 @@ class Report(NamedTuple):
     sizes: dict[str, int]
     kernels: list[FusedKernel]
     refusals: dict[Buffer, Unfused]
+    loops: list[str]
 
     @property
     def signature(self) -> str:
@@ -102,7 +103,8 @@ def report(func: Func, machine: Cpu | Gpu, given: Mapping[str, int], source: Sou
     sizes = Sizes(fused, given)
     launches = enumerate(_launches(fused, fitted, sizes), 1)
     kernels = [_kernel(n, launch, machine, sizes, source) for n, launch in launches]
-    return Report(fused.func, str(machine), sizes.used, kernels, _refusals(kernels))
+    loops = list(loop_lines(fitted.steps, sizes, has_threads=isinstance(machine, Cpu)))
+    return Report(fused.func, str(machine), sizes.used, kernels, _refusals(kernels), loops)
 
 
 class _Launch(NamedTuple):
@@ -173,12 +175,8 @@ def _lines(ops: Iterable[Operation], source: SourceText) -> list[Line]:
             map(op_name, [op for op in there if op.name not in (*SILENT_OPS, STATE.name)] or there)
         )
         listed = [name if count == 1 else f"{name} x {count}" for name, count in names.items()]
-        lines.append(Line(_place(there[0]), source.get(key, ""), listed))
+        lines.append(Line(place_of(there[0].location), source.get(key, ""), listed))
     return lines
-
-
-def _place(op: Operation) -> str:
-    return f"{os.path.basename(op.location.file)}:{op.location.line}" if op.location else "?"
 
 
 def _bytes(accesses: Iterable[tuple[Buffer, Size]], sizes: Sizes) -> dict[Buffer, int]:
@@ -208,6 +206,6 @@ def _refusals(kernels: list[FusedKernel]) -> dict[Buffer, Unfused]:
             reason = "each of its parts is written by a kernel of its own"
         else:
             reason = "it is stored anyway, and is used by other loops than its own"
-        what = f", the {op_name(op)} at {_place(op)}" if op else ""
+        what = f", the {op_name(op)} at {place_of(op.location)}" if op else ""
         refusals[buffer] = Unfused(f"{buffer.name}: {type_of(buffer)}{what}", reason)
     return refusals

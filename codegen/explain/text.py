@@ -15,6 +15,8 @@ def as_text(report: Report) -> str:
     lines = [report.signature, report.summary]
     for kernel in report.kernels:
         lines += ["", kernel.title, *(f"  {line}" for line in _kernel(kernel))]
+    if report.loops:
+        lines += ["", "loops outside kernels", *(f"  {line}" for line in report.loops)]
     if report.refusals:
         lines += ["", "not fused"]
     for subject, reason in report.refusals.values():

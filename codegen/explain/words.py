@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
 from ...ir import dtypes
 from ...ir.definition import Trait
+from ...ir.errors import Location
 from ...ir.graph import Operation
 from ...ir.types import TensorType
 from ..kernel_ir.nodes import Buffer
@@ -41,3 +44,7 @@ def printable(text: str) -> str:
 def shortened(text: str, length: int) -> str:
     text = printable(text)
     return text if len(text) <= length else f"{text[: length - 3]}..."
+
+
+def place_of(at: Location | None) -> str:
+    return f"{os.path.basename(at.file)}:{at.line}" if at else "?"

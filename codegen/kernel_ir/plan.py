@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self, TypeAlias
 
+from ...ir.errors import Location
 from ...ir.expr import LoopCounter, Size, Symbol, product
 from ...ir.graph import Func, Operation
 from ...ir.shapes import Shape
@@ -204,6 +205,7 @@ class Repeat(_Step):
     #: Each state, and the buffer in which a step leaves its next value. The two then swap memory.
     states: tuple[tuple[Buffer, Buffer], ...]
     order: Independent | InOrder
+    location: Location | None = None
 
     def reads(self) -> list[Traffic]:
         return Traffic.whole(*self.shared)

@@ -36,7 +36,7 @@ def test_random_ir(first, request):
 
 def points_in_loops(plan):
     """For each kernel in a loop, how many axes it has."""
-    loops = (step for step in plan.steps if isinstance(step, Repeat))
+    loops = (step for step in flattened(plan.steps) if isinstance(step, Repeat))
     return [len(x.kernel.axes) for x in flattened(loops) if isinstance(x, Launch)]
 
 
