@@ -129,7 +129,7 @@ def write_problem(x: Any, array: Any) -> tuple[type[Exception], str] | None:
     if not is_ours and array.size and _address(any_array(x)) != _address(array):
         return (
             TypeError,
-            f"is a {type(x).__name__}, which gives a copy of its elements; pass an array",
+            f"converts to a copy, as its type is {type(x).__name__}; pass an array",
         )
     return None if is_writable(array) else (ValueError, "is read-only")
 

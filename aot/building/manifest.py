@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...ir import dtypes
+from ...ir.errors import CHECK_ERRORS
 from ...ir.expr import symbols_of
-from ...ir.graph import Func
+from ...ir.graph import Func, nested
 from ...ir.signature import MAX_OPERANDS
 from ...ir.types import TensorType
 from .. import VERSION
@@ -29,7 +30,7 @@ def describe(
     for func, symbol in zip(funcs, symbols(name, funcs), strict=True):
         if max(len(func.arguments), len(func.returned)) > MAX_OPERANDS:
             raise ValueError(f"{func.name}: an op has at most {MAX_OPERANDS} arguments and results")
-        overload = {
+        overload: dict[str, Any] = {
             "symbol": symbol if targets.levels else None,
             "cuda_symbol": symbol + CUDA_SUFFIX if targets.architectures else None,
             "arguments": [_argument(func, name) for name in func.arguments],
@@ -37,6 +38,8 @@ def describe(
             "returns_tuple": func.returns_tuple,
             "sized_by_data": _is_sized_by_data(func),
         }
+        if raises := _further_errors(func):
+            overload["raises"] = raises
         op = ops.setdefault(func.name, {"doc": docs.get(func.name), "overloads": []})
         op["overloads"].append(overload)
     return {
@@ -73,6 +76,12 @@ def _argument(func: Func, name: str) -> dict[str, Any]:
 def _type(type: TensorType) -> dict[str, Any]:
     shape = [size if isinstance(size, int) else str(size) for size in type.shape]
     return {"dtype": dtypes.name(type.dtype), "shape": None if type.scalar else shape}
+
+
+def _further_errors(func: Func) -> list[str]:
+    """The exceptions that it may raise, beyond those that every op may."""
+    raised = {op["error"] for op in nested(func.operations) if op.name == "check"}
+    return sorted(raised - {error.__name__ for error in (*CHECK_ERRORS, RuntimeError)})
 
 
 def _is_sized_by_data(func: Func) -> bool:

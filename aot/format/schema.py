@@ -31,17 +31,17 @@ def parse_manifest(text: bytes, version: int) -> dict[str, Any]:
         raise ValueError(f"its manifest{error}") from None
     if version < oldest_runtime(manifest):
         raise ValueError(
-            f"its manifest is of version {version}, in which an op writes nothing, and must have "
-            "one result, or return a tuple"
+            f"its manifest is of version {version}, in which an op must have one result, or return "
+            'a tuple, and has neither "written" nor "raises"'
         )
     return manifest
 
 
 def oldest_runtime(manifest: Mapping[str, Any]) -> int:
-    """Version 1 would let an op write to a copy or to read-only memory, and has no None."""
+    """Version 1 would let an op write to a copy. It also has no None, and fewer exceptions."""
     for entry in (entry for op in manifest["ops"].values() for entry in op["overloads"]):
         writes = any(x.get("written") for x in entry["arguments"])
-        if writes or not (entry["results"] or entry["returns_tuple"]):
+        if writes or entry.get("raises") or not (entry["results"] or entry["returns_tuple"]):
             return 2
     return 1
 
@@ -91,6 +91,7 @@ def _at(key: int | str, check: _Check, x: Any) -> None:
 
 def _overload(x: Any) -> None:
     _OVERLOAD(x)
+    _at("raises", _list(_TEXT), x.get("raises", []))
     if not x["returns_tuple"] and len(x["results"]) > 1:
         raise ValueError(" must have one result or none, or return a tuple")
 

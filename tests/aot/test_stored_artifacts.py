@@ -28,6 +28,21 @@ def pick(x, rows):
     return x[rows], x[x > 0]
 
 
+# Version 2 has these two instead.
+
+
+@pt.op("f64[n], f64[n]")
+def add_to(x, y):
+    x += y
+
+
+@pt.op("f64[n]")
+def drain(x):
+    before = x * 2
+    x[:] = 0
+    return before
+
+
 def unpacked(name, folder, tail=b""):
     path = folder / "stored.opkiln.so"
     path.write_bytes(lzma.decompress((STORED / name).read_bytes()) + tail)
@@ -62,6 +77,22 @@ def test_version_1_on_a_gpu(tmp_path, cuda):
 def test_version_1_can_be_inspected(tmp_path, capsys):
     assert main(["inspect", str(unpacked("artifact-1.xz", tmp_path))]) == 0
     assert "scale(x: i64[n, 3], factor: i64) -> i64[n, 3]\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("tail", [b"", b"\0"])
+def test_version_2(tmp_path, tail):
+    kernels, x = pt.load(unpacked("artifact-2.xz", tmp_path, tail)), np.arange(4.0)
+    assert kernels.add_to(x[::-2], np.array([10.0, 20])) is None
+    assert (kernels.drain(x[1:]).tolist(), x.tolist()) == ([42, 4, 26], [0, 0, 0, 0])
+    with pytest.raises(ValueError, match="overlap"):
+        kernels.add_to(x, x[::-1])
+    with pytest.raises(ValueError, match="drain writes to x, which is read-only"):
+        kernels.drain(np.broadcast_to(1.0, 1))
+
+
+def test_version_2_on_cuda(tmp_path, cuda):
+    kernels, x = pt.load(unpacked("artifact-2.xz", tmp_path)), pt.asarray([1.0, 2, 3]).to("cuda")
+    assert (kernels.drain(x[::2]).tolist(), x.tolist()) == ([2, 6], [0, 2, 0])
 
 
 def test_a_pickled_explanation_of_the_first_release():
