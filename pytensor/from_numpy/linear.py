@@ -21,6 +21,7 @@ from ..functions.ranges import eye
 from . import statistics
 from .einsum import einsum
 from .shaping import diagonal
+from .solving import inv
 from .table import FUNCTIONS, implements, require_rank, unsupported
 
 #: A convolution with a signal that is shorter than its taps wastes at most the square of this.
@@ -77,7 +78,7 @@ def _matrix_power(a: Any, n: int) -> Array:
     x = require_rank("linalg.matrix_power", tensor(a), 2)
     shapes.same(backend_of(x).require, "a matrix's sizes", [x._shape[-1:], x._shape[-2:-1]])
     if n < 0:
-        raise unsupported("np.linalg.matrix_power with a negative power")
+        x, n = inv(x), -n
     if n < 2:
         return x if n else e.where(eye(x.shape[-1], dtype=bool), True, zeros_like(x))
     half = _matrix_power(x @ x, n // 2)

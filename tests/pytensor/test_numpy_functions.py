@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import pytest
 import scipy.special
+import test_numpy_solving
 import test_numpy_stand_ins
 from modes import EAGER, MODES, extremes, values, words
 from numpy import arange
@@ -152,7 +153,7 @@ def inputs(dtype, n=4, m=5):
 
 
 def test_the_table_has_every_function():
-    others = test_numpy_stand_ins.EXACT + test_numpy_stand_ins.ROUNDED
+    others = test_numpy_stand_ins.EXACT + test_numpy_stand_ins.ROUNDED + test_numpy_solving.CALLS
     listed = set(re.findall(r"np\.([\w.]+)\(", " ".join(EXACT + ROUNDED + others)))
     assert dispatch.FUNCTIONS.keys() - listed == set()
 
