@@ -10,7 +10,16 @@ from ...ir.expr import product
 from ...ir.sizes import le, lt, maximum
 from ..core.array import Array
 from ..core.backend import backend_of
-from ..core.operands import as_number, as_size, as_sizes, common_dtype, converted, operand, tensor
+from ..core.operands import (
+    as_axis,
+    as_number,
+    as_size,
+    as_sizes,
+    common_dtype,
+    converted,
+    operand,
+    tensor,
+)
 from ..core.predication import require_all
 from ..functions import assignment, indexing, ranges, rearranging, sets, sorting
 from ..functions import elementwise as e
@@ -85,6 +94,23 @@ def _unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
     return tuple(reversed(digits))
 
 
+@implements("ravel_multi_index")
+def _ravel_multi_index(multi_index: Any, dims: Any) -> Array:
+    digits, sizes = [tensor(x) for x in multi_index], as_sizes(dims)
+    if len(digits) != len(sizes) or not sizes:
+        raise ValueError(f"np.ravel_multi_index got {len(digits)} indices for {len(sizes)} axes")
+    flat = asarray(0, I64)
+    fits = le(product(sizes), 2**63 - 1)
+    backend_of(*digits, *sizes).require(fits, ValueError, "np.ravel_multi_index: too many elements")
+    for digit, size in zip(digits, map(as_number, sizes), strict=True):
+        assignment.check_cast("an index", digit.dtype, flat)
+        require_all(
+            (digit >= 0) & (digit < size), "np.ravel_multi_index: an index is out of bounds"
+        )
+        flat = flat * size + converted(digit, I64)
+    return flat
+
+
 @implements("copyto")
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     target, source = writable("np.copyto", dst), operand(src)
@@ -92,6 +118,19 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
     assignment.check_cast("np.copyto", dtype, target, casting)
     values = asarray(source, target.dtype)
     target[...] = values if where is True else e.where(mask_for(target, where), values, target)
+
+
+@implements("put_along_axis")
+def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+    target, picks = writable("np.put_along_axis", arr), tensor(indices)
+    if axis is None:
+        raise unsupported("np.put_along_axis with axis=None")
+    if picks.dtype.kind not in "iu":
+        raise IndexError(f"np.put_along_axis takes integer indices, got {picks.dtype}")
+    require_rank("put_along_axis", picks, target.ndim, target.ndim)
+    key = ranges.grid_lines([ranges.arange(size) for size in target.shape], "ij")
+    key[as_axis(axis, target.ndim)] = picks
+    target[tuple(key)] = values
 
 
 @implements("fill_diagonal")

@@ -152,6 +152,17 @@ def _extreme_of_numbers(fn: str) -> Callable[..., Array]:
     return function
 
 
+def _place_among_numbers(fn: str, place: Callable[..., Array]) -> None:
+    @implements(f"nanarg{fn}")
+    def function(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
+        x = tensor(a)
+        found = place(_without_nan(x, REDUCTIONS[fn].identity(x.dtype)), axis, keepdims=keepdims)
+        require_all(any(~e.isnan(x), axis), f"np.nanarg{fn}: a slice holds only NaN")
+        return found
+
+
+_place_among_numbers("max", reductions.argmax)
+_place_among_numbers("min", reductions.argmin)
 max, min = _extreme("max"), _extreme("min")
 nanmax, nanmin = _extreme_of_numbers("max"), _extreme_of_numbers("min")
 

@@ -126,6 +126,9 @@ def call(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[st
         target, key, values = inputs
         combine = partial(_applied, ufunc)
         return unbuffered.at(name, ufunc, combine, writable(name, target), key, values)
+    if method == "at" and ufunc.nin == ufunc.nout == 1 and _find(ufunc):
+        target, key = inputs
+        return unbuffered.repeated(name, partial(_applied, ufunc), writable(name, target), key)
     table = {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, {})
     function = table.get(ufunc.__name__) if own else None
     if method == "accumulate" and not function and _find(ufunc):
@@ -135,8 +138,8 @@ def call(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[st
     return _reduced(name, function, tensor(inputs[0]), options)
 
 
-def _applied(ufunc: np.ufunc, x: Array, y: Array) -> Any:
-    return call(ufunc, "__call__", [x, y], {})
+def _applied(ufunc: np.ufunc, *operands: Array) -> Any:
+    return call(ufunc, "__call__", operands, {})
 
 
 def _reduced(name: str, function: _Function, x: Array, options: dict[str, Any]) -> Any:

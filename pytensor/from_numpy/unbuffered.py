@@ -33,6 +33,14 @@ def at(name: str, ufunc: np.ufunc, combine: _Combine, x: Array, key: Any, values
         _one_by_one(name, combine, x, key, tensor(values))
 
 
+def repeated(name: str, function: Callable[[Array], Array], x: Array, key: Any) -> None:
+    """`at` for a ufunc of one operand."""
+    if indexing.parse_index(x, key).tensors:
+        _one_by_one(name, lambda before, _: function(before), x, key, zeros((), BOOL))
+    else:
+        x[key] = converted(function(x[key]), x.dtype)
+
+
 def _adds_alike(x: Array, values: Any) -> bool:
     """Whether a sum in the dtype of `x` is what a sum in the common dtype is cast back to."""
     dtype, common = x.dtype, common_dtype([x, tensor(values)])

@@ -67,6 +67,9 @@ EXACT = rows("""
     np.unique_counts(x); np.unique_inverse(x); np.sort(np.unique_values(x)); np.isin(x, v)
     np.isin(x, [1, 2], invert=True); np.digitize(x, np.sort(v)); np.digitize(x, [5, 2, 0], True)
     np.digitize(x, [1, 3, 2]); np.bincount(i); np.bincount(i, v, 9); np.bincount(i - 9)
+    np.ravel_multi_index((i % 2, i), x.shape); np.ravel_multi_index((1, i[0]), x.shape)
+    np.ravel_multi_index((0, i + 99), x.shape); np.ravel_multi_index((i * 0.5,), v.shape)
+    np.ravel_multi_index((i,), x.shape); np.nanargmax(x, 1); np.nanargmin(x, keepdims=True)
     np.histogram(x, 4, (-8, 8)); np.histogram(x, [0, 1, 4], weights=y * 1.0)
 
     np.sum(x); np.sum(x, 1, 'c16', None, True); np.sum(x, initial=3, where=y > 0); np.prod(x, 0)
@@ -123,6 +126,9 @@ EXACT += [
         np.clip(y, 0, 3, out=t); np.cumsum(y, 1, x.dtype, t); np.copyto(t, v, where=y > 0)
         np.copyto(t, 1.5); np.fill_diagonal(t, 7); np.add.at(t, (0, i), v); t.fill(3)
         np.subtract.at(t, (slice(None), i), x); np.add.at(t, 0, 1); np.add(x, x[None], out=t)
+        np.maximum.at(t, (0, i), v); np.negative.at(t, (1, i)); np.square.at(t, slice(2))
+        np.put_along_axis(t, i[None], v, 1); np.put_along_axis(t, x.argmax(0)[None], 0, axis=0)
+        np.put_along_axis(t, i, 0, 1); np.put_along_axis(t, i[None] + 99, 0, -1)
     """)
 ]
 METHODS = rows("""
@@ -204,6 +210,7 @@ def test_nan_and_infinities():
         np.nan_to_num(x); np.nan_to_num(x, nan=1, neginf=2); np.isclose(x, x[0], equal_nan=True)
         np.convolve(x[2], x[0, 1:]); np.interp(x, [0, 1, 2, 3], x[2]); np.histogram(x)
         np.histogram(x, 2, (0, 4)); np.isposinf(x); np.isneginf(x); np.digitize(x, [1, 3])
+        np.nanargmax(x, 0); np.nanargmin(x); np.nanargmin(x, 1)
     """)
     SYMBOLIC.check(table, zero_signs=False, x=x)
 
