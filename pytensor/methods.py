@@ -19,7 +19,7 @@ from ..ir.expr import product
 from .core import constants, operands, widening
 from .core.array import Array as Array
 from .core.array import Axes
-from .core.number import Number, Symbolic
+from .core.number import Number, Symbolic, refusals
 from .functions import (
     assignment,
     creation,
@@ -185,6 +185,22 @@ class _NumberMethods(Number):
         if self.kind is complex:
             return Number(self._backend, complex, -self.to(C128))
         return self * -1
+
+    @property
+    def real(self) -> Any:
+        return self._part("real") if self.kind is complex else +self
+
+    @property
+    def imag(self) -> Any:
+        return self._part("imag") if self.kind is complex else 0.0 if self.kind is float else 0
+
+    def conjugate(self) -> Any:
+        if self.kind is not complex:
+            return +self
+        return Number(self._backend, complex, elementwise.conj(self.to(C128)))
+
+    def _part(self, name: str) -> Number:
+        return Number(self._backend, float, getattr(self.to(C128)._as_scalar(), name))
 
     def __pos__(self) -> Any:
         return self if self.kind is complex else self * 1
@@ -353,12 +369,19 @@ class _TracedProtocols(Symbolic):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         from .from_numpy import ufuncs
 
+        _note_ndarrays(*kwargs.get("out", ()), *inputs[: method == "at"])
         return ufuncs.call(ufunc, method, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         from .from_numpy import dispatch
 
+        _note_ndarrays(kwargs.get("out"), *args[: function in _WRITE_THEIR_FIRST])
         return dispatch.call(function, args, kwargs)
+
+
+def _note_ndarrays(*targets: Any) -> None:
+    """A write to one is refused, but another trace may make it a tensor."""
+    refusals.get([]).extend("a write" for x in targets if isinstance(x, np.ndarray))
 
 
 def _flat_unless(x: Array, axis: int | None) -> Array:

@@ -188,20 +188,24 @@ class Op:
 
     def _traced(self) -> list[Func]:
         from .tracing.draws.watch import refusing_draws
+        from .tracing.flow.entry import with_control_flow
         from .tracing.tracer import trace
 
         if self._funcs is None:
             name, at = self.__name__, self._location
             run = refusing_draws(self._run, self.__wrapped__)
-            self._funcs = [trace(name, run, types, at) for types in self._overloads]
+            self._funcs = [
+                with_control_flow(functools.partial(trace, name, run, types, at), self.__wrapped__)
+                for types in self._overloads
+            ]
         return self._funcs
 
     def _run(self, *arguments: Any) -> Any:
-        from .from_numpy.proxies import with_proxies
+        from .tracing.flow.entry import prepared
 
         slots = list(zip(self._slots, arguments, strict=False))
         named = {slot.name: x for slot, x in slots if slot.kind is slot.KEYWORD_ONLY}
-        function = with_proxies(self.__wrapped__)
+        function = prepared(self.__wrapped__)
         return function(*arguments[: len(arguments) - len(named)], **named)
 
     def _parameters(self, signature: str) -> dict[str, TensorType]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ...ir import dtypes, sizes
@@ -10,8 +11,14 @@ from ...ir.expr import Expr, Size
 from .array import Array
 from .backend import Backend
 
+#: Each use that has needed a value of this trace, for whoever could trace it another way.
+refusals: ContextVar[list[str]] = ContextVar("refusals")
+#: Each text that has been given for a number, where the plain function has its digits.
+spellings: ContextVar[list[str]] = ContextVar("spellings")
+
 
 def unknown_value(what: str, use: str, instead: str) -> TypeError:
+    refusals.get([]).append(use)
     return TypeError(
         f"{use} needs the value of {what}, which is not known until run time; use {instead}"
     )
@@ -39,6 +46,11 @@ class Symbolic:
     def __float__(self) -> NoReturn:
         self._refuse("float() or the math module", "it as it is in arithmetic, or pt's functions")
 
+    def __round__(self, ndigits: Any = None) -> NoReturn:
+        self._refuse("round() or math.trunc()", "pt.round or pt.trunc")
+
+    __trunc__ = __round__
+
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         self._refuse(
             "making, indexing or writing to an ndarray",
@@ -61,11 +73,10 @@ class Number(Symbolic):
         self._backend, self.kind, self.value = backend, kind, value
 
     def __repr__(self) -> str:
-        return (
-            str(self.value)
-            if isinstance(self.value, int | Expr)
-            else f"<traced {self.kind.__name__}>"
-        )
+        is_size = isinstance(self.value, int | Expr)
+        text = str(self.value) if is_size else f"<traced {self.kind.__name__}>"
+        spellings.get([]).append(text)
+        return text
 
     @property
     def own_dtype(self) -> DType:

@@ -1,13 +1,12 @@
 """Lets `np.zeros(x.shape)`, `np.arange(n)` and `np.asarray(x)` trace, which no protocol does.
 
-NumPy itself is never patched. An op traces a copy of its function, in whose globals these few names
-are proxies. One that is given nothing traced calls NumPy.
+NumPy itself is never patched. Unless its syntax tree is rewritten, an op traces a copy of its
+function, in whose globals these few names are stand-ins.
 """
 
 from __future__ import annotations
 
 import dis
-from collections.abc import Callable
 from functools import cache, partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, TypeGuard
@@ -15,12 +14,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from ...aot.provenance.reads import nested
-from ..core.operands import holds_traced
-
-_CREATORS = frozenset(
-    {"array", "asarray", "asanyarray", "ascontiguousarray", "empty", "zeros", "ones", "full"}
-    | {"arange", "linspace", "eye", "identity"}
-)
+from . import stand_ins
 
 
 def with_proxies(function: Any) -> Any:
@@ -53,32 +47,24 @@ class _Globals(dict[str, Any]):
         found = self._function.__globals__[name]
         if found is np:
             return _NUMPY
-        if name in _CREATORS and found is getattr(np, name):
-            return partial(_create, found)
+        if name in stand_ins.NAMES and found is getattr(np, name):
+            return stand_ins.attribute(name)
         return self._with_proxies(found) if _is_helper(found, self._function) else found
 
 
 class _NumPy(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        return partial(_create, getattr(np, name)) if name in _CREATORS else getattr(np, name)
+        return stand_ins.attribute(name)
 
 
 _NUMPY = _NumPy(np.__name__)
-
-
-def _create(creator: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if not holds_traced([*args, *kwargs.values()]):
-        return creator(*args, **kwargs)
-    from . import dispatch
-
-    return dispatch.call(creator, args, kwargs)
 
 
 def _uses_creators(function: FunctionType) -> bool:
     reached = [function]
     for user in reached:
         names = {name for part in nested(user.__code__) for name in part.co_names}
-        if names & _CREATORS:
+        if names & stand_ins.NAMES:
             return True
         named = map(user.__globals__.get, names)
         reached += [x for x in named if _is_helper(x, user) and x not in reached]

@@ -1,4 +1,4 @@
-"""Loops that an op compiles as loops, where Python's own are unrolled. Eagerly they just run."""
+"""Loops as functions of a state. Eagerly they just run."""
 
 from __future__ import annotations
 
@@ -22,7 +22,12 @@ from ..core.predication import blend, predicated, zero_inactive
 from .assignment import is_castable
 from .manipulation import broadcast_to, reshape
 
-__all__ = ["fori_loop", "scan", "while_loop"]
+__all__ = ["fori_loop", "prange", "scan", "while_loop"]
+
+
+def prange(*bounds: Any) -> range:
+    """`range`, with the promise that the steps of a `for` over it touch different elements."""
+    return range(*bounds)
 
 
 def scan(

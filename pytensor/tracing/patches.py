@@ -56,7 +56,7 @@ class Patch(NamedTuple):
         # What is left is the `map` that takes a part of complex numbers.
         parts = {fn: builder.value("map", source, fn=fn) for fn in ("real", "imag")}
         parts[op["fn"]] = self.applied(builder, view)
-        return whole(_complex(builder, source.type.dtype, **parts))
+        return whole(complex_from(builder, source.type.dtype, **parts))
 
 
 def whole(piece: Value) -> Patch:
@@ -77,7 +77,7 @@ def _without_unit_axes(spans: list[Span], view: Value, source: Value) -> tuple[S
     return tuple(Span(0, 1, 1) if size == 1 else kept.pop(0) for size in old)
 
 
-def _complex(builder: Builder, dtype: Any, real: Value, imag: Value) -> Value:
+def complex_from(builder: Builder, dtype: Any, real: Value, imag: Value) -> Value:
     """Exactly, where `real + 1j * imag` would spread NaN and lose the sign of a zero."""
 
     def apply(fn: str, *operands: Value) -> Value:

@@ -361,6 +361,9 @@ class Trace(TracingBackend):
             self.blocks.pop()
             self._sizes, self._casts = outside
 
+    def scalar(self, value: Value) -> Array:
+        return self._new(value, is_scalar=True)
+
     @property
     def indexes_by_size(self) -> bool:
         return bool(self.blocks) and all(block.is_statement for block in self.blocks)

@@ -237,6 +237,7 @@ def test_the_ufuncs_of_scipy_that_we_have():
         np.testing.assert_allclose(SYMBOLIC.run(function, x)[0], function(x), rtol=1e-14)
 
 
+CAPTURED = np.ones(3)
 REFUSED = [
     (lambda x: np.linalg.svd(x), r"np\.linalg\.svd is not supported"),
     (lambda x: np.fft.fft(x), r"np\.fft\.fft is not supported"),
@@ -246,8 +247,7 @@ REFUSED = [
     (lambda x: np.ravel(x, "F"), r"np\.ravel with order= is not supported"),
     (lambda x: np.pad(x, 1, stat_length=2), r"np\.pad with stat_length= is not supported"),
     (lambda x: np.matmul(x, x.T, axes=[(0, 1)] * 3), r"np\.matmul with axes= is not supported"),
-    (lambda x: np.add(x, 1, out=np.ones(3)), r"np\.add cannot write .* np\.zeros_like"),
-    (lambda x: np.ones(3)[x.argmax()], r"pt\.asarray\(table\)"),
+    (lambda x: np.add(x, 1, out=CAPTURED), "cannot write a traced value to this ndarray"),
     (lambda x: x.sum().item(), r"item\(\)"),
 ]
 

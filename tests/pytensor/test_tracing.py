@@ -10,14 +10,12 @@ from modes import assert_same, values
 import opkiln.pytensor as pt
 
 MISTAKES = [
-    (lambda x: x if x.sum() > 0 else -x, TypeError, "pt.where"),
-    (lambda x: x if x.shape[0] > 2 else -x, TypeError, "pt.where"),
-    (lambda x: x[: min(x.shape[0], 3)], TypeError, "pt.minimum"),
-    (lambda x: x * len(x), TypeError, r"x\.shape\[0\]"),
+    (lambda x: x if x.sum() > 0 else x[0], TypeError, "one dtype and rank"),
+    (lambda x: x if x.shape[0] > 2 else x[1:], TypeError, "whose sizes change"),
+    (lambda x: x if x[0] else -x, ValueError, "array of 3 elements is ambiguous"),
     (lambda x: list(x), TypeError, r"x\.shape\[0\]"),
-    (lambda x: x * int(x.shape[0]), TypeError, "not known until run time"),
-    (lambda x: [x[i] for i in range(x.shape[0])], TypeError, "pt.arange"),
-    (lambda x: x / math.sqrt(x.shape[0]), TypeError, "pt's functions"),
+    (lambda x: [x[i] for i in range(x.shape[0])], TypeError, "a comprehension"),
+    (lambda x: x * math.factorial(x.shape[0]), TypeError, "not known until run time"),
     (lambda x: np.asfortranarray(x), TypeError, "the same name in pt"),
     (lambda x: x * pow(x.shape[0], 2, 7), TypeError, "with a modulus"),
     (lambda x: x[:: x.shape[0]], TypeError, "a constant step"),

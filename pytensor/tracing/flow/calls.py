@@ -1,0 +1,303 @@
+"""What a rewritten function calls in place of each function that it names."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from ...core.array import Array
+from ...core.number import Symbolic
+from ...from_numpy import stand_ins
+from ...from_numpy.proxies import with_proxies
+from ...functions import loops
+from . import effects, numbers, rewriting, sequences, survey
+from .sequences import Steps
+from .session import active, in_statement, is_controlled, refusal, trace
+from .sources import NoSource
+
+#: These change nothing, unless it is an ndarray or an iterator that they are given.
+_PURE = ("builtins", "cmath", "functools", "itertools", "math", "numpy", "operator", "opkiln")
+_IMPURE = (
+    *(setattr, delattr, exec, eval, open, input, breakpoint, __import__),
+    *(getattr(operator, name) for name in ("setitem", "delitem", "iadd", "iconcat", "imul", "ior")),
+)
+_VALUES = (str, bytes, int, float, complex, tuple, frozenset, range, slice)
+_NUMPYS = (np.ndarray, np.generic, np.dtype, np.ufunc)
+_READERS = ("get", "keys", "values", "items", "index", "count", "copy")
+#: These give a new container or iterator.
+_MAKERS = ("list", "dict", "set", "sorted", "zip", "map", "filter", "enumerate", "reversed", "iter")
+_DATA = (*_VALUES, *_NUMPYS, type(None), type, ModuleType)
+_OVER_STEPS: dict[Any, Callable[..., Any]] = {
+    enumerate: sequences.enumerated,
+    zip: sequences.zipped,
+    reversed: sequences.backwards,
+    np.ndindex: sequences.indices,
+    np.ndenumerate: sequences.indexed_elements,
+    loops.prange: sequences.promised,
+}
+#: These call a function that they are given.
+_CALL_BACK = (
+    *("fori_loop", "scan", "while_loop", "map", "filter", "sorted", "sort", "reduce", "starmap"),
+    *("accumulate", "fromfunction", "apply_along_axis", "piecewise"),
+)
+_WRITE_THEIR_FIRST = ("at", "copyto", "put", "place", "putmask", "fill_diagonal", "put_along_axis")
+
+
+def callee(function: Any) -> Any:
+    return _resolved(function, effects.site_of_caller()) if trace() else function
+
+
+def iterating(function: Any) -> Any:
+    """For a call whose result only a `for` sees."""
+    if not trace():
+        return function
+    if _is_numbas_prange(function):
+        return sequences.numbas_prange
+    found = _OVER_STEPS.get(function) if type(function) in (type, FunctionType) else None
+    return found or _resolved(function, effects.site_of_caller())
+
+
+def getting(x: Any, path: tuple[str, ...]) -> Any:
+    """Before `x.a.b` is read: raises if a property on the way has an effect that is refused."""
+    owner = x
+    for name in path if in_statement() else ():
+        if isinstance(owner, Symbolic | ModuleType):
+            break
+        found = getattr(type(owner), name, None)
+        if isinstance(found, property) and _is_users(found.fget):
+            owner = _rewritten(found.fget)(owner)
+        else:
+            owner = getattr(owner, name, None)
+    return x
+
+
+def getting_later(x: Callable[[], Any], path: tuple[str, ...]) -> None:
+    if in_statement():
+        getting(x(), path)
+
+
+def indexed(x: Any) -> Any:
+    """What to index in place of `x`."""
+    if isinstance(x, Array):
+        return x
+    if trace() and _is_users(method := getattr(type(x), "__getitem__", None)):
+        return effects.Indexed(x, _helper(method, False))
+    return effects.Indexed(stand_ins.subscripted(x), effects.item)
+
+
+def entered(function: Any) -> Any:
+    """For an op's own function."""
+    return _resolved(function, None, is_needed=True)
+
+
+def _resolved(function: Any, site: Hashable, is_needed: bool = False) -> Any:
+    kind = type(function)
+    if kind is partial:
+        inner = _resolved(function.func, site, is_needed)
+        return partial(inner, *function.args, **function.keywords)
+    if kind is MethodType and not isinstance(function.__self__, Array):
+        return MethodType(_resolved(function.__func__, site, is_needed), function.__self__)
+    if survey.is_numbas(function):
+        return partial(_call_numbas, function)
+    if _is_users(function):
+        return _helper(function, is_needed)
+    if kind is FunctionType and _is_users(wrapped := vars(function).get("__wrapped__")):
+        return _rewrapped(function, wrapped, _helper(wrapped, True))
+    if _is_users(call := callable(function) and kind.__call__):
+        return MethodType(_helper(call, is_needed), function)
+    return _library(function, site)
+
+
+def _is_users(function: Any) -> TypeGuard[FunctionType]:
+    return type(function) is FunctionType and not survey.is_library(function)
+
+
+def _helper(function: FunctionType, is_needed: bool) -> Any:
+    session = active.get()
+    if rewriting.is_rewritten(function):
+        return function
+    if is_needed or session.lessons.thorough or is_controlled():
+        return _rewritten(function)
+    if not survey.is_own(function, session.package):
+        return function
+    if survey.needs_rewriting(function, session.package):
+        return partial(_call_helper, function)
+    return with_proxies(function)
+
+
+def _call_helper(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    """One that is given only data runs as it is, which is far quicker."""
+    is_plain = not function.__closure__ and _is_data((*args, *kwargs.values()))
+    return (with_proxies(function) if is_plain else _rewritten(function))(*args, **kwargs)
+
+
+def _is_data(x: Any) -> bool:
+    return all(map(_is_data, x)) if isinstance(x, tuple) else isinstance(x, _DATA)
+
+
+def _rewritten(function: FunctionType) -> Any:
+    try:
+        return rewriting.twin_of(function, sys.modules[f"{__package__}.hooks"])
+    except NoSource as why:
+        if in_statement():
+            raise refusal(f"a call of {function.__name__}", str(why)) from None
+        active.get().unread[function.__code__] = str(why)
+        return with_proxies(function)
+
+
+def _rewrapped(wrapper: FunctionType, old: FunctionType, new: Any) -> FunctionType:
+    """A library's decorator, such as `np.errstate`, around `new` in place of `old`."""
+    cells = tuple(CellType(new) if x == CellType(old) else x for x in wrapper.__closure__ or ())
+    copy = FunctionType(wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, cells)
+    copy.__kwdefaults__ = wrapper.__kwdefaults__
+    return copy
+
+
+def _call_numbas(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not is_controlled() and _is_data((*args, *kwargs.values())):
+        return function(*args, **kwargs)
+    session = active.get()
+    outside, session.parallel = session.parallel, bool(function.targetoptions.get("parallel"))
+    try:
+        return _rewritten(function.py_func)(*args, **kwargs)
+    finally:
+        session.parallel = outside
+
+
+def _is_numbas_prange(function: Any) -> bool:
+    return function is getattr(sys.modules.get("numba"), "prange", _PURE)
+
+
+def _library(function: Any, site: Hashable) -> Any:
+    if function is loops.prange or _is_numbas_prange(function):
+        function = range
+    is_hashable = type(function) in (type, FunctionType, BuiltinFunctionType)
+    if is_hashable and (function in numbers.FUNCTIONS or function in numbers.ITERATING):
+        return partial(_call_builtin, function)
+    if function is print and in_statement():
+        return partial(_print, site)
+    if function is super or function is globals or function is locals:
+        return function
+    package = _package(function)
+    if in_statement():
+        _check_pure(function, package)
+    elif package not in ("numpy", "opkiln") and getattr(function, "__name__", "") not in _CALL_BACK:
+        return function
+    return partial(_call_library, function, site, package)
+
+
+def _package(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    is_method = owner is not None and not isinstance(owner, ModuleType | type)
+    is_named = isinstance(function, type | FunctionType | BuiltinFunctionType | type(np.sum))
+    source = type(owner) if is_method else function if is_named else type(function)
+    module = str(source.__module__ or getattr(owner, "__module__", "")).lstrip("_")
+    is_numpys = module.startswith("numpy") and (not is_method or isinstance(owner, _NUMPYS))
+    if module.startswith("numpy") and ("random" in module or not is_numpys):
+        return module
+    return module.partition(".")[0]
+
+
+def _check_pure(function: Any, package: str) -> None:
+    name, owner = getattr(function, "__name__", type(function).__name__), None
+    if type(function).__name__ in ("builtin_function_or_method", "method-wrapper"):
+        owner = function.__self__
+    if isinstance(function, type) and issubclass(function, tuple | BaseException):
+        return
+    if package not in _PURE or (hasattr(function, "__objclass__") and owner is None):
+        if not isinstance(owner, _VALUES):
+            raise refusal(f"a call of {name}, which may have effects,")
+    elif any(function is x for x in _IMPURE):
+        raise refusal(f"a call of {name}")
+    elif not isinstance(owner, _DATA) and name not in _READERS:
+        effects.changing(owner, f"`{name}` on")
+
+
+def _print(site: Hashable, /, *args: Any, **kwargs: Any) -> None:
+    """Once, however often the region is traced."""
+    session = active.get()
+    if session.attempts:
+        raise refusal("print")
+    if site not in session.printed:
+        session.printed.add(site)
+        print(*args, **kwargs)
+
+
+def _call_builtin(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if function in (sum, *numbers.ITERATING):
+        effects.consumed(args[0] if args else None)
+        kwargs = {name: _callback(x, None) for name, x in kwargs.items()}
+    if function in numbers.ITERATING:
+        return numbers.ITERATING[function](*args, **kwargs)
+    is_traced = any(isinstance(x, Symbolic | Steps) for x in (*args, *kwargs.values()))
+    return (numbers.FUNCTIONS[function] if is_traced else function)(*args, **kwargs)
+
+
+def _callback(x: Any, site: Hashable) -> Any:
+    """A function that a library is given, and may call while any region is open."""
+    if not isinstance(x, FunctionType | MethodType | BuiltinFunctionType | partial):
+        return x
+    return lambda *args, **kwargs: (_resolved(x, site) if trace() else x)(*args, **kwargs)
+
+
+def _call_library(function: Any, site: Hashable, package: str, /, *args: Any, **kwargs: Any) -> Any:
+    name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    given = [*args, *kwargs.values()]
+    if name in _CALL_BACK:
+        args = tuple(_callback(x, site) for x in args)
+        kwargs = {key: _callback(x, site) for key, x in kwargs.items()}
+    if is_controlled():
+        for x in given:
+            effects.consumed(x)
+    for target in _targets(function, name, owner, args, kwargs):
+        effects.changing(target, name, given)
+    arrays = list(_ndarrays([owner, *given]))
+    copies = [(x, x.copy()) for x in arrays if x.flags.writeable and effects.is_outer(x)]
+    try:
+        result = stand_ins.callee(function)(*args, **kwargs)
+    finally:
+        changed = [(x, old) for x, old in copies if x.tobytes() != old.tobytes()]
+        for x, old in changed:
+            x[...] = old
+    for x, _ in changed:
+        effects.changing(x, name)
+    if type(result) is np.ndarray and package == "numpy":
+        if effects.root(result).base is None and not any(_share(result, x) for x in arrays):
+            if name in ("empty", "empty_like", "ndarray") and not result.dtype.hasobject:
+                result.fill(0)  # It may become a constant.
+            return effects.born(result, site)
+    elif name in (*_MAKERS, "copy", "tolist") or package == "itertools":
+        return effects.born(result, site)
+    return result
+
+
+def _targets(
+    function: Any, name: str, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[Any]:
+    """The ndarrays that a call evidently writes to."""
+    written = [kwargs.get("out")]
+    if isinstance(function, np.ufunc):
+        written += args[function.nin :]
+    elif isinstance(owner, np.ndarray):
+        written += [owner] * (name in ("fill", "put", "resize", "__setitem__"))
+    elif name in _WRITE_THEIR_FIRST:
+        written += args[:1]
+    return _ndarrays(written)
+
+
+def _ndarrays(x: Any) -> Iterator[Any]:
+    if isinstance(x, np.ndarray):
+        yield x
+    elif type(x) in (list, tuple):
+        for item in x:
+            yield from _ndarrays(item)
+
+
+def _share(x: Any, y: Any) -> bool:
+    return effects.root(x) is effects.root(y)

@@ -1,0 +1,240 @@
+"""Changes to what Python itself holds, which a region that is traced once would make just once.
+
+An ndarray that the op has made becomes a traced tensor, by a new trace in which the place that made
+it gives one. Any other change to something from outside the region is refused.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....ir.sizes import all_of, eq, le, lt
+from ...core import operands
+from ...core.array import Array
+from ...core.backend import clock
+from ...core.number import Number, Symbolic, refusals
+from ...functions import creation
+from ..tracer import Traced
+from .session import Birth, Retrace, active, in_statement, is_controlled, refusal, trace
+
+_NDARRAY = "make the array inside the op, with np.zeros or the like"
+
+
+def site_of_caller() -> Hashable:
+    """Of the caller's caller."""
+    frame = sys._getframe(2)
+    return frame.f_code, frame.f_lasti
+
+
+def made(x: Any) -> Any:
+    """The result of an expression that gives a new object."""
+    return born(x, site_of_caller())
+
+
+def born(x: Any, site: Hashable) -> Any:
+    if not trace():
+        return x
+    session = active.get()
+    if type(x) is np.ndarray:
+        if site in session.lessons.promoted and x.dtype.kind in "biufc":
+            return _traced(x)
+        session.births[id(root(x))] = Birth(weakref.ref(root(x)), next(clock), site)
+    elif is_controlled() and isinstance(x, list | dict | set | Iterator):
+        session.births[id(x)] = Birth(lambda: x, next(clock), site)
+    return x
+
+
+def _traced(x: np.ndarray[Any, Any]) -> Array:
+    first = x.flat[:1]
+    if x.size and x.flags.c_contiguous and x.tobytes() == first.tobytes() * x.size:
+        return creation.full(x.shape, first[0], x.dtype)
+    return operands.tensor(x).astype(x.dtype)._as_array()
+
+
+def root(x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    while isinstance(x.base, np.ndarray):
+        x = x.base
+    return x
+
+
+def _birth(x: Any) -> Birth | None:
+    x = root(x) if isinstance(x, np.ndarray) else x
+    birth = active.get().births.get(id(x))
+    return birth if birth and birth.reference() is x else None
+
+
+def is_outer(x: Any) -> bool:
+    """Whether it may be from outside the innermost region, if there is one."""
+    if not is_controlled():
+        return False
+    birth = _birth(x)
+    return not birth or birth.time < trace().blocks[-1].scope.start
+
+
+def promote(x: np.ndarray[Any, Any]) -> None:
+    """Starts the trace again with a tensor for `x`, if there can be one."""
+    session, birth = active.get(), _birth(x)
+    if birth and not session.attempts and birth.site not in session.lessons.promoted:
+        session.lessons.promoted.add(birth.site)
+        raise Retrace
+
+
+def changing(x: Any, what: str, *given: Any) -> None:
+    """Raises unless Python may change `x` now, with what is `given`."""
+    if isinstance(x, np.ndarray):
+        if is_traced(given) or is_outer(x):
+            promote(x)
+            refusals.get([]).append(what)  # A helper that has not been rewritten may have made it.
+            if is_traced(given):
+                raise TypeError(f"an op cannot write a traced value to this ndarray; {_NDARRAY}")
+            raise refusal("a write to an ndarray from outside it", _NDARRAY)
+    elif not isinstance(x, Array) and in_statement() and is_outer(x):
+        raise refusal(f"{what} a {type(x).__name__} from outside it,")
+
+
+def is_traced(x: Any) -> bool:
+    if isinstance(x, slice):
+        x = x.start, x.stop, x.step
+    return any(map(is_traced, x)) if isinstance(x, list | tuple) else isinstance(x, Symbolic)
+
+
+def consumed(x: Any) -> Any:
+    """What is about to be iterated over."""
+    if isinstance(x, Iterator):
+        changing(x, "taking items from")
+    return x
+
+
+def unpacked(x: Any, count: int | None) -> Any:
+    """What is about to be assigned to `count` names, or with None to any number."""
+    if count is None or not isinstance(x, Traced) or not x.ndim or type(x._shape[0]) is int:
+        return consumed(x)
+    text = f"cannot unpack {{}} values into {count} names"
+    trace().require(eq(x._shape[0], count), ValueError, text, x._shape[0])
+    return [x[n] for n in range(count)]
+
+
+def rebinding(name: str, holder: FunctionType | None, value: Any = None) -> Any:
+    """Before a store to a `global` or a `nonlocal`, whose cell is the closure of `holder`."""
+    if is_controlled():
+        cell = holder.__closure__[0] if holder and holder.__closure__ else None
+        if active.get().cells.get(id(cell), (None, -1))[1] < trace().blocks[-1].scope.start:
+            raise refusal(f"a change to the outer name {name}", "return the new value instead")
+    return value
+
+
+def setting_attribute(owner: Callable[[], Any]) -> None:
+    if is_controlled():
+        changing(owner(), "setting an attribute of")
+
+
+def item(x: Any, key: Any) -> Any:
+    if not isinstance(x, np.ndarray | list | tuple) or not is_traced(key):
+        return x[key]
+    if isinstance(x, np.ndarray):
+        result = operands.tensor(x)[key]
+        if result.ndim and trace().alias(result).parent:  # It may be written to.
+            promote(x)
+        return result
+    kinds = set(map(type, x))
+    if isinstance(key, slice) or len(kinds) != 1 or not kinds <= {bool, int, float, complex}:
+        return x[key]
+    position = operands.as_size(key)
+    inside = all_of(le(-len(x), position), lt(position, len(x)))
+    trace().require(inside, IndexError, f"{type(x).__name__} index out of range")
+    table = operands.tensor(np.array(x, kind := kinds.pop()))
+    return Number(trace(), kind, table[operands.as_number(position)])
+
+
+class Indexed:
+    def __init__(self, x: Any, get: Callable[[Any, Any], Any]) -> None:
+        self._x, self._get = x, get
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._get(self._x, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        changing(self._x, "setting an item of", key, value)
+        self._x[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        changing(self._x, "deleting an item of")
+        del self._x[key]
+
+
+def augmented(x: Any, name: str, value: Any) -> Any:
+    if hasattr(type(x), f"__{name}__"):
+        changing(x, "an augmented assignment to", value)
+    return getattr(operator, name)(x, value)
+
+
+class Place(NamedTuple):
+    """The target of an augmented assignment, once it has been read."""
+
+    value: Any
+    store: Callable[[Any], None]
+
+
+class ItemPlaces:
+    def __init__(self, x: Any) -> None:
+        self._x = x
+
+    def __getitem__(self, key: Any) -> Place:
+        x = self._x
+        if isinstance(x, np.ndarray):
+            changing(x, "", key)
+        old = x[key]
+
+        def store(new: Any) -> None:
+            if new is not old or type(x) not in (list, dict):
+                Indexed(x, item)[key] = new
+
+        return Place(old, store)
+
+
+def attribute_place(x: Any, name: str) -> Place:
+    old = getattr(x, name)
+
+    def store(new: Any) -> None:
+        if new is not old:
+            changing(x, "setting an attribute of")
+        setattr(x, name, new)
+
+    return Place(old, store)
+
+
+def update(place: Place, name: str, value: Any) -> None:
+    place.store(augmented(place.value, name, value))
+
+
+@contextmanager
+def trying() -> Iterator[None]:
+    if in_statement():
+        raise refusal("`try`")
+    session = active.get(None)
+    if session:
+        session.handlers += 1
+    try:
+        yield
+    finally:
+        if session:
+            session.handlers -= 1
+
+
+def entering(manager: AbstractContextManager[Any]) -> AbstractContextManager[Any]:
+    @contextmanager
+    def suppressing() -> Iterator[None]:
+        with trying(), manager:
+            yield
+
+    if in_statement() and not isinstance(manager, np.errstate):
+        raise refusal("`with`")
+    return suppressing() if isinstance(manager, suppress) else manager

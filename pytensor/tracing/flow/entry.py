@@ -1,0 +1,64 @@
+"""Traces an op, and tries again where the first try has shown what it needs."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ....ir.errors import CHECK_ERRORS
+from ....ir.graph import Func
+from ....ir.limits import MAX_OPERATIONS
+from ...core.number import refusals
+from ...from_numpy.proxies import with_proxies
+from .session import Lessons, Retrace, Session, active, is_controlled
+from .survey import needs_rewriting, package_of, underlying
+
+
+def with_control_flow(trace: Callable[[], Func], function: Any) -> Func:
+    """`trace` traces `function`, which it calls through `prepared`."""
+    lessons, package = Lessons(), package_of(inspect.unwrap(underlying(function)))
+    before_unrolling: Exception | None = None
+    while True:
+        token, refused = active.set(session := Session(lessons, package)), refusals.set([])
+        try:
+            func = trace()
+            if session.refusal:
+                raise session.refusal
+            return func
+        except Retrace:
+            continue
+        except Exception as error:
+            _blame_missing_source(error, session)
+            if refusals.get() and not lessons.thorough and isinstance(error, CHECK_ERRORS):
+                lessons.thorough = True
+            elif session.has_probed and not lessons.unrolls:
+                lessons.unrolls, lessons.thorough, before_unrolling = True, False, error
+            elif before_unrolling and f"{MAX_OPERATIONS:,} operations" in str(error):
+                raise before_unrolling from None
+            else:
+                raise
+        finally:
+            active.reset(token)
+            refusals.reset(refused)
+
+
+def prepared(function: Any) -> Any:
+    """What to call in place of an op's function."""
+    session = active.get()
+    if session.lessons.thorough or is_controlled() or needs_rewriting(function, session.package):
+        from .hooks import entered
+
+        return entered(function)
+    return with_proxies(function)
+
+
+def _blame_missing_source(error: Exception, session: Session) -> None:
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    with suppress(StopIteration):
+        code = next(code for code in reversed(codes) if code in session.unread)
+        if type(error) is TypeError and refusals.get():
+            why = session.unread[code]
+            error.args = (f"{error}. Python's control flow compiles from source, but {why}",)

@@ -1,0 +1,34 @@
+"""All that rewritten code calls."""
+
+# ruff: noqa: F401
+
+from .branches import (
+    choice,
+    comparisons,
+    conjunction,
+    disjunction,
+    if_statement,
+    negation,
+    truth,
+    unless_jumped,
+)
+from .calls import callee, getting, getting_later, indexed, iterating
+from .calls import entered as entered
+from .effects import (
+    ItemPlaces,
+    attribute_place,
+    augmented,
+    consumed,
+    entering,
+    made,
+    rebinding,
+    setting_attribute,
+    trying,
+    unpacked,
+    update,
+)
+from .errors import raising, shown
+from .frames import Frame, jump, read, result
+from .loops import for_loop, while_loop
+from .numbers import contained, identical
+from .recurrences import LoopFacts

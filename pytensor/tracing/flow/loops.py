@@ -1,0 +1,269 @@
+"""`for` and `while`. A loop that could be unrolled is a loop of the IR only where that is safe."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+
+from ....ir.definition import Trait
+from ....ir.expr import Size, may_overflow
+from ....ir.graph import Operation, Region, nested
+from ....ir.sizes import lt
+from ...core.number import Number, spellings
+from ...core.operands import holds_traced
+from . import branches, effects, errors
+from .branches import Thunk, if_statement, unless_jumped
+from .forms import Absent, Partial
+from .frames import RETURNS, RUNNING, SKIPS, STOPS, Frame
+from .recurrences import Conditional, Counted, Driver, LoopFacts, Recurrence
+from .sequences import Steps, steps_of
+from .session import active, trace
+
+#: Unrolled steps fuse with one another, which pays up to about this many operations.
+_SHORT = 2_000
+#: Up to this many, it is worth keeping a variable's value known.
+_AFFORDABLE = 20_000
+
+
+class _Probe(NamedTuple):
+    """What one step does with known values."""
+
+    operations: int
+    #: Whether a run-time value decides anything in it.
+    decides: bool
+    has_loops: bool
+    #: Whether it leaves a variable with a known value, which later code may need.
+    stays_known: bool
+
+    def favours_a_loop(self, steps: int) -> bool:
+        if self.decides:
+            return True
+        most = _AFFORDABLE if self.stays_known else 0 if self.has_loops else _SHORT
+        return steps * self.operations > most
+
+
+class _Loop:
+    def __init__(self, frame: Frame, body: Callable[..., None], facts: LoopFacts) -> None:
+        self._frame, self._body, self._facts = frame, body, facts
+        self._live = facts.live
+        #: While it is only being tried as a loop of the IR: raises if that body will not do.
+        self._vet: Callable[[Region], None] | None = None
+
+    def through(self, steps: Steps) -> None:
+        if not isinstance(total := steps.count, int):
+            active.get().decisions += 1
+            self._roll_from(0, steps)
+            return
+        for n in range(total):
+            if self._frame[STOPS] is True:
+                return
+            # The first step may give the variables the types that they then keep.
+            if n < 2 and total - n > 2:
+                probe = self._probe(partial(self._take, steps, n))
+                roll = partial(self._roll_from, n, steps)
+                if probe and probe.favours_a_loop(total - n) and self._attempt(roll, probe):
+                    return
+            self._unrolled(partial(self._take, steps, n))
+
+    def over(self, iterable: Any) -> None:
+        for item in effects.consumed(iterable):
+            self._unrolled(partial(self._step, item))
+            if (stops := self._frame[STOPS]) is True:
+                return
+            if stops is not False and isinstance(iterable, Iterator):
+                raise TypeError("an op cannot leave a loop over an iterator at run time")
+
+    def as_long_as(self, test: Thunk) -> None:
+        def goes_on() -> Any:
+            return if_statement(self._frame, self._frame[STOPS], bool, test, self._live)
+
+        def step(_: Size) -> Any:
+            self._step()
+            return goes_on()
+
+        def roll() -> None:
+            self._roll(Conditional(running, step, counts=False), running, self._step)
+
+        if not trace():
+            while goes_on():
+                self._step()
+            return
+        start, may_roll = trace().builder.operation_count, True
+        for n in count():
+            if not isinstance(running := goes_on(), bool):
+                active.get().decisions += 1
+                roll()
+            if running is not True:
+                return
+            is_long = may_roll and trace().builder.operation_count - start > _AFFORDABLE
+            if is_long or (n == 0 and self._facts.leaves):
+                probe, may_roll = self._probe(self._step), not is_long
+                steps = _AFFORDABLE + 1 if is_long else 0
+                if probe and probe.favours_a_loop(steps) and self._attempt(roll, probe):
+                    return
+            self._step()
+
+    def end(self, orelse: Thunk | None) -> None:
+        frame = self._frame
+
+        def leave() -> None:
+            frame.update(dict.fromkeys([SKIPS, STOPS], frame[RETURNS]))
+
+        def finish() -> None:
+            frame.update(RUNNING)
+            assert orelse
+            orelse()
+
+        if orelse:
+            if_statement(frame, frame[STOPS], leave, finish, self._facts.after)
+        else:
+            leave()
+
+    def _step(self, *item: Any) -> None:
+        self._body(*item)
+        self._frame.update({SKIPS: self._frame[STOPS]})
+
+    def _take(self, steps: Steps, n: Size) -> None:
+        self._step(steps.item(n))
+
+    def _unrolled(self, step: Thunk) -> None:
+        unless_jumped(self._frame, step, self._live, self._live)
+
+    def _roll_from(self, first: int, steps: Steps) -> None:
+        left, frame = steps.count - first, self._frame
+
+        def remains(done: Size) -> Any:
+            more = lt(done, left)
+            within = bool(more) if isinstance(more, int) else Number(trace(), bool, more)
+            stays = branches.negation(frame[STOPS])
+            return stays & within if isinstance(stays, Number) else stays and within
+
+        def step(i: Size) -> Any:
+            self._take(steps, first + i)
+            return remains(i + 1) if self._facts.leaves else None
+
+        running = remains(0)
+        driver: Driver = Counted(left, step, steps.independent)
+        if self._facts.leaves:
+            driver = Conditional(running, step, counts=True)
+        if running is not False:
+            self._roll(driver, running, partial(self._take, steps, first))
+
+    def _roll(self, driver: Driver, running: Any, first_step: Thunk) -> None:
+        frame, before, doubts = self._frame, self._frame.snapshot(), trace().aliases.doubts.copy()
+
+        def failing_step() -> None:
+            frame.update(RUNNING)
+            first_step()
+            raise TypeError("this loop raises at a step that an op cannot single out")
+
+        try:
+            Recurrence(frame, self._facts, driver, self._body.__code__).build(self._vet)
+        except (Exception, errors.Raised) as error:
+            if self._vet or not errors.failure_of(error):
+                raise
+            # Every step raises, so all is well only if there is none.
+            frame.update(before)
+            trace().aliases.doubts = doubts
+            if_statement(frame, running, failing_step, None, self._live)
+
+    def _probe(self, step: Thunk) -> _Probe | None:
+        """None if the step can only be unrolled. Nothing that it does remains."""
+        now, session = trace(), active.get()
+        lessons, site = session.lessons, self._body.__code__
+        if session.handlers or (lessons.unrolls and site not in lessons.deciding):
+            return None
+        session.has_probed = True
+        decisions, block = session.decisions, now.block()
+        with self._tentatively() as undo:
+            with now.inside(block):
+                self._frame.update(RUNNING)
+                step()
+            known = [self._frame[name] for name in self._facts.assigned & self._live]
+            operations = list(nested(block.region.operations))
+            loops = any(op.name in ("range", "while") for op in operations)
+            decides = session.decisions > decisions
+            undo()
+            if decides:
+                lessons.deciding.add(site)
+            return _Probe(len(operations), decides, loops, any(map(_is_known, known)))
+        return None
+
+    def _attempt(self, roll: Thunk, probe: _Probe) -> bool:
+        """Whether `roll` has made a loop that is as good as the unrolled one."""
+        session = active.get()
+        decisions, exact, token = session.decisions, session.exact, spellings.set([])
+
+        def vet(body: Region) -> None:
+            may_overflow = not probe.decides and any(map(_may_overflow, nested(body.operations)))
+            if may_overflow or spellings.get():
+                raise TypeError("the loop needs the value of its counter")
+
+        session.exact, self._vet = exact or not probe.decides, vet
+        try:
+            with self._tentatively():
+                roll()
+                session.decisions = decisions + probe.decides
+                return True
+            return False
+        finally:
+            session.exact, self._vet = exact, None
+            inner = spellings.get()
+            spellings.reset(token)
+            spellings.get([]).extend(inner)
+
+    @contextmanager
+    def _tentatively(self) -> Iterator[Thunk]:
+        """Gives a function that undoes a region with no op. An error does that, and ends."""
+        now, session, variables = trace(), active.get(), self._frame.snapshot()
+        decisions, doubts = session.decisions, now.aliases.doubts.copy()
+        operations, pinned = now.builder.operation_count, len(now.pinned)
+
+        def undo() -> None:
+            self._frame.update(variables)
+            session.decisions = decisions
+            now.aliases.doubts = doubts
+            now.builder.forget_operations(operations)
+            del now.pinned[pinned:]
+
+        session.attempts += 1
+        try:
+            yield undo
+        except (Exception, errors.Raised):
+            undo()
+        finally:
+            session.attempts -= 1
+
+
+def for_loop(
+    frame: Frame, iterable: Any, body: Callable[[Any], None], orelse: Thunk | None, facts: LoopFacts
+) -> None:
+    loop = _Loop(frame, body, facts)
+    if trace() and (steps := steps_of(iterable)):
+        loop.through(steps)
+    else:
+        loop.over(iterable)
+    loop.end(orelse)
+
+
+def while_loop(
+    frame: Frame, test: Thunk, body: Thunk, orelse: Thunk | None, facts: LoopFacts
+) -> None:
+    loop = _Loop(frame, body, facts)
+    loop.as_long_as(test)
+    loop.end(orelse)
+
+
+def _is_known(x: Any) -> bool:
+    if isinstance(x, tuple):
+        return any(map(_is_known, x))
+    return not isinstance(x, Absent | Partial) and not holds_traced(x)
+
+
+def _may_overflow(op: Operation) -> bool:
+    """A known integer may have any number of bits."""
+    is_checked = op.has(Trait.EFFECT) and op["error"] == OverflowError.__name__
+    return is_checked or any(map(may_overflow, op.sizes()))

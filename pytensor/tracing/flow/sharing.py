@@ -1,0 +1,99 @@
+"""Which memory the arrays that leave a join may be, so that a doubtful write is refused."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....ir.graph import Value
+from ....ir.shapes import holes
+from ....ir.sizes import all_of, eq
+from ...core import operands
+from ...core.number import Number
+from .. import layouts
+from ..aliases import Alias, Memory
+from ..tracer import Trace, Traced
+from . import effects
+from .forms import UNUSED, Leaf, Weak
+
+_FROZEN = (
+    "a branch or a loop decides which array this is, and one of them is captured, read-only, or of "
+    "another type; write to a copy"
+)
+
+
+class Sharing(NamedTuple):
+    """Each fact is of a leaf's number."""
+
+    #: The memory from before the join that it may be.
+    outer: frozenset[tuple[int, Memory]] = frozenset()
+    #: The other leaves that it may overlap.
+    pairs: frozenset[tuple[int, int]] = frozenset()
+    frozen: frozenset[int] = frozenset()
+    #: Those that may not be C-contiguous.
+    strided: frozenset[int] = frozenset()
+
+    def union(self, other: Sharing) -> Sharing:
+        return Sharing(*map(operator.or_, self, other))
+
+
+def sharing_of(trace: Trace, leaves: Sequence[Leaf], start: int) -> Sharing:
+    """On one path through regions that began at `start`."""
+    families, frozen, strided = dict[int, Memory](), set[int](), set[int]()
+    for n, leaf in enumerate(leaves):
+        if not leaf.is_array or (x := leaf.value) is UNUSED:
+            continue
+        if not isinstance(x, Traced) or x._is_scalar:
+            if isinstance(x, np.ndarray):
+                effects.promote(x)
+            frozen.add(n)
+            strided.add(n)
+            continue
+        alias = trace.alias(x)
+        families[n] = alias.memory.family
+        if alias.read_only or families[n].refusal or x.dtype != leaf.type.dtype:
+            frozen.add(n)
+        if alias.layout != layouts.dense(alias.value.type):
+            strided.add(n)
+    peers = trace.aliases.doubts.peers
+    reach = {n: {memory, *peers.get(memory, ())} for n, memory in families.items()}
+    outer = {(n, memory) for n in reach for memory in reach[n] if memory.made < start}
+    pairs = {(m, n) for m in reach for n in reach if m != n and families[m] in reach[n]}
+    return Sharing(frozenset(outer), frozenset(pairs), frozenset(frozen), frozenset(strided))
+
+
+def lowered(trace: Trace, leaf: Leaf, name: str) -> Value:
+    """What a region yields for it, or a loop starts with."""
+    (dtype, shape, _), x = leaf.type, leaf.value
+    x = operands.as_dtype(operands.operand(False if x is UNUSED else x), dtype, trace)
+    alias = trace.alias(x := trace.adopt(x))
+    if alias.captured and leaf.is_array:
+        trace.pinned.append(alias.captured)
+    x = operands.converted(x, dtype)
+    if x._shape != shape and x.ndim:
+        text = (
+            f"{name} changes shape from {holes(shape)} to {holes(shape)}, and an array whose "
+            "sizes change is not supported"
+        )
+        trace.require(all_of(*map(eq, shape, x._shape)), TypeError, text, *shape, *x._shape)
+    return trace.value(x if x._shape == shape else trace.expand(x, shape))
+
+
+def raised(
+    trace: Trace, leaves: Sequence[Leaf], values: Sequence[Value], sharing: Sharing
+) -> list[Any]:
+    """What users see of a region's arguments or of its op's results."""
+    results, memories = [], []
+    for n, (leaf, value) in enumerate(zip(leaves, values, strict=True)):
+        memories.append(Memory(_FROZEN * (n in sharing.frozen)))
+        layout = None if n in sharing.strided and value.type.rank else layouts.dense(value.type)
+        x = Traced(trace, Alias(value, layout, memories[n]), not leaf.is_array)
+        results.append(Number(trace, leaf.form.kind, x) if isinstance(leaf.form, Weak) else x)
+    peers = trace.aliases.doubts.peers
+    for n, other in [*sharing.outer, *((m, memories[n]) for m, n in sharing.pairs)]:
+        for a, b in (memories[n], other), (other, memories[n]):
+            peers[a] = peers.get(a, frozenset()) | {b}
+    return results
