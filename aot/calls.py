@@ -35,6 +35,7 @@ class CompiledOp:
     ) -> None:
         self.__name__, self.__doc__, self._tensors = name, entry["doc"], tensors
         self._overloads = [Overload(overload, address) for overload in entry["overloads"]]
+        self._tables = {overload: _table([overload]) for overload in self._overloads}
         self.__call__ = self._entry(self._call)
 
     def __repr__(self) -> str:
@@ -100,7 +101,7 @@ class CompiledOp:
             for n, x in enumerate(targets)
         ]
         if device == "cpu":
-            returned = native.run(_table([overload]), tuple(direct) or None, *values)
+            returned = native.run(self._tables[overload], tuple(direct) or None, *values)
         else:
             returned = self._run_on_gpu(overload, device, values, direct)
         if out is None or returned is NotImplemented:
