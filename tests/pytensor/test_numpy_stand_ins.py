@@ -5,7 +5,7 @@ from types import FunctionType
 import numpy as np
 import pytest
 from modes import SYMBOLIC, values
-from statements import Interpreted, rows
+from statements import INTERPRETED, Interpreted, rows
 
 from opkiln.pytensor.from_numpy import stand_ins
 
@@ -103,6 +103,23 @@ def test_compiled():
     x = values("f32", 7, 9)
     for got, wanted in zip(
         SYMBOLIC.run(standing_in(function), x, 0.25), function(x, 0.25), strict=True
+    ):
+        np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def test_an_op_finds_the_stand_ins_in_its_source():
+    def function(x, at):
+        peaks = np.ndarray(x.shape[1], x.dtype)
+        peaks[:] = -np.inf
+        np.maximum.at(peaks, at, x[0])
+        i, j = np.ogrid[: len(x), : x.shape[1]]
+        sums = np.fromfunction(lambda a, b: a + b, x.shape)
+        picked = np.take(np.arange(9.0), at)
+        return peaks, np.mean([i + j, sums], axis=0), picked, np.float32(np.prod(x.shape))
+
+    given = values("f64", 4, 5), np.array([0, 3, 3, 1, 0])
+    for got, wanted in zip(
+        INTERPRETED["symbolic"].run(function, *given), function(*given), strict=True
     ):
         np.testing.assert_array_equal(got, wanted, strict=True)
 
