@@ -7,6 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import statements
+from control_flow import interpreted
 from ir_samples import func
 from modes import DTYPES, assert_same, outcome, values
 
@@ -210,16 +211,10 @@ def clears(x):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("x[0] = 1", "its argument"),
-        ("x += 1", "its argument"),
-        ("x[1:][0] = 1", "its argument"),
-        ("clears(y)", "its argument"),
         ("pt.asarray(CAPTURED)[0] = 1", "captured"),
+        ("clears(pt.asarray(CAPTURED))", "captured"),
         ("eager[0] = 1", "captured"),
         ("eager += x", "captured"),
-        ("x[x.argmax(), ...][...] = 1", "its argument"),
-        ("x.ravel()[0] = 1", "its argument"),
-        ("pt.fori_loop(0, 2, lambda i, s, y=y: y[1:].fill(0) or s, x)", "from outside it"),
         ("pt.expand(y, (2, 3))[0] = 1", "read-only"),
     ],
 )
@@ -234,6 +229,24 @@ def test_writes_that_cannot_be_traced(statement, message):
     place = f"test_assignment.py:{line}:" if "clears" in statement else "model.py:1:"
     with pytest.raises((TypeError, ValueError), match=f"{place}.*{message}"):
         pt.op("f32[3]")(body).ir()
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        *("x[0] = 1", "x += 1", "x[1:][0] = 1", "clears(x)", "x.ravel()[0] = 1"),
+        "x[x.argmax(), ...][...] = 1",
+        "pt.fori_loop(0, 2, lambda i, s, x=x: x[1:].fill(i) or s, x)",
+    ],
+)
+def test_writes_to_an_argument(statement):
+    def body(x):
+        exec(statement, globals() | {"x": x})
+
+    ours, theirs = np.float32([[4, 6, 5]] * 2)
+    interpreted("f32[3]", body)(ours)
+    body(theirs)
+    assert ours.tolist() == theirs.tolist() != [4, 6, 5]
 
 
 def test_writes_that_nothing_else_can_see(compiled_mode):

@@ -248,6 +248,7 @@ CHANGES = {
     "np.cumsum(OUTER, 0, None, OUTER)": "ndarray from outside",
     "np.random.default_rng(0).random()": "a call of default_rng",
     "x = x[x > 0]": "sizes change",
+    "x = 'a' if x[1] else 'b'": "not the same str",
     "x = None": "one dtype and rank",
 }
 
@@ -328,6 +329,29 @@ def test_a_long_known_count_is_a_loop_and_a_short_one_is_not():
     names = [x.name for x in nested(interpreted("f64[1000, 1000]", weighted).func.operations)]
     assert names.count("range") == 2
     assert len(names) < 30
+
+
+def test_a_loop_that_is_too_long_to_unroll_carries_its_known_integer():
+    def packed(x):
+        y, k = np.zeros_like(x), 0
+        for i in range(len(x)):
+            y[k] = x[i] * 2
+            k = k + 1
+        return y
+
+    names = [x.name for x in interpreted("f64[100000]", packed).func.operations]
+    assert names.count("range") == 1
+    agrees("f64[n]", packed, X)
+
+
+def test_zip_of_a_tuple_and_a_tensor():
+    def weighted(x):
+        total = 0.0
+        for weight, value in zip((1, 2, 3), x, strict=False):
+            total += weight * value
+        return total
+
+    agrees("f64[n]", weighted, X, X[:2])
 
 
 def test_a_known_count_is_unrolled_where_a_loop_would_differ():

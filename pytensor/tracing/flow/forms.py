@@ -162,6 +162,11 @@ class Meeting:
                 return self._strong(self._dtype_for(x, y.type.dtype), (), y.is_scalar, x, y)
             case Strong() as x, Strong() as y if x.type.rank == y.type.rank:
                 return self._tensors(x, y)
+            case Same(p), Same(q) if type(p) is type(q):
+                return Conflict(
+                    f"{self.name} is not the same {type(p).__name__} on every path, and only "
+                    "numbers, tensors and tuples of those may differ"
+                )
             case x, y:
                 return self._conflict(x, y, "a variable has one dtype and rank at each point")
         raise AssertionError

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ....ir.definition import Trait
 from ....ir.expr import Size, may_overflow
 from ....ir.graph import Operation, Region, nested
+from ....ir.limits import MAX_OPERATIONS
 from ....ir.sizes import lt
 from ...core.number import Number, spellings
 from ...core.operands import holds_traced
@@ -20,9 +21,10 @@ from .forms import Absent, Partial
 from .frames import RETURNS, RUNNING, SKIPS, STOPS, Frame
 from .recurrences import Conditional, Counted, Driver, LoopFacts, Recurrence
 from .sequences import Steps, steps_of
-from .session import active, trace
+from .session import active, in_statement, trace
 
-#: Unrolled steps fuse with one another, which pays up to about this many operations.
+#: Unrolled steps fuse with one another, which pays up to about this many operations. Inside a
+#: native loop, where LLVM unrolls too, this limit and the next are a quarter.
 _SHORT = 2_000
 #: Up to this many, it is worth keeping a variable's value known.
 _AFFORDABLE = 20_000
@@ -42,7 +44,8 @@ class _Probe(NamedTuple):
         if self.decides:
             return True
         most = _AFFORDABLE if self.stays_known else 0 if self.has_loops else _SHORT
-        return steps * self.operations > most
+        is_nested = in_statement() and not active.get().attempts
+        return steps * self.operations > (most // 4 if is_nested else most)
 
 
 class _Loop:
@@ -64,7 +67,11 @@ class _Loop:
             if n < 2 and total - n > 2:
                 probe = self._probe(partial(self._take, steps, n))
                 roll = partial(self._roll_from, n, steps)
-                if probe and probe.favours_a_loop(total - n) and self._attempt(roll, probe):
+                if (
+                    probe
+                    and probe.favours_a_loop(total - n)
+                    and self._attempt(roll, probe, total - n)
+                ):
                     return
             self._unrolled(partial(self._take, steps, n))
 
@@ -102,7 +109,7 @@ class _Loop:
             if is_long or (n == 0 and self._facts.leaves):
                 probe, may_roll = self._probe(self._step), not is_long
                 steps = _AFFORDABLE + 1 if is_long else 0
-                if probe and probe.favours_a_loop(steps) and self._attempt(roll, probe):
+                if probe and probe.favours_a_loop(steps) and self._attempt(roll, probe, 0):
                     return
             self._step()
 
@@ -192,13 +199,17 @@ class _Loop:
             return _Probe(len(operations), decides, loops, any(map(_is_known, known)))
         return None
 
-    def _attempt(self, roll: Thunk, probe: _Probe) -> bool:
+    def _attempt(self, roll: Thunk, probe: _Probe, steps: int) -> bool:
         """Whether `roll` has made a loop that is as good as the unrolled one."""
         session = active.get()
         decisions, exact, token = session.decisions, session.exact, spellings.set([])
+        # Unrolled, integers have any number of bits. That is kept wherever it is to be had.
+        is_too_long = steps * probe.operations > MAX_OPERATIONS
+        is_narrow = probe.decides or is_too_long or (in_statement() and not session.is_wide)
+        was_wide, session.is_wide = session.is_wide, not is_narrow
 
         def vet(body: Region) -> None:
-            may_overflow = not probe.decides and any(map(_may_overflow, nested(body.operations)))
+            may_overflow = not is_narrow and any(map(_may_overflow, nested(body.operations)))
             if may_overflow or spellings.get():
                 raise TypeError("the loop needs the value of its counter")
 
@@ -210,7 +221,7 @@ class _Loop:
                 return True
             return False
         finally:
-            session.exact, self._vet = exact, None
+            session.exact, session.is_wide, self._vet = exact, was_wide, None
             inner = spellings.get()
             spellings.reset(token)
             spellings.get([]).extend(inner)
@@ -264,6 +275,5 @@ def _is_known(x: Any) -> bool:
 
 
 def _may_overflow(op: Operation) -> bool:
-    """A known integer may have any number of bits."""
     is_checked = op.has(Trait.EFFECT) and op["error"] == OverflowError.__name__
     return is_checked or any(map(may_overflow, op.sizes()))

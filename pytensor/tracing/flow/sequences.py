@@ -87,6 +87,8 @@ def enumerated(iterable: Any, start: Any = 0) -> Any:
 
 def zipped(*iterables: Any, strict: bool = False) -> Any:
     parts = [x for x in map(steps_of, iterables) if x]
+    if any(not isinstance(x.count, int) for x in parts):
+        parts = [x for x in map(_steps_with_lists, iterables) if x]
     if not parts or len(parts) < len(iterables):
         return _native(zip(*iterables, strict=strict), *iterables)
     counts = [x.length for x in parts]
@@ -96,6 +98,12 @@ def zipped(*iterables: Any, strict: bool = False) -> Any:
         for holds, word in (le(counts[0], count), "shorter"), (le(count, counts[0]), "longer"):
             trace().require(holds, ValueError, f"zip() argument {n + 1} is {word} than argument 1")
     return Steps(minimum(*counts), lambda i: tuple(x.item(i) for x in parts))
+
+
+def _steps_with_lists(x: Any) -> Steps | None:
+    if type(x) not in (list, tuple):
+        return steps_of(x)
+    return Steps(len(x), lambda i: effects.item(x, as_number(i)))
 
 
 def backwards(sequence: Any) -> Any:

@@ -61,6 +61,8 @@ class Session:
     attempts: int = 0
     #: Whether a join must change no dtype, as the unrolled loop would not.
     exact: bool = False
+    #: Whether no integer may overflow 64 bits, as those of the unrolled loop would not.
+    is_wide: bool = False
     #: How many open statements may catch an exception.
     handlers: int = 0
     #: One that such a statement may have swallowed.
