@@ -56,6 +56,14 @@ class Traced(Symbolic, Array):
         return self._alias.value.type.shape
 
     @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(operands.as_number, self._shape))
+
+    @shape.setter
+    def shape(self, _: Any) -> None:
+        raise TypeError("an op cannot assign to a tensor's shape; use x = x.reshape(...)")
+
+    @property
     def dtype(self) -> DType:
         return self._alias.value.type.dtype
 

@@ -18,7 +18,7 @@ from opkiln.ir.parser import parse_ir
 def chain(step, count):
     def function(x):
         x = x.copy()
-        for n in range(count):
+        for n in iter(range(count)):  # A loop over an iterator is always unrolled.
             x = step(x, n)
         return x
 

@@ -90,6 +90,7 @@ ROUNDED = [
 ELSEWHERE = {
     *words("__array_namespace_info__ can_cast finfo iinfo isdtype result_type from_dlpack"),
     *words("fori_loop scan while_loop"),  # test_loops.py
+    "prange",  # test_control_flow.py
     *words("get_num_threads set_num_threads"),  # test_threads.py
     "bitcast",  # test_bitcast.py
     "load",  # test_build.py
