@@ -11,10 +11,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ...ir.definition import Trait
+from ...ir.expr import symbols_of
 from ...ir.graph import Operation, Region, Value
 from ..fusion.fusion import Outputs
+from ..kernel_ir.kernel import Scatter
 from ..kernel_ir.nodes import Buffer, Placement
-from ..kernel_ir.plan import Conditional, Independent, InOrder, Repeat, Step
+from ..kernel_ir.plan import Conditional, Independent, InOrder, Launch, Repeat, Step, flattened
 from ..loops.forms import OnHost, form_of
 from ..op_rules.checks import new_checks
 from ..op_rules.kinds import Assembled, Constant, Inline
@@ -140,7 +142,7 @@ class _Block:
         steps = lower_block(body.operations, inner, outputs, {*homes[:states]})
         shared = self._shared([*homes, *(spare for _, spare in swaps)], steps)
         control = homes[0] if op.has(Trait.MASKED) else op["counter"]
-        order = _order(op, homes, replaced[before:])
+        order = _order(op, homes, replaced[before:], steps)
         yield Repeat(steps, control, shared, (*swaps,), order, op.location)
         self.stored |= zip(op.results, homes, strict=True)
 
@@ -238,14 +240,29 @@ class _Block:
         return self.segments.temporary(x, "it is computed from the memory that a scatter writes")
 
 
-def _order(loop: Operation, homes: list[Buffer], replaced: list[Buffer]) -> Independent | InOrder:
+def _order(
+    loop: Operation, homes: list[Buffer], replaced: list[Buffer], body: list[Step]
+) -> Independent | InOrder:
     if not loop.attributes.get("independent"):
         return InOrder("it is not a prange")
     carried = [home for home in homes[: len(loop.operands)] if home in replaced]
-    if any(home.shape for home in carried):
+    if any(home.shape for home in carried) or _writes_same_places(loop, homes, body):
         return InOrder("each step replaces a whole array that the next one uses")
     return (
         InOrder("each step changes a number that the next one uses") if carried else Independent()
+    )
+
+
+def _writes_same_places(loop: Operation, homes: list[Buffer], body: list[Step]) -> bool:
+    """As `v += x[i]` does where `v` is a view. That is a reduction, not a false promise."""
+    varying = {loop.symbol, *loop["body"].symbols()}
+    kernels = (x.kernel for x in flattened(body) if isinstance(x, Launch))
+    stores = (
+        x for kernel in kernels if not isinstance(kernel.kind, Scatter) for x in kernel.stores
+    )
+    return any(
+        x.buffer in homes and x.buffer.shape and varying.isdisjoint(symbols_of(x.offset))
+        for x in stores
     )
 
 

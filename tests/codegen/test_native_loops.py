@@ -144,3 +144,15 @@ def test_ctrl_c_ends_a_loop(loop, tmp_path):
         print("stopped")
     """
     assert python(code, cwd=tmp_path) == "stopped"
+
+
+def test_adding_to_a_whole_view_in_a_prange_is_no_race():
+    @pt.op("f64[n, k], f64[k]")
+    def gather_up(rows, totals):
+        view = totals[1:]
+        for i in pt.prange(len(rows)):
+            view += rows[i, 1:]
+
+    assert "in order, as each step replaces a whole array" in gather_up.explain()
+    gather_up(np.ones((100_000, 30)), totals := np.zeros(30))
+    assert totals.tolist() == [0] + [100_000] * 29

@@ -497,3 +497,94 @@ def test_compiled_loops_write_and_return():
     assert_array_equal(ours, theirs)
     with pytest.raises(ValueError, match="no convergence"):
         relax(ours, -1.0)
+
+
+def test_a_jump_leaves_a_with_a_try_or_a_match():
+    def in_with(x):
+        with np.errstate(all="ignore"):
+            if x[0] > 0:
+                return x * 2
+        return x
+
+    def in_try(x):
+        for factor in 2, 3:
+            try:
+                if x.ndim:
+                    break
+            except KeyError:
+                pass
+            x = x * factor
+        return x
+
+    def in_match(x):
+        match x.ndim:
+            case 1 if x.dtype == np.float64:
+                return x + 1
+        return x if x.ndim else -x
+
+    def cancelled(x):
+        try:
+            try:
+                if x.ndim:
+                    return x
+            finally:
+                raise KeyError
+        except KeyError:
+            pass
+        return x * 2
+
+    for function in in_with, in_try, in_match, cancelled:
+        agrees("f64[n]", function, X, -X)
+
+
+class Counting:
+    calls = 0
+
+    def __mul__(self, x):
+        self.calls += 1
+        return x * self.calls
+
+
+def test_an_operator_with_an_effect_runs_at_every_step_or_is_refused():
+    def known(x):
+        counting = Counting()
+        for _ in range(4):
+            x = counting * x
+        return x
+
+    def unknown(x):
+        counting = Counting()
+        for _ in range(len(x)):
+            x = counting * x
+        return x
+
+    agrees("f64[n]", known, X)
+    with pytest.raises(TypeError, match=r"Counting\.__mul__, which changes a Python object"):
+        pt.op("f64[n]")(unknown).ir()
+
+
+def test_shapes_compare():
+    def checked(x, y):
+        if x.shape != y.shape:
+            raise ValueError("the shapes differ")
+        return x + 1 if x.shape == (5,) else y
+
+    agrees("f64[n], f64[n]", checked, (X, -X), (X[:2], X[2:4]))
+
+    def guarded(x, y):
+        if x.shape != y.shape:
+            raise ValueError("the shapes differ")
+        return x.sum() + y.sum()
+
+    agrees("f64[n], f64[m]", guarded, (X, X), (X, X[:2]))
+
+
+def test_a_match_on_the_type_of_a_run_time_value_is_refused():
+    def by_truth(x):
+        match len(x) > 3:
+            case True:
+                return x
+        return -x
+
+    with pytest.raises(TypeError, match="cannot `match` a run-time value by its type"):
+        pt.op("f64[n]")(by_truth).ir()

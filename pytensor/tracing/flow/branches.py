@@ -17,7 +17,7 @@ from ...core.operands import as_number
 from ..aliases import Memory
 from ..regions import Block
 from ..tracer import Traced
-from . import errors, forms
+from . import errors, forms, unseen
 from .errors import Failure
 from .forms import Conflict, Form, Meeting, Same
 from .frames import RESULT, RUNNING, SKIPS, Frame, read
@@ -159,7 +159,7 @@ def _fork(test: Number, then: Callable[[], Values], otherwise: Callable[[], Valu
 
 def _traced(block: Block, path: Callable[[], Values]) -> Values | Failure:
     try:
-        with trace().inside(block):
+        with unseen.inside(block):
             return path()
     except (Exception, errors.Raised) as error:
         if failure := errors.failure_of(error):
@@ -171,7 +171,7 @@ def _fail_if(test: Any, block: Block, failure: Failure) -> None:
     now, passes = trace(), 1 - test.as_size()
     has_checks = any(op.has(Trait.EFFECT) for op in nested(block.region.operations))
     if has_checks or not now.builder.is_in_scope(symbols_of(*failure.sizes)):
-        with now.inside(block):
+        with unseen.inside(block):
             failure.require(passes)
         condition = now.value(test.to(BOOL))
         now.builder.create("if", condition, then=block.region, otherwise=now.block().region)
@@ -193,7 +193,7 @@ def _join(test: Number, arms: list[Arm], start: int) -> Values:
         named = [(x, name) for name in met for x in forms.leaves(met[name], arm.values[name])]
         leaves = [leaf for leaf, _ in named]
         now.aliases.doubts = now.aliases.doubts._replace(spoiled=arm.spoiled)
-        with now.inside(arm.block):
+        with unseen.inside(arm.block):
             sharings.append(sharing_of(now, leaves, start))
             given = [lowered(now, *pair) for pair in named]
             arm.block.region.results = (*given, *(base.value for base in bases))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 import sys
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from types import FunctionType
@@ -137,6 +138,8 @@ def setting_attribute(owner: Callable[[], Any]) -> None:
 
 
 def item(x: Any, key: Any) -> Any:
+    if isinstance(x, defaultdict) and key not in x:
+        changing(x, "adding a key to")
     if not isinstance(x, np.ndarray | list | tuple) or not is_traced(key):
         return x[key]
     if isinstance(x, np.ndarray):

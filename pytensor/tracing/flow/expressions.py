@@ -266,4 +266,7 @@ def _comparison(at: ast.Compare, left: ast.expr, op: ast.cmpop, right: ast.expr)
     if isinstance(op, ast.In | ast.NotIn):
         inside = hook("contained", at, left, right)
         return inside if isinstance(op, ast.In) else hook("negation", at, inside)
+    is_simple = any(isinstance(x, ast.Constant) for x in (left, right))
+    if isinstance(op, ast.Eq | ast.NotEq) and not is_simple:
+        return hook("equal", at, left, right, isinstance(op, ast.Eq))
     return ast.copy_location(ast.Compare(left, [op], [right]), at)

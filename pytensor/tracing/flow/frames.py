@@ -55,6 +55,11 @@ def jump(frame: Frame, kind: str, live: frozenset[str], value: Any) -> None:
         frame.keep_only(live)
 
 
+def cancel_jumps(frame: Frame) -> None:
+    """In a handler. The exception may come from a `finally` that a jump was passing through."""
+    frame.update(RUNNING)
+
+
 def result(frame: Frame) -> Any:
     return None if frame[RESULT] is UNUSED else read(frame[RESULT], RESULT)
 

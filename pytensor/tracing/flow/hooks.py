@@ -28,7 +28,7 @@ from .effects import (
     update,
 )
 from .errors import raising, shown
-from .frames import Frame, jump, read, result
+from .frames import Frame, cancel_jumps, jump, read, result
 from .loops import for_loop, while_loop
-from .numbers import contained, identical
+from .numbers import contained, equal, identical, matched
 from .recurrences import LoopFacts

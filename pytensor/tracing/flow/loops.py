@@ -15,7 +15,7 @@ from ....ir.limits import MAX_OPERATIONS
 from ....ir.sizes import lt
 from ...core.number import Number, spellings
 from ...core.operands import holds_traced
-from . import branches, effects, errors
+from . import branches, effects, errors, unseen
 from .branches import Thunk, if_statement, unless_jumped
 from .forms import Absent, Partial
 from .frames import RETURNS, RUNNING, SKIPS, STOPS, Frame
@@ -186,7 +186,7 @@ class _Loop:
         session.has_probed = True
         decisions, block = session.decisions, now.block()
         with self._tentatively() as undo:
-            with now.inside(block):
+            with unseen.inside(block):
                 self._frame.update(RUNNING)
                 step()
             known = [self._frame[name] for name in self._facts.assigned & self._live]

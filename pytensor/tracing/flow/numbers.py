@@ -20,7 +20,7 @@ from ...core.number import Number, Symbolic
 from ...functions import elementwise
 from .. import patches
 from ..tracer import Traced
-from . import branches, forms
+from . import branches, effects, forms
 from .forms import Conflict, Leaf, Meeting, Same, Strong, Weak
 from .sequences import Steps, range_of
 from .session import active, trace
@@ -191,7 +191,30 @@ def contained(x: Any, container: Any) -> Any:
         return branches.truth((container == x).any())
     if isinstance(x, Symbolic) and type(container) in (list, tuple):
         return _quantified(any, [x is item or x == item for item in container])
-    return x in container
+    return x in effects.consumed(container)
+
+
+def equal(x: Any, y: Any, is_wanted: bool) -> Any:
+    """`x == y`, or unless that `is_wanted`, `x != y`. Shapes are tuples that may hold sizes."""
+    if type(x) is type(y) is tuple and len(x) == len(y) and _are_numbers(*x, *y):
+        same = _quantified(all, list(map(operator.eq, x, y)))
+        return same if is_wanted else branches.negation(same)
+    if isinstance(x, Steps) or isinstance(y, Steps):
+        raise TypeError("an op cannot compare a range whose bounds are decided at run time")
+    return x == y if is_wanted else x != y
+
+
+def _are_numbers(*items: Any) -> bool:
+    kinds = set(map(type, items))
+    return Number in kinds and kinds <= {Number, int}
+
+
+def matched(subject: Any, classes: Callable[[], tuple[type, ...]]) -> Any:
+    """The subject of a `match`, whose patterns would see the class of a proxy."""
+    real = (bool, int, float, complex, np.generic, np.ndarray)
+    if effects.is_traced(subject) and any(issubclass(x, real) for x in classes()):
+        raise TypeError("an op cannot `match` a run-time value by its type; use `if`")
+    return subject
 
 
 def _math(name: str, kind: type = float) -> Callable[..., Number]:

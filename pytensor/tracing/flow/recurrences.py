@@ -17,7 +17,7 @@ from ...core.backend import clock
 from ...core.number import Number
 from ..aliases import Alias
 from ..regions import Block
-from . import branches, forms
+from . import branches, forms, unseen
 from .forms import UNUSED, Conflict, Form, Leaf, Meeting, Same, State, Weak
 from .frames import RESULT, RETURNS, RUNNING, STOPS, Frame
 from .session import active, trace
@@ -156,7 +156,7 @@ class Recurrence:
         memory = (base.value.type for base in self._bases)
         block = now.block([*self._driver.types, *(x.type for x in leaves), *memory])
         arguments, end = block.region.arguments, own + len(leaves)
-        with now.inside(block):
+        with unseen.inside(block):
             for base, value in zip(self._bases, arguments[end:], strict=True):
                 now.aliases.carry(base, value)
             values = raised(now, leaves, arguments[own:end], sharing)
@@ -197,7 +197,7 @@ class Recurrence:
 
     def _yield(self, block: Block, ends: dict[str, Any]) -> Sharing:
         now, named = trace(), self._leaves(ends)
-        with now.inside(block):
+        with unseen.inside(block):
             given = [lowered(now, *pair) for pair in named]
             block.region.results += (*given, *(base.value for base in self._bases))
             return sharing_of(now, [leaf for leaf, _ in named], self._start)

@@ -22,6 +22,10 @@ def is_rewritten(function: FunctionType) -> bool:
     return function.__code__ in _generated
 
 
+def is_generated(code: CodeType) -> bool:
+    return code in _generated
+
+
 def twin_of(function: FunctionType, hooks: ModuleType) -> FunctionType:
     """Raises `NoSource` if there can be none."""
     old = function.__code__

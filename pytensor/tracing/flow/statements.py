@@ -15,6 +15,7 @@ statement that may jump runs only if they are clear:
 from __future__ import annotations
 
 import ast
+import copy
 import sys
 from itertools import count
 from typing import Any
@@ -75,8 +76,9 @@ class _Function:
     def _block(self, block: list[ast.stmt]) -> list[ast.stmt]:
         result: list[ast.stmt] = []
         for n, node in enumerate(block):
+            may_jump = self._has_frame and syntax.jumps(node)  # Rewriting leaves it none.
             result += self._statement(node)
-            if self._has_frame and syntax.jumps(node) and (rest := block[n + 1 :]):
+            if may_jump and (rest := block[n + 1 :]):
                 return result + self._unless_jumped(node, rest)
         return result
 
@@ -133,10 +135,11 @@ class _Function:
         if not blocks:
             return [*self._expressions.guards(node), visit(node)]
         # A jump skips the `else` of a `try`. There, the same names are live at every statement.
-        has_jumped = self._has_frame and isinstance(node, ast.Try) and syntax.jumps(*node.body)
+        is_try = self._has_frame and isinstance(node, ast.Try)
+        jump = next(filter(syntax.jumps, blocks[0]), None) if is_try else None
         rewritten_blocks = [
-            self._unless_jumped(next(filter(syntax.jumps, blocks[0])), x)
-            if has_jumped and x and x is getattr(node, "orelse", None)
+            self._unless_jumped(jump, x)
+            if jump and x and x is getattr(node, "orelse", None)
             else self._block(x)
             for x in blocks
         ]
@@ -145,6 +148,11 @@ class _Function:
         visit(node)
         for block, new in zip(blocks, rewritten_blocks, strict=True):
             block += new
+        if isinstance(node, ast.Try) and self._has_frame:
+            for handler in node.handlers:
+                handler.body.insert(0, _call("cancel_jumps", node))
+        if isinstance(node, ast.Match):
+            node.subject = hook("matched", node.subject, node.subject, _tested_types(node))
         if isinstance(node, ast.For):
             node.iter = hook("consumed", node.iter, node.iter)
         if isinstance(node, ast.Try) and node.handlers:
@@ -173,6 +181,17 @@ class _Function:
         orelse = self._thunk(out, node.orelse, node)
         name = "for_loop" if isinstance(node, ast.For) else "while_loop"
         return [*out, _call(name, node, source, body, orelse, facts)]
+
+
+def _tested_types(node: ast.Match) -> ast.expr:
+    """A function that gives the classes in its patterns, and `bool` for `True` and `False`."""
+    found: list[ast.expr] = []
+    for x in (x for case in node.cases for x in ast.walk(case.pattern)):
+        if isinstance(x, ast.MatchClass):
+            found.append(copy.deepcopy(x.cls))
+        elif isinstance(x, ast.MatchSingleton) and x.value is not None:
+            found.append(ast.Attribute(ast.Constant(True), "__class__", ast.Load()))
+    return delayed(ast.Tuple(found, ast.Load()))
 
 
 def _frame() -> ast.expr:
