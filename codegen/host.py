@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 from ..ir import dtypes, shapes
 from ..ir.expr import MAX_SIZE, LoopCounter, Size, Symbol, product
@@ -17,11 +17,14 @@ from .kernel_ir.plan import (
     Branch,
     Check,
     Conditional,
+    Exchange,
+    Length,
     Let,
     Plan,
     Read,
     Release,
     Repeat,
+    Resize,
     Step,
     Stride,
     Total,
@@ -32,6 +35,15 @@ from .overlap import Footprint
 from .scalar.integers import CheckedIntegers, Integers
 
 _CHECKS_BETWEEN_POLLS = 1 << 12
+#: In elements.
+_LEAST_CAPACITY = 16
+
+
+class _Extent(NamedTuple):
+    """The elements of a vector of size ?, and those that its memory has room for."""
+
+    length: Variable
+    capacity: Variable
 
 
 def entry_point(module: Module, symbol: str, cpu: str = "") -> Function:
@@ -53,6 +65,7 @@ class Host(ABC):
         self._exit = b.label()
         #: Memory to release on the way out, null while there is none.
         self._owned: dict[Buffer, Variable] = {}
+        self._extents: dict[Buffer, _Extent] = {}
 
     # What a target supplies
 
@@ -118,8 +131,8 @@ class Host(ABC):
         for buffer in self._owned:
             self.release(buffer)
         b.return_(self._status.value)
-        b.place(start)  # Only now do we know which variables must start out null.
-        for variable in self._owned.values():
+        b.place(start)  # Only now do we know which variables must start out as 0.
+        for variable in (*self._owned.values(), *(x for xs in self._extents.values() for x in xs)):
             variable.value = 0
         b.goto(body)
 
@@ -157,6 +170,14 @@ class Host(ABC):
             match step:
                 case Check(condition, error, message, sizes):
                     self.fail_if(self._fails(condition), abi.ERRORS[error], message, *sizes)
+                case Allocate(buffer) if buffer.is_unsized:
+                    pass  # It gets memory when it is resized.
+                case Resize(view, kept):
+                    self.resize(view, kept)
+                case Length(symbol, storage):
+                    self.symbols[symbol] = self._extent(storage).length.value
+                case Exchange(first, second):
+                    self._exchange(first, second)
                 case Allocate(buffer):
                     self.pointers[buffer] = self.allocate(buffer)
                 case Release(buffer):
@@ -239,6 +260,8 @@ class Host(ABC):
         return Integers(self.b, self.symbols)(x)
 
     def pointer(self, buffer: Buffer) -> Value:
+        if buffer.storage and buffer not in self.pointers:
+            return self.owner(buffer.storage).value
         return self.constant(buffer) if buffer.kind == "constant" else self.pointers[buffer]
 
     @contextmanager
@@ -292,6 +315,31 @@ class Host(ABC):
                 self.fail_if(size.eq(0), abi.ERRORS["ValueError"], too_big, *shape)
             self.fail_if(b.const(BOOL, True), abi.ERRORS["MemoryError"], no_memory, size, *shape)
         return memory
+
+    def resize(self, view: Buffer, kept: Size) -> None:
+        b, storage, itemsize = self.b, view.memory, view.dtype.itemsize
+        owner, (length, capacity) = self.owner(storage), self._extent(storage)
+        length.value = wanted = self.size(view.shape[0])
+        with b.if_(owner.value.eq(0) | (wanted > capacity.value), rare=True):
+            no_memory = (abi.ERRORS["MemoryError"], "cannot allocate room for {} elements", wanted)
+            self.fail_if(wanted > MAX_SIZE // itemsize, *no_memory)
+            capacity.value = b.max(wanted + self.size(kept), _LEAST_CAPACITY)
+            memory = self.acquire(capacity.value * itemsize)
+            self.fail_if(memory.eq(0), *no_memory)
+            old, owner.value = owner.value, memory
+            with b.if_(old.ne(0)):
+                with self.unless_empty([kept]):
+                    self.copy(memory, old, self.size(kept) * itemsize)
+                self.give_back(old)
+
+    def _exchange(self, *pair: Buffer) -> None:
+        for x, y in zip(*((self.owner(x), *self._extent(x)) for x in pair), strict=True):
+            x.value, y.value = y.value, x.value
+
+    def _extent(self, storage: Buffer) -> _Extent:
+        if storage not in self._extents:
+            self._extents[storage] = _Extent(*(Variable(self.b.array(I64, 1)) for _ in range(2)))
+        return self._extents[storage]
 
     def acquire(self, size: Value) -> Value:
         return abi.allocate(self.context, size)

@@ -46,6 +46,8 @@ class Builder:
         self._checked: list[set[Size]] = [set()]
         #: The values and sizes of finished bodies.
         self._ended: set[Value | Symbol] = set()
+        #: For each open block, its vectors of size ? that nothing has used yet.
+        self._unused: list[set[Value]] = [set()]
         self._fresh, self._made, self._constant_bytes = count(), 0, 0
 
     def create(self, name: str, /, *operands: Value, **attributes: Any) -> tuple[Value, ...]:
@@ -55,6 +57,8 @@ class Builder:
             attributes["size"] = self._abbreviated(attributes["size"])
         if op.has(Trait.OUTERMOST) and self.operations is not self.func.operations:
             raise ValueError(f"{name} cannot stand inside a loop")
+        if unsized := [x for x in operands if x.type.is_unsized]:
+            self._use_up(unsized, op.has(Trait.LOOP) or op.definition is OPS["measure"])
         require = shapes.require_now if op.has(Trait.HOST_CHECKED) else self.require
         types = op.definition.type_rule(require, *(x.type for x in operands), **attributes)
         if op.definition is OPS["check"]:  # Its rule has required the condition, if that is new.
@@ -67,7 +71,17 @@ class Builder:
             attributes["shape"] = types.shape  # As the rule has simplified it.
         op.location = self.locate()
         self._append(op.give([types] if isinstance(types, TensorType) else types))
+        self._unused[-1].update(x for x in op.results if x.type.is_unsized)
         return op.results
+
+    def _use_up(self, unsized: Iterable[Value], is_allowed: bool = True) -> None:
+        """With one user, such a vector can always grow in place."""
+        for x in unsized:
+            if not is_allowed:
+                raise TypeError(f"only measure, a loop or yield can take {x.type}")
+            if x not in self._unused[-1]:
+                raise TypeError(f"a value of type {x.type} can be used once, in its own block")
+            self._unused[-1].remove(x)
 
     def _abbreviated(self, size: Size) -> Size:
         """A size of several symbols may have no short form, and could double at each step."""
@@ -109,12 +123,15 @@ class Builder:
         body = Region(tuple(Value(type._replace(scalar=False)) for type in types))
         outside, self.operations = self.operations, body.operations
         self._checked.append(set())
+        self._unused.append({x for x in body.arguments if x.type.is_unsized})
         try:
             yield body
             self.check_in_scope(body.results)
+            self._use_up(x for x in body.results if x.type.is_unsized)
         finally:
             self.operations = outside
             self._checked.pop()
+            self._unused.pop()
             self._ended.update(body.arguments, *(op.results for op in body.operations))
             self._ended |= body.symbols()
 
@@ -167,6 +184,7 @@ class Builder:
         With no others, and no `returns_tuple`, the caller gets None.
         """
         self.check_in_scope(results)
+        self._use_up((x for x in results if x.type.is_unsized), is_allowed=False)
         func = self.func
         if len({*written} & func.arguments.keys()) < len(written) or len(written) > len(results):
             raise ValueError(f"{list(written)} must be different arguments, each with a result")

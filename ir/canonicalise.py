@@ -80,7 +80,7 @@ class _Rewriter:
         for rewrite in _REWRITES.get(name, ()):
             if (replacement := rewrite(self, op)) is not None:
                 return (replacement,)
-        if op.has(Trait.EFFECT):
+        if op.has(Trait.EFFECT | Trait.RESIZES):
             return self.builder.create(name, *operands, **attributes)
         key = (name, operands, *(_key(v) for k, v in sorted(attributes.items()) if k != "symbol"))
         if key not in self.seen:

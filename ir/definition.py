@@ -53,6 +53,8 @@ class Trait(Flag):
     REORDERS = auto()
     #: It runs one of its regions, whose results are its own.
     BRANCHES = auto()
+    #: Its result can take over the memory of its first operand, with another length or type.
+    RESIZES = auto()
 
 
 class NewSize(NamedTuple):

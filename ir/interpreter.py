@@ -73,5 +73,5 @@ class _Interpreter:
     def _while(self, op: Operation, states: list[Any]) -> list[Any]:
         while (running := states[0]).any():
             pairs = zip(self._step(op["body"], states), states, strict=True)
-            states = [np.where(running.T, new.T, old.T).T for new, old in pairs]
+            states = [np.where(running.T, x.T, old.T).T if running.ndim else x for x, old in pairs]
         return states[1:]

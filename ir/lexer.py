@@ -19,7 +19,7 @@ _TOKEN = re.compile(
     | (?P<number> 0x[0-9A-Fa-f]+ | \d+ (?:\.\d*)? (?:[eE][-+]?\d+)? )
     | (?P<value> %[\w$.]+ (?:\#\d+)? )
     | (?P<name> [!\#^]? [A-Za-z_][\w$.]* )
-    | (?P<mark> -> | [-+*=:,(){}<>\[\]] )
+    | (?P<mark> -> | [-+*=:,?(){}<>\[\]] )
     | (?P<end> \Z )
     """,
     re.VERBOSE | re.ASCII,

@@ -17,7 +17,7 @@ from .limits import MAX_NESTING, MAX_RESULTS, check_operations
 from .ops import OPS
 from .printer import VERSION, version_of
 from .sizes import FUNCTIONS
-from .types import TensorType
+from .types import UNSIZED, TensorType
 from .verifier import verify
 
 #: Of `min` and `max`, each pair of which is compared.
@@ -224,9 +224,11 @@ class _Parser:
             raise lexer.unexpected("a type such as !opkiln.tensor<f32[n, 3]>")
         lexer.expect("<")
         dtype = self._dtype()
-        shape = () if scalar else tuple(lexer.listed("[", lambda: self._size(defining), "]"))
+        shape = () if scalar else tuple(lexer.listed("[", lambda: self._length(defining), "]"))
         lexer.expect(">")
         with blaming(at):
+            if UNSIZED in shape and (defining or len(shape) > 1):
+                raise ValueError("only a vector inside a function can have the size ?")
             if any(bounds(size)[0] > MAX_SIZE for size in shape):
                 raise ValueError(f"a size is at most 2**60, got {shapes.show(shape)}")
             return TensorType(dtype, shapes.valid(shapes.require_now, shape), scalar)
@@ -235,6 +237,9 @@ class _Parser:
         at, name = self.lexer.location, self.lexer.take("name", "a dtype")
         with blaming(at):
             return dtypes.parse(name)
+
+    def _length(self, defining: bool) -> Size:
+        return UNSIZED if self.lexer.accept("?") else self._size(defining)
 
     def _size(self, defining: bool = False) -> Size:
         size = self._product(defining)

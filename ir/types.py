@@ -6,7 +6,11 @@ from typing import NamedTuple
 
 from . import dtypes
 from .dtypes import DType
+from .expr import symbol
 from .shapes import Shape
+
+#: The one size of a vector whose length is not part of its type. See `ops/growing.py`.
+UNSIZED = symbol("?")
 
 
 class TensorType(NamedTuple):
@@ -23,3 +27,7 @@ class TensorType(NamedTuple):
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def is_unsized(self) -> bool:
+        return self.shape == (UNSIZED,)

@@ -16,12 +16,23 @@ from ...ir.graph import Operation, Region, Value
 from ..fusion.fusion import Outputs
 from ..kernel_ir.kernel import Scatter
 from ..kernel_ir.nodes import Buffer, Placement
-from ..kernel_ir.plan import Conditional, Independent, InOrder, Launch, Repeat, Step, flattened
+from ..kernel_ir.plan import (
+    Conditional,
+    Independent,
+    InOrder,
+    Launch,
+    Length,
+    Repeat,
+    Resize,
+    Step,
+    flattened,
+)
 from ..loops.forms import OnHost, form_of
 from ..op_rules.checks import new_checks
 from ..op_rules.kinds import Assembled, Constant, Inline
 from ..op_rules.table import rule_of
 from .chains import chain, origin
+from .growing import exchanges, new_storage, view_for
 from .segments import Segments
 
 _OUTLIVES = "it is needed in or after a loop, a branch or a write in place"
@@ -48,8 +59,9 @@ class _Block:
             x: place.buffer
             for output, place in reversed(outputs)
             if place == Placement.whole(place.buffer) and place.buffer not in owned
-            if place.buffer.kind != "argument"
+            if place.buffer.kind != "argument" and not place.buffer.is_unsized
             for x in self._dying(chain(output, operations))
+            if x.type.shape == output.type.shape
         }
         #: The values so far that may be needed and are not stored, and the effects still to come.
         self.unstored = [x for x in self.last_use if x in segments.makers and x not in self.stored]
@@ -73,13 +85,19 @@ class _Block:
                 yield from self._loop(op, form.reason)
             elif op.has(Trait.UPDATES) and self._can_overwrite(op.operands[0]):
                 yield from self._update(op)
+            elif op.has(Trait.RESIZES):
+                yield from self._resize(op)
             else:
                 self.unstored += op.results
                 if not op.results or op.has(Trait.READS_DATA):
                     self.effects.append(op)
         moved = (to.buffer for x, to in self.outputs if not self.segments.lies_in(x, to))
         self.segments.replaced.extend(moved)
-        yield from self.segments.overwrite(self.outputs, self.effects)
+        sized = [(x, to) for x, to in self.outputs if not x.type.is_unsized]
+        yield from self.segments.overwrite(sized, self.effects)
+        yield from exchanges(
+            {to.buffer: self.stored[x] for x, to in self.outputs if x.type.is_unsized}
+        )
 
     # Barriers
 
@@ -107,6 +125,30 @@ class _Block:
         ]
         scalars = (x for x in used if not x.type.shape)
         return [x for x in scalars if buffer in self.segments.sources([x]).values()]
+
+    def _resize(self, op: Operation) -> Iterator[Step]:
+        x, *tails = op.operands
+        if x.type.is_unsized:
+            view = self.stored[op.result] = view_for(op.result, self.stored[x])
+            self.owned.add(view)
+            yield Length(op["symbol"], view.memory)
+            return
+        view = self.stored[x] if self._can_resize(x) else None
+        yield from self._flush([view] if view else (), held=tails, later=() if view else [x])
+        if not view:
+            view = view_for(x, new_storage(x, self.segments))
+            yield Resize(view, 0)
+            yield from self.segments.compute(_whole([(x, view)]))
+        result = view_for(op.result, view.memory) if tails else view.memory
+        self.stored[op.result] = result
+        self.owned |= {result, view.memory}
+        for tail in tails:
+            yield from new_checks(op, self.segments.checked)
+            yield Resize(result, op["keep"])
+            yield from self.segments.compute([(tail, Placement(result, op["keep"], (1,)))])
+
+    def _can_resize(self, x: Value) -> bool:
+        return self._can_overwrite(x) and self.stored[x].storage in self.owned
 
     def _loop(self, op: Operation, reason: str) -> Iterator[Step]:
         """Each state lives in one buffer, its home, and so does each stack."""
@@ -151,9 +193,10 @@ class _Block:
         homes, reused = list[Buffer](), set[Buffer]()
         for n, x in enumerate(op.results):
             origins = (origin(region.results[n], region.operations) for region in regions)
-            free = (self.stored[y] for y in origins if self._can_overwrite(y) and y.type == x.type)
+            free = (self.stored[y] for y in origins if self._can_become(y, x))
             if home := next((buffer for buffer in free if buffer not in reused), None):
                 reused.add(home)
+                reused.add(home := home.memory if x.type.is_unsized else home)
             homes.append(home or self._home(x, _CHOSEN))
         captures = [x for region in regions for x in region.captures()]
         yield from self._flush(reused, first=[condition], kept=captures)
@@ -167,6 +210,11 @@ class _Block:
             self.stored[condition], then, otherwise, self._shared(homes, then + otherwise)
         )
         self.stored |= zip(op.results, homes, strict=True)
+
+    def _can_become(self, old: Value, new: Value) -> bool:
+        if new.type.is_unsized:
+            return self._can_resize(old)
+        return self._can_overwrite(old) and old.type == new.type
 
     def _shared(self, own: list[Buffer], steps: list[Step]) -> tuple[Buffer, ...]:
         outer = set(self.stored.values())
@@ -245,6 +293,8 @@ def _order(
 ) -> Independent | InOrder:
     if not loop.attributes.get("independent"):
         return InOrder("it is not a prange")
+    if any(home.is_unsized for home in homes):
+        return InOrder("each step changes a length that the next one uses")
     carried = [home for home in homes[: len(loop.operands)] if home in replaced]
     if any(home.shape for home in carried) or _writes_same_places(loop, homes, body):
         return InOrder("each step replaces a whole array that the next one uses")
@@ -275,7 +325,7 @@ def _has_axes(op: Operation) -> bool:
 
 
 def _is_swappable(home: Buffer) -> bool:
-    return bool(home.shape) and home.kind != "argument"
+    return bool(home.shape) and home.kind != "argument" and not home.memory.is_unsized
 
 
 def _at_step(loop: Operation, stack: Buffer, axis: int) -> Placement:

@@ -26,7 +26,7 @@ def origin(x: Value, operations: list[Operation]) -> Value:
 
 
 def _earlier(op: Operation, result: int) -> Value | None:
-    if op.has(Trait.UPDATES):
+    if op.has(Trait.UPDATES | Trait.RESIZES):
         return op.operands[0]
     if op.has(Trait.LOOP) and isinstance(form_of(op), OnHost):
         return op.operands[result] if result < len(op.operands) else None

@@ -41,10 +41,16 @@ class NativeHost(CpuHost):
         loops = (x for x in flattened(plan.steps) if isinstance(x, Repeat))
         swapped = {x for loop in loops for pair in loop.states for x in pair}
         buffers = dict.fromkeys(x for step in flattened(plan.steps) for x in step.buffers())
-        #: Buffers that are written share no memory, but for a state and its spare.
-        self._alias_tags = {x: f"buffer{n}" for n, x in enumerate(buffers) if x not in swapped}
-        #: In a loop, the bytes that each temporary has. It keeps them until the outermost ends.
-        self._capacities: dict[Buffer, Value] | None = None
+        #: Buffers that are written share no memory, but for a state and its spare, and for lists.
+        self._alias_tags = {
+            x: "lists" if x.storage else f"buffer{n}"
+            for n, x in enumerate(buffers)
+            if x not in swapped
+        }
+        #: In a loop, the temporaries that keep their memory until the outermost ends.
+        self._kept: dict[Buffer, None] | None = None
+        #: The bytes that each of them has.
+        self._capacities: dict[Buffer, Value] = {}
 
     def tune(self) -> None:
         self.b.optimise_fully()
@@ -64,13 +70,13 @@ class NativeHost(CpuHost):
 
     @contextmanager
     def keeping_memory(self) -> Iterator[None]:
-        if self._capacities is not None:
+        if self._kept is not None:
             yield
             return
-        capacities = self._capacities = {}
+        kept = self._kept = {}
         yield
-        self._capacities = None
-        for buffer in capacities:
+        self._kept = None
+        for buffer in kept:
             self.release(buffer)
 
     @contextmanager
@@ -101,7 +107,7 @@ class NativeHost(CpuHost):
     # Memory
 
     def allocate(self, buffer: Buffer) -> Value:
-        if self._capacities is None or stack_bytes(buffer):
+        if self._kept is None or stack_bytes(buffer):
             return super().allocate(buffer)
         b, owner, checked = self.b, self.owner(buffer), CheckedIntegers(self.b, self.symbols)
         if buffer not in self._capacities:
@@ -118,8 +124,10 @@ class NativeHost(CpuHost):
         return owner.value
 
     def release(self, buffer: Buffer) -> None:
-        if self._capacities is None:
+        if self._kept is None:
             super().release(buffer)
+        else:
+            self._kept[buffer] = None
 
     def scalar(self, buffer: Buffer, tensor: Record) -> Value:
         return self._copy_of(buffer, tensor["data"])

@@ -47,7 +47,7 @@ class _Outer(NativeHost):
             return
         assert isinstance(step.control, LoopCounter)
         b, steps, symbols = self.b, self.size(step.control.count), [*self.symbols]
-        buffers = [x for x in step.shared if x.kind != "constant"]
+        buffers = [x for x in step.shared if x.kind != "constant" and not x.is_unsized]
         tasks = b.max(b.min(tasks_for(loop_work(step, symbols), self.numbers), steps), 1)
         failure = _FAILURE.local(b).set(lock=0, task=tasks, status=abi.OK)
         name = f"{b.name}.steps{next(self._numbers)}"

@@ -28,6 +28,7 @@ from ..op_rules.kinds import (
     Looping,
     Nest,
     Reducing,
+    Resizing,
     Routine,
 )
 from ..op_rules.table import rule_of
@@ -113,7 +114,7 @@ class Fusion:
             case Bookkeeping():
                 if op.has(Trait.READS_DATA):
                     self._want(op.operands[0], self._group(HostRead()).root_use())
-            case Branching():
+            case Branching() | Resizing():
                 raise AssertionError("a branch ends a segment")
             case Looping():
                 self._loop(op)

@@ -18,7 +18,7 @@ def allocate_buffers(plan: Plan) -> Plan:
 
 def _with_memory(steps: list[Step], outer: Collection[Buffer]) -> Iterator[Step]:
     """The `outer` buffers are live throughout."""
-    touched = [step.buffers() for step in steps]
+    touched = [list(dict.fromkeys(x.memory for x in step.buffers())) for step in steps]
     last = {buffer: n for n, buffers in enumerate(touched) for buffer in buffers}
     allocated = set(outer)
     for n, (step, buffers) in enumerate(zip(steps, touched, strict=True)):

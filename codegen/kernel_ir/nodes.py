@@ -22,6 +22,7 @@ from ...ir.expr import Size, Symbol, bounds, symbols_of, total
 from ...ir.graph import Operation
 from ...ir.scalar import REDUCTIONS, SCALAR_OPS
 from ...ir.shapes import Shape, dense_strides
+from ...ir.types import UNSIZED
 
 _N = TypeVar("_N", bound="Node")
 Indices: TypeAlias = "tuple[Size, ...]"
@@ -44,6 +45,17 @@ class Buffer:
     #: For explanations: the op whose result it holds, and why that is not fused into its users.
     origin: Operation | None = None
     reason: str = ""
+    #: The vector of size ? whose memory this is, at one of its lengths.
+    storage: Buffer | None = None
+
+    @property
+    def memory(self) -> Buffer:
+        """What is allocated and released for it."""
+        return self.storage or self
+
+    @property
+    def is_unsized(self) -> bool:
+        return self.shape == (UNSIZED,)
 
 
 def dense_buffer(

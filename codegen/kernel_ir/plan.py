@@ -137,6 +137,47 @@ class Total(Definition):
 
 
 @dataclass(frozen=True)
+class Length(Definition):
+    """That of a vector of size ?."""
+
+    storage: Buffer
+
+    def buffers(self) -> list[Buffer]:
+        return [self.storage]
+
+    def lines(self) -> Iterable[str]:
+        yield f"length {self.symbol}, {self.storage.name}"
+
+
+@dataclass(frozen=True)
+class Resize(_Step):
+    """Gives the storage of `view` the length of `view`. Its first `kept` elements survive."""
+
+    view: Buffer
+    kept: Size
+
+    def buffers(self) -> list[Buffer]:
+        return [self.view.memory]
+
+    def lines(self) -> Iterable[str]:
+        yield f"resize {declared(self.view)}, keeping {self.kept}"
+
+
+@dataclass(frozen=True)
+class Exchange(_Step):
+    """Two vectors of size ? swap their memory and their lengths."""
+
+    first: Buffer
+    second: Buffer
+
+    def buffers(self) -> list[Buffer]:
+        return [self.first, self.second]
+
+    def lines(self) -> Iterable[str]:
+        yield f"swap {self.first.name}, {self.second.name}"
+
+
+@dataclass(frozen=True)
 class Branch(_Step):
     """A choice between two ways of doing the same thing."""
 
@@ -329,7 +370,20 @@ class RoutineCall(Work):
 
 
 Step: TypeAlias = (
-    Check | Allocate | Release | Let | Read | Stride | Total | Branch | Conditional | Repeat | Work
+    Check
+    | Allocate
+    | Release
+    | Let
+    | Read
+    | Stride
+    | Total
+    | Length
+    | Resize
+    | Exchange
+    | Branch
+    | Conditional
+    | Repeat
+    | Work
 )
 
 

@@ -61,6 +61,9 @@ class _Mover:
 
     def run(self) -> tuple[list[Operation], Operation, list[Operation]]:
         op, body, count = self.op, self.body, len(self.op.operands)
+        resizes = any(x.has(Trait.RESIZES) for x in body.operations)
+        if resizes or any(x.type.is_unsized for x in op.operands):
+            raise NeedsHost("a length in it changes from step to step")
         for inner in body.operations:
             self._sort(inner)
         first, arguments = list(op.operands), list(body.arguments)

@@ -32,6 +32,7 @@ from ..op_rules.kinds import (
     NeedsHost,
     Nest,
     Reducing,
+    Resizing,
     Routine,
     Scope,
 )
@@ -190,7 +191,7 @@ class ScalarLoop:
                 return self._inner_loop(op, x, at)
             case Branching():
                 raise NeedsHost("its body has a branch")
-            case Nest() | Routine() | Bookkeeping() | Constant():
+            case Nest() | Routine() | Resizing() | Bookkeeping() | Constant():
                 raise NeedsHost(f"its body has a {op.name}")
         assert_never(rule)
 

@@ -135,6 +135,20 @@ class Branching:
     """The host chooses one of its regions."""
 
 
+@dataclass(frozen=True)
+class Resizing:
+    """The host does it, in memory that can grow (`bufferise/growing.py`)."""
+
+
 Rule: TypeAlias = (
-    Branching | Inline | Reducing | Assembled | Nest | Routine | Bookkeeping | Constant | Looping
+    Resizing
+    | Branching
+    | Inline
+    | Reducing
+    | Assembled
+    | Nest
+    | Routine
+    | Bookkeeping
+    | Constant
+    | Looping
 )

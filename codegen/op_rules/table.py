@@ -19,6 +19,7 @@ from .kinds import (
     Looping,
     Nest,
     Reducing,
+    Resizing,
     Routine,
     Rule,
 )
@@ -61,6 +62,9 @@ RULES: dict[str, Rule] = {
     "range": Looping(),
     "if": Branching(),
     "while": Looping(),
+    "unsize": Resizing(),
+    "measure": Resizing(),
+    "splice": Resizing(),
     "read": Bookkeeping(lambda op, held: [Read(op["symbol"], held[op.operands[0]])]),
     "stride": Bookkeeping(
         lambda op, held: [Stride(op["symbol"], held[op.operands[0]], op["axis"])]

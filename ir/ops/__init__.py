@@ -3,7 +3,7 @@
 Everything else that a user can write is a plain function over these.
 """
 
-from . import arithmetic, control, movement, symbols  # noqa: F401 (each adds its records)
+from . import arithmetic, control, growing, movement, symbols  # noqa: F401 (each adds its records)
 from .registry import OPS
 
 __all__ = ["OPS"]

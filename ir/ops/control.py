@@ -12,7 +12,7 @@ from ..expr import LoopCounter, Size, Symbol, loop_counter, symbols_of
 from ..graph import Region
 from ..shapes import Require, Shape
 from ..sizes import maximum
-from ..types import TensorType
+from ..types import UNSIZED, TensorType
 from .registry import choice, define
 
 _COUNTER = NewSize("step", lambda name, *_, count, **__: loop_counter(name, count))
@@ -53,7 +53,7 @@ def _for(
     for y, axis in zip(given[len(kept) :], axes, strict=True):
         if not 0 <= axis <= y.rank:
             raise ValueError(f"cannot stack {y} along axis {axis}")
-        if not symbols_of(*y.shape).isdisjoint({counter, *body.symbols()}):
+        if not symbols_of(*y.shape).isdisjoint({counter, UNSIZED, *body.symbols()}):
             raise ValueError(f"cannot stack {y}, whose shape may change from step to step")
         shape = (*y.shape[:axis], maximum(count, 0), *y.shape[axis:])
         kept.append(TensorType(y.dtype, shapes.valid(require, shape)))
@@ -109,8 +109,8 @@ def _while(
 
     It gives new ones, which take effect only in the elements that were running.
     """
-    if running.dtype != BOOL:
-        raise TypeError(f"the first operand of while must be bool, got {running}")
+    if running.dtype != BOOL or running.is_unsized:
+        raise TypeError(f"the first operand of while must be bool and sized, got {running}")
     for state in states:
         if state.shape[: running.rank] != running.shape:
             raise ValueError(f"the shape of {running} must be a prefix of that of {state}")
