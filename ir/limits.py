@@ -19,8 +19,8 @@ MAX_BRACKETS = 128
 def check_operations(count: int) -> None:
     if count > MAX_OPERATIONS:
         raise ValueError(
-            f"a function has at most {MAX_OPERATIONS:,} operations; a Python loop is unrolled, "
-            "where pt.fori_loop and pt.scan are not"
+            f"a function has at most {MAX_OPERATIONS:,} operations; a loop is unrolled if it goes "
+            "through an iterator, changes a Python object or needs its counter's value"
         )
 
 

@@ -188,19 +188,16 @@ class _NumberMethods(Number):
 
     @property
     def real(self) -> Any:
-        return self._part("real") if self.kind is complex else +self
+        return _part(self, "real") if self.kind is complex else +self
 
     @property
     def imag(self) -> Any:
-        return self._part("imag") if self.kind is complex else 0.0 if self.kind is float else 0
+        return _part(self, "imag") if self.kind is complex else 0.0 if self.kind is float else 0
 
     def conjugate(self) -> Any:
         if self.kind is not complex:
             return +self
         return Number(self._backend, complex, elementwise.conj(self.to(C128)))
-
-    def _part(self, name: str) -> Number:
-        return Number(self._backend, float, getattr(self.to(C128)._as_scalar(), name))
 
     def __pos__(self) -> Any:
         return self if self.kind is complex else self * 1
@@ -382,6 +379,10 @@ class _TracedProtocols(Symbolic):
 def _note_ndarrays(*targets: Any) -> None:
     """A write to one is refused, but another trace may make it a tensor."""
     refusals.get([]).extend("a write" for x in targets if isinstance(x, np.ndarray))
+
+
+def _part(x: Number, name: str) -> Number:
+    return Number(x._backend, float, getattr(x.to(C128)._as_scalar(), name))
 
 
 def _flat_unless(x: Array, axis: int | None) -> Array:

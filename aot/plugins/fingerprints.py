@@ -13,7 +13,7 @@ from typing import Any
 from ..provenance import digests
 from ..provenance.fingerprint import ANY, CATCHES, CONSTRUCTORS, UNBOUND, Walk, imported, root_of
 from ..provenance.reads import Read, catches, names_in, nested, reads_of
-from .watch import Watch
+from .watch import Watch, identity
 
 #: Code that uses one of these may read any attribute, and no `Watch` sees which.
 _REFLECTION = frozenset(
@@ -102,12 +102,13 @@ class Recorder(Walk):
             return is_own and imported(function, name, level, member) is not UNBOUND
 
         codes = list(nested(function.__code__))
-        names = names_in(codes[0]).union(*(self._watch.attributes[code] for code in codes))
+        watched = list(map(identity, codes))
+        names = names_in(codes[0]).union(*(self._watch.attributes[x] for x in watched))
         self._named |= names | ({ANY} if names & _REFLECTION else set())
         self._named |= CONSTRUCTORS if names & {"type", "super", "__class__"} else set()
         self._named |= {CATCHES} if any(map(catches, codes)) else set()
         reads = [read for read in reads_of(codes[0]) if counts(*read[0])]
-        variables = {name for code in codes for name in self._watch.variables[code]}
+        variables = {name for x in watched for name in self._watch.variables[x]}
         # The build's whole environment has one digest, so that a wheel does not list it.
         listed = [None] if None in variables else sorted(filter(None, variables))
         reads += [[["environ", name]] for name in listed]

@@ -5,11 +5,20 @@ from __future__ import annotations
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any
+
+#: The package that runs the blocks of a rewritten function, and so stands between its frames.
+_CONTROL_FLOW = "opkiln.pytensor.tracing.flow"
+
+
+def identity(code: CodeType) -> Hashable:
+    """The same for a function and for its rewritten twin, which has lost its decorators' lines."""
+    line = code.co_firstlineno if code.co_name == "<lambda>" else None
+    return code.co_filename, code.co_qualname, line
 
 
 class Watch:
@@ -17,15 +26,16 @@ class Watch:
 
     def __init__(self) -> None:
         #: The environment's variables that each function read. None stands for all of them.
-        self.variables: dict[CodeType, set[str | None]] = defaultdict(set)
-        self.attributes: dict[CodeType, set[str]] = defaultdict(set)
+        self.variables: dict[Hashable, set[str | None]] = defaultdict(set)
+        self.attributes: dict[Hashable, set[str]] = defaultdict(set)
 
     @contextmanager
     def environment(self) -> Iterator[None]:
         def note(key: str | bytes | None = None) -> None:
             if isinstance(key, str | bytes | None):
-                for frame in takewhile(lambda frame: _package(frame) != "opkiln", _callers()):
-                    self.variables[frame.f_code].add(None if key is None else os.fsdecode(key))
+                name = None if key is None else os.fsdecode(key)
+                for frame in takewhile(_runs_users_code, _callers()):
+                    self.variables[identity(frame.f_code)].add(name)
 
         kind = type(os.environ)
         with _hooked(kind, "__getitem__", note), _hooked(kind, "__iter__", note):
@@ -37,7 +47,7 @@ class Watch:
             frames = list(_callers())
             if frames and not _is_routine(name, frames[0]):
                 for frame in frames:
-                    self.attributes[frame.f_code].add(name)
+                    self.attributes[identity(frame.f_code)].add(name)
 
         with ExitStack() as stack:
             for kind in classes:
@@ -67,6 +77,10 @@ def _callers() -> Iterator[FrameType]:
         if frame.f_globals is not globals():
             yield frame
         frame = frame.f_back
+
+
+def _runs_users_code(frame: FrameType) -> bool:
+    return _package(frame) != "opkiln" or frame.f_globals.get("__package__") == _CONTROL_FLOW
 
 
 def _is_routine(name: str, reader: FrameType) -> bool:

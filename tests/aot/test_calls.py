@@ -110,7 +110,7 @@ def test_an_argument_is_converted_once_however_many_overloads_are_tried():
 
 
 def test_the_first_overload_that_matches_wins():
-    op = pt.op("f32[3]", "f32[n]", "f32[2]")(lambda x: x * isinstance(x.shape[0], int))
+    op = pt.op("f32[3]", "f32[n]", "f32[2]")(lambda x: x * str(x.shape[0]).isdigit())
     assert (op(X).tolist(), op(x=X).tolist(), op(X[:2]).tolist()) == ([1, 2, 3], [1, 2, 3], [0, 0])
 
 
