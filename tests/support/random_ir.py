@@ -11,7 +11,7 @@ import numpy as np
 from opkiln.ir.builder import Builder
 from opkiln.ir.dtypes import BOOL, I64
 from opkiln.ir.expr import loop_counter, symbol
-from opkiln.ir.sizes import all_of, le, lt, mod
+from opkiln.ir.sizes import all_of, le, lt, maximum, minimum, mod
 from opkiln.ir.types import TensorType
 
 N, M = symbol("n"), symbol("m")
@@ -38,12 +38,15 @@ class _Maker:
     def __init__(self, rng, name):
         self.rng, self.builder, self.depth = rng, Builder(name, TYPES), 0
         self.values, self.indices = [*self.builder.func.arguments.values()], [0, 1]
+        #: Vectors of any length.
+        self.lists = [self.values[2]]
         self.builder.require(all_of(le(2, N), le(2, M)), ValueError, "too small")
 
     def func(self):
         self.statements(self.rng.randint(2, 7))
         written = self.rng.sample(list(TYPES), self.rng.randint(0, 3))
         returned = [self.any() for _ in range(self.rng.randint(not written, 2))]
+        returned += self.lists[-self.rng.randint(1, 3) :]
         finals = [self.like(TYPES[name].shape) for name in written]
         return self.builder.finish([*returned, *finals], True, written)
 
@@ -52,7 +55,7 @@ class _Maker:
 
     def like(self, shape):
         """Mostly the latest, so that chains form."""
-        alike = [x for x in self.values if x.type.shape == shape]
+        alike = self.lists if shape is None else [x for x in self.values if x.type.shape == shape]
         return alike[-1] if self.rng.random() < 0.6 else self.rng.choice(alike)
 
     def any(self):
@@ -86,6 +89,7 @@ class _Maker:
 
     def statements(self, count):
         kinds = [self.compute, self.view, self.write, self.write, self.write, self.scatter]
+        kinds += [self.splice, self.splice, self.use_list]
         kinds += [
             self.counted,
             self.counted,
@@ -96,7 +100,46 @@ class _Maker:
             self.total,
         ] * (self.depth < 3)
         for _ in range(count):
-            self.values += self.rng.choice(kinds)()
+            self.take(self.rng.choice(kinds)())
+
+    def take(self, values):
+        for x in values:
+            if x.type.is_unsized:
+                symbol = self.builder.new_symbol("measure")
+                self.lists.append(self.op("measure", x, symbol=symbol))
+            else:
+                self.values.append(x)
+
+    def given(self, shape):
+        """A state or a result of a region. No shape stands for any length."""
+        return self.like(shape) if shape is not None else self.op("unsize", self.like(None))
+
+    def splice(self):
+        x, other = self.like(None), self.like(None)
+        (n,), (m,) = x.type.shape, other.type.shape
+        keep = self.rng.choice([n, n, n, maximum(n - 1, 0), minimum(n, 1)])
+        tails = [
+            lambda: self.op("reshape", self.like(()), shape=(1,)),
+            lambda: self.part(other, [0], [minimum(m, self.rng.choice([0, 2, 19]))]),
+            lambda: self.mixed(self.like((M,)), self.like(())),
+        ]
+        self.lists.append(self.op("splice", x, self.rng.choice(tails)(), keep=keep))
+        return []
+
+    def use_list(self):
+        x, kind = self.like(None), self.rng.randrange(4)
+        if kind == 0:
+            return [self.op("reduce", x, fn="sum", axes=(0,))]
+        if kind == 1:
+            piece = self.mixed(self.part(x, [0], [minimum(x.type.shape[0], 2)]), self.like(()))
+            self.lists.append(self.op("insert", x, piece, starts=(0,), steps=(1,)))
+        elif kind == 2:
+            mask = self.op("map", x, self.number(40), fn="less")
+            at = self.op("nonzero", mask, symbol=self.builder.new_symbol("nonzero"))
+            self.lists.append(self.op("gather", x, at, axis=0))
+        else:
+            self.lists.append(self.mixed(x, self.like(())))
+        return []
 
     def compute(self):
         x = self.any()
@@ -131,20 +174,25 @@ class _Maker:
         return [self.op("scatter", x, values, indices, fn=self.rng.choice(["set", "add"]), axis=0)]
 
     def region(self, types, shapes, first=lambda arguments: [], index=None):
-        outside = self.values, self.indices
+        outside = self.values, self.indices, self.lists
         with self.builder.region(types) as region:
             self.depth += 1
-            self.values = [*self.values, *region.arguments[len(types) - len(shapes) :]]
+            self.values, self.lists = [*self.values], [*self.lists]
+            self.take(region.arguments[len(types) - len(shapes) :])
             self.indices = [*self.indices, *([] if index is None else [index] * 3)]
             self.statements(self.rng.randint(0, 4))
-            region.results = (*first(region.arguments), *map(self.like, shapes))
+            region.results = (*first(region.arguments), *map(self.given, shapes))
             self.depth -= 1
-        self.values, self.indices = outside
+        self.values, self.indices, self.lists = outside
         return region
 
+    def shapes(self):
+        choices = [(N, M), (N, M), (M,), (), None, None]
+        return [self.rng.choice(choices) for _ in range(self.rng.randint(1, 3))]
+
     def states(self):
-        states = [self.any() for _ in range(self.rng.randint(1, 3))]
-        return states, [x.type for x in states], [x.type.shape for x in states]
+        states = list(map(self.given, shapes := self.shapes()))
+        return states, [x.type for x in states], shapes
 
     def counted(self):
         (states, types, shapes), count = self.states(), self.rng.choice([0, 2, 3, N, M - 1])
@@ -213,7 +261,7 @@ class _Maker:
         )
 
     def branch(self):
-        _, _, shapes = self.states()
+        shapes = self.shapes()
         condition, then, otherwise = (
             self.condition(),
             self.region([], shapes),
