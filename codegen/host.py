@@ -241,7 +241,8 @@ class Host(ABC):
         b, control = self.b, step.control
         if isinstance(control, LoopCounter):
             only_checks = all(isinstance(x, Check) for x in step.body)
-            with b.loop(self.size(control.count)) as i:
+            start, stop = map(self.size, step.span)
+            with b.loop(stop, start=start) as i:
                 self.symbols[control] = i
                 with b.if_((i % (_CHECKS_BETWEEN_POLLS if only_checks else 1)).eq(0)):
                     self.poll()

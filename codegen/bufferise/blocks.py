@@ -185,7 +185,7 @@ class _Block:
         shared = self._shared([*homes, *(spare for _, spare in swaps)], steps)
         control = homes[0] if op.has(Trait.MASKED) else op["counter"]
         order = _order(op, homes, replaced[before:], steps)
-        yield Repeat(steps, control, shared, (*swaps,), order, op.location)
+        yield Repeat(steps, control, shared, (*swaps,), order, op.location, op.has(Trait.REORDERS))
         self.stored |= zip(op.results, homes, strict=True)
 
     def _branch(self, op: Operation) -> Iterator[Step]:

@@ -16,7 +16,7 @@ from ..kernel_ir import nodes as k
 from ..kernel_ir.kernel import Selection
 from ..kernel_ir.nodes import Buffer, limit
 from ..kernel_ir.plan import Conditional, Plan, Repeat, Step, Work, flattened
-from ..llvm import I64, Function, Operand, Record, Value
+from ..llvm import I64, Function, Record, Value
 from ..scalar.integers import CheckedIntegers
 from .emit.loops import emit_share
 from .emit.recurrences import LoopEmitter
@@ -88,12 +88,12 @@ class NativeHost(CpuHost):
                 yield
                 self.countdown.spend()
             return
-        with self.counted(step, control, self.size(control.count)):
+        with self.counted(step, control, *map(self.size, step.span)):
             yield
 
     @contextmanager
     def counted(
-        self, step: Repeat, counter: LoopCounter, stop: Value, start: Operand = 0
+        self, step: Repeat, counter: LoopCounter, start: Value, stop: Value
     ) -> Iterator[None]:
         is_innermost = not any(isinstance(x, Repeat) for x in flattened(step.body))
         in_strips = is_innermost and bounds(counter.count)[1] > _SHORT_LOOP

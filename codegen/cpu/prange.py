@@ -45,8 +45,7 @@ class _Outer(NativeHost):
         if not isinstance(step.order, Independent):
             super().repeat(step)
             return
-        assert isinstance(step.control, LoopCounter)
-        b, steps, symbols = self.b, self.size(step.control.count), [*self.symbols]
+        b, steps, symbols = self.b, self.size(step.span[1] - step.span[0]), [*self.symbols]
         buffers = [x for x in step.shared if x.kind != "constant" and not x.is_unsized]
         tasks = b.max(b.min(tasks_for(loop_work(step, symbols), self.numbers), steps), 1)
         failure = _FAILURE.local(b).set(lock=0, task=tasks, status=abi.OK)
@@ -96,8 +95,9 @@ class _Steps(NativeHost):
             self.pointers |= {x: next(words).to(PTR) for x in buffers}
             self.pointers |= {x: self.shared(x) for x in buffers}
             self.symbols |= {x: next(words) for x in symbols}
-            begin, end = abi.share(b.max(self.size(counter.count), 0), task, tasks)
-            with self.keeping_memory(), self.counted(step, counter, end, begin):
+            start, stop = map(self.size, step.span)
+            begin, end = abi.share(b.max(stop - start, 0), task, tasks)
+            with self.keeping_memory(), self.counted(step, counter, start + begin, start + end):
                 self.block(step.body)
         self.tune()
 

@@ -247,6 +247,16 @@ class Repeat(_Step):
     states: tuple[tuple[Buffer, Buffer], ...]
     order: Independent | InOrder
     location: Location | None = None
+    #: Whether what it only accumulates may be taken in any order.
+    reorders: bool = False
+    #: If it takes only some of its counter's steps: the first, and the one that it stops before.
+    part: tuple[Size, Size] | None = None
+
+    @property
+    def span(self) -> tuple[Size, Size]:
+        """For a counted loop, as the arguments of `range`."""
+        assert isinstance(self.control, LoopCounter)
+        return self.part or (0, self.control.count)
 
     def reads(self) -> list[Traffic]:
         return Traffic.whole(*self.shared)
@@ -264,8 +274,10 @@ class Repeat(_Step):
         return replace(self, body=change(self.body))
 
     def lines(self) -> Iterable[str]:
-        x = self.control
-        yield f"while {x.name}:" if isinstance(x, Buffer) else f"for {x} < {x.count}:"
+        if isinstance(x := self.control, Buffer):
+            yield f"while {x.name}:"
+        else:
+            yield f"for {f'{self.part[0]} <= ' if self.part else ''}{x} < {self.span[1]}:"
         yield from indented(["independent steps"] * isinstance(self.order, Independent))
         yield from listed(self.body)
         yield from indented(f"swap {state.name}, {spare.name}" for state, spare in self.states)

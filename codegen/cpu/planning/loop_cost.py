@@ -35,7 +35,8 @@ def _work(steps: Iterable[Step]) -> Workload:
             case ScheduledLaunch() | Blocks():
                 total += step.work
             case Repeat(body, control):
-                count = control.count if isinstance(control, LoopCounter) else _TYPICAL_STEPS
+                start, stop = step.span if isinstance(control, LoopCounter) else (0, _TYPICAL_STEPS)
+                count = stop - start
                 total += Counter({(count, *sizes): x for sizes, x in _work(body).items()})
             case Branch(otherwise=otherwise):
                 total += _work(otherwise)
