@@ -19,7 +19,7 @@ from ..ir.expr import product
 from .core import constants, operands, widening
 from .core.array import Array as Array
 from .core.array import Axes
-from .core.number import Number, Symbolic, refusals
+from .core.number import Number, Symbolic, SymbolicList, refusals
 from .functions import (
     assignment,
     creation,
@@ -32,6 +32,7 @@ from .functions import (
 
 _T = TypeVar("_T", bound=type)
 _Binary = Callable[[Any, Any], Any]
+_SEQUENCES = (list, tuple, SymbolicList)
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", constants.__array_api_version__)
 _WRITE_THEIR_FIRST = (np.copyto, np.place, np.put, np.putmask)
@@ -76,7 +77,7 @@ def _array_operator(name: str, reflected: bool = False) -> _Binary:
     def method(self: Array, other: Any) -> Any:
         if not operands.is_operand(other):
             return NotImplemented
-        if name == "multiply" and isinstance(other, list | tuple) and self._is_index:
+        if name == "multiply" and isinstance(other, _SEQUENCES) and self._is_index:
             return NotImplemented  # Python then repeats the sequence.
         return function(other, self) if reflected else function(self, other)
 
@@ -101,6 +102,8 @@ def _number_operator(name: str, reflected: bool = False) -> _Binary:
     def method(self: Number, other: Any) -> Any:
         from .functions.numbers import apply
 
+        if isinstance(other, _SEQUENCES):
+            return NotImplemented
         return apply(name, other, self) if reflected else apply(name, self, other)
 
     return method

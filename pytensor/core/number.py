@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -61,6 +62,20 @@ class Symbolic:
         self._refuse("item() or tolist()", "it as it is")
 
     tolist = item
+
+
+class SymbolicList(Symbolic, ABC):
+    """A Python list whose length is not known until run time."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def _backend(self) -> Backend: ...
+
+    @abstractmethod
+    def _as_tensor(self, dtype: DType | None = None) -> Array:
+        """As `np.array` gives it."""
 
 
 class Number(Symbolic):

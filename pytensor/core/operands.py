@@ -15,7 +15,7 @@ from ...ir.expr import Expr, Size
 from ...ir.shapes import Shape
 from .array import Array
 from .backend import Backend, backend_of, current, eager_on_gpu, tracing
-from .number import Number, unknown_value
+from .number import Number, SymbolicList, unknown_value
 
 #: A Python number, perhaps one that is known only at run time. It adopts a tensor's dtype.
 Weak: TypeAlias = bool | int | float | complex | Number
@@ -25,7 +25,7 @@ _DEFAULT_DTYPES: dict[type, DType] = {bool: BOOL, int: I64, float: F64, complex:
 
 
 def is_operand(x: object) -> bool:
-    return isinstance(x, Array | Weak | np.ndarray | np.generic | list | tuple)
+    return isinstance(x, Array | Weak | np.ndarray | np.generic | list | tuple | SymbolicList)
 
 
 def operand(x: Any) -> Operand:
@@ -40,6 +40,8 @@ def tensor(x: Any) -> Array:
         return x
     if isinstance(x, Number):
         return x.to(x.own_dtype)._as_scalar()
+    if isinstance(x, SymbolicList):
+        return x._as_tensor()
     if isinstance(x, list | tuple) and holds_traced(x):
         return _from_rows([tensor(item) for item in x])
     array = any_array(x)
@@ -60,7 +62,7 @@ def _from_rows(items: Sequence[Array]) -> Array:
 def holds_traced(x: Any) -> bool:
     if isinstance(x, list | tuple):
         return tracing.get() is not None and any(map(holds_traced, x))
-    return isinstance(x, Array | Number) and x._backend is tracing.get()
+    return isinstance(x, Array | Number | SymbolicList) and x._backend is tracing.get()
 
 
 def as_dtype(x: Operand, dtype: DType, backend: Backend) -> Array:

@@ -12,7 +12,7 @@ from ...ir.shapes import Shape
 from ...ir.sizes import all_of, eq
 from ..core.array import Array
 from ..core.backend import backend_of
-from ..core.number import Number
+from ..core.number import Number, SymbolicList
 from ..core.operands import Operand, as_axis, common_dtype, converted, operand, tensor
 from . import indexing
 from .manipulation import broadcast_to, reshape, stack
@@ -110,6 +110,8 @@ def _value_for(x: Array, value: Any) -> Array:
     """With the dtype and the device of `x`. A Python integer must fit, and anything else casts."""
     if isinstance(value, Number):
         value = value.to(x.dtype)
+    elif isinstance(value, SymbolicList):
+        value = value._as_tensor(x.dtype)
     elif isinstance(value, list | tuple) and _holds_tensors(value):
         value = stack([_value_for(x, item) for item in value])
     elif isinstance(value, int | float | complex | list | tuple):

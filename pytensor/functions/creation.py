@@ -12,7 +12,7 @@ from ...ir.dtypes import F64
 from ..core import operands
 from ..core.array import Array
 from ..core.backend import Backend, backend_of, on_device, tracing
-from ..core.number import Number
+from ..core.number import Number, SymbolicList
 from .manipulation import stack
 
 __all__ = [
@@ -38,7 +38,9 @@ def asarray(
     dtype = None if dtype is None else dtypes.supported(dtype)
     if isinstance(obj, Number) and dtype is not None:
         return obj.to(dtype)._as_array()
-    if isinstance(obj, list | tuple) and operands.holds_traced(obj):
+    if isinstance(obj, SymbolicList):
+        x, shared = obj._as_tensor(dtype), False
+    elif isinstance(obj, list | tuple) and operands.holds_traced(obj):
         x, shared = stack([asarray(item, dtype) for item in obj]), False
     elif isinstance(obj, Array | Number) or is_on_gpu(obj):
         x, shared = operands.tensor(obj), True

@@ -121,6 +121,10 @@ class Scope:
         #: The bases that it writes, in order. It may only have been given the others.
         self.written: dict[Alias, None] = {}
 
+    def value_of(self, base: Alias) -> Value:
+        """At the end of the region, once that is closed."""
+        return self.swapped[base][0] if base in self.swapped else base.value
+
     def swap(self) -> None:
         for base, (value, version) in self.swapped.items():
             self.swapped[base] = base.value, base.version
@@ -262,6 +266,14 @@ class Aliases:
         memory.family.writes[target.assumptions] = next(clock)
         if target in updated and target.made > self.scope.start:
             target.value, target.version = updated[target], memory.version
+        self._spoil_peers(memory)
+
+    def resize(self, base: Alias, value: Value) -> None:
+        """Give a list's memory a value of another length."""
+        self.replace(base, value)
+        self._spoil_peers(base.memory)
+
+    def _spoil_peers(self, memory: Memory) -> None:
         if peers := self.doubts.peers.get(memory.family):
             at = self._builder.locate()
             why = _UNDECIDED.format(line=f" on line {at.line}" if at else "")

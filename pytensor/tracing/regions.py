@@ -49,4 +49,6 @@ class RegionBuilder(Builder):
             view.arguments = region.arguments
             self.operations = view.operations = region.operations
             self._checked[-1] = block.checked
+            if not region.operations:
+                self._unused[-1].update(x for x in region.arguments if x.type.is_unsized)
             yield

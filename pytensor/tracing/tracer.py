@@ -24,7 +24,7 @@ from ...ir.types import TensorType
 from ..core import operands
 from ..core.backend import ForBody, TracingBackend, WhileBody, eager, tracing
 from ..core.memory_order import Order
-from ..core.number import Number, Symbolic
+from ..core.number import Number, Symbolic, SymbolicList
 from ..methods import Array
 from . import layouts, locations
 from .aliases import CAPTURED, Alias, Aliases, Captured, Memory, Scope
@@ -60,8 +60,8 @@ class Traced(Symbolic, Array):
         return tuple(map(operands.as_number, self._shape))
 
     @shape.setter
-    def shape(self, _: Any) -> None:
-        raise TypeError("an op cannot assign to a tensor's shape; use x = x.reshape(...)")
+    def shape(self, shape: Any) -> None:
+        self._alias = self._trace.reshaped_in_place(self, operands.as_sizes(shape))
 
     @property
     def dtype(self) -> DType:
@@ -231,6 +231,15 @@ class Trace(TracingBackend):
         source = self.contiguous(x, copy=True) if copy else x
         return self._reshaped(source, shape, must_view=copy is False)
 
+    def reshaped_in_place(self, x: Array, shape: Shape) -> Alias:
+        """For `x.shape = shape`, which all who hold that object must see."""
+        alias = self.alias(x)
+        is_shared = alias.memory.refusal or alias.memory.family in self.aliases.doubts.peers
+        is_outer = alias.made < self.aliases.scope.start and self.blocks
+        if x._is_scalar or is_shared or is_outer or alias in self._arguments.values():
+            raise TypeError("an op cannot assign to this tensor's shape; use x = x.reshape(...)")
+        return self.alias(self.reshape(x, shape, copy=False))
+
     def _reshaped(
         self, x: Array, shape: Shape, packed: bool = False, must_view: bool = False
     ) -> Array:
@@ -372,6 +381,16 @@ class Trace(TracingBackend):
     def scalar(self, value: Value) -> Array:
         return self._new(value, is_scalar=True)
 
+    def unsized(self, vector: Value) -> Value:
+        """As it crosses the edge of a region, if its length may differ there."""
+        return self.builder.value("unsize", vector)
+
+    def measured(self, x: Value) -> Value:
+        """As it is once it has crossed."""
+        if not x.type.is_unsized:
+            return x
+        return self.builder.value("measure", x, symbol=self.builder.new_symbol("measure", x.type))
+
     @property
     def indexes_by_size(self) -> bool:
         return bool(self.blocks) and all(block.is_statement for block in self.blocks)
@@ -425,6 +444,7 @@ def trace(
     token = tracing.set(backend)
     try:
         returned = function(*map(backend.argument, parameters))
+        returned = _spread(returned) if isinstance(returned, SymbolicList) else returned
         several = isinstance(returned, tuple | list)
         listed = returned if several else [] if returned is None else [returned]
         results = [backend.value(_result(x)) for x in listed]
@@ -442,7 +462,14 @@ def trace(
     return canonicalise(builder.finish([*results, *written.values()], several, [*written]))
 
 
+def _spread(items: Any) -> list[Any]:
+    """The results in a list, of which there must be a known number."""
+    return list(items) if isinstance(items._length, int) else [items]
+
+
 def _result(x: Any) -> Array:
+    if isinstance(x, SymbolicList):
+        raise TypeError("an op cannot return a list that changes at run time; use np.array")
     if not operands.is_operand(x) or isinstance(x, list | tuple):
         raise TypeError(
             f"an op returns a tensor or a flat tuple of tensors, or None, got {type(x).__name__}"

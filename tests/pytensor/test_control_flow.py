@@ -1,6 +1,5 @@
 """Python's own loops, branches and built-in functions give the plain function's answer."""
 
-import copy
 import importlib.util
 import itertools
 import math
@@ -13,40 +12,14 @@ import control_flow
 import numpy as np
 import pytest
 from control_flow import defined, interpreted
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
+from plain import agrees, refused
 
 import opkiln.pytensor as pt
 from opkiln.ir.graph import nested
 
 X = np.array([3.0, -1.5, 4.25, 0.0, -7.0])
 TABLE = np.array([2.0, 3.0, 5.0])
-
-
-def agrees(signature, function, *calls):
-    """In its results, their dtypes and its arguments, or in its exception. Gives the op's ops."""
-    op = interpreted(signature, function)
-    for call in calls:
-        ours, theirs = (copy.deepcopy(call if type(call) is tuple else (call,)) for _ in range(2))
-        try:
-            wanted = function(*theirs)
-        except Exception as error:
-            with pytest.raises(type(error)):
-                op(*ours)
-            continue
-        got = op(*ours)
-        pairs = zip(got, wanted, strict=True) if type(wanted) is tuple else [(got, wanted)]
-        for x, y in [*pairs, *zip(ours, theirs, strict=True)]:
-            if y is not None:
-                assert_allclose(x, y, rtol=1e-13)
-            if isinstance(y, np.ndarray | np.generic):
-                assert x.dtype == y.dtype
-    return [x.name for x in nested(op.func.operations)]
-
-
-def refused(signature, function, text):
-    with pytest.raises(TypeError, match=text) as caught:
-        interpreted(signature, function)
-    assert function.__code__.co_filename in str(caught.value)
 
 
 @pytest.mark.parametrize("first", range(0, 120, 20))
@@ -233,21 +206,21 @@ def test_an_ndarray_that_the_op_makes_is_written_at_every_step():
 
 
 CHANGES = {
-    "items.append(1)": "`append` on a list",
-    "items += [1]": "augmented assignment to a list",
+    "names.append(1)": "`append` on a list.*holds numbers",
+    "names += [1]": "augmented assignment to a list",
+    "LIST.append(1)": "make the list inside the op",
     "table['k'] = 1": "setting an item of a dict",
     "table['k'] += 1": "setting an item of a dict",
     "del table['k']": "deleting an item",
     "thing.k = 1": "setting an attribute",
     "thing.k += 1": "setting an attribute",
     "setattr(thing, 'k', 1)": "a call of setattr",
-    "list(map(items.append, [1]))": "`append` on a list",
+    "list(map(names.append, [1]))": "`append` on a list",
     "next(numbers)": "taking items from",
     "bump()": "the outer name count",
     "OUTER[0] += 1": "ndarray from outside",
     "np.cumsum(OUTER, 0, None, OUTER)": "ndarray from outside",
     "np.random.default_rng(0).random()": "a call of default_rng",
-    "x = x[x > 0]": "sizes change",
     "x = 'a' if x[1] else 'b'": "not the same str",
     "x = None": "one dtype and rank",
 }
@@ -258,9 +231,10 @@ CHANGES = {
 def test_what_would_happen_just_once_is_refused(header, change):
     function = defined(f"""
 import types
-OUTER = np.ones(2)
+OUTER, LIST = np.ones(2), []
 def f(x):
-    items, table, thing, numbers, count = [], {{'k': 0}}, types.SimpleNamespace(k=0), iter([1]), 0
+    names, table, thing = ['a'], {{'k': 0}}, types.SimpleNamespace(k=0)
+    numbers, count = iter([1]), 0
     def bump():
         nonlocal count
         count += 1

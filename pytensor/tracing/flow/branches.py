@@ -19,8 +19,9 @@ from ..regions import Block
 from ..tracer import Traced
 from . import errors, forms, unseen
 from .errors import Failure
-from .forms import Conflict, Form, Meeting, Same
+from .forms import Form, Meeting, Same
 from .frames import RESULT, RUNNING, SKIPS, Frame, read
+from .lists import TracedList
 from .sequences import Steps
 from .session import active, refusal, trace
 from .sharing import lowered, raised, sharing_of
@@ -44,6 +45,7 @@ def truth(x: Any) -> Truth:
         trace().require(eq(size := product(x._shape), 1), ValueError, text, size)
         return Number(trace(), bool, (x.reshape(()) if x.ndim else x).astype(BOOL)._as_scalar())
     x = as_number(x.length) if isinstance(x, Steps) else x
+    x = as_number(x._length) if isinstance(x, TracedList) else x
     if not isinstance(x, Number):
         return bool(x)
     x = x if x.kind is bool else x != 0
@@ -188,19 +190,21 @@ def _join(test: Number, arms: list[Arm], start: int) -> Values:
         owners.setdefault((id(first[name]), id(second[name])), name)
     met = {name: _met(name, arms, start) for name in owners.values()}
     bases = list({base: None for arm in arms for base in arm.block.scope.written})
+    types = [{arm.block.scope.value_of(base).type for arm in arms} for base in bases]
     sharings = []
     for arm in arms:
-        named = [(x, name) for name in met for x in forms.leaves(met[name], arm.values[name])]
-        leaves = [leaf for leaf, _ in named]
+        leaves = [x for name in met for x in forms.leaves(met[name], arm.values[name])]
         now.aliases.doubts = now.aliases.doubts._replace(spoiled=arm.spoiled)
         with unseen.inside(arm.block):
             sharings.append(sharing_of(now, leaves, start))
-            given = [lowered(now, *pair) for pair in named]
-            arm.block.region.results = (*given, *(base.value for base in bases))
+            given = [lowered(now, leaf) for leaf in leaves]
+            for base, own in zip(bases, types, strict=True):
+                given.append(base.value if len(own) == 1 else now.unsized(base.value))
+            arm.block.region.results = tuple(given)
     regions = {"then": arms[0].block.region, "otherwise": arms[1].block.region}
     results = now.builder.create("if", now.value(test.to(BOOL)), **regions)
     for base, value in zip(bases, results[len(leaves) :], strict=True):
-        now.aliases.replace(base, value)
+        now.aliases.replace(base, now.measured(value))
     seen = iter(raised(now, leaves, results[: len(leaves)], sharings[0].union(sharings[1])))
     joined = {name: forms.rebuilt(form, seen) for name, form in met.items()}
     return {name: joined[owners[id(first[name]), id(second[name])]] for name in first}
@@ -208,13 +212,14 @@ def _join(test: Number, arms: list[Arm], start: int) -> Values:
 
 def _met(name: str, arms: list[Arm], start: int) -> Form:
     """A size keeps the name that it has on one path, if the other has checked that they agree."""
+    met: list[Form] = []
     for a, b in arms, arms[::-1]:
         label = "what the function returns" if name == RESULT else name
         meeting = Meeting(trace(), start, label, agreeing_in(b.block))
-        form = meeting.meet(Same(a.values[name]), Same(b.values[name]))
-        if not isinstance(form, Conflict):
+        met.append(meeting.meet(Same(a.values[name]), Same(b.values[name])))
+        if not forms.looseness(met[-1]):
             break
-    return form
+    return min(met, key=forms.looseness)
 
 
 def agreeing_in(block: Block) -> Callable[[Size, Size], bool]:

@@ -16,7 +16,8 @@ from ...core.number import Symbolic
 from ...from_numpy import stand_ins
 from ...from_numpy.proxies import with_proxies
 from ...functions import loops
-from . import effects, numbers, rewriting, sequences, survey
+from . import births, effects, numbers, rewriting, sequences, survey
+from .lists import TracedList
 from .sequences import Steps
 from .session import active, in_statement, is_controlled, refusal, trace
 from .sources import NoSource
@@ -84,7 +85,7 @@ def getting_later(x: Callable[[], Any], path: tuple[str, ...]) -> None:
 
 def indexed(x: Any) -> Any:
     """What to index in place of `x`."""
-    if isinstance(x, Array):
+    if isinstance(x, Array | TracedList):
         return x
     if trace() and _is_users(method := getattr(type(x), "__getitem__", None)):
         return effects.Indexed(x, _helper(method, False))
@@ -143,7 +144,7 @@ def _is_data(x: Any) -> bool:
 
 def _rewritten(function: FunctionType) -> Any:
     try:
-        return rewriting.twin_of(function, sys.modules[f"{__package__}.hooks"])
+        return rewriting.twin_of(function)
     except NoSource as why:
         if in_statement():
             raise refusal(f"a call of {function.__name__}", str(why)) from None
@@ -187,9 +188,14 @@ def _library(function: Any, site: Hashable) -> Any:
     package = _package(function)
     if in_statement():
         _check_pure(function, package)
-    elif package not in ("numpy", "opkiln") and getattr(function, "__name__", "") not in _CALL_BACK:
+    elif package not in ("numpy", "opkiln") and not _may_need_tracing(function):
         return function
     return partial(_call_library, function, site, package)
+
+
+def _may_need_tracing(function: Any) -> bool:
+    is_of_lists = function is list or type(getattr(function, "__self__", None)) is list
+    return is_of_lists or getattr(function, "__name__", "") in _CALL_BACK
 
 
 def _package(function: Any) -> str:
@@ -258,9 +264,10 @@ def _call_library(function: Any, site: Hashable, package: str, /, *args: Any, **
     for target in _targets(function, name, owner, args, kwargs):
         effects.changing(target, name, given)
     arrays = list(_ndarrays([owner, *given]))
-    copies = [(x, x.copy()) for x in arrays if x.flags.writeable and effects.is_outer(x)]
+    copies = [(x, x.copy()) for x in arrays if x.flags.writeable and births.is_outer(x)]
     try:
-        result = stand_ins.callee(function)(*args, **kwargs)
+        with effects.promoting(owner):
+            result = _stand_in(function, args)(*args, **kwargs)
     finally:
         changed = [(x, old) for x, old in copies if x.tobytes() != old.tobytes()]
         for x, old in changed:
@@ -268,13 +275,19 @@ def _call_library(function: Any, site: Hashable, package: str, /, *args: Any, **
     for x, _ in changed:
         effects.changing(x, name)
     if type(result) is np.ndarray and package == "numpy":
-        if effects.root(result).base is None and not any(_share(result, x) for x in arrays):
+        if births.root(result).base is None and not any(_share(result, x) for x in arrays):
             if name in ("empty", "empty_like", "ndarray") and not result.dtype.hasobject:
                 result.fill(0)  # It may become a constant.
             return effects.born(result, site)
     elif name in (*_MAKERS, "copy", "tolist") or package == "itertools":
         return effects.born(result, site)
     return result
+
+
+def _stand_in(function: Any, args: tuple[Any, ...]) -> Any:
+    if (function is list or function is sorted) and args and sequences.is_traced(args[0]):
+        return sequences.listed if function is list else sequences.in_order
+    return stand_ins.callee(function)
 
 
 def _targets(
@@ -300,4 +313,4 @@ def _ndarrays(x: Any) -> Iterator[Any]:
 
 
 def _share(x: Any, y: Any) -> bool:
-    return effects.root(x) is effects.root(y)
+    return births.root(x) is births.root(y)

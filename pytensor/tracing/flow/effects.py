@@ -1,14 +1,13 @@
 """Changes to what Python itself holds, which a region that is traced once would make just once.
 
-An ndarray that the op has made becomes a traced tensor, by a new trace in which the place that made
-it gives one. Any other change to something from outside the region is refused.
+An ndarray or a list that the op has made becomes a traced one, by a new trace in which the place
+that made it gives one. Any other change to something from outside the region is refused.
 """
 
 from __future__ import annotations
 
 import operator
 import sys
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -17,16 +16,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....ir.sizes import all_of, eq, le, lt
+from ....ir.sizes import eq
 from ...core import operands
 from ...core.array import Array
-from ...core.backend import clock
 from ...core.number import Number, Symbolic, refusals
 from ...functions import creation
 from ..tracer import Traced
-from .session import Birth, Retrace, active, in_statement, is_controlled, refusal, trace
+from . import births
+from .births import is_outer, promote
+from .lists import HOLDS, TracedList, calls_so_far
+from .session import active, in_statement, is_controlled, refusal, trace
 
 _NDARRAY = "make the array inside the op, with np.zeros or the like"
+_LIST = "make the list inside the op"
 
 
 def site_of_caller() -> Hashable:
@@ -43,13 +45,10 @@ def made(x: Any) -> Any:
 def born(x: Any, site: Hashable) -> Any:
     if not trace():
         return x
-    session = active.get()
-    if type(x) is np.ndarray:
-        if site in session.lessons.promoted and x.dtype.kind in "biufc":
-            return _traced(x)
-        session.births[id(root(x))] = Birth(weakref.ref(root(x)), next(clock), site)
-    elif is_controlled() and isinstance(x, list | dict | set | Iterator):
-        session.births[id(x)] = Birth(lambda: x, next(clock), site)
+    if site in active.get().lessons.promoted and births.can_be_traced(x):
+        return TracedList.of(x) if type(x) is list else _traced(x) if type(x) is np.ndarray else x
+    if type(x) in (np.ndarray, list) or (is_controlled() and isinstance(x, dict | set | Iterator)):
+        births.record(x, site)
     return x
 
 
@@ -58,34 +57,6 @@ def _traced(x: np.ndarray[Any, Any]) -> Array:
     if x.size and x.flags.c_contiguous and x.tobytes() == first.tobytes() * x.size:
         return creation.full(x.shape, first[0], x.dtype)
     return operands.tensor(x).astype(x.dtype)._as_array()
-
-
-def root(x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    while isinstance(x.base, np.ndarray):
-        x = x.base
-    return x
-
-
-def _birth(x: Any) -> Birth | None:
-    x = root(x) if isinstance(x, np.ndarray) else x
-    birth = active.get().births.get(id(x))
-    return birth if birth and birth.reference() is x else None
-
-
-def is_outer(x: Any) -> bool:
-    """Whether it may be from outside the innermost region, if there is one."""
-    if not is_controlled():
-        return False
-    birth = _birth(x)
-    return not birth or birth.time < trace().blocks[-1].scope.start
-
-
-def promote(x: np.ndarray[Any, Any]) -> None:
-    """Starts the trace again with a tensor for `x`, if there can be one."""
-    session, birth = active.get(), _birth(x)
-    if birth and not session.attempts and birth.site not in session.lessons.promoted:
-        session.lessons.promoted.add(birth.site)
-        raise Retrace
 
 
 def changing(x: Any, what: str, *given: Any) -> None:
@@ -97,8 +68,26 @@ def changing(x: Any, what: str, *given: Any) -> None:
             if is_traced(given):
                 raise TypeError(f"an op cannot write a traced value to this ndarray; {_NDARRAY}")
             raise refusal("a write to an ndarray from outside it", _NDARRAY)
-    elif not isinstance(x, Array) and in_statement() and is_outer(x):
-        raise refusal(f"{what} a {type(x).__name__} from outside it,")
+    elif not isinstance(x, Array | TracedList) and in_statement() and is_outer(x):
+        advice = ""
+        if type(x) is list:
+            promote(x)
+            refusals.get([]).append(what)
+            advice = _LIST if births.can_be_traced(x) else HOLDS
+        raise refusal(f"{what} a {type(x).__name__} from outside it,", advice)
+
+
+@contextmanager
+def promoting(x: Any) -> Iterator[None]:
+    """Around a use of `x`. If that needs a run-time value, a traced list may serve."""
+    refused = refusals.get([])
+    count = len(refused)
+    try:
+        yield
+    except TypeError:
+        if type(x) is list and len(refused) > count:
+            promote(x)
+        raise
 
 
 def is_traced(x: Any) -> bool:
@@ -116,10 +105,14 @@ def consumed(x: Any) -> Any:
 
 def unpacked(x: Any, count: int | None) -> Any:
     """What is about to be assigned to `count` names, or with None to any number."""
-    if count is None or not isinstance(x, Traced) or not x.ndim or type(x._shape[0]) is int:
+    is_sized = isinstance(x, TracedList) or (isinstance(x, Traced) and x.ndim)
+    if count is None or not is_sized:
         return consumed(x)
+    length = x._length if isinstance(x, TracedList) else x._shape[0]
+    if isinstance(length, int):
+        return x
     text = f"cannot unpack {{}} values into {count} names"
-    trace().require(eq(x._shape[0], count), ValueError, text, x._shape[0])
+    trace().require(eq(length, count), ValueError, text, length)
     return [x[n] for n in range(count)]
 
 
@@ -141,20 +134,15 @@ def item(x: Any, key: Any) -> Any:
     if isinstance(x, defaultdict) and key not in x:
         changing(x, "adding a key to")
     if not isinstance(x, np.ndarray | list | tuple) or not is_traced(key):
-        return x[key]
+        return born(x[key], calls_so_far()) if type(x) is list and type(key) is slice else x[key]
     if isinstance(x, np.ndarray):
         result = operands.tensor(x)[key]
         if result.ndim and trace().alias(result).parent:  # It may be written to.
             promote(x)
         return result
-    kinds = set(map(type, x))
-    if isinstance(key, slice) or len(kinds) != 1 or not kinds <= {bool, int, float, complex}:
+    if not all(map(births.is_item, x)) or (isinstance(key, slice) and type(x) is not list):
         return x[key]
-    position = operands.as_size(key)
-    inside = all_of(le(-len(x), position), lt(position, len(x)))
-    trace().require(inside, IndexError, f"{type(x).__name__} index out of range")
-    table = operands.tensor(np.array(x, kind := kinds.pop()))
-    return Number(trace(), kind, table[operands.as_number(position)])
+    return TracedList.of(x, type(x).__name__)[key]
 
 
 class Indexed:
@@ -166,17 +154,31 @@ class Indexed:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         changing(self._x, "setting an item of", key, value)
+        if type(self._x) is list and (is_traced(key) or isinstance(value, TracedList)):
+            promote(self._x)
         self._x[key] = value
 
     def __delitem__(self, key: Any) -> None:
         changing(self._x, "deleting an item of")
-        del self._x[key]
+        with promoting(self._x):
+            del self._x[key]
 
 
 def augmented(x: Any, name: str, value: Any) -> Any:
     if hasattr(type(x), f"__{name}__"):
         changing(x, "an augmented assignment to", value)
+    if type(x) is list and isinstance(value, TracedList | Number):
+        promote(x)
     return getattr(operator, name)(x, value)
+
+
+def repeated(x: Any, y: Any) -> Any:
+    """`x * y`, where one is a list display."""
+    for items, count in (x, y), (y, x):
+        is_count = isinstance(count, Number) or (isinstance(count, Traced) and count._is_index)
+        if is_count and type(items) is list and births.can_be_traced(items):
+            return TracedList.of(items) * count
+    return born(x * y, site_of_caller())
 
 
 class Place(NamedTuple):
@@ -194,7 +196,7 @@ class ItemPlaces:
         x = self._x
         if isinstance(x, np.ndarray):
             changing(x, "", key)
-        old = x[key]
+        old = item(x, key)
 
         def store(new: Any) -> None:
             if new is not old or type(x) not in (list, dict):

@@ -11,6 +11,7 @@ from . import syntax
 
 #: The name by which rewritten code reaches `hooks`.
 HOOKS = "__flow__"
+_ITEM, _ITEMS = "__element__", "__elements__"
 
 _N = TypeVar("_N", bound=ast.AST)
 _IN_PLACE: dict[type, str] = {
@@ -160,6 +161,13 @@ class Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         return self._chain(node, node.values) if can_delay else node
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        has_list = any(isinstance(x, ast.List) for x in (node.left, node.right))
+        self.generic_visit(node)
+        if has_list and isinstance(node.op, ast.Mult):
+            return hook("repeated", node, node.left, node.right, shift=1)
+        return node
+
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         return self.test(node) if isinstance(node.op, ast.Not) else self.generic_visit(node)
 
@@ -188,6 +196,25 @@ class Expressions(ast.NodeTransformer):
             node.value = hook("rebinding", node, node.target.id, None, node.value)
         return node
 
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        """Its loops and conditions become calls, unless that would change what a name means."""
+        scopes = (x for x in ast.walk(node) if isinstance(x, ast.Lambda | ast.GeneratorExp))
+        is_async = any(x.is_async for x in node.generators)
+        if any(scopes) or is_async or not _can_delay(node):
+            return self.generic_visit(node)
+        body: ast.expr = hook("added", node, ast.Name(_ITEMS, ast.Load()), self.visit(node.elt))
+        for loop in reversed(node.generators):
+            for test in reversed(loop.ifs):
+                skip = delayed(ast.Constant(None))
+                body = hook("choice", test, self.test(test), delayed(body), skip)
+            one: ast.expr = ast.Name(_ITEM, ast.Load())
+            if isinstance(target := loop.target, ast.Tuple | ast.List):
+                one = hook("unpacked", target, one, _count(target))
+            bind = ast.comprehension(loop.target, ast.Tuple([one], ast.Load()), [], 0)
+            step = delayed(placed(ast.ListComp(body, [bind]), node), _ITEM)
+            body = hook("each", loop.iter, self.iterable(loop.iter), step)
+        return hook("collected", node, delayed(body, _ITEMS), shift=1)
+
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         self.generic_visit(node)
         node.iter = hook("consumed", node.iter, node.iter)
@@ -208,9 +235,8 @@ class Expressions(ast.NodeTransformer):
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         node.targets, node.value = [*map(self.visit, node.targets)], self._assigned(node.value)
         match node.targets:
-            case [ast.Tuple(items) | ast.List(items)]:
-                has_rest = any(isinstance(x, ast.Starred) for x in items)
-                node.value = hook("unpacked", node, node.value, None if has_rest else len(items))
+            case [ast.Tuple() | ast.List() as target]:
+                node.value = hook("unpacked", node, node.value, _count(target))
         return node
 
     def _assigned(self, node: ast.expr) -> Any:
@@ -257,6 +283,11 @@ class Expressions(ast.NodeTransformer):
 
 def _can_delay(*nodes: ast.expr) -> bool:
     return not syntax.needs_own_frame(*nodes) and not syntax.bound(*nodes)
+
+
+def _count(target: ast.Tuple | ast.List) -> int | None:
+    """Of the values that it takes, if that is fixed."""
+    return None if any(isinstance(x, ast.Starred) for x in target.elts) else len(target.elts)
 
 
 def _comparison(at: ast.Compare, left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:

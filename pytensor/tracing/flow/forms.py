@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ....ir import dtypes
 from ....ir.dtypes import BOOL, C128, F64, I64, U64, DType
-from ....ir.expr import Expr, Size, symbols_of
+from ....ir.expr import Expr, Size
 from ....ir.shapes import Shape
-from ....ir.types import TensorType
+from ....ir.types import UNSIZED, TensorType
 from ...core import operands
 from ...core.array import Array
-from ...core.number import Number
+from ...core.number import Number, SymbolicList
 from ..tracer import Trace, Traced
-from .session import active
+from . import births
+from .session import Retrace, active, trace
 
 _DTYPES: dict[type, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
+HOLDS = "a list that changes at run time holds numbers, or tuples of numbers"
 
 
 class Absent(Enum):
@@ -70,10 +74,16 @@ class Weak:
 
 @dataclass
 class Strong:
-    """A tensor, or one of NumPy's scalars."""
+    """A tensor, or one of NumPy's scalars. A size that differs from path to path is `UNSIZED`."""
 
     type: TensorType
     is_scalar: bool
+
+    @property
+    def measured_axes(self) -> list[int]:
+        """Such a tensor crosses an edge flattened, after its sizes along these."""
+        shape = self.type.shape
+        return [n for n, size in enumerate(shape) if size is UNSIZED and len(shape) > 1]
 
 
 @dataclass
@@ -87,7 +97,36 @@ class Maybe:
     form: Form
 
 
-Form: TypeAlias = Same | Weak | Strong | Group | Maybe | Conflict
+class Items(NamedTuple):
+    """The type of a list's items."""
+
+    #: Of numbers, or of tuples of those.
+    form: Form
+    #: That of `np.array` of the list, for which a Python number has 64 bits.
+    dtype: DType
+
+    @property
+    def columns(self) -> list[Leaf]:
+        return list(leaves(self.form, UNUSED))
+
+
+@dataclass
+class Listed:
+    kind: type[Columns]
+    #: None if it never has any.
+    items: Items | None
+    #: The keys in `Lessons.items` of the lists that it may be.
+    sites: frozenset[Hashable]
+
+
+class Columns(SymbolicList):
+    """A list as it is traced: one vector for each number in an item."""
+
+    def __init__(self, form: Listed, columns: list[Traced]) -> None:
+        self._form, self._columns = form, columns
+
+
+Form: TypeAlias = Same | Weak | Strong | Group | Listed | Maybe | Conflict
 
 
 class Leaf(NamedTuple):
@@ -98,6 +137,12 @@ class Leaf(NamedTuple):
     def type(self) -> TensorType:
         form = self.form
         return form.type if isinstance(form, Strong) else TensorType(_DTYPES[form.kind])
+
+    @property
+    def carried(self) -> TensorType:
+        """Its type at the edge of a region."""
+        dtype, shape, _ = self.type
+        return TensorType(dtype, (UNSIZED,) if UNSIZED in shape else shape)
 
     @property
     def is_array(self) -> bool:
@@ -141,6 +186,8 @@ class Meeting:
     fits: Callable[[Size, Size], bool] = lambda m, n: m == n
     #: Whether the first path enters a loop, and the second ends its step.
     in_loop: bool = False
+    #: Whether a change of type is an error, as unrolling would avoid it.
+    is_exact: bool = field(default_factory=lambda: active.get().exact)
 
     def meet(self, a: Form, b: Form) -> Form:
         if a == b:
@@ -162,21 +209,42 @@ class Meeting:
                 return self._strong(self._dtype_for(x, y.type.dtype), (), y.is_scalar, x, y)
             case Strong() as x, Strong() as y if x.type.rank == y.type.rank:
                 return self._tensors(x, y)
+            case Listed() as x, Listed() as y:
+                return self._lists(x, y)
+            case (Same(list()) | Listed(), Same(list()) | Listed()) as pair:
+                births.promote(*(x.value for x in pair if isinstance(x, Same)))
+                return Conflict(f"{self.name} is not the same list on every path, and {HOLDS}")
             case Same(p), Same(q) if type(p) is type(q):
                 return Conflict(
                     f"{self.name} is not the same {type(p).__name__} on every path, and only "
-                    "numbers, tensors and tuples of those may differ"
+                    "numbers, tensors, tuples and lists may differ"
                 )
             case x, y:
                 return self._conflict(x, y, "a variable has one dtype and rank at each point")
         raise AssertionError
 
     def _tensors(self, x: Strong, y: Strong) -> Form:
-        if not self._is_in_scope(x) or not all(map(self.fits, x.type.shape, y.type.shape)):
-            return self._conflict(x, y, "an array whose sizes change is not supported")
-        self._note_change(x.type.dtype != y.type.dtype or x.is_scalar != y.is_scalar)
+        pairs = zip(self._visible(x.type.shape), y.type.shape, strict=True)
+        shape = tuple(m if m is UNSIZED or self._fits(m, n) else UNSIZED for m, n in pairs)
+        is_tried = self.in_loop and active.get().attempts
+        if is_tried and shape != x.type.shape and self._visible(y.type.shape) == y.type.shape:
+            return self._conflict(x, y, "unrolling keeps its sizes known")
+        self._note_change(x != Strong(y.type._replace(shape=shape), y.is_scalar))
         dtype = _common(x.type.dtype, y.type.dtype)
-        return self._strong(dtype, x.type.shape, x.is_scalar and y.is_scalar, x, y)
+        return self._strong(dtype, shape, x.is_scalar and y.is_scalar, x, y)
+
+    def _fits(self, m: Size, n: Size) -> bool:
+        return n is not UNSIZED and self.fits(m, n)
+
+    def _lists(self, x: Listed, y: Listed) -> Form:
+        """Lists that meet have one type of item, from their making on."""
+        sites, items = x.sites | y.sites, common_items(x.items, y.items)
+        if isinstance(items, Conflict):
+            return items
+        if not items == x.items == y.items:
+            active.get().lessons.items.update(dict.fromkeys(sites, items))
+            raise Retrace
+        return Listed(x.kind, items, sites)
 
     def _strong(self, dtype: DType | None, shape: Shape, is_scalar: bool, *met: Form) -> Form:
         if dtype is None:
@@ -190,7 +258,7 @@ class Meeting:
             if isinstance(number, State) and number.uses == {dtype}:
                 if weak.state is not None or number.accumulates:
                     return dtype
-                if dtype.kind not in "iu" and not active.get().exact:
+                if dtype.kind not in "iu" and not self.is_exact:
                     return dtype
             self._note_change(True)
             states = []
@@ -205,7 +273,7 @@ class Meeting:
         return _common(_DTYPES[weak.kind], dtype)
 
     def _note_change(self, changes: bool) -> None:
-        if changes and active.get().exact:
+        if changes and self.is_exact:
             raise TypeError(f"{self.name} changes its type")
 
     def _outside(self, form: Form) -> Form:
@@ -217,11 +285,10 @@ class Meeting:
                 return _group(kind, list(map(self._outside, items)))
             case Maybe(inner):
                 return _maybe(self._outside(inner))
-            case Strong() if not self._is_in_scope(form):
-                return Conflict(
-                    f"the sizes of {self.name} are decided inside a loop or a branch, and an "
-                    "array whose sizes change is not supported outside it"
-                )
+            case Strong(type_, is_scalar):
+                return Strong(type_._replace(shape=self._visible(type_.shape)), is_scalar)
+            case Same(list() as items):
+                births.promote(items)
         return form
 
     def _is_visible(self, x: Any) -> bool:
@@ -231,17 +298,29 @@ class Meeting:
             return self.trace.builder.is_in_scope(x.symbols)
         if isinstance(x, Traced):
             return self.trace.alias(x).made < self.start
+        if isinstance(x, Columns):
+            return self._is_visible(x._columns)
         parts = (x.is_bound, x.value) if isinstance(x, Partial) else x
-        return not isinstance(parts, tuple) or all(map(self._is_visible, parts))
+        return not isinstance(parts, tuple | list) or all(map(self._is_visible, parts))
 
-    def _is_in_scope(self, form: Strong) -> bool:
-        return self.trace.builder.is_in_scope(symbols_of(*form.type.shape))
+    def _visible(self, shape: Shape) -> Shape:
+        """Without the sizes that are decided inside the regions."""
+        return tuple(n if self._is_visible(n) else UNSIZED for n in shape)
 
     def _conflict(self, x: Form, y: Form, why: str) -> Conflict:
         first, second = (
             ("before a step", "after it") if self.in_loop else ("on one path", "on another")
         )
         return Conflict(f"{self.name} is {_shown(x)} {first} and {_shown(y)} {second}, and {why}")
+
+
+def common_items(a: Items | None, b: Items | None) -> Items | Conflict | None:
+    if a is None or b is None:
+        return a or b
+    if isinstance(form := Meeting(trace(), 0, "", is_exact=False).meet(a.form, b.form), Conflict):
+        both = f"{_shown(a.form)} and {_shown(b.form)}"
+        return Conflict(f"a list that changes at run time cannot hold both {both}")
+    return Items(form, operands.promoted([a.dtype, b.dtype]))
 
 
 def holds(dtype: DType, literal: Any, integers: bool) -> bool:
@@ -275,6 +354,8 @@ def opened(form: Form) -> Form:
             return Strong(TensorType(x.dtype, x.shape), isinstance(x, np.generic))
         case tuple():
             return Group(type(x), list(map(Same, x)))
+        case Columns():
+            return x._form
     return Weak(type(x), x) if type(x) in _DTYPES else form
 
 
@@ -288,10 +369,25 @@ def loosened(x: Any) -> Form:
     return Same(x)
 
 
+def looseness(form: Form) -> float:
+    """How many of its sizes are left to run time."""
+    if isinstance(form, Conflict):
+        return math.inf
+    return sum(leaf.type.shape.count(UNSIZED) for leaf in leaves(form, UNUSED))
+
+
 def leaves(form: Form, value: Any) -> Iterator[Leaf]:
     match form:
-        case Weak() | Strong():
+        case Weak():
             yield Leaf(form, value)
+        case Strong():
+            for axis in form.measured_axes:
+                yield Leaf(Weak(int), value if value is UNUSED else value.shape[axis])
+            yield Leaf(form, value)
+        case Listed(_, Items() as kept):
+            for n, column in enumerate(kept.columns):
+                vector = Strong(TensorType(column.type.dtype, (UNSIZED,)), is_scalar=False)
+                yield Leaf(vector, value if value is UNUSED else value._columns[n])
         case Group(_, items):
             for n, item in enumerate(items):
                 yield from leaves(item, value if value is UNUSED else value[n])
@@ -315,6 +411,10 @@ def rebuilt(form: Form, values: Iterator[Any]) -> Any:
             return Partial(next(values), rebuilt(inner, values))
         case Conflict():
             return form
+        case Listed(kind, items):
+            return kind(form, [next(values) for _ in (items.columns if items else ())])
+        case Strong():
+            return next(islice(values, len(form.measured_axes), None))
     return next(values)
 
 
@@ -355,6 +455,8 @@ def _shown(form: Form) -> str:
             return dtypes.name(type_.dtype) + ("" if is_scalar else f"[{sizes}]")
         case Group(_, items):
             return f"a tuple of {len(items)}"
+        case Listed():
+            return "a list"
         case Same(value) if value is not None:
             return f"a {type(value).__name__}"
     return "None"

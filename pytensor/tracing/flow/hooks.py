@@ -14,6 +14,7 @@ from .branches import (
 )
 from .calls import callee, getting, getting_later, indexed, iterating
 from .calls import entered as entered
+from .comprehensions import added, collected, each
 from .effects import (
     ItemPlaces,
     attribute_place,
@@ -22,6 +23,7 @@ from .effects import (
     entering,
     made,
     rebinding,
+    repeated,
     setting_attribute,
     trying,
     unpacked,

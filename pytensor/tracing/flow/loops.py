@@ -21,7 +21,7 @@ from .forms import Absent, Partial
 from .frames import RETURNS, RUNNING, SKIPS, STOPS, Frame
 from .recurrences import Conditional, Counted, Driver, LoopFacts, Recurrence
 from .sequences import Steps, steps_of
-from .session import active, in_statement, trace
+from .session import Retrace, active, in_statement, trace
 
 #: Unrolled steps fuse with one another, which pays up to about this many operations. Inside a
 #: native loop, where LLVM unrolls too, this limit and the next are a quarter.
@@ -52,11 +52,12 @@ class _Loop:
     def __init__(self, frame: Frame, body: Callable[..., None], facts: LoopFacts) -> None:
         self._frame, self._body, self._facts = frame, body, facts
         self._live = facts.live
+        self._recounts = bool(trace()) and body.__code__ in active.get().lessons.recounting
         #: While it is only being tried as a loop of the IR: raises if that body will not do.
         self._vet: Callable[[Region], None] | None = None
 
     def through(self, steps: Steps) -> None:
-        if not isinstance(total := steps.count, int):
+        if not isinstance(total := steps.count, int) or self._recounts:
             active.get().decisions += 1
             self._roll_from(0, steps)
             return
@@ -134,27 +135,32 @@ class _Loop:
         self._frame.update({SKIPS: self._frame[STOPS]})
 
     def _take(self, steps: Steps, n: Size) -> None:
+        before = steps.recount and steps.recount()
         self._step(steps.item(n))
+        if steps.recount and not self._recounts and steps.recount() != before:
+            active.get().lessons.recounting.add(self._body.__code__)
+            raise Retrace
 
     def _unrolled(self, step: Thunk) -> None:
         unless_jumped(self._frame, step, self._live, self._live)
 
     def _roll_from(self, first: int, steps: Steps) -> None:
         left, frame = steps.count - first, self._frame
+        is_counted = not self._facts.leaves and not self._recounts
 
         def remains(done: Size) -> Any:
-            more = lt(done, left)
+            more = lt(done, steps.recount() if steps.recount and self._recounts else left)
             within = bool(more) if isinstance(more, int) else Number(trace(), bool, more)
             stays = branches.negation(frame[STOPS])
             return stays & within if isinstance(stays, Number) else stays and within
 
         def step(i: Size) -> Any:
             self._take(steps, first + i)
-            return remains(i + 1) if self._facts.leaves else None
+            return None if is_counted else remains(i + 1)
 
         running = remains(0)
         driver: Driver = Counted(left, step, steps.independent)
-        if self._facts.leaves:
+        if not is_counted:
             driver = Conditional(running, step, counts=True)
         if running is not False:
             self._roll(driver, running, partial(self._take, steps, first))

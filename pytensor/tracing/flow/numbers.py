@@ -16,12 +16,14 @@ from ....ir.types import TensorType
 from ...core import operands
 from ...core.array import Array
 from ...core.backend import clock
-from ...core.number import Number, Symbolic
+from ...core.number import Number
 from ...functions import elementwise
 from .. import patches
 from ..tracer import Traced
-from . import branches, effects, forms
+from . import births, branches, effects, forms, prelude, sequences
 from .forms import Conflict, Leaf, Meeting, Same, Strong, Weak
+from .lists import TracedList
+from .rewriting import twin_of
 from .sequences import Steps, range_of
 from .session import active, trace
 from .sharing import Sharing, lowered, raised
@@ -87,6 +89,8 @@ def _round(number: Any, ndigits: Any = None) -> Any:
 def _len(x: Any) -> Any:
     if isinstance(x, Steps):
         return operands.as_number(x.length)
+    if isinstance(x, TracedList):
+        return operands.as_number(x._length)
     return x.shape[0] if isinstance(x, Traced) and x.ndim else len(x)
 
 
@@ -105,7 +109,7 @@ def selected(test: Any, x: Any, y: Any, name: str) -> Any:
         raise TypeError(form.why)
     if not isinstance(form, Weak | Strong) or Leaf(form, x).is_array:
         return branches.choice(test, lambda: x, lambda: y)
-    choices = (now.scalar(lowered(now, Leaf(form, z), name)) for z in (x, y))
+    choices = (now.scalar(lowered(now, Leaf(form, z))) for z in (x, y))
     value = now.value(elementwise.where(test.to(BOOL), *choices))
     return raised(now, [Leaf(form, x)], [value], Sharing())[0]
 
@@ -122,6 +126,11 @@ def _extreme(builtin: Any, *arguments: Any, **options: Any) -> Any:
             return x.min() if is_min else x.max()
         rest = elementwise.where(x != x, x[0], x)
         return x[rest.argmin() if is_min else rest.argmax()]
+    if len(arguments) == 1 and sequences.is_traced(x := arguments[0]):
+        count = operands.as_size(_len(x))
+        trace().require(sizes.lt(0, count), ValueError, f"{name} arg is an empty sequence")
+        items = x if isinstance(x, TracedList) else sequences.listed(x)
+        return twin_of(prelude.least if is_min else prelude.greatest)(items)
 
     def better(best: Any, item: Any) -> Any:
         if all(_is_size(z) for z in (best, item)):
@@ -139,8 +148,10 @@ def _is_size(x: Any) -> bool:
 
 
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
-    if not isinstance(iterable, Traced) or not iterable.ndim or type(iterable._shape[0]) is int:
+    if not sequences.is_traced(iterable):
         return sum(iterable, start)
+    if not isinstance(iterable, Traced):
+        return twin_of(prelude.total)(iterable, start)
     dtype = operands.common_dtype([operands.operand(start), iterable])
     return start + iterable.sum(0, dtype)
 
@@ -148,6 +159,9 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
 def _quantified(builtin: Any, iterable: Any) -> Any:
     if isinstance(iterable, Traced) and iterable.ndim == 1:
         return branches.truth(iterable.all() if builtin is all else iterable.any())
+    if sequences.is_traced(iterable):
+        found = twin_of(prelude.any_is)(iterable, builtin is any)
+        return found if builtin is any else branches.negation(found)
     items = iter(iterable)
     for item in items:
         if not isinstance(test := branches.truth(item), bool):
@@ -166,7 +180,7 @@ def _class_of(x: Any) -> type:
         return x.kind
     if isinstance(x, Traced):
         return x.dtype.type if x._is_scalar else np.ndarray
-    return range if isinstance(x, Steps) else type(x)
+    return range if isinstance(x, Steps) else list if isinstance(x, TracedList) else type(x)
 
 
 def _isinstance(x: Any, kinds: Any) -> bool:
@@ -189,15 +203,17 @@ def contained(x: Any, container: Any) -> Any:
     """`x in container`."""
     if isinstance(container, Traced):
         return branches.truth((container == x).any())
-    if isinstance(x, Symbolic) and type(container) in (list, tuple):
-        return _quantified(any, [x is item or x == item for item in container])
+    if isinstance(container, TracedList):
+        return twin_of(prelude.contains)(container, x)
+    if type(container) in (list, tuple) and effects.is_traced((x, container)):
+        return _quantified(any, [x is item or equal(x, item, True) for item in container])
     return x in effects.consumed(container)
 
 
 def equal(x: Any, y: Any, is_wanted: bool) -> Any:
     """`x == y`, or unless that `is_wanted`, `x != y`. Shapes are tuples that may hold sizes."""
     if type(x) is type(y) is tuple and len(x) == len(y) and _are_numbers(*x, *y):
-        same = _quantified(all, list(map(operator.eq, x, y)))
+        same = _quantified(all, [equal(*pair, True) for pair in zip(x, y, strict=True)])
         return same if is_wanted else branches.negation(same)
     if isinstance(x, Steps) or isinstance(y, Steps):
         raise TypeError("an op cannot compare a range whose bounds are decided at run time")
@@ -205,8 +221,7 @@ def equal(x: Any, y: Any, is_wanted: bool) -> Any:
 
 
 def _are_numbers(*items: Any) -> bool:
-    kinds = set(map(type, items))
-    return Number in kinds and kinds <= {Number, int}
+    return all(map(births.is_item, items)) and effects.is_traced(items)
 
 
 def matched(subject: Any, classes: Callable[[], tuple[type, ...]]) -> Any:

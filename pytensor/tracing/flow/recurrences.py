@@ -8,10 +8,10 @@ from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
 from ....ir.dtypes import BOOL, I64
-from ....ir.expr import Size, loop_counter, symbols_of
+from ....ir.expr import Size, loop_counter
 from ....ir.graph import Region, Value
-from ....ir.sizes import eq, maximum
-from ....ir.types import TensorType
+from ....ir.sizes import maximum
+from ....ir.types import UNSIZED, TensorType
 from ...core import operands
 from ...core.backend import clock
 from ...core.number import Number
@@ -108,6 +108,8 @@ class Recurrence:
         guess = active.get().written.get(site, [])
         #: The memory from outside that it carries.
         self._bases = [x for x in guess if trace().builder.is_in_scope([x.value])]
+        #: The memory of lists whose length it changes.
+        self._resized: set[Alias] = set()
 
     def build(self, vet: Callable[[Region], None] | None) -> None:
         """Appends the loop, and leaves the frame as it is afterwards."""
@@ -124,7 +126,9 @@ class Recurrence:
             written = list(block.scope.written)
             found = [base for base in written if base not in self._bases]
             self._bases += found
-            if self._widen(block, ends):
+            resized = {x for x in written if block.scope.value_of(x).type != x.value.type}
+            is_new, self._resized = not resized <= self._resized, self._resized | resized
+            if self._widen(block, ends) or is_new:
                 sharing, spoiled = Sharing(), outside.spoiled
                 continue
             leaving = self._yield(block, ends)
@@ -153,12 +157,15 @@ class Recurrence:
 
     def _step(self, leaves: list[Leaf], sharing: Sharing) -> tuple[Block, dict[str, Any]]:
         now, own = trace(), len(self._driver.types)
-        memory = (base.value.type for base in self._bases)
-        block = now.block([*self._driver.types, *(x.type for x in leaves), *memory])
+        memory = (
+            TensorType(x.value.type.dtype, (UNSIZED,)) if x in self._resized else x.value.type
+            for x in self._bases
+        )
+        block = now.block([*self._driver.types, *(x.carried for x in leaves), *memory])
         arguments, end = block.region.arguments, own + len(leaves)
         with unseen.inside(block):
             for base, value in zip(self._bases, arguments[end:], strict=True):
-                now.aliases.carry(base, value)
+                now.aliases.carry(base, now.measured(value))
             values = raised(now, leaves, arguments[own:end], sharing)
             for n, (leaf, name) in enumerate(self._leaves(self._first)):
                 if isinstance(form := leaf.form, Weak):
@@ -171,13 +178,7 @@ class Recurrence:
 
     def _widen(self, block: Block, ends: dict[str, Any]) -> bool:
         """Lets each form cover the end of a step too. Gives whether that needs a new pass."""
-        now, agrees, is_tried = trace(), branches.agreeing_in(block), active.get().attempts
-
-        def fits(m: Size, n: Size) -> bool:
-            """Sizes that may be equal are compared at run time, unless unrolling would do."""
-            is_fixed = now.builder.is_in_scope(symbols_of(n))
-            return agrees(m, n) or (is_fixed and not is_tried and eq(m, n) != 0)
-
+        now, fits, is_tried = trace(), branches.agreeing_in(block), active.get().attempts
         new: dict[str, Form] = {}
         for name, form in self._forms.items():
             meeting = Meeting(now, self._start, name, fits, in_loop=True)
@@ -198,21 +199,25 @@ class Recurrence:
     def _yield(self, block: Block, ends: dict[str, Any]) -> Sharing:
         now, named = trace(), self._leaves(ends)
         with unseen.inside(block):
-            given = [lowered(now, *pair) for pair in named]
-            block.region.results += (*given, *(base.value for base in self._bases))
+            block.region.results += self._carried(named)
             return sharing_of(now, [leaf for leaf, _ in named], self._start)
+
+    def _carried(self, named: list[tuple[Leaf, str]]) -> tuple[Value, ...]:
+        now = trace()
+        given = [lowered(now, leaf) for leaf, _ in named]
+        memory = (now.unsized(x.value) if x in self._resized else x.value for x in self._bases)
+        return (*given, *memory)
 
     def _finish(self, block: Block, sharing: Sharing) -> None:
         now, named = trace(), self._leaves(self._first)
-        first = [*(lowered(now, *pair) for pair in named), *(base.value for base in self._bases)]
-        results = self._driver.finish(block.region, first)
+        results = self._driver.finish(block.region, self._carried(named))
         for leaf, name in named:
             if name in self._facts.totals:
                 _warn_if_narrow(leaf, name)
         written: list[Alias] = list(block.scope.written)
         for base, value in zip(self._bases, results[len(named) :], strict=True):
             if base in written:
-                now.aliases.replace(base, value)
+                now.aliases.replace(base, now.measured(value))
         active.get().written[self._site] = written
         self._assign(raised(now, [leaf for leaf, _ in named], results[: len(named)], sharing))
 

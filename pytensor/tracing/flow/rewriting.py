@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import linecache
+import sys
 import warnings
 from functools import lru_cache
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 from weakref import WeakSet
 
@@ -26,9 +27,9 @@ def is_generated(code: CodeType) -> bool:
     return code in _generated
 
 
-def twin_of(function: FunctionType, hooks: ModuleType) -> FunctionType:
+def twin_of(function: Any) -> FunctionType:
     """Raises `NoSource` if there can be none."""
-    old = function.__code__
+    old, hooks = function.__code__, sys.modules[f"{__package__}.hooks"]
     linecache.lazycache(old.co_filename, function.__globals__)  # It may be in an archive.
     code = _code(old, old.co_filename)
     cells = dict(zip(old.co_freevars, function.__closure__ or (), strict=True))

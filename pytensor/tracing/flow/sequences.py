@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,7 +14,9 @@ from ...core import operands
 from ...core.number import unknown_value
 from ...core.operands import as_number, as_size
 from ..tracer import Traced
-from . import effects
+from . import effects, prelude
+from .lists import TracedList
+from .rewriting import twin_of
 from .session import active, trace
 
 
@@ -25,6 +27,8 @@ class Steps:
     item: Callable[[Size], Any]
     #: Whether they are promised to touch different elements.
     independent: bool = False
+    #: Gives the count as it is now, if a step could change it.
+    recount: Callable[[], Size] | None = None
 
     def __iter__(self) -> Iterator[Any]:
         use = "a comprehension, unpacking or a function that iterates"
@@ -51,12 +55,35 @@ class Fresh:
 def steps_of(x: Any) -> Steps | None:
     if isinstance(x, Steps):
         return x
+    if isinstance(x, TracedList):
+        return Steps(x._length, lambda i: x[as_number(i)], recount=lambda: x._length)
     if type(x) is range and max(abs(x.start), abs(x.stop)) < 2**62:
         return Steps(len(x), lambda i: as_number(x.start + i * x.step))
     if (isinstance(x, Traced) or type(x) is np.ndarray) and x.ndim:
         count = x._shape[0] if isinstance(x, Traced) else len(x)
         return Steps(count, lambda i: effects.item(x, as_number(i)))
     return None
+
+
+def is_traced(x: Any) -> bool:
+    """Whether it is a traced list, or has a length that is not known until run time."""
+    steps = steps_of(x) if isinstance(x, Steps | Traced) else None
+    return not isinstance(steps.count, int) if steps else isinstance(x, TracedList)
+
+
+def listed(x: Any, /) -> Any:
+    """`list(x)`."""
+    if isinstance(x, TracedList):
+        return x.copy()
+    if isinstance(x, Traced) and x.ndim == 1:
+        return TracedList.of_vector(x, x.dtype.type())
+    return twin_of(prelude.listed)(x)
+
+
+def in_order(x: Any, /, **options: Any) -> Any:
+    """`sorted(x)`."""
+    (items := listed(x)).sort(**options)
+    return items
 
 
 def range_of(*bounds: Any) -> Any:
@@ -82,7 +109,7 @@ def enumerated(iterable: Any, start: Any = 0) -> Any:
     if not (steps := steps_of(iterable)):
         return _native(enumerate(iterable, start), iterable)
     first = as_size(start)
-    return Steps(steps.count, lambda i: (as_number(first + i), steps.item(i)), steps.independent)
+    return replace(steps, item=lambda i: (as_number(first + i), steps.item(i)))
 
 
 def zipped(*iterables: Any, strict: bool = False) -> Any:
@@ -97,7 +124,11 @@ def zipped(*iterables: Any, strict: bool = False) -> Any:
     for n, count in enumerate(counts if strict else ()):
         for holds, word in (le(counts[0], count), "shorter"), (le(count, counts[0]), "longer"):
             trace().require(holds, ValueError, f"zip() argument {n + 1} is {word} than argument 1")
-    return Steps(minimum(*counts), lambda i: tuple(x.item(i) for x in parts))
+
+    def recount() -> Size:
+        return minimum(*(x.recount() if x.recount else x.length for x in parts))
+
+    return Steps(minimum(*counts), lambda i: tuple(x.item(i) for x in parts), recount=recount)
 
 
 def _steps_with_lists(x: Any) -> Steps | None:

@@ -27,8 +27,12 @@ class Birth(NamedTuple):
 
 @dataclass
 class Lessons:
-    #: The places whose ndarrays are to be traced tensors.
+    #: The places whose ndarrays and lists are to be traced ones.
     promoted: set[Hashable] = field(default_factory=set)
+    #: The type of the items of each traced list, by the calls that lead to its making.
+    items: dict[Hashable, Any] = field(default_factory=dict)
+    #: The bodies of loops that change the length of a list that they go through.
+    recounting: set[CodeType] = field(default_factory=set)
     #: Whether every function is rewritten, and not only those that evidently need it.
     thorough: bool = False
     #: Whether a loop with a known count is simply unrolled, unless its body is in `deciding`.

@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....ir.expr import product
 from ....ir.graph import Value
-from ....ir.shapes import holes
-from ....ir.sizes import all_of, eq
+from ....ir.shapes import Shape
+from ....ir.sizes import maximum
+from ....ir.types import UNSIZED
 from ...core import operands
 from ...core.number import Number
 from .. import layouts
 from ..aliases import Alias, Memory
 from ..tracer import Trace, Traced
-from . import effects
-from .forms import UNUSED, Leaf, Weak
+from . import births
+from .forms import UNUSED, Leaf, Strong, Weak
 
 _FROZEN = (
     "a branch or a loop decides which array this is, and one of them is captured, read-only, or of "
@@ -48,7 +50,7 @@ def sharing_of(trace: Trace, leaves: Sequence[Leaf], start: int) -> Sharing:
             continue
         if not isinstance(x, Traced) or x._is_scalar:
             if isinstance(x, np.ndarray):
-                effects.promote(x)
+                births.promote(x)
             frozen.add(n)
             strided.add(n)
             continue
@@ -65,7 +67,7 @@ def sharing_of(trace: Trace, leaves: Sequence[Leaf], start: int) -> Sharing:
     return Sharing(frozenset(outer), frozenset(pairs), frozenset(frozen), frozenset(strided))
 
 
-def lowered(trace: Trace, leaf: Leaf, name: str) -> Value:
+def lowered(trace: Trace, leaf: Leaf) -> Value:
     """What a region yields for it, or a loop starts with."""
     (dtype, shape, _), x = leaf.type, leaf.value
     x = operands.as_dtype(operands.operand(False if x is UNUSED else x), dtype, trace)
@@ -73,21 +75,26 @@ def lowered(trace: Trace, leaf: Leaf, name: str) -> Value:
     if alias.captured and leaf.is_array:
         trace.pinned.append(alias.captured)
     x = operands.converted(x, dtype)
-    if x._shape != shape and x.ndim:
-        text = (
-            f"{name} changes shape from {holes(shape)} to {holes(shape)}, and an array whose "
-            "sizes change is not supported"
-        )
-        trace.require(all_of(*map(eq, shape, x._shape)), TypeError, text, *shape, *x._shape)
-    return trace.value(x if x._shape == shape else trace.expand(x, shape))
+    own = x._shape or (0,) * len(shape)
+    sized = tuple(n if m is UNSIZED else m for m, n in zip(shape, own, strict=True))
+    value = trace.value(x if x._shape == sized else trace.expand(x, sized))
+    return value if sized == shape else trace.unsized(_reshaped(trace, value, (product(sized),)))
+
+
+def _reshaped(trace: Trace, x: Value, shape: Shape) -> Value:
+    return x if x.type.shape == shape else trace.builder.value("reshape", x, shape=shape)
 
 
 def raised(
     trace: Trace, leaves: Sequence[Leaf], values: Sequence[Value], sharing: Sharing
 ) -> list[Any]:
     """What users see of a region's arguments or of its op's results."""
-    results, memories = [], []
-    for n, (leaf, value) in enumerate(zip(leaves, values, strict=True)):
+    results, memories = list[Any](), []
+    for n, (leaf, value) in enumerate(zip(leaves, map(trace.measured, values), strict=True)):
+        if isinstance(leaf.form, Strong) and (axes := leaf.form.measured_axes):
+            sizes = (maximum(x.as_size(), 0) for x in results[-len(axes) :])
+            shape = tuple(next(sizes) if m is UNSIZED else m for m in leaf.type.shape)
+            value = _reshaped(trace, value, shape)
         memories.append(Memory(_FROZEN * (n in sharing.frozen)))
         layout = None if n in sharing.strided and value.type.rank else layouts.dense(value.type)
         x = Traced(trace, Alias(value, layout, memories[n]), not leaf.is_array)

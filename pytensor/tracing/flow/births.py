@@ -1,0 +1,68 @@
+"""Where and when the op made each ndarray and container, so that it can be made a traced one."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ...core.array import Array
+from ...core.backend import clock
+from ...core.number import Number
+from .session import Birth, Retrace, active, is_controlled, trace
+
+
+def record(x: Any, site: Hashable) -> None:
+    x = root(x)
+    reference = weakref.ref(x) if isinstance(x, np.ndarray) else lambda: x
+    active.get().births[id(x)] = Birth(reference, next(clock), site)
+
+
+def root(x: Any) -> Any:
+    while isinstance(x, np.ndarray) and isinstance(x.base, np.ndarray):
+        x = x.base
+    return x
+
+
+def _birth(x: Any) -> Birth | None:
+    birth = active.get().births.get(id(x := root(x)))
+    return birth if birth and birth.reference() is x else None
+
+
+def is_outer(x: Any) -> bool:
+    """Whether it may be from outside the innermost region, if there is one."""
+    if not is_controlled():
+        return False
+    birth = _birth(x)
+    return not birth or birth.time < trace().blocks[-1].scope.start
+
+
+def promote(*objects: Any) -> None:
+    """Starts the trace again with a traced value for each ndarray and list, if there can be one."""
+    session = active.get()
+    births = (_birth(x) for x in objects if can_be_traced(x))
+    sites = {birth.site for birth in births if birth} - session.lessons.promoted
+    if sites and not session.attempts:
+        session.lessons.promoted |= sites
+        raise Retrace
+
+
+def can_be_traced(x: Any) -> bool:
+    if isinstance(x, np.ndarray):
+        return x.dtype.kind in "biufc"
+    return type(x) is list and all(map(is_item, x))
+
+
+def is_item(x: Any) -> bool:
+    """Whether a traced list can hold it."""
+    if isinstance(x, tuple):
+        return bool(x) and all(map(is_item, x))
+    if isinstance(x, np.generic):
+        return x.dtype.kind in "biufc"
+    return type(x) in (bool, int, float, complex) or isinstance(x, Number) or _is_element(x)
+
+
+def _is_element(x: Any) -> bool:
+    return isinstance(x, Array) and not x.ndim
