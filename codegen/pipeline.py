@@ -21,6 +21,7 @@ from .cpu.prange import emit_native
 from .cpu.scheduling import schedule_work
 from .cuda import planner as gpu
 from .cuda.host import CudaHost
+from .cuda.loops.offloading import offload_loops
 from .cuda.scheduling import schedule_grids
 from .host import entry_point
 from .kernel_ir.empty_results import skip_work_for_empty_results
@@ -65,7 +66,13 @@ def cpu(levels: Sequence[Level]) -> Target:
 
 
 CUDA = Target(
-    [gpu.specialise_layouts, gpu.split_reductions_and_scans, gpu.sort_scatters, schedule_grids],
+    [
+        offload_loops,
+        gpu.specialise_layouts,
+        gpu.split_reductions_and_scans,
+        gpu.sort_scatters,
+        schedule_grids,
+    ],
     dense_rows=False,
 )
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from ..llvm import I32, I64, PTR, Function, Operand, Type, Value
 
-SUCCESS, OUT_OF_MEMORY, NOT_FOUND = 0, 2, 500
+SUCCESS, OUT_OF_MEMORY, NOT_FOUND, NOT_READY = 0, 2, 500, 600
+#: The flag of a stream that does not wait for the legacy default one.
+NON_BLOCKING = 1
 _RTLD_NOW = 2
 
 _PARAMETERS: dict[str, tuple[Type, ...]] = {
@@ -18,8 +20,12 @@ _PARAMETERS: dict[str, tuple[Type, ...]] = {
     "cuMemcpyDtoDAsync_v2": (PTR, PTR, I64, PTR),
     "cuMemcpyDtoHAsync_v2": (PTR, PTR, I64, PTR),
     "cuMemcpyHtoDAsync_v2": (PTR, PTR, I64, PTR),
+    "cuMemsetD8Async": (PTR, I32, I64, PTR),
     "cuModuleGetFunction": (PTR, PTR, PTR),
     "cuModuleLoadData": (PTR, PTR),
+    "cuStreamCreate": (PTR, I32),
+    "cuStreamDestroy_v2": (PTR,),
+    "cuStreamQuery": (PTR,),
     "cuStreamSynchronize": (PTR,),
 }
 

@@ -8,19 +8,19 @@ from functools import reduce
 from typing import NamedTuple
 
 from ...ir import dtypes
-from ...ir.dtypes import BOOL, U8, DType
-from ...ir.expr import Call, Expr, Size, Symbol, bounds, product, terms
+from ...ir.dtypes import BOOL
+from ...ir.expr import Call, Expr, Size, Symbol, bounds, product, symbols_of, terms
 from ...ir.sizes import stride_of
 from ..kernel_ir import nodes as k
 from ..kernel_ir.analysis import extent, lane_stride
 from ..kernel_ir.hoisting import Hoister
 from ..kernel_ir.kernel import Kernel, Store
-from ..kernel_ir.nodes import Apply, Buffer, Const, Indexed, Load, Loop, Node, Reduce, limit
+from ..kernel_ir.nodes import Apply, Const, Indexed, Load, Loop, Node, Reduce, limit
 from ..scalar.ops import CONVERSIONS
-from .geometry import KERNEL_NAME
 from .recurrences import emit_loop
 from .reductions import emit_reductions
-from .writer import Writer, conversion_name, literal
+from .source import DeviceKernel, Source
+from .writer import conversion_name, literal
 
 _CALLS = {"min": "minimum", "max": "maximum", "lt": "less", "le": "less_equal", "eq": "equal"}
 
@@ -39,38 +39,17 @@ class ThreadGroup(NamedTuple):
     member: str
 
 
-class DeviceKernel(NamedTuple):
-    source: str
-    #: What the host passes: a buffer's address, a scalar argument's value, or a size.
-    arguments: list[Buffer | Size]
-    blocks: Size
-    #: The elements in a thread's widest vector.
-    width: int = 1
-
-
 class Emitter(Hoister[str, Lanes]):
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, source: Source) -> None:
         super().__init__(kernel, {})
-        self.w = Writer()
+        self.w, self.parameter = source, source.parameter
         #: Set wherever all threads of a block are in step, so that a group can share a reduction.
         self.group: ThreadGroup | None = None
-        self._parameters: dict[Buffer | Size, str] = {}
         self._vectors: set[str] = set()
         self._widest = 1
 
     def finish(self, blocks: Size) -> DeviceKernel:
-        listed = (f'{name}: "{_annotation(x)}"' for x, name in self._parameters.items())
-        source = "\n".join([f"def {KERNEL_NAME}({', '.join(listed)}):", *self.w.lines, ""])
-        return DeviceKernel(source, list(self._parameters), blocks, self._widest)
-
-    def parameter(self, x: Buffer | Size, hint: str = "size") -> str:
-        """The host computes whatever is the same for all threads."""
-        if isinstance(x, int):
-            return str(x)
-        if x not in self._parameters:
-            own = x.name if isinstance(x, Buffer) else x.text if isinstance(x, Symbol) else hint
-            self._parameters[x] = self.w.name(own)
-        return self._parameters[x]
+        return self.w.finish(blocks, self._widest)
 
     # Loops
 
@@ -115,6 +94,9 @@ class Emitter(Hoister[str, Lanes]):
         yield
         self.group = outside
 
+    def lap(self) -> None:
+        """Begins each step of a loop whose length memory does not bound."""
+
     # Values
 
     def reduce(self, nodes: list[Reduce]) -> None:
@@ -133,9 +115,9 @@ class Emitter(Hoister[str, Lanes]):
 
     def _compute(self, node: Node) -> str:
         if isinstance(node, Load):
-            return f"bool({self._load(node)})" if node.dtype == BOOL else self._load(node)
+            return self.load(node)
         if isinstance(node, Indexed):
-            with self._looking_up(node):
+            with self.looking_up(node):
                 return f"i64({self.index(node.index, across=True)})"
         assert isinstance(node, Apply), "reductions are evaluated first"
         dtype = dtypes.name(node.dtype)
@@ -144,7 +126,7 @@ class Emitter(Hoister[str, Lanes]):
 
     def index(self, x: Size, across: bool = False) -> str:
         """With `across`, a vector if it depends on the vector axis, and otherwise for lane 0."""
-        if isinstance(x, int) or not k.loop_variables(x):
+        if isinstance(x, int) or not self.varies(x):
             return self.parameter(x)
         if isinstance(x, Symbol):
             is_axis = across and self.lanes and x is self.lanes.axis
@@ -154,12 +136,14 @@ class Emitter(Hoister[str, Lanes]):
                 else self.symbols[x]
             )
         if isinstance(x, Call):
-            return self._call(x, [self.index(argument, across) for argument in x.arguments])
+            return self.call(x, [self.index(argument, across) for argument in x.arguments])
         vector = across and any(self._is_vector(symbol) for symbol in k.loop_variables(x))
-        join = _nested if vector else _infix
+        # Numba's operators may assume that nothing wraps, which only indices into memory promise.
+        may_wrap = any(symbol.limit is None and symbol in self.symbols for symbol in x.symbols)
+        join = _nested if vector or may_wrap else _infix
         coefficients: dict[tuple[Expr, ...], Size] = {}
         for monomial, factor in terms(x).items():
-            varying = tuple(atom for atom in monomial if k.loop_variables(atom))
+            varying = tuple(atom for atom in monomial if self.varies(atom))
             fixed = product([factor, *(atom for atom in monomial if atom not in varying)])
             coefficients[varying] = coefficients.get(varying, 0) + fixed
         products = (
@@ -170,12 +154,16 @@ class Emitter(Hoister[str, Lanes]):
         )
         return join("add", list(products))
 
+    def varies(self, x: Size) -> bool:
+        """Whether it is the thread that must compute it."""
+        return any(s.limit is not None or s in self.symbols for s in symbols_of(x))
+
     def _is_vector(self, symbol: Symbol) -> bool:
         return self.symbols[symbol] in self._vectors or bool(
             self.lanes and symbol is self.lanes.axis
         )
 
-    def _call(self, call: Call, arguments: list[str]) -> str:
+    def call(self, call: Call, arguments: list[str]) -> str:
         if call.function == "select":
             return f"where(bool({arguments[0]}), {arguments[1]}, {arguments[2]})"
         if call.function in _CALLS:
@@ -187,7 +175,7 @@ class Emitter(Hoister[str, Lanes]):
     # Pointer
 
     @contextmanager
-    def _looking_up(self, node: Indexed) -> Iterator[None]:
+    def looking_up(self, node: Indexed) -> Iterator[None]:
         raws = [self.value(operand) for operand in node.operands]
         with self.scope(self.lanes):
             for symbol, operand, raw in zip(node.lookups, node.operands, raws, strict=True):
@@ -197,11 +185,14 @@ class Emitter(Hoister[str, Lanes]):
                 self._vectors.update([self.symbols[symbol]] if self.width(operand) > 1 else [])
             yield
 
+    def load(self, node: Load) -> str:
+        return f"bool({self._load(node)})" if node.dtype == BOOL else self._load(node)
+
     def _load(self, node: Load) -> str:
         memory = self.parameter(node.buffer)
         if node.buffer.kind == "scalar":
             return memory
-        with self._looking_up(node):
+        with self.looking_up(node):
             stride = lane_stride(node, self.lanes.axis) if self.lanes else None
             if stride is None or stride == 0 or self.lanes is None:
                 return f"gather({memory}, {self.index(node.index, across=True)})"
@@ -232,16 +223,6 @@ class Emitter(Hoister[str, Lanes]):
     def bind_vector(self, symbol: Symbol, name: str) -> None:
         self.symbols[symbol] = name
         self._vectors.add(name)
-
-
-def in_memory(dtype: DType) -> DType:
-    return U8 if dtype == BOOL else dtype
-
-
-def _annotation(x: Buffer | Size) -> str:
-    if not isinstance(x, Buffer):
-        return "i64"
-    return dtypes.name(in_memory(x.dtype)) + "*" * (x.kind != "scalar")
 
 
 def _nested(function: str, arguments: list[str]) -> str:

@@ -14,6 +14,8 @@ from ..kernel_ir.nodes import Load, Node, limit
 KERNEL_NAME = "kernel"
 WARP = 32
 BLOCK = 256
+#: A reduction of at most so many terms is unrolled.
+LONGEST_UNROLLED = 8
 _ACCESS_BYTES = 16
 #: The vectors that each thread of a group should have, so that combining them is the lesser cost.
 _STEPS = 4

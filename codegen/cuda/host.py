@@ -12,10 +12,13 @@ from ..kernel_ir.nodes import Buffer, limit
 from ..kernel_ir.plan import Plan, Work
 from ..llvm import I32, I64, PTR, U8, U64, Function, Module, Record, Value
 from .driver import OUT_OF_MEMORY, SUCCESS, driver, error_name
-from .emitter import DeviceKernel
-from .geometry import BLOCK, KERNEL_NAME
+from .geometry import KERNEL_NAME
 from .launches import GpuCall, GridLaunch
+from .loops import waiting
+from .loops.launch import DeviceLoop
+from .loops.status import RUNNING, STATUS, Failures
 from .selection import MOST_BLOCKS
+from .source import DeviceKernel
 
 #: For a kernel's source, what the driver may load, best first: cubins, then PTX as a C string.
 Images = Callable[[str], Sequence[bytes]]
@@ -77,6 +80,12 @@ class CudaHost(Host):
         match step:
             case GridLaunch():
                 self._grid(step)
+            case DeviceLoop():
+                with self.unless_empty([step.threads]):
+                    if step.is_watched:
+                        self._watch(step)
+                    else:
+                        self.launch(step.code)
             case GpuCall():
                 with self.unless_empty(step.outputs[0].shape):
                     step.run(self)
@@ -94,6 +103,37 @@ class CudaHost(Host):
                         self.allocate(buffer)
                 self.pointers[buffer] = self.owner(buffer).value
             self.launch(step.code)
+
+    def _watch(self, step: DeviceLoop) -> None:
+        """Launch it, and wait. Any change of the status ends the call, so all loops share one."""
+        b, context, owner = self.b, self.context, self.owner(STATUS)
+        with b.if_(owner.value.eq(0)):
+            started = b.helper(
+                "reset_status", I32, waiting.reset, context["stream"], self.allocate(STATUS)
+            )
+            self._check("start a loop", started)
+        status = self.pointers[STATUS] = owner.value
+        self.launch(step.code)
+        self._check(
+            "run a loop", b.helper("wait_for_loop", I32, waiting.wait, context.address, status)
+        )
+        self.fail_if(abi.is_stopped(context), abi.STOPPED, abi.STOPPED_MESSAGE)
+        if step.failures.kinds:
+            word = self._download(status, b.const(I64, 8), 8).pointing_to(I64).load()
+            with b.if_(word.ne(RUNNING), rare=True):
+                self._raise(step.failures, thread=(word - 1) % self.size(step.threads))
+
+    def _raise(self, failures: Failures, thread: Value) -> None:
+        """With the thread's symbols, the error is what the host's own check would give."""
+        b, (kinds, table), outside = self.b, failures, self.symbols
+        words = table.shape[1]
+        assert isinstance(words, int)
+        row = self.pointer(table).pointing_to(I64) + thread * words
+        record = self._download(row, b.const(I64, 8 * words), 8 * words).pointing_to(I64)
+        for number, (error, message, sizes, symbols) in enumerate(kinds):
+            self.symbols = outside | {x: record[n] for n, x in enumerate(symbols, 1)}
+            self.fail_if(record[0].eq(number), abi.ERRORS[error], message, *sizes)
+        self.symbols = outside
 
     def count(self, position: Symbol) -> Value:
         b, (counts, blocks), total = self.b, self._counts[position], self.b.variable(0)
@@ -121,7 +161,7 @@ class CudaHost(Host):
                 value = self.pointer(x) if isinstance(x, Buffer) else self.size(x)
             words[n] = value.to(I64)
             places[n] = value if isinstance(x, Buffer) and x.kind == "scalar" else words + n
-        grid = (blocks.to(I32), 1, 1, BLOCK, 1, 1)
+        grid = (blocks.to(I32), 1, 1, kernel.block, 1, 1)
         function, stream = self._function(kernel.source), self.context["stream"]
         self._check(
             "launch a kernel", driver(b, "cuLaunchKernel", function, *grid, 0, stream, places, 0)

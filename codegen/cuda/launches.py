@@ -13,8 +13,8 @@ from ..kernel_ir.nodes import Buffer
 from ..kernel_ir.plan import Execution, Launch, RoutineCall
 from ..kernel_ir.text import counted, indented
 from ..llvm import Function, Value
-from .emitter import DeviceKernel, Emitter
-from .geometry import BLOCK
+from .emitter import Emitter
+from .source import DeviceKernel, Source
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class GridLaunch(Launch):
 
     @staticmethod
     def of(kernel: Kernel, template: Callable[..., Size], *arguments: object) -> GridLaunch:
-        e = Emitter(kernel)
+        e = Emitter(kernel, Source())
         return GridLaunch(kernel, template.__name__, e.finish(template(e, *arguments)))
 
     def lines(self) -> Iterable[str]:
@@ -34,7 +34,7 @@ class GridLaunch(Launch):
         return [*super().lines(), *indented([grid])]
 
     def execution(self, size: Callable[[Size], int], threads: int) -> Execution:
-        return _execution(self.code, size)
+        return execution_of(self.code, size)
 
 
 class Launcher(Protocol):
@@ -59,9 +59,9 @@ class GpuCall(RoutineCall):
         host.launch(self.first_kernel())
 
     def execution(self, size: Callable[[Size], int], threads: int) -> Execution:
-        return _execution(self.first_kernel(), size)
+        return execution_of(self.first_kernel(), size)
 
 
-def _execution(code: DeviceKernel, size: Callable[[Size], int]) -> Execution:
+def execution_of(code: DeviceKernel, size: Callable[[Size], int]) -> Execution:
     blocks = counted(size(code.blocks), "block")
-    return Execution(f"vector width {code.width}", f"{blocks} of {BLOCK} threads")
+    return Execution(f"vector width {code.width}", f"{blocks} of {counted(code.block, 'thread')}")

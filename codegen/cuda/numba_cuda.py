@@ -22,6 +22,7 @@ from .. import abi  # noqa: E402
 from ..llvm import BOOL, I64, Type, Value  # noqa: E402
 from . import device, device_sorting  # noqa: E402
 from .geometry import BLOCK, KERNEL_NAME  # noqa: E402
+from .loops import device as device_loops  # noqa: E402
 from .thread import Pointer, Thread, ir_type, ir_value  # noqa: E402
 
 #: The oldest architecture of CUDA 13. Its PTX runs on every later one.
@@ -73,7 +74,7 @@ def to_cubin(ptx: str, architecture: str) -> bytes:
 
 @cache
 def _namespace() -> dict[str, Any]:
-    bodies = device.FUNCTIONS | device_sorting.FUNCTIONS
+    bodies = device.FUNCTIONS | device_sorting.FUNCTIONS | device_loops.FUNCTIONS
     functions = {name: _as_intrinsic(name, body) for name, body in bodies.items()}
     return {"__name__": "opkiln", "inf": math.inf, "nan": math.nan, **functions}
 

@@ -15,10 +15,10 @@ from ..kernel_ir.nodes import dense_buffer, limit, offset
 from ..kernel_ir.plan import Launch, Plan, Step, branch, with_scratch
 from ..kernel_ir.specialise import by_layout
 from . import templates, tiles
+from .geometry import LONGEST_UNROLLED
 from .launches import GridLaunch
 from .scheduling import is_by_rows
 
-_LONGEST_UNROLLED = 8
 #: Rows, each with its own block, and columns, each with a lane of a thread, that fill a large GPU.
 _ENOUGH_ROWS, _ENOUGH_COLUMNS = 1 << 10, 1 << 19
 _MOST_PARTS = 1 << 12
@@ -28,7 +28,7 @@ _SHORTEST_ROW, _SHORTEST_COLUMN = 1 << 13, 16
 
 
 def specialise_layouts(plan: Plan) -> Plan:
-    simplify = partial(transforms.simplify, longest_unrolled=_LONGEST_UNROLLED)
+    simplify = partial(transforms.simplify, longest_unrolled=LONGEST_UNROLLED)
     return plan.with_kernels(
         lambda x: [Launch(x)] if isinstance(x.kind, Scatter) else by_layout(x, simplify)
     )

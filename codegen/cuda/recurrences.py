@@ -28,6 +28,7 @@ def emit_loop(e: Emitter, loop: Loop, stores: Sequence[Store]) -> None:
         e.hoist(values, [loop.axis])
         step = nest.enter_context(w.loop("step", count) if count else w.suite(f"while {names[0]}"))
         nest.enter_context(e.at(loop.axis, step or "0"))
+        e.lap()
         e.values |= dict(zip(loop.states, names, strict=True))
         new = e.evaluate(values)[: len(names)]
         for store in stores:

@@ -17,6 +17,7 @@ from ..kernel_ir.plan import Launch, Plan, RoutineCall, Step, Work
 from . import selection, templates, tiles
 from .geometry import adjacent_loads
 from .launches import GpuCall, GridLaunch
+from .loops.launch import DeviceLoop
 from .reductions import shared_axis
 from .sorting import Search, Sort
 
@@ -30,7 +31,7 @@ def schedule_grids(plan: Plan) -> Plan:
 
     def scheduled(step: Work) -> list[Step]:
         match step:
-            case GridLaunch():
+            case GridLaunch() | DeviceLoop():
                 return [step]
             case Launch(kernel):
                 return [_launch(kernel, counts)]

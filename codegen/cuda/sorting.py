@@ -11,9 +11,9 @@ from ...ir.expr import Size, product
 from ...ir.sizes import ceildiv
 from ..kernel_ir.nodes import Buffer
 from ..scalar.ordering import Encoding
-from .emitter import DeviceKernel
 from .geometry import BLOCK, KERNEL_NAME
 from .launches import GpuCall, Launcher
+from .source import DeviceKernel
 
 #: The length of the first runs.
 RUN = 32

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from ..llvm import F32, I32, I64, U32, VOID, Function, Operand, Type, Value, Variable
+from ..llvm import BOOL, F32, I32, I64, U32, VOID, Function, Operand, Type, Value, Variable
 
 _SHARED_SPACE = 3
 _LIBDEVICE_NAMES = {"roundeven": "rint"}
@@ -123,6 +123,13 @@ class Thread(Function):
             module.globals.get(name) or ir.Function(module, signature, name), values
         )
 
+    def with_overflow(self, operation: str, x: Value, y: Value) -> tuple[Value, Value]:
+        """The wrapped result of "sadd" or "smul" on two i64, and whether it has wrapped."""
+        pair = ir.LiteralStructType([ir.IntType(64), ir.IntType(1)])
+        called = self._call_named(f"llvm.{operation}.with.overflow.i64", pair, (x, y))
+        result, wrapped = (self.builder.extract_value(called, n) for n in range(2))
+        return self.wrap(result, I64), self.wrap(wrapped, BOOL)
+
     def register(self, name: str) -> Value:
         return self.named_call(f"llvm.nvvm.read.ptx.sreg.{name}", U32).to(I64)
 
@@ -180,6 +187,18 @@ class Thread(Function):
             for n, value in enumerate(values):
                 stored = self.builder.insert_element(stored, ir_value(value), ir.IntType(32)(n))
         self.builder.store(stored, address, align=memory.element.size * len(values))
+
+    def advanced(self, memory: Pointer, offset: Value) -> Pointer:
+        return Pointer(self.builder.gep(memory.pointer, [ir_value(offset)]), memory.element)
+
+    def read_volatile(self, memory: Pointer) -> Value:
+        """It sees what other threads, and the host, have stored since the launch."""
+        type, address = memory.element, f"{memory.pointer.type} {memory.pointer.get_reference()}"
+        return self.assign(type, f"load volatile {type}, {address}, align {type.size}")
+
+    def atomic_min(self, memory: Pointer, x: Value) -> None:
+        """For unsigned integers."""
+        self.builder.atomic_rmw("umin", memory.pointer, ir_value(x), "monotonic")
 
     def _address(self, memory: Pointer, offset: Value, lanes: int) -> Any:
         address = self.builder.gep(memory.pointer, [ir_value(offset)], inbounds=True)

@@ -12,8 +12,9 @@ from ..kernel_ir import nodes as k
 from ..kernel_ir.analysis import extent, matmul_axes, typical
 from ..kernel_ir.kernel import Kernel
 from ..kernel_ir.nodes import Node, Reduce, limit
-from .emitter import Emitter, in_memory
+from .emitter import Emitter
 from .geometry import BLOCK, adjacent_loads, is_adjacent
+from .source import in_memory
 from .writer import literal
 
 #: The side of a transposed tile. Its rows are one longer, so a column spans all memory banks.

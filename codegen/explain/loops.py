@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from ..cuda.loops.launch import PlacedLoop
 from ..kernel_ir.plan import Branch, Check, Independent, InOrder, Repeat, Step
 from ..kernel_ir.text import counted
 from .sizes import Sizes
@@ -23,11 +24,13 @@ def loop_lines(steps: Iterable[Step], sizes: Sizes, has_threads: bool) -> Iterat
 
 
 def _order(loop: Repeat, has_threads: bool) -> str:
+    if isinstance(loop, PlacedLoop):
+        return loop.placement
     if isinstance(loop.order, InOrder):
         return f"in order, as {loop.order.reason}"
     if has_threads:
         return "threads share its steps, if there is enough work"
-    return "in order, as only an outermost prange on a CPU has threads"
+    return "in order, as only an outermost prange has threads"
 
 
 def _taken(steps: Iterable[Step], sizes: Sizes) -> Iterator[Step]:

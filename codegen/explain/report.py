@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ...ir.expr import LoopCounter, Size, product
 from ...ir.graph import Func, Operation
+from ..cuda.loops.launch import DeviceLoop
 from ..kernel_ir.nodes import Buffer
 from ..kernel_ir.plan import Execution, Plan, Traffic, Work
 from ..kernel_ir.text import counted
@@ -123,7 +124,7 @@ def _launches(fused: Plan, fitted: Plan, sizes: Sizes) -> Iterator[_Launch]:
     for step, loops in sizes.work_in(fitted.steps):
         passes.append(step)
         done = []
-        for part in step.parts():
+        for part in _parts(step, sizes):
             if alike := waiting[frozenset(dict(part.writes()))]:
                 same = (n for n, x in enumerate(alike) if x.ops == part.ops)
                 done.append(alike.pop(next(same, 0)))
@@ -131,6 +132,12 @@ def _launches(fused: Plan, fitted: Plan, sizes: Sizes) -> Iterator[_Launch]:
             yield _Launch(done, passes, loops)
             passes = []
     assert not any(waiting.values()), "the target runs a step that explanations do not know"
+
+
+def _parts(step: Work, sizes: Sizes) -> Iterable[Work]:
+    if isinstance(step, DeviceLoop):
+        return (part for part, _ in sizes.work_in([step.fused]))
+    return step.parts()
 
 
 def _kernel(
@@ -153,13 +160,16 @@ def _kernel(
     inputs = dict.fromkeys(states.get(x, x) for x in outside)
     counts = (loop.control for loop in launch.loops)
     runs = math.prod(max(sizes(x.count), 0) for x in counts if isinstance(x, LoopCounter))
-    kind = _kind(launch.work) or ("" if ops else "copy")
+    kind = _kind(launch) or ("" if ops else "copy")
     return FusedKernel(
         number, kind, ops, _lines(ops, source), [*inputs], passes, launch.loops, runs
     )
 
 
-def _kind(work: list[Work]) -> str:
+def _kind(launch: _Launch) -> str:
+    work, last = launch.work, launch.passes[-1]
+    if isinstance(last, DeviceLoop):
+        return last.label
     if len(work) > 1:
         return f"{len(work)} stages, which hand over blocks of rows in cache"
     return work[0].label

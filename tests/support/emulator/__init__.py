@@ -46,7 +46,7 @@ class Settings(NamedTuple):
 
 class Counters(NamedTuple):
     launches: int
-    synchronisations: int  # of streams and contexts, and blocking copies
+    synchronisations: int  # of streams and contexts, blocking copies, and queries that succeed
     downloads: int  # copies to the host, blocking or not
     live_allocations: int
     live_bytes: int

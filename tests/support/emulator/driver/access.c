@@ -58,6 +58,7 @@ static inline void *locate(Space space, u64 address, u32 size, const Access *acc
 }
 
 void *emu_load(Space space, u64 address, u32 size, int strong, int line) {
+    if (strong && space != SHARED) note_poll();
     return locate(space, address, size, &(Access){.strong = strong, .line = line});
 }
 

@@ -11,7 +11,7 @@ static Context contexts[MAX_DEVICES];
 static __thread int stack[64], depth; /* of devices */
 
 int current_device(void) { return stack[depth - 1]; }
-void break_context(CUresult fault) { contexts[current_device()].fault = fault; }
+void break_context(int device, CUresult fault) { contexts[device].fault = fault; }
 
 void mend_contexts(void) {
     for (int device = 0; device < MAX_DEVICES; device++) contexts[device].fault = CUDA_SUCCESS;

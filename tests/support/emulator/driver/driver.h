@@ -37,10 +37,22 @@
 #define LOCK() __attribute__((cleanup(unlock))) int locked_ = lock()
 #define ENTER() \
     LOCK(); \
-    TRY(check_initialised(__func__))
+    TRY(check_initialised(__func__)); \
+    finish_grid()
 #define ENTER_CONTEXT() \
     ENTER(); \
     TRY(check_context(__func__))
+/* The same for a call that does not wait for a running kernel, unless `waits`. */
+#define ENTER_BESIDE_KERNEL(waits) \
+    LOCK(); \
+    TRY(check_initialised(__func__)); \
+    if (waits) finish_grid(); \
+    TRY(check_context(__func__))
+
+/* ---- slices.c ---- */
+
+bool run_slice(void); /* returns whether a kernel is still running */
+void finish_grid(void);
 
 /* ---- state.c ---- */
 
@@ -81,7 +93,8 @@ CUresult check_device(CUdevice device);
 CUresult check_context(const char *call);
 CUresult check_stream(CUstream stream);
 int current_device(void);
-void break_context(CUresult fault);
+bool is_blocking(CUstream stream); /* whether it waits for the legacy default stream */
+void break_context(int device, CUresult fault);
 void mend_contexts(void);
 
 /* ---- heap.c ---- */

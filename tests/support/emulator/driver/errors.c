@@ -22,6 +22,7 @@ static const Error errors[] = {
     ERROR(UNSUPPORTED_PTX_VERSION, "the provided PTX was compiled with an unsupported toolchain."),
     ERROR(INVALID_HANDLE, "invalid resource handle"),
     ERROR(NOT_FOUND, "named symbol not found"),
+    ERROR(NOT_READY, "device not ready"),
     ERROR(ILLEGAL_ADDRESS, "an illegal memory access was encountered"),
     ERROR(LAUNCH_TIMEOUT, "the launch timed out and was terminated"),
     ERROR(CONTEXT_IS_DESTROYED, "context is destroyed"),

@@ -1,4 +1,4 @@
-/* The launch in progress. There is at most one, since it holds the lock. */
+/* The launch in progress. There is at most one, as the next waits for it. */
 #pragma once
 
 #include "driver.h"
@@ -48,6 +48,11 @@ void fiber_discard(Fiber *fiber);
 void run_grid(void);
 const char *thread_name(u32 index);
 _Noreturn void fault(CUresult error, int line, const char *format, ...) PRINTF(3);
+
+/* ---- slices.c ---- */
+
+void start_grid(void);
+void note_poll(void);
 
 /* ---- launch.c ---- */
 

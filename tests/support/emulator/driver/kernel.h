@@ -54,6 +54,7 @@ typedef struct {
     const char *name;
     void (*run)(void **parameters);
     u32 parameter_count;
+    const u32 *parameter_sizes;
     u32 max_threads;
     u32 required_block[3]; /* zeros if any block will do */
     const int *shared;     /* indices of the shared variables that it uses, then -1 */

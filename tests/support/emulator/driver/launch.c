@@ -1,6 +1,4 @@
 /* cuLaunchKernel: its checks, and the report of a kernel's fault. */
-#include <fenv.h>
-
 #include "execution.h"
 
 Launch launch;
@@ -26,6 +24,19 @@ static CUresult check_shape(const Kernel *kernel, const u32 *grid, const u32 *bl
             "%s: a block has %u threads, above the limit of %u", kernel->name, threads,
             kernel->max_threads);
     return CUDA_SUCCESS;
+}
+
+/* The kernel may outlive the call. The copy lasts until the next launch. */
+static void **copy_parameters(const Kernel *kernel, void **parameters) {
+    static void **copies;
+    static u32 count;
+    while (count) free(copies[--count]);
+    copies = realloc(copies, (kernel->parameter_count + 1) * sizeof *copies);
+    for (; count < kernel->parameter_count; count++) {
+        u32 size = kernel->parameter_sizes[count];
+        copies[count] = memcpy(malloc(size), parameters[count], size);
+    }
+    return copies;
 }
 
 CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -58,21 +69,12 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     counters.launches++;
     log_call("launch %lu %s", (u64)stream, kernel->name);
     launch.function = *function;
-    launch.parameters = parameters;
+    launch.parameters = copy_parameters(kernel, parameters);
     launch.device = current_device();
     launch.fault = CUDA_SUCCESS;
     emu_addresses = function->module->addresses;
     place_shared();
-
-    /* The host's rounding and flush modes do not reach the kernel, nor its flags the host. */
-    fenv_t host;
-    fegetenv(&host);
-    fesetenv(FE_DFL_ENV);
-    run_grid();
-    fesetenv(&host);
-
-    /* A launch is asynchronous, so its fault is the next call's error. */
-    break_context(launch.fault);
+    start_grid();
     return CUDA_SUCCESS;
 }
 

@@ -181,7 +181,7 @@ CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t size) {
 }
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
-    ENTER_CONTEXT();
+    ENTER_BESIDE_KERNEL(is_blocking(stream));
     TRY(check_stream(stream));
     return upload(to, from, size);
 }

@@ -148,6 +148,7 @@ void emulator_read_calls(void (*receive)(const char *, size_t)) { read_journal(&
 
 void emulator_reset(void) {
     LOCK();
+    finish_grid();
     counters.launches = counters.synchronisations = counters.downloads = 0;
     clear(&reports);
     clear(&calls);

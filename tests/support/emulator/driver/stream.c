@@ -1,5 +1,5 @@
-/* Streams and events. All work is done by the time that its call returns, so these calls only
- * check their arguments and leave a record. */
+/* Streams and events. Work is done by the time that its call returns, but for a kernel in
+ * slices.c, so most of these calls only check their arguments and leave a record. */
 #include "driver.h"
 
 CUresult check_stream(CUstream handle) {
@@ -13,24 +13,37 @@ CUresult check_stream(CUstream handle) {
     return CUDA_SUCCESS;
 }
 
+bool is_blocking(CUstream handle) {
+    const Object *stream = find_object(handle, STREAM);
+    return !stream || (u64)stream->data != CU_STREAM_NON_BLOCKING;
+}
+
 CUresult cuStreamCreate(CUstream *handle, unsigned flags) {
-    ENTER_CONTEXT();
+    ENTER_BESIDE_KERNEL(false);
     REQUIRE(handle, INVALID_VALUE, "the result pointer is null");
     REQUIRE(flags <= CU_STREAM_NON_BLOCKING, INVALID_VALUE, "unknown flags %#x", flags);
-    *handle = new_handle(STREAM, current_device(), NULL);
+    *handle = new_handle(STREAM, current_device(), (void *)(u64)flags);
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy_v2(CUstream handle) {
-    ENTER_CONTEXT();
+    ENTER_BESIDE_KERNEL(false);
     Object *stream = find_object(handle, STREAM);
     REQUIRE(stream, INVALID_HANDLE, "%p is not a live stream", (void *)handle);
     stream->kind = DESTROYED;
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamQuery(CUstream stream) {
+    ENTER_BESIDE_KERNEL(false);
+    TRY(check_stream(stream));
+    if (run_slice()) return CUDA_ERROR_NOT_READY;
+    counters.synchronisations++;
+    return check_context(__func__);
+}
+
 CUresult cuStreamSynchronize(CUstream stream) {
-    ENTER_CONTEXT();
+    ENTER_BESIDE_KERNEL(is_blocking(stream));
     TRY(check_stream(stream));
     counters.synchronisations++;
     return CUDA_SUCCESS;

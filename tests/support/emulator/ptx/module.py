@@ -66,6 +66,7 @@ class ModuleWriter:
         required = [*kernel.limits.get(".reqntid", [0, 0, 0]), 1, 1][:3]
         return (
             f'{{"{kernel.name}", {self.c_name(kernel.name)}, {len(kernel.parameters)}, '
+            f"(const u32[]){_braced([*(x.size for x in kernel.parameters), 0])}, "
             f"{max_threads}, {_braced(required)}, (const int[]){_braced(indices)}}},"
         )
 
