@@ -27,11 +27,12 @@ from .host import entry_point
 from .kernel_ir.empty_results import skip_work_for_empty_results
 from .kernel_ir.liveness import allocate_buffers
 from .kernel_ir.plan import Plan
-from .kernel_ir.raising import raise_loops
-from .kernel_ir.versioning import eliminate_checks
 from .llvm import Module
 from .loops.if_conversion import convert_branches
 from .loops.placing import place_loops
+from .nests.proving import prove_checks
+from .nests.raising import raise_loops
+from .nests.versioning import version_loops
 from .rounding.accumulation import accumulate_in_f32
 from .rounding.contraction import contract_products
 
@@ -40,7 +41,13 @@ _IR = TypeVar("_IR", Func, Plan)
 #: On the tensor IR. Then `lower` fuses it into kernels and a host plan.
 TENSOR_PASSES = (canonicalise, convert_branches, accumulate_in_f32, contract_products, place_loops)
 #: On that plan, for every target.
-PLAN_PASSES = (allocate_buffers, skip_work_for_empty_results, eliminate_checks, raise_loops)
+PLAN_PASSES = (
+    allocate_buffers,
+    skip_work_for_empty_results,
+    prove_checks,
+    raise_loops,
+    version_loops,
+)
 
 
 class Target(NamedTuple):

@@ -5,8 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .expr import Call, Size, Symbol, bounds, product, symbols_of, terms, total
-from .sizes import FUNCTIONS, provably_le
+from .expr import (
+    Call,
+    Size,
+    Symbol,
+    bounds,
+    may_overflow,
+    product,
+    symbol,
+    symbols_of,
+    terms,
+    total,
+)
+from .sizes import FUNCTIONS, provably_le, substitute
 
 #: Only the latest so many facts about a size's symbols are tried.
 _MOST_TRIED = 12
@@ -53,14 +64,14 @@ class Facts(NamedTuple):
             return x
         if not isinstance(x, Call):
             return total(n * product(map(self.simplified, atoms)) for atoms, n in terms(x).items())
-        if (slack := margin(x)) is not None and all(map(self._is_exact, x.arguments)):
+        if (slack := margin(x)) is not None and all(map(self.is_exact, x.arguments)):
             if self._holds_in_each_case(slack):
                 return 1
             if self._holds(-slack - 1):
                 return 0
         arguments = tuple(map(self.simplified, x.arguments))
         is_safe = all(map(self._fits, arguments)) or slack is not None
-        if arguments == x.arguments or not is_safe or not all(map(self._is_exact, arguments)):
+        if arguments == x.arguments or not is_safe or not all(map(self.is_exact, arguments)):
             return x
         return FUNCTIONS[x.function][0](*arguments)
 
@@ -80,11 +91,22 @@ class Facts(NamedTuple):
         return all(case._holds(case.simplified(slack)) for case in cases)
 
     def _fits(self, x: Size) -> bool:
-        low, high = bounds(x)
+        low, high = self._bounds(x)
         return (low >= -(2**63) or self._holds(x + 2**63)) and (
             high < 2**63 or self._holds(2**63 - 1 - x)
         )
 
-    def _is_exact(self, x: Size) -> bool:
+    def _bounds(self, x: Size) -> tuple[int, int]:
+        """With what is known of each symbol alone."""
+        narrow: dict[Symbol, Size] = {}
+        for name in symbols_of(x) if may_overflow(x) else ():
+            lows = (-n for fact in self.nonnegative if isinstance(n := fact - name, int))
+            highs = (n for fact in self.nonnegative if isinstance(n := fact + name, int))
+            low, high = max([name.lo, *lows]), min([name.hi, *highs])
+            if low <= high and (low, high) != bounds(name):
+                narrow[name] = symbol(str(name), low, high)
+        return bounds(substitute(x, narrow))
+
+    def is_exact(self, x: Size) -> bool:
         """Whether only its outermost sums and products could wrap, which does them no harm."""
         return all(self._fits(argument) for call in calls_in(x) for argument in call.arguments)

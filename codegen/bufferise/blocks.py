@@ -129,9 +129,9 @@ class _Block:
     def _resize(self, op: Operation) -> Iterator[Step]:
         x, *tails = op.operands
         if x.type.is_unsized:
-            view = self.stored[op.result] = view_for(op.result, self.stored[x])
-            self.owned.add(view)
-            yield Length(op["symbol"], view.memory)
+            measured = self.stored[op.result] = view_for(op.result, self.stored[x])
+            self.owned.add(measured)
+            yield Length(op["symbol"], measured.memory)
             return
         view = self.stored[x] if self._can_resize(x) else None
         yield from self._flush([view] if view else (), held=tails, later=() if view else [x])

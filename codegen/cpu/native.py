@@ -95,13 +95,12 @@ class NativeHost(CpuHost):
     def counted(
         self, step: Repeat, counter: LoopCounter, start: Value, stop: Value
     ) -> Iterator[None]:
-        is_innermost = not any(isinstance(x, Repeat) for x in flattened(step.body))
-        in_strips = is_innermost and bounds(counter.count)[1] > _SHORT_LOOP
+        in_strips = step.is_innermost and bounds(counter.count)[1] > _SHORT_LOOP
         with (self.countdown.loop if in_strips else self.b.loop)(stop, start=start) as i:
             self.symbols[counter] = i
             yield
             del self.symbols[counter]
-            if not is_innermost:
+            if not step.is_innermost:
                 self.countdown.spend()
 
     # Memory

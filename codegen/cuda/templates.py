@@ -37,9 +37,10 @@ def recurrence(e: Emitter, loop: Loop) -> Size:
     """A thread for each point."""
     with _thread_at_point(e, e.kernel.axes, 1) as blocks:
         emit_loop(e, loop, at_steps := e.kernel.stores_at_steps())
-        for store in e.kernel.stores:
-            if store not in at_steps:
-                e.store(store)
+        finals = [store for store in e.kernel.stores if store not in at_steps]
+        e.evaluate([store.value for store in finals])
+        for store in finals:
+            e.store(store)
     return blocks
 
 

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from ...ir.expr import Size
 from ...ir.graph import Operation, Value
 from ..kernel_ir import nodes as k
+from ..kernel_ir.accumulations import as_reductions
 from ..kernel_ir.kernel import Kernel, Recurrence, Store
 from ..kernel_ir.nodes import Indices, Load, Node, offset
 from ..kernel_ir.plan import InOrder, Launch, Repeat, Step
-from ..loops.accumulations import as_sums
 from ..loops.recurrences import ScalarLoop
 from ..op_rules.checks import new_checks
 from ..op_rules.kinds import Bookkeeping, Scope, Site
@@ -118,7 +118,7 @@ class _Lowering:
             Store(buffers[x], offset(at, buffers[x].strides), node) for x, at, node in loop.results
         )
         kernel = Kernel(group.axes, tuple(stores), Recurrence(loop.loop))
-        return as_sums(kernel.rewritten(self.resolve[group]), loop.free_axes)
+        return as_reductions(kernel.rewritten(self.resolve[group]), loop.free_axes, loop.is_alone)
 
 
 def _is_literal(data: NDArray[Any]) -> bool:

@@ -27,6 +27,8 @@ from ...ir.types import UNSIZED
 _N = TypeVar("_N", bound="Node")
 Indices: TypeAlias = "tuple[Size, ...]"
 BufferKind: TypeAlias = Literal["argument", "scalar", "constant", "result", "temporary"]
+#: What we take the steps of a while loop to be, in sharing its work among threads.
+TYPICAL_STEPS = 128
 
 
 @dataclass(eq=False)
@@ -169,6 +171,12 @@ class Final(Node):
 
     number: int
 
+    @property
+    def loop(self) -> Loop:
+        (loop,) = self.operands
+        assert isinstance(loop, Loop)
+        return loop
+
 
 def limit(variable: Symbol) -> Size:
     assert variable.limit is not None, f"{variable} is not an index"
@@ -266,7 +274,7 @@ def loop(axis: Symbol, stops: bool, states: Iterable[tuple[Node, Node, Node]]) -
     return _node(Loop, BOOL, (x for row in states for x in row), axes=(axis,), stops=stops)
 
 
-def final(loop: Loop, number: int) -> Node:
+def final(loop: Loop, number: int) -> Final:
     return _node(Final, loop.states[number].dtype, [loop], number=number)
 
 

@@ -251,12 +251,20 @@ class Repeat(_Step):
     reorders: bool = False
     #: If it takes only some of its counter's steps: the first, and the one that it stops before.
     part: tuple[Size, Size] | None = None
+    #: Whether it runs only where a faster version does not apply, and so is left as it is.
+    is_fallback: bool = False
+    #: For explanations: why it is not a kernel.
+    obstacle: str = ""
 
     @property
     def span(self) -> tuple[Size, Size]:
         """For a counted loop, as the arguments of `range`."""
         assert isinstance(self.control, LoopCounter)
         return self.part or (0, self.control.count)
+
+    @property
+    def is_innermost(self) -> bool:
+        return not any(isinstance(x, Repeat) for x in flattened(self.body))
 
     def reads(self) -> list[Traffic]:
         return Traffic.whole(*self.shared)
@@ -279,6 +287,7 @@ class Repeat(_Step):
         else:
             yield f"for {f'{self.part[0]} <= ' if self.part else ''}{x} < {self.span[1]}:"
         yield from indented(["independent steps"] * isinstance(self.order, Independent))
+        yield from indented([f"not a kernel, as {self.obstacle}"] * bool(self.obstacle))
         yield from listed(self.body)
         yield from indented(f"swap {state.name}, {spare.name}" for state, spare in self.states)
 
@@ -420,6 +429,21 @@ class Plan:
         def block(steps: list[Step]) -> list[Step]:
             lists = (rewrite(x) if isinstance(x, Work) else [x.with_blocks(block)] for x in steps)
             return [step for steps in lists for step in steps]
+
+        return replace(self, steps=block(self.steps))
+
+    def with_innermost_loops(self, rewrite: Callable[[Repeat], list[Step]]) -> Plan:
+        """The same for each loop that has none inside it, and is no part of a fallback."""
+
+        def each(step: Step) -> list[Step]:
+            if isinstance(step, Repeat) and step.is_fallback:
+                return [step]
+            if isinstance(step, Repeat) and step.is_innermost:
+                return rewrite(step)
+            return [step.with_blocks(block)]
+
+        def block(steps: list[Step]) -> list[Step]:
+            return [new for step in steps for new in each(step)]
 
         return replace(self, steps=block(self.steps))
 

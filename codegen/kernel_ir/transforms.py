@@ -15,7 +15,7 @@ from ...ir.shapes import dense_strides
 from ...ir.sizes import all_of, ceildiv, eq, maximum, minimum, stride_of, substitute
 from . import nodes as k
 from .kernel import Kernel, Parallel, Scan, Selection, Store
-from .nodes import Buffer, Indexed, Node, Reduce, limit, offset
+from .nodes import Buffer, Indexed, Loop, Node, Reduce, limit, offset
 
 _T = TypeVar("_T")
 
@@ -237,7 +237,9 @@ def replaced(kernel: Kernel, replacements: Mapping[Reduce, Node]) -> Kernel:
     """With other nodes for some of its outermost reductions."""
     done: dict[Node, Node] = dict(replacements.items())
     for node in k.outside_reductions(kernel.roots):
-        if node not in done:
+        if isinstance(node, Reduce | Loop):
+            done.setdefault(node, node)
+        else:
             done[node] = k.rebuilt(node, [done[x] for x in node.operands])
     return kernel.rewritten(done.__getitem__)
 

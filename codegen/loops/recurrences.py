@@ -37,14 +37,12 @@ from ..op_rules.kinds import (
     Scope,
 )
 from ..op_rules.table import rule_of
-from .forms import Part
+from .forms import InKernels, Part, form_of
 
 #: The longest axis whose elements become separate scalars, and the most that one tensor becomes.
 _SHORT_AXIS, _MOST_SCALARS = 16, 64
 #: Elements of ops in one kernel. LLVM's time grows faster than a function's length.
 _MOST_ELEMENTS = 2048
-#: What we take the steps of a while loop to be, in sharing its work among threads.
-_TYPICAL_STEPS = 128
 #: Loops within one kernel. Python, in which CUDA kernels are written, nests only 20 blocks.
 _DEEPEST = 8
 
@@ -70,7 +68,7 @@ class ScalarLoop:
     """The nodes of one kernel of a loop that has no checks in it. Raises `NeedsHost`."""
 
     def __init__(self, op: Operation, part: Part, maps: IndexMaps) -> None:
-        self._maps, self._axes = maps, axes_of(maps.loops_over(part.shape))
+        self._op, self._maps, self._axes = op, maps, axes_of(maps.loops_over(part.shape))
         self._nodes: dict[tuple[Value, Indices], Node] = {}
         self._scope = Scope(self.node, maps, lambda size: substitute(size, self._counters))
         self._depth = self._budget = 0
@@ -86,6 +84,10 @@ class ScalarLoop:
         for loop in (op, *inner):
             if loop.has(Trait.LOOP):
                 self._note(loop)
+        #: The steps on which the count of an inner loop depends.
+        self._bounding = k.loop_variables(*map(limit, self._steps.values()))
+        if self._bounding and op.has(Trait.REORDERS) and not part.shape:
+            raise NeedsHost("the count of an inner one changes from step to step")
         if any(symbols_of(*x.type.shape) & self._counters.keys() for x in self._producers):
             raise NeedsHost("a shape in it changes from step to step")
         #: Each load is a placeholder for an element of a constant or of a value from outside.
@@ -102,12 +104,19 @@ class ScalarLoop:
             step = index(name, substitute(op["count"], self._counters))
             self._steps[op] = self._counters[op["counter"]] = step
         else:
-            self._steps[op] = index(name, _TYPICAL_STEPS)
+            self._steps[op] = index(name, k.TYPICAL_STEPS)
 
     @property
     def free_axes(self) -> list[Symbol]:
         """Those of the loops whose sums may be taken in any order."""
-        return [axis for op, axis in self._steps.items() if op.has(Trait.REORDERS)]
+        reordering = (axis for op, axis in self._steps.items() if op.has(Trait.REORDERS))
+        return [axis for axis in reordering if axis not in self._bounding]
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether no other kernel runs the loop. It must have been placed."""
+        form = form_of(self._op)
+        return isinstance(form, InKernels) and len(form.parts) == 1
 
     def defines(self, x: Value) -> bool:
         return x in self._producers or x in self._owners

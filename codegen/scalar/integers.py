@@ -59,6 +59,8 @@ class Integers:
                 return b.select(x.ne(0), y, values[2])
             case "lt" | "le" | "eq":
                 return {"lt": x.__lt__, "le": x.__le__, "eq": x.eq}[call.function](y).to(I64)
+        if isinstance(n := call.arguments[1], int) and 0 < n < 2**63 and n.bit_count() == 1:
+            return x >> (n.bit_length() - 1) if call.function == "floordiv" else x & (n - 1)
         if all(bounds(argument)[0] >= 0 for argument in call.arguments):
             x, y = x.to(U64), b.max(y, 1).to(U64)
             return (x // y if call.function == "floordiv" else x % y).to(I64)

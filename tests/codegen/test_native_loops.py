@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from modes import assert_same, values
-from plans import fused, kernels, llvm, nodes, on_cpu, traced
+from plans import func_of, fused, kernels, llvm, nodes, on_cpu, traced
 from processes import python
 
 import opkiln.pytensor as pt
@@ -153,6 +153,6 @@ def test_adding_to_a_whole_view_in_a_prange_is_no_race():
         for i in pt.prange(len(rows)):
             view += rows[i, 1:]
 
-    assert "in order, as each step replaces a whole array" in gather_up.explain()
+    assert [x.fn for x in k.reductions(nodes(fused(func_of(gather_up))))] == ["sum"]
     gather_up(np.ones((100_000, 30)), totals := np.zeros(30))
     assert totals.tolist() == [0] + [100_000] * 29

@@ -124,10 +124,10 @@ class LoopEmitter(Emitter):
             self._store_finals()
 
     def _store_finals(self) -> None:
-        at_steps = self.kernel.stores_at_steps()
-        for store in self.kernel.stores:
-            if store not in at_steps:
-                self.store(store)
+        stores = [x for x in self.kernel.stores if x not in self.kernel.stores_at_steps()]
+        self.evaluate([store.value for store in stores])
+        for store in stores:
+            self.store(store)
 
     def iterate(self, loop: Loop, stores: Sequence[Store] = ()) -> None:
         b, finals = self.b, self.finals(loop)

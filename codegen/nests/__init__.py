@@ -1,0 +1,1 @@
+"""Passes over the loops that are left on the host."""
