@@ -8,7 +8,6 @@ import sys
 import traceback
 from types import SimpleNamespace
 
-import control_flow
 import numpy as np
 import pytest
 from control_flow import defined, interpreted
@@ -22,9 +21,6 @@ X = np.array([3.0, -1.5, 4.25, 0.0, -7.0])
 TABLE = np.array([2.0, 3.0, 5.0])
 
 
-@pytest.mark.parametrize("first", range(0, 120, 20))
-def test_random_programs(first):
-    assert sum(map(control_flow.check, range(first, first + 20))) > 12
 
 
 EXPRESSIONS = """

@@ -1,13 +1,15 @@
 """Compares random programs among NumPy, the IR interpreter, eager use and compiled code.
 
     python tests/support/fuzz.py --count 1000 [--first SEED] [--families chains,routines]
-                         [--engines eager,v3,cuda] [--jobs N]
+                         [--engines eager,v3,cuda] [--jobs N] [--attempts N]
 
 Chains are pure expressions that reach for the compiler's schedules. Routines are statements as
-people write them, with aliases, writes, scalars and rounding.
+people write them, with aliases, writes, scalars and rounding. Control is ordinary Python, with
+loops, branches, helpers and lists. Hazards are the same with wild indices, false promises and
+arguments that overlap.
 
-A batch of programs is one artifact with every CPU level, run in a child process, so a crash or a
-hang is one more failure. Each failure is printed as a short script, which runs with
+A program is traced once, for one artifact with every CPU level. It runs in a child process, so a
+crash or a hang is one more failure. Each failure is printed as a short script, which runs with
 `tests/support` on PYTHONPATH.
 """
 
@@ -31,22 +33,28 @@ from multiprocessing import get_context
 import emulator
 import numpy as np
 from chains import random_chain
+from control.drafts import random_control, random_hazard
+from control_flow import interpreting
 from cpu_levels import CPU_ENGINES, at_level, compiled, stream_small_results
-from exact import Unfit, is_rounded
+from exact import Unfit
 from guarded import guarded
-from modes import CUDA_MODES, EAGER, assert_same, outcome
+from modes import CUDA_MODES, EAGER
 from routines import random_routine
 from shrink import shrunk
 
 import opkiln.pytensor as pt
 from opkiln.aot.building import compiler, worker
 from opkiln.ir.expr import symbols_of
-from opkiln.ir.interpreter import interpret
 from opkiln.pytensor.eager.shards import TENSORS
 
 ENGINES = ["interpreter", "eager", *CPU_ENGINES, "cuda", "cuda-eager"]
-FAMILIES = {"chains": random_chain, "routines": random_routine}
-_BATCH = 40
+FAMILIES = {
+    "chains": random_chain,
+    "routines": random_routine,
+    "control": random_control,
+    "hazards": random_hazard,
+}
+_BATCH, _ATTEMPTS = 40, 150
 _M_PERTURB = -6
 
 
@@ -54,113 +62,144 @@ _M_PERTURB = -6
 def check(programs, engines):
     """Raise unless each engine agrees with NumPy on each program, in each of its worlds.
 
-    Counts the calls, and for each excuse the calls and the programs that needed it.
+    Counts the calls, and the programs that made any, by how they ended.
     """
-    ops = [pt.op(program.signature())(program.function(pt)) for program in programs]
-    funcs = [outcome(op.__opkiln_ir__, f"program{n}") for n, op in enumerate(ops)]
-    ways, tally = _prepared(engines, programs, funcs), Counter()
+    funcs = [_traced(program, f"program{n}") for n, program in enumerate(programs)]
+    with programs[0].compiling():
+        ways, tally = _prepared(engines, programs, funcs), Counter()
     # Fresh results and temporaries hold poison. Not before now, as it slows LLVM.
     ctypes.CDLL(None).mallopt(_M_PERTURB, 0x5A)
     for n, program in enumerate(programs):
         own = {engine: ways[engine].get(n) for engine in engines}
-        excuses = [x for world in program.worlds for x in _calls(program, world, funcs[n], own)]
-        tally.update(f"calls {excuse}" for excuse in excuses)
-        tally.update(f"programs {excuse}" for excuse in {*excuses})
+        endings = [x for world in program.worlds for x in _calls(program, world, funcs[n], own)]
+        tally.update(f"calls {ending}" for ending in endings)
+        tally.update(f"programs {ending}" for ending in {*endings})
+    ctypes.CDLL(None).mallopt(_M_PERTURB, 0)
     return tally
 
 
-def _calls(program, world, funcs, ways):
-    """Calls each engine, and yields its excuse, or "" if it needs none."""
-    wanted, rng = program.expected(world), random.Random(world.seed)
-    arguments = program.arguments(world).values()
+def _traced(program, name):
+    """Its IR, or the exception that tracing raises."""
+    try:
+        return pt.op(program.signature())(program.function(pt)).__opkiln_ir__(name)[0]
+    except program.errors as error:
+        return error
+
+
+def _calls(program, world, func, ways):
+    """Calls each engine, and yields how that ended."""
+    wanted, call, rng = program.expected(world), program.caller(world), random.Random(world.seed)
+    engines = [engine for engine in ways if program.suits(engine, world)]
     # Freed memory may hold right answers. So results are kept, and for the sake of temporaries,
     # each engine has its turn to go first.
-    got, with_out, refused = {}, rng.random() < 0.7, isinstance(funcs, Exception)
-    for engine in rng.sample([*ways], len(ways)):
+    got, with_out, refused = {}, rng.random() < 0.7, isinstance(func, Exception)
+    for engine in rng.sample(engines, len(engines)):
         if refused and not engine.endswith("eager"):
-            got[engine] = funcs
+            got[engine] = func
             if isinstance(wanted, Exception):
-                continue  # A trace can refuse a later line before an earlier one fails at run time.
+                # A trace can refuse a later line before an earlier one fails at run time.
+                yield "failed to trace, where the plain function raises too"
+                continue
         else:
             poisoned = with_out and engine in CPU_ENGINES
-            options = _poisoned_outputs(wanted, funcs) if poisoned else {}
-            got[engine] = outcome(ways[engine], *arguments, **options)
+            options = _poisoned_outputs(wanted, func) if poisoned else {}
+            got[engine] = call(ways[engine], **options)
         try:
-            _compare(got[engine], wanted, program.results, f"{engine} in {world}")
-            yield ""
+            program.compare(got[engine], wanted, f"{engine} in {world}")
+            yield "raised alike" if isinstance(wanted, Exception) else "agreed"
         except AssertionError:
             if not (excuse := program.excuse(engine, world, got[engine])):
                 raise
-            yield excuse
+            yield f"excused: {excuse}"
 
 
 def _prepared(engines, programs, funcs):
     """For each engine, a function of ndarrays for each program whose trace has not raised."""
-    traced = {n: found[0] for n, found in enumerate(funcs) if not isinstance(found, Exception)}
+    traced = {n: func for n, func in enumerate(funcs) if not isinstance(func, Exception)}
     levels = [engine for engine in engines if engine in CPU_ENGINES]
     library = levels and traced and compiled(list(traced.values()), levels)
 
     def way(engine):
         if engine == "interpreter":
-            return {n: partial(interpret, func) for n, func in traced.items()}
+            return {n: interpreting(func) for n, func in traced.items()}
         if engine in levels:
             return {n: at_level(engine)(library.op(f.name, TENSORS)) for n, f in traced.items()}
         mode = {"eager": EAGER, "cuda-eager": CUDA_MODES[0], "cuda": CUDA_MODES[2]}[engine]
         if mode.device == "cuda":
             emulator.load()
-        prepared = (mode.prepare(x.function(mode.xp), signature=x.signature()) for x in programs)
-        return dict(enumerate(prepared))
+        if mode.compiled:
+            return {n: _on_gpu(mode, programs[n], func) for n, func in traced.items()}
+        return dict(enumerate(mode.prepare(x.function(mode.xp)) for x in programs))
 
     return {engine: way(engine) for engine in engines}
 
 
-def _poisoned_outputs(wanted, funcs):
+def _on_gpu(mode, program, func):
+    """The arguments that it writes are copied back."""
+    op = pt.op(program.signature())(program.function(mode.xp))
+
+    def call(*arguments):
+        there = list(map(mode.put, arguments))
+        results = mode.get(op(*there))
+        for name, x, copy in zip(func.arguments, arguments, there, strict=True):
+            if name in func.written:
+                x[...] = mode.get(copy)
+        return results
+
+    return call
+
+
+def _poisoned_outputs(wanted, func):
     """`out=`, beside guard pages, unless a result's size may depend on the data."""
-    if isinstance(wanted, Exception) or any(
-        op.name in ("nonzero", "read") and op["symbol"] in symbols_of(*x.type.shape)
-        for op in funcs[0].operations
-        for x in funcs[0].results
-    ):
+    known = symbols_of(*(size for x in func.arguments.values() for size in x.type.shape))
+    found = symbols_of(*(size for x in func.returned for size in x.type.shape))
+    if isinstance(wanted, Exception) or not {*found} <= {*known}:
         return {}
-    poison = (np.full(x.nbytes, 0xA5, np.uint8).view(x.dtype).reshape(x.shape) for x in wanted)
+    results = map(np.asarray, wanted[: len(func.returned)])
+    poison = (np.full(x.nbytes, 0xA5, np.uint8).view(x.dtype).reshape(x.shape) for x in results)
     return {"out": tuple(guarded(x, writable=True) for x in poison)}
 
 
-def _compare(got, wanted, names, what):
-    if isinstance(got, Exception) or isinstance(wanted, Exception):
-        return assert_same(got, wanted, what)
-    for name, ours, theirs in zip(names, got, wanted, strict=True):
-        if is_rounded(name):
-            np.testing.assert_allclose(
-                ours, theirs, 1e-4, 1e-4, True, f"{what}, {name}", strict=True
-            )
-        else:
-            assert_same(ours, theirs, f"{what}, {name}", zero_signs=False)
-    return None
+def failures(groups, engines, tally):
+    """Yields each group of programs that fails `check`, with what that says or how it dies.
+
+    A child process takes the groups in turn, and after a failure a new one goes on.
+    """
+    while groups:
+        passed, said = _in_child(groups, engines)
+        for counts in passed:
+            tally.update(counts)
+        if said:
+            yield groups[len(passed)], said
+        groups = groups[len(passed) + 1 :]
 
 
-def failure(programs, engines, tally=None):
-    """What `check` says in a child process, or how that dies; and "" if all is well."""
+def failure(programs, engines):
+    """What is said of one group, and "" if all is well."""
+    return _in_child([programs], engines)[1]
+
+
+def _in_child(groups, engines):
+    """The counts of each group before the first that fails, and what is said of that one."""
     with tempfile.TemporaryFile("w+") as report, tempfile.TemporaryFile("w+") as counts:
         if not (child := os.fork()):
             gc.disable()
             warnings.simplefilter("ignore", RuntimeWarning)
             os.dup2(report.fileno(), 2)
             faulthandler.enable(2)
-            _limit_time(60 + 10 * len(programs))
             try:
-                print(json.dumps(check(programs, engines)), file=counts, flush=True)
+                for programs in groups:
+                    _limit_time(60 + 10 * len(programs))
+                    print(json.dumps(check(programs, engines)), file=counts, flush=True)
                 os._exit(0)
             except BaseException as error:
                 os.write(2, "".join(traceback.format_exception(error, limit=-4)).encode())
                 os._exit(1)
-        if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-            report.seek(0)
-            return f"{report.read()[-3000:]}(exit status {status})"
-        if tally is not None:
-            counts.seek(0)
-            tally.update(json.load(counts))
-        return ""
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        report.seek(0)
+        counts.seek(0)
+        said = f"{report.read()[-3000:]}(exit status {status})" if status else ""
+        return [*map(json.loads, counts)], said
 
 
 def _limit_time(seconds):
@@ -170,27 +209,28 @@ def _limit_time(seconds):
     faulthandler.dump_traceback_later(10 * seconds, file=2, exit=True)
 
 
-def script(program, engines):
+def script(program, engines, attempts=_ATTEMPTS):
     """A short script that fails as `program` does."""
-    engine = next((engine for engine in engines if failure([program], [engine])), engines[-1])
+    if attempts:
+        engines = next(([engine] for engine in engines if failure([program], [engine])), engines)
 
     def fails(smaller):
         """Not by a new mistake in the program, which the two sides may refuse differently."""
         try:
-            return _errors(smaller) <= errors and failure([smaller], [engine])
+            return _errors(smaller) <= errors and failure([smaller], engines)
         except Unfit:
             return False
 
     errors = _errors(program)
-    small = shrunk(program, fails)
+    small = shrunk(program, fails, attempts)
     lines = "".join(f"\n    {line!r}," for line in small.lines)
-    said = "".join(f"# {line}\n" for line in failure([small], [engine]).splitlines())
+    said = "".join(f"# {line}\n" for line in failure([small], engines).splitlines())
     family = type(small)
     return (
         f"from {family.__module__} import {family.__name__}\n"
         f"from fuzz import check\nfrom programs import World\n\nlines = [{lines}\n]\n"
         f"program = {family.__name__}({small.types}, lines, {small.results}, {small.worlds})\n"
-        f"check([program], [{engine!r}])\n{said}"
+        f"check([program], {engines})\n{said}"
     )
 
 
@@ -214,37 +254,34 @@ def compile_here():
     sys.setrecursionlimit(10_000)
 
 
-def reports(family, seeds, engines):
+def reports(family, seeds, engines, attempts):
     """One for each of these programs that fails, and the counts of those that do not."""
-    batch, tally = (
-        [(seed, program) for seed in seeds for program in variants(family, seed)],
-        Counter(),
-    )
-    if not (said := failure([program for _, program in batch], engines, tally)):
+    batch = [(seed, program) for seed in seeds for program in variants(family, seed)]
+    programs, seed_of = [x for _, x in batch], {id(x): seed for seed, x in batch}
+    tally, together = Counter(), []
+    if programs[0].shares_artifacts and not (together := [*failures([programs], engines, tally)]):
         return [], tally
-    culprits = {seed: program for seed, program in batch if failure([program], engines, tally)}
     found = [
-        f"# FAILED seed {seed}\n{script(program, engines)}" for seed, program in culprits.items()
+        f"# FAILED seed {seed_of[id(program)]}\n{script(program, engines, attempts)}"
+        for (program,), _ in failures([[x] for x in programs], engines, tally)
     ]
-    return found or [f"# FAILED seeds {[*seeds]}, but only together\n{said}"], tally
+    mystery = [f"# FAILED seeds {[*seeds]}, but only together\n{said}" for _, said in together]
+    return found or mystery, tally
 
 
-def fuzz(family, seeds, engines, jobs):
+def fuzz(family, seeds, engines, jobs, attempts):
     """Prints the failures and the excuses, and gives the number of failures."""
-    batches, failed, tally = (
-        [seeds[n : n + _BATCH] for n in range(0, len(seeds), _BATCH)],
-        0,
-        Counter(),
-    )
+    batches = [seeds[n : n + _BATCH] for n in range(0, len(seeds), _BATCH)]
+    failed, tally = 0, Counter()
     with ProcessPoolExecutor(min(jobs, len(batches)), get_context("fork")) as pool:
-        outcomes = pool.map(partial(reports, family, engines=engines), batches)
+        outcomes = pool.map(partial(reports, family, engines=engines, attempts=attempts), batches)
         for batch, (found, counts) in zip(batches, outcomes, strict=True):
             failed, tally = failed + len(found), tally + counts
             done = f"{family.title()} {seeds[0]} to {batch[-1]} on {','.join(engines)}"
             print(*found, f"# {done}: {failed} failed", sep="\n", flush=True)
-    for excuse in sorted({key.partition(" ")[2] for key in tally}):
-        calls, of = tally[f"calls {excuse}"], tally[f"programs {excuse}"]
-        print(f"# {calls} calls of {of} programs", f"excused: {excuse}" if excuse else "agreed")
+    for ending in sorted({key.partition(" ")[2] for key in tally}):
+        calls, programs = (tally[f"{what} {ending}"] for what in ("calls", "programs"))
+        print(f"# {calls} calls of {programs} programs {ending}")
     return failed
 
 
@@ -255,6 +292,7 @@ def main():
     parser.add_argument("--families", default=",".join(FAMILIES), help="by default, %(default)s")
     parser.add_argument("--engines", default=",".join(ENGINES[:-2]), help=f"from {ENGINES}")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--attempts", type=int, default=_ATTEMPTS, help="to shrink each failure")
     options = parser.parse_args()
     engines, families = options.engines.split(","), options.families.split(",")
     if unknown := {*engines} - {*ENGINES}:
@@ -263,7 +301,8 @@ def main():
         parser.error(f"there is no family {min(unknown)}")
     compile_here()
     seeds = range(options.first, options.first + options.count)
-    return int(sum(fuzz(family, seeds, engines, options.jobs) for family in families) > 0)
+    failed = [fuzz(x, seeds, engines, options.jobs, options.attempts) for x in families]
+    return int(any(failed))
 
 
 if __name__ == "__main__":

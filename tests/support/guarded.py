@@ -22,3 +22,12 @@ def guarded(x, at_end=True, writable=False):
         if _libc.mprotect(pages.ctypes.data + offset, length, rights):
             raise OSError(ctypes.get_errno(), "mprotect failed")
     return copy
+
+
+def margins(views):
+    """The bytes that could be written around views of such copies, and between their elements."""
+    rests = {id(x.base): x.base[mmap.PAGESIZE : -mmap.PAGESIZE].copy() for x in views}
+    for x in (x for x in views if x.size):
+        offset = x.ctypes.data - x.base.ctypes.data - mmap.PAGESIZE
+        np.ndarray(x.shape, x.dtype, rests[id(x.base)], offset, x.strides).fill(0)
+    return [rest.tobytes() for rest in rests.values()]

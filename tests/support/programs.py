@@ -1,14 +1,17 @@
-"""What the fuzzer's two families of random programs, `chains` and `routines`, have in common."""
+"""What the fuzzer's families of random programs have in common."""
 
 import random
 import re
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from textwrap import indent
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from exact import MOST_ELEMENTS, is_too_big, sample
+from exact import MOST_ELEMENTS, is_rounded, is_too_big, sample
 from guarded import guarded
+from modes import ERRORS, assert_same, outcome
 
 
 class World(NamedTuple):
@@ -32,6 +35,13 @@ class Program:
 
     #: The dtype of each number argument. They follow the tensors.
     numbers: ClassVar = {"s": "i64"}
+    #: What tracing may raise.
+    errors: ClassVar = ERRORS
+    #: A context in which to compile it.
+    compiling = nullcontext
+    #: Whether it compiles so fast that a batch should be one artifact, though a failure in that
+    #: means compiling each again.
+    shares_artifacts: ClassVar = True
 
     def signature(self):
         tensors = (f"{t}[{', '.join(map(str, shape))}]" for t, shape in self.types.values())
@@ -55,9 +65,29 @@ class Program:
     def arguments(self, world):
         """The inputs as a call gets them: read-only, beside guard pages, and in various layouts."""
         return {
-            name: _placed(x, random.Random(f"{name}{world.seed}"))
+            name: placed(x, random.Random(f"{name}{world.seed}"))
             for name, x in self.inputs(world).items()
         }
+
+    def caller(self, world):
+        """It gives the outcome of a function of the arguments."""
+        arguments = self.arguments(world).values()
+        return lambda function, **options: outcome(function, *arguments, **options)
+
+    def suits(self, engine, world):
+        return True
+
+    def compare(self, got, wanted, what):
+        if isinstance(got, Exception) or isinstance(wanted, Exception):
+            assert_same(got, wanted, what)
+            return
+        for name, ours, theirs in zip(self.results, got, wanted, strict=True):
+            if is_rounded(name):
+                np.testing.assert_allclose(
+                    ours, theirs, 1e-4, 1e-4, True, f"{what}, {name}", strict=True
+                )
+            else:
+                assert_same(ours, theirs, f"{what}, {name}", zero_signs=False)
 
     def excuse(self, engine, world, got):
         """The name of the documented limit by which `got` is not what was expected, if any."""
@@ -68,16 +98,17 @@ class Program:
         return replace(self, types=types, worlds=[world._replace(sizes={})])
 
 
-def _placed(x, rng):
+def placed(x, rng, writable=False):
     """Now and then with gaps between its rows, transposed or reversed."""
     if not isinstance(x, np.ndarray):
         return x
     at_end, layout = rng.random() < 0.7, rng.random()
+    copy = partial(guarded, at_end=at_end, writable=writable)
     if x.ndim > 1 and layout < 0.2:
-        return guarded(np.concat([x[..., :1], x], -1), at_end)[..., 1:]
+        return copy(np.concat([x[..., :1], x], -1))[..., 1:]
     if x.ndim and layout < 0.3:
-        return guarded(x[::-1], at_end)[::-1]
-    return guarded(x.T, at_end).T if layout < 0.35 else guarded(x, at_end)
+        return copy(x[::-1])[::-1]
+    return copy(x.T).T if layout < 0.35 else copy(x)
 
 
 def names_in(text):

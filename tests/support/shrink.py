@@ -3,14 +3,17 @@
 from dataclasses import replace
 
 
-def shrunk(program, fails, attempts=150):
+def shrunk(program, fails, attempts):
+    """After a success it goes on from the same place, as what came before is likely needed."""
+    place = 0
     while True:
-        for smaller in (x.pruned() for x in _simpler(program)):
+        candidates = [*enumerate(x.pruned() for x in _simpler(program))]
+        for n, smaller in candidates[place:] + candidates[:place]:
             if smaller != program:
                 if (attempts := attempts - 1) < 0:
                     return program
                 if fails(smaller):
-                    program = smaller
+                    program, place = smaller, n if len(program.worlds) == 1 else 0
                     break
         else:
             return program
