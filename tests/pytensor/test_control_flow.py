@@ -21,8 +21,6 @@ X = np.array([3.0, -1.5, 4.25, 0.0, -7.0])
 TABLE = np.array([2.0, 3.0, 5.0])
 
 
-
-
 EXPRESSIONS = """
     a if a > w else w; a and k; a or k; not a; 0 <= k < len(x); k in (1, 2); 4.25 in x
     min(a, w); max(a, w, x[1]); min(x); max(x); min(k, len(x)); sum(x); abs(k - 5); divmod(k, 2)
