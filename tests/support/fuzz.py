@@ -189,7 +189,7 @@ def _in_child(groups, engines):
             faulthandler.enable(2)
             try:
                 for programs in groups:
-                    _limit_time(60 + 10 * len(programs))
+                    _limit_time(20 + 10 * len(programs))
                     print(json.dumps(check(programs, engines)), file=counts, flush=True)
                 os._exit(0)
             except BaseException as error:
@@ -211,25 +211,28 @@ def _limit_time(seconds):
 
 def script(program, engines, attempts=_ATTEMPTS):
     """A short script that fails as `program` does."""
-    if attempts:
-        engines = next(([engine] for engine in engines if failure([program], [engine])), engines)
+    engine = next((engine for engine in engines if failure([program], [engine])), engines[-1])
 
     def fails(smaller):
         """Not by a new mistake in the program, which the two sides may refuse differently."""
         try:
-            return _errors(smaller) <= errors and failure([smaller], engines)
+            return _errors(smaller) <= errors and failure([smaller], [engine])
         except Unfit:
             return False
 
     errors = _errors(program)
     small = shrunk(program, fails, attempts)
-    lines = "".join(f"\n    {line!r}," for line in small.lines)
-    said = "".join(f"# {line}\n" for line in failure([small], engines).splitlines())
-    family = type(small)
+    return _as_script(small, [engine], failure([small], [engine]))
+
+
+def _as_script(program, engines, said):
+    lines = "".join(f"\n    {line!r}," for line in program.lines)
+    said, family = "".join(f"# {line}\n" for line in said.splitlines()), type(program)
+    fields = f"{program.types}, lines, {program.results}, {program.worlds}"
     return (
         f"from {family.__module__} import {family.__name__}\n"
         f"from fuzz import check\nfrom programs import World\n\nlines = [{lines}\n]\n"
-        f"program = {family.__name__}({small.types}, lines, {small.results}, {small.worlds})\n"
+        f"program = {family.__name__}({fields})\n"
         f"check([program], {engines})\n{said}"
     )
 
@@ -262,8 +265,9 @@ def reports(family, seeds, engines, attempts):
     if programs[0].shares_artifacts and not (together := [*failures([programs], engines, tally)]):
         return [], tally
     found = [
-        f"# FAILED seed {seed_of[id(program)]}\n{script(program, engines, attempts)}"
-        for (program,), _ in failures([[x] for x in programs], engines, tally)
+        f"# FAILED seed {seed_of[id(x)]}\n"
+        + (script(x, engines, attempts) if attempts else _as_script(x, engines, said))
+        for (x,), said in failures([[x] for x in programs], engines, tally)
     ]
     mystery = [f"# FAILED seeds {[*seeds]}, but only together\n{said}" for _, said in together]
     return found or mystery, tally
