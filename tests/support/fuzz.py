@@ -198,7 +198,9 @@ def _in_child(groups, engines):
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         report.seek(0)
         counts.seek(0)
-        said = f"{report.read()[-3000:]}(exit status {status})" if status else ""
+        # The stack of a signal starts with its innermost frame.
+        text = report.read(1500) if status < 0 else report.read()[-3000:]
+        said = f"{text}(exit status {status})" if status else ""
         return [*map(json.loads, counts)], said
 
 
