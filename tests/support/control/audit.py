@@ -7,6 +7,7 @@ back what they are given, so the answer is still the plain function's.
 
 import ast
 import math
+import re
 from collections import Counter
 from copy import copy
 
@@ -14,6 +15,10 @@ import numpy as np
 from exact import Unfit
 
 _GRID = 4
+#: NumPy and the probes take about as long over so many as over a step of a loop.
+_ELEMENTS_IN_A_STEP = 200
+#: The names that arrays have.
+_ARRAY = re.compile(r"[abcguvxyz]|(new|view)\d+")
 _CONVERSIONS = ("int", "round", "math.floor", "abs")
 
 
@@ -29,10 +34,15 @@ class Audit:
         #: For each statement's target, the magnitudes of all the terms that it has been given.
         self._added = Counter()
 
-    def step(self):
-        self.steps += 1
+    def step(self, count=1):
+        self.steps += count
         if self.steps > self._most_steps:
             raise Unfit("too many steps")
+
+    def array(self, x):
+        if type(x) is np.ndarray:
+            self.step(x.size // _ELEMENTS_IN_A_STEP)
+        return x
 
     def integer(self, x):
         if type(x) is int and not -(2**63) < x < 2**63:
@@ -72,6 +82,8 @@ class Audit:
 def _limit(x, y):
     """The bound below which multiples of a quarter are exact, or 0 for integers."""
     kinds = {z.dtype.type if type(z) is np.ndarray else type(z) for z in (x, y)}
+    if np.float16 in kinds:
+        return 2**11 / _GRID
     if np.float32 in kinds:
         return 2**24 / _GRID
     return 2**53 / _GRID if float in kinds or np.float64 in kinds else 0
@@ -106,6 +118,18 @@ class _Probing(ast.NodeTransformer):
 
     visit_While = visit_For
 
+    def visit_Name(self, node):
+        is_array = isinstance(node.ctx, ast.Load) and _ARRAY.fullmatch(node.id)
+        return _probe("array", node) if is_array else node
+
+    def visit_Subscript(self, node):
+        """It costs what it selects, not what it selects from."""
+        is_slice = any(isinstance(x, ast.Slice) for x in ast.walk(node.slice))
+        node.slice = self.visit(node.slice)
+        if not isinstance(node.value, ast.Name):
+            node.value = self.visit(node.value)
+        return _probe("array", node) if is_slice and isinstance(node.ctx, ast.Load) else node
+
     def visit_BinOp(self, node):
         match self.generic_visit(node).op:
             case ast.Mult():
@@ -128,6 +152,8 @@ class _Probing(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node):
+        if ast.unparse(node.func).startswith(("len", "helper", "closure")):
+            return node
         match self.generic_visit(node).func:
             case ast.Attribute(attr="sum"):
                 node.func.value = _probe("terms", node.func.value)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
-from exact import Unfit
+from exact import Unfit, is_too_big
 from programs import World
 
 from . import nests, patterns, statements
@@ -14,7 +14,8 @@ from .program import WRITTEN, Control, Hazard
 from .reducing import names
 from .scopes import Array, Scope, Unavailable, spelled
 
-_FLOATS, _INTEGERS = ["f32", "f64"], ["i64", "i64", "i32", "i32", "u8", "i16", "u32"]
+_FLOATS = ["f32", "f64"] * 6 + ["f16"]
+_INTEGERS = ["i64", "i32"] * 3 + ["u8", "u8", "i8", "i16", "u32", "u64"]
 #: For each world, the sizes of its two axes. Later ones have whole vectors with tails, and tasks.
 _SIZES = [
     ([3, 4, 5, 6, 7], [2, 3, 4, 5]),
@@ -51,6 +52,8 @@ def _drawn(family, rng):
 
 
 def _is_fit(program, world):
+    if any(is_too_big([world.sizes[x] for x in shape]) for _, shape in program.types.values()):
+        return False
     try:
         program.expected(world)
     except Unfit:
@@ -90,21 +93,23 @@ def _draft(family, rng):
         count(1),
         kinds,
         is_hazardous=family is Hazard,
+        irregularity=rng.choice([1, 0.1]),
         constants={"s": "int", "d": "float", "n": "int", "m": "int"},
         variables={"p": main, "q": rng.choice(kinds), "k": "int"},
         arrays=tuple(Array.named(x, *t, is_writable=x in WRITTEN) for x, t in types.items()),
     )
     starts = {name: constant(scope, kind) for name, kind in scope.variables.items()}
     results = {name: name for name in starts}
-    for extra, probability in (_pair, 0.3), (_list, 0.3), (_stretchy, 0.15):
-        if scope.chance(probability):
+    for extra, probability in (_pair, 0.4), (_list, 0.4), (_stretchy, 0.25):
+        if scope.chance(probability * scope.irregularity):
             scope = extra(scope, starts, results)
-    types["r"] = (rng.choice(_FLOATS), ["n"])
-    scenes = {statements.loop: 8, statements.compound: 3, _in_order: 0.7}
-    scenes |= {nests.nest: 8, nests.reduction: 4, patterns.stencil: 3, patterns.dependences: 3}
-    scenes |= {patterns.contraction: 1.5, patterns.histogram: 1, patterns.compaction: 0.7}
-    scenes |= {patterns.flattened: 0.7, patterns.search: 1}
-    scenes |= {statements.worklist: 8 * bool(scope.lists)}
+    types["r"] = (rng.choice(["f32", "f64"]), ["n"])
+    scenes = {statements.loop: 10, statements.compound: 4, _in_order: 1}
+    scenes |= {patterns.histogram: 1.5, patterns.compaction: 1}
+    scenes = {scene: weight * scope.irregularity for scene, weight in scenes.items()}
+    scenes |= {nests.nest: 9, nests.reduction: 3, patterns.stencil: 2, patterns.dependences: 3}
+    scenes |= {patterns.contraction: 1.5, patterns.flattened: 0.5, patterns.search: 0.7}
+    scenes |= {statements.worklist: 10 * bool(scope.lists)}
     chosen = rng.choices([*scenes], [*scenes.values()], k=rng.choice([1, 1, 1, 2]))
     body = [line for scene in chosen for line in scene(scope)]
     return _completed(family(types, body, [], []), starts, results)

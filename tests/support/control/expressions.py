@@ -80,7 +80,7 @@ def number(scope, kind, depth=2):
         (0.3, lambda: constant(scope, kind, f"max({part()}, 0)")),
         (0.3, lambda: constant(scope, kind, condition(scope, 0)) if kind not in PYTHON else part()),
         (1, lambda: converted(scope, part(other := scope.kind()), other, kind)),
-        (1.5 * (kind not in PYTHON), lambda: _reduction(scope, kind)),
+        (1.5 * scope.irregularity * (kind not in PYTHON), lambda: _reduction(scope, kind)),
     )
 
 
@@ -236,10 +236,10 @@ def index(scope, size):
     return scope.either(
         (30, lambda: counter("{i}")),
         (25, neighbour),
-        (6, lambda: counter(*near, "min({i} + 1, {n} - 1)")),
-        (3, lambda: f"{integer()} % {size}"),
-        (1.5, lambda: scope.pick(["0", "-1"])),
-        (2 if scope.is_hazardous else 0.03, wild),
+        (2 + 4 * scope.irregularity, lambda: counter(*near, "min({i} + 1, {n} - 1)")),
+        (3 * scope.irregularity, lambda: f"{integer()} % {size}"),
+        (2, lambda: scope.pick(["0", "0", "-1", "-1", "1"])),
+        (1 + scope.irregularity if scope.is_hazardous else 0.03, wild),
     )
 
 

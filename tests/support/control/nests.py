@@ -5,7 +5,7 @@ whatever is generated in it keeps `prange`'s promise. A near miss has the whole 
 """
 
 from . import statements
-from .expressions import condition, constant, element, interior, literal, number, tensor
+from .expressions import condition, constant, converted, element, interior, literal, number, tensor
 from .scopes import PYTHON, is_float
 
 
@@ -34,7 +34,7 @@ def _private(scope, target, size):
     shared = [x._replace(is_writable=False) for x in scope.arrays if x.memory not in written]
     # An outer step's own elements belong to no one step of this loop.
     outer = {x: kind for x, kind in (scope.variables | scope.totals).items() if "[" not in x}
-    totals = dict(scope.rng.sample([*outer.items()], min(len(outer), scope.pick([0, 0, 1, 2]))))
+    totals = dict(scope.rng.sample([*outer.items()], min(len(outer), scope.pick([0, 1, 1, 2]))))
     readable = {x: kind for x, kind in outer.items() if x not in totals | scope.totals}
     return scope.but(
         constants=scope.constants | readable,
@@ -69,17 +69,31 @@ def _step(scope):
     return scope.either(
         (4, lambda: _elementwise(scope)),
         (3, lambda: accumulation(scope)),
+        (3, lambda: _shared_value(scope)),
         (8 * has_room, lambda: nest(scope)),
         (4 * has_room, lambda: _inner_reduction(scope)),
-        (2 * has_room, lambda: _private_state(scope)),
+        (3 * has_room, lambda: _private_state(scope)),
         (2.5 * has_room, guarded),
-        (2, lambda: statements.statement(scope)),
+        (1 + 2 * scope.irregularity, lambda: statements.statement(scope)),
     )
 
 
 def _elementwise(scope):
     target, kind = scope.pick(scope.variables.items())
     return [f"{target} {scope.pick(['=', '=', '+='])} {number(scope, kind, 3)}"]
+
+
+def _shared_value(scope):
+    """It goes both to the step's element and into a total."""
+    (target, kind), e = scope.pick(scope.variables.items()), scope.fresh("e")
+    value = f"{number(scope, kind, 3)} - {number(scope, kind, 2)}"
+    return [f"{e} = {value}", *_into_total(scope, e, kind), f"{target} = {e}"]
+
+
+def _into_total(scope, text, kind):
+    total, wanted = scope.pick(scope.totals.items())
+    form = scope.pick(["{} += {}", "{} += {}", "{0} = max({0}, abs({1}))", "{0} = min({0}, {1})"])
+    return [form.format(total, converted(scope, text, kind, wanted))]
 
 
 def _inner_reduction(scope):
@@ -90,10 +104,10 @@ def _inner_reduction(scope):
         before = after = []
     else:
         target, kind = scope.fresh("t"), scope.kind()
-        before, after = (
-            [f"{target} = {constant(scope, kind)}"],
-            statements.keep(scope, target, kind),
-        )
+        before = [f"{target} = {constant(scope, kind)}"]
+        after = statements.keep(scope, target, kind)
+        if scope.totals and scope.chance(0.4):
+            after += _into_total(scope, target, kind)
     inner = inner.but(variables={}, totals={target: kind})
     return [*before, header, *statements.indented(_reducing(inner, target, kind)), *after]
 
@@ -114,8 +128,26 @@ def _reducing(scope, target, kind):
 def _private_state(scope):
     """Any loop on a variable of the step, so that lanes take different numbers of steps."""
     name, kind = scope.fresh("t"), scope.kind()
-    loop = statements.loop(scope.plus(variables={name: kind}).but(depth=min(scope.depth, 2)))
+    inner = scope.plus(variables={name: kind}).but(depth=min(scope.depth, 2))
+    loop = scope.either(
+        (scope.irregularity, lambda: statements.loop(inner)),
+        (0.5, lambda: _escape(inner.but(variables={name: kind}), name, kind)),
+    )
     return [f"{name} = {number(scope, kind, 1)}", *loop, *statements.keep(scope, name, kind)]
+
+
+def _escape(scope, name, kind):
+    """It iterates one variable until that passes a bound, as for the Mandelbrot set."""
+    i = scope.fresh("i")
+    test = f"{name} {scope.pick(['<', '>', '!='])} {number(scope, kind, 0)}"
+    step = f"    {name} = {name} {scope.pick('+-')} {number(scope.counting(i), kind, 1)}"
+    loop = scope.pick(
+        [
+            [f"{i} = 0", f"while {i} < 5 and {test}:", step, f"    {i} += 1"],
+            [f"for {i} in range(s + 3):", f"    if {test}:", "        break", step],
+        ]
+    )
+    return loop + statements.keep(scope, i, "int") * scope.chance(0.5)
 
 
 def accumulation(scope):
@@ -123,6 +155,7 @@ def accumulation(scope):
     lines = scope.either(
         (8, lambda: [f"{name} {scope.pick(['+=', '+=', '-='])} {number(scope, kind)}"]),
         (1, lambda: [f"{name} += {literal(scope, kind)}"]),
+        (2, lambda: extreme(scope.but(variables={name: kind}))),
         (1, lambda: [f"{name} *= {_factor(scope, kind)}"]),
     )
     if scope.chance(0.2):
@@ -149,7 +182,7 @@ def extreme(scope):
         return [*replacing, f"    {at} = {scope.pick([*scope.counters][-1:])}"]
 
     return scope.either(
-        (3, lambda: [f"{name} = {function}({name}, {value})"]),
+        (5, lambda: [f"{name} = {function}({name}, {value})"]),
         (1, lambda: [f"{name} = {function}({value}, {name})"]),
         (kind not in PYTHON, lambda: [f"{name} = np.{function}imum({name}, {value})"]),
         (1, lambda: replacing),

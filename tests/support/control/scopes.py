@@ -64,6 +64,8 @@ class Scope:
     kinds: tuple
     #: Whether indices are often out of range, and promises false.
     is_hazardous: bool
+    #: The weight of what keeps a nest from being a kernel, such as an index that depends on data.
+    irregularity: float
     #: Each of these gives a type. Constants are only read, and totals only accumulated.
     constants: dict
     variables: dict
