@@ -25,10 +25,12 @@ def steps(cache: Path, sample: bool) -> dict[str, tuple[list[str], dict[str, str
     parallel = [*pytest, "-n", "auto", "--dist", "worksteal", *["--exhaustive"] * (not sample)]
     sanitizer = [shutil.which("compute-sanitizer") or "compute-sanitizer", "--error-exitcode", "1"]
     sanitizer += ["--report-api-errors", "no", "--target-processes", "application-only"]
-    templates = [*pytest, "tests/codegen/test_cuda_kernels.py", "tests/pytensor/test_semantics.py"]
+    templates = [*pytest, "tests/codegen/test_cuda_kernels.py", "tests/codegen/test_cuda_loops.py"]
+    templates += ["tests/pytensor/test_semantics.py"]
     return {
         "build": ([*python, "opkiln.pytensor.prebuild"], {}),
         "benchmark": ([sys.executable, "benchmarks/gpu.py"], {}),
+        "loops": ([sys.executable, "benchmarks/gpu_programs.py"], {}),
         "tests on cubins": (parallel, {}),
         "tests on PTX": ([*pytest, "-n", "auto"], {"CUDA_FORCE_PTX_JIT": "1"}),
         "memcheck": ([*sanitizer, "--tool", "memcheck", *templates], {}),

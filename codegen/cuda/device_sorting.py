@@ -15,7 +15,7 @@ def sort_run(
     t: Thread, point: Value, size: Value, words: Pointer, keys: Pointer, order: Pointer, *how: Value
 ) -> None:
     """Moves one element to its place in its run, by counting those that come before it."""
-    encoding, read = _encoding(how), _reader(t, words)
+    encoding, read = encoding_of(how), _reader(t, words)
     position = _divmod(point, size)[1]
     start = position & -RUN
     row, key, place = point - position, encoding.key(read(point)), t.variable(start)
@@ -54,14 +54,14 @@ def search(
 ) -> None:
     right, size, stride, *how = numbers
     query, read = _reader(t, queries)(point), _reader(t, table)
-    place = place_of(query, lambda at: read(at * stride), size, _encoding(how), right)
+    place = place_of(query, lambda at: read(at * stride), size, encoding_of(how), right)
     t.write(places, point, [place])
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {f.__name__: f for f in (sort_run, merge_runs, search)}
 
 
-def _encoding(literals: Sequence[Value]) -> Encoding:
+def encoding_of(literals: Sequence[Value]) -> Encoding:
     return Encoding(*(int(x.text) for x in literals))
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ...ir.expr import Size, Symbol
 from .. import abi
@@ -15,6 +17,7 @@ from .driver import OUT_OF_MEMORY, SUCCESS, driver, error_name
 from .geometry import KERNEL_NAME
 from .launches import GpuCall, GridLaunch
 from .loops import waiting
+from .loops.frame import FINISHED, RESUME, Frame, Vector
 from .loops.launch import DeviceLoop
 from .loops.status import RUNNING, STATUS, Failures
 from .selection import MOST_BLOCKS
@@ -80,12 +83,11 @@ class CudaHost(Host):
         match step:
             case GridLaunch():
                 self._grid(step)
+            case DeviceLoop(frame=Frame() as frame):
+                self._resume_until_finished(step, frame)
             case DeviceLoop():
                 with self.unless_empty([step.threads]):
-                    if step.is_watched:
-                        self._watch(step)
-                    else:
-                        self.launch(step.code)
+                    self._nest(step)
             case GpuCall():
                 with self.unless_empty(step.outputs[0].shape):
                     step.run(self)
@@ -102,6 +104,38 @@ class CudaHost(Host):
                     with self.b.if_(self.owner(buffer).value.eq(0)):  # A loop's steps share one.
                         self.allocate(buffer)
                 self.pointers[buffer] = self.owner(buffer).value
+            self.launch(step.code)
+
+    def _resume_until_finished(self, step: DeviceLoop, frame: Frame) -> None:
+        b, point, size = self.b, self.b.variable(FINISHED), 8 * frame.header_words
+        with b.forever() as finished:
+            self.symbols[RESUME] = point.value
+            for vector in frame.vectors:
+                self._make_room(vector)
+            self._nest(step)
+            header = self._download(self.pointer(frame.memory), b.const(I64, size), size)
+            words = (header.pointing_to(I64)[n] for n in itertools.count())
+            point.value = next(words)
+            for storage, _, _ in frame.vectors:
+                self.owner(storage).value = next(words).to(PTR)
+                for variable in self._extent(storage):
+                    variable.value = next(words)
+            with b.if_(point.value.eq(FINISHED)):
+                b.goto(finished)
+
+    def _make_room(self, vector: Vector) -> None:
+        """For the length that the kernel has left in it. Its parameters then get their values."""
+        storage, owner = vector.storage, self.owner(vector.storage)
+        length, capacity = self._extent(storage)
+        for symbol, x in (vector.length, length), (vector.capacity, capacity):
+            self.symbols[symbol] = self.b.select(owner.value.eq(0), 0, x.value)
+        self.resize(replace(storage, shape=(vector.length,), storage=storage), vector.capacity)
+        self.pointers[storage], self.symbols[vector.capacity] = owner.value, capacity.value
+
+    def _nest(self, step: DeviceLoop) -> None:
+        if step.is_watched:
+            self._watch(step)
+        else:
             self.launch(step.code)
 
     def _watch(self, step: DeviceLoop) -> None:

@@ -191,6 +191,12 @@ class Thread(Function):
     def advanced(self, memory: Pointer, offset: Value) -> Pointer:
         return Pointer(self.builder.gep(memory.pointer, [ir_value(offset)]), memory.element)
 
+    def reinterpreted(self, memory: Pointer, element: Type) -> Pointer:
+        return Pointer(self.builder.bitcast(memory.pointer, ir_type(element).as_pointer()), element)
+
+    def as_integer(self, memory: Pointer) -> Value:
+        return self.wrap(self.builder.ptrtoint(memory.pointer, ir.IntType(64)), I64)
+
     def read_volatile(self, memory: Pointer) -> Value:
         """It sees what other threads, and the host, have stored since the launch."""
         type, address = memory.element, f"{memory.pointer.type} {memory.pointer.get_reference()}"

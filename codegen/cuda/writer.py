@@ -10,6 +10,9 @@ from contextlib import contextmanager
 from ...ir import dtypes
 from ...ir.dtypes import DType
 
+#: Python's limits on how deeply loops nest, and on indentation.
+_DEEPEST_LOOP, _DEEPEST_SUITE = 20, 98
+
 
 def literal(dtype: DType, value: complex) -> str:
     if dtype.kind == "c":
@@ -21,10 +24,15 @@ def literal(dtype: DType, value: complex) -> str:
     return f"{dtypes.name(dtype)}({number!r})"
 
 
+class TooDeep(Exception):
+    """Python would refuse the function."""
+
+
 class Writer:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self._depth = 1
+        #: The keyword of each open suite.
+        self._open: list[str] = []
         self._taken: Counter[str] = Counter()
 
     def name(self, hint: str) -> str:
@@ -34,7 +42,7 @@ class Writer:
         return f"{stem}_{self._taken[stem] - 1}"
 
     def line(self, text: str) -> None:
-        self.lines.append("    " * self._depth + text)
+        self.lines.append("    " * (1 + len(self._open)) + text)
 
     def let(self, hint: str, expression: str) -> str:
         self.line(f"{(name := self.name(hint))} = {expression}")
@@ -43,9 +51,14 @@ class Writer:
     @contextmanager
     def suite(self, header: str) -> Iterator[None]:
         self.line(f"{header}:")
-        self._depth += 1
+        self._open.append(header.split()[0])
+        if self._open.count("while") > _DEEPEST_LOOP or len(self._open) > _DEEPEST_SUITE:
+            raise TooDeep
+        start = len(self.lines)
         yield
-        self._depth -= 1
+        if len(self.lines) == start:
+            self.line("pass")
+        self._open.pop()
 
     @contextmanager
     def loop(self, hint: str, stop: object, start: object = 0, step: object = 1) -> Iterator[str]:

@@ -1,33 +1,37 @@
 """Python's loops on a GPU: one launch for a nest, a thread for each independent step."""
 
+import gc
 import signal
+import sys
 
 import numpy as np
 import pytest
+from folders import ROOT
 from modes import CUDA_MODES, assert_same, values
 from plans import on_gpu, traced
+from processes import output
+from random_ir import arguments, random_func
 
 import opkiln.pytensor as pt
+from opkiln.aot.building.build import Job
+from opkiln.aot.building.targets import these_gpus
 from opkiln.codegen.cuda.loops.launch import DeviceLoop
 from opkiln.codegen.kernel_ir.plan import flattened
+from opkiln.ir.interpreter import interpret
+from opkiln.pytensor.pickles import TENSORS
 
 GPU = CUDA_MODES[-1]
-
-
-def device_loops(signature, function):
-    steps = flattened(on_gpu(traced(signature, function)).steps)
-    return [step for step in steps if isinstance(step, DeviceLoop)]
 
 
 def said(signature, function, **sizes):
     return pt.op(signature)(function).explain(target="cuda", sizes=sizes)
 
 
-def launches(emulator, signature, function, *arguments):
+def launches(emulator, signature, function, *given):
     """Those of a call, which must give the plain function's answer."""
     call = GPU.prepare(function, signature=signature)
     emulator.reset()
-    assert_same(call(*arguments), np.asarray(function(*arguments)))
+    assert_same(call(*given), np.asarray(function(*given)))
     return emulator.counters().launches
 
 
@@ -116,7 +120,8 @@ def test_a_loop_that_cannot_fail_or_last_is_only_queued():
             for j in range(1, 40):
                 x[i, j - 1], x[i, j] = min(x[i, j - 1], x[i, j]), max(x[i, j - 1], x[i, j])
 
-    (loop,) = device_loops("f32[n, 40]", bubble)
+    steps = flattened(on_gpu(traced("f32[n, 40]", bubble)).steps)
+    (loop,) = (step for step in steps if isinstance(step, DeviceLoop))
     assert not loop.is_watched
 
 
@@ -140,3 +145,90 @@ def test_a_handler_ends_a_kernel(cuda):
     finally:
         signal.signal(signal.SIGALRM, before)
     assert_same(call(zeros), zeros)
+
+
+def test_a_list_grows_in_a_launch_for_each_doubling(emulated):
+    """The variables that the thread must save are of every width."""
+
+    def records(x):
+        found, z, odd, small = [], 0j, False, np.int8(0)
+        for i in range(len(x)):
+            pair = x[i : i + 2] * 2
+            if x[i] > 0:
+                found.append(z.real + small + odd)
+            else:
+                for j in range(i % 3):
+                    found.append(pair[-1] + j)
+            z, odd, small = 0.5j * z + pair[0], not odd, small ^ np.int8(x[i])
+        return np.array(found)
+
+    assert launches(emulated, "f64[n]", records, values("f64", 600)) < 12
+
+
+def test_lists_swap_and_shrink_on_the_gpu(emulated):
+    def levels(links):
+        depth, frontier = np.full(len(links), -1), [0]
+        for level in range(len(links)):
+            following = []
+            while frontier:
+                node = frontier.pop()
+                if depth[node] < 0:
+                    depth[node] = level
+                    for other in links[node]:
+                        following.append(other)
+            frontier = following
+        return depth
+
+    links = np.random.default_rng(0).integers(0, 200, (200, 3))
+    assert launches(emulated, "i64[n, k]", levels, links) < 20
+    live, links[links[0, 0], 1] = emulated.counters().live_allocations, 200
+    with pytest.raises(IndexError, match="index 200 is out of bounds"):
+        GPU.run(levels, links, signature="i64[n, k]")
+    gc.collect()
+    assert emulated.counters().live_allocations <= live
+
+
+def test_a_thread_sorts_and_searches(emulated):
+    def ranks(x):
+        out = np.empty((len(x), x.shape[1] + 1), np.int64)
+        for i in pt.prange(len(x)):
+            out[i, 1:] = order = np.argsort(x[i], kind="stable")
+            out[i, 0] = np.searchsorted(x[i][order], x[i, 0], side="right")
+        return out
+
+    x = values("f32", 70, 13)
+    x[::3, ::4], x[::2, 1] = np.nan, -0.0
+    assert launches(emulated, "f32[n, m]", ranks, x) <= 2
+
+
+def test_a_nest_deeper_than_python_allows_is_split():
+    """Each axis of a statement is a loop too."""
+
+    def descend(x, y, depth):
+        while x[depth] > 0:
+            x[depth] -= 1
+            if depth:
+                descend(x, y, depth - 1)
+            else:
+                y[x[0] % 2] *= 2
+
+    text = said("i64[15], f32[2, 2, 2, 2, 2, 2, 2]", lambda x, y: descend(x, y, 14))
+    assert text.count("nested too deeply") == 1
+
+
+def test_random_ir(cuda, request):
+    for seed in range(60) if request.config.getoption("--exhaustive") else [13]:
+        func = random_func(seed)
+        op = Job("random", [func], these_gpus()).load().op(func.name, TENSORS)
+        for n, sizes in enumerate([(2, 2), (3, 41)]):
+            given = dict(zip(func.arguments, arguments(seed + n, *sizes), strict=True))
+            wanted = tuple(map(np.array, interpret(func, *given.values())))
+            there = {name: GPU.put(x) for name, x in given.items()}
+            assert_same(GPU.get([*op(*there.values()), *map(there.get, func.written)]), wanted)
+
+
+def test_the_benchmarks_programs(cuda, request):
+    sample = ["--only=sparse_matvec,spaced_peaks"] * (not request.config.getoption("--exhaustive"))
+    command = [sys.executable, ROOT / "benchmarks/gpu_programs.py", "--check-only", *sample]
+    lines = output(*command, **cuda.environment({}) if cuda else {}).splitlines()
+    assert [line.split()[1] for line in lines] == ["right"] * (2 if sample else 16)

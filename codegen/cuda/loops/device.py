@@ -1,11 +1,13 @@
-"""The functions that only the kernels of loops call. `status.py` has the protocol."""
+"""The functions that only the kernels of loops call."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from ...llvm import BOOL, U64, Value
+from ...llvm import BOOL, U8, U64, Type, Value
+from ...scalar.ordering import place_of
+from ..device_sorting import encoding_of
 from ..thread import Pointer, Thread
 from .status import LAPS_BETWEEN_POLLS
 
@@ -28,6 +30,9 @@ def holds(t: Thread, condition: Value, overflowed: Value) -> Value:
     return condition.ne(0) & ~overflowed
 
 
+# The status
+
+
 def fail(
     t: Thread, status: Pointer, step: Value, table: Pointer, row: Value, *words: Value
 ) -> None:
@@ -43,6 +48,76 @@ def is_cancelled(t: Thread, status: Pointer, step: Value, laps: Value) -> Value:
     return cancelled.value
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    f.__name__: f for f in (advance, checked_add, checked_multiply, holds, fail, is_cancelled)
-}
+# Frames
+
+
+def address(t: Thread, memory: Pointer) -> Value:
+    return t.as_integer(memory)
+
+
+def save(t: Thread, frame: Pointer, word: Value, x: Value) -> None:
+    slot = _slot(t, frame, word, x.type)
+    t.write(slot, word.like(0), [x.to(slot.element)])
+
+
+def restore(t: Thread, frame: Pointer, word: Value, example: Value) -> Value:
+    return t.read(_slot(t, frame, word, example.type), word.like(0))[0].to(example.type)
+
+
+def _slot(t: Thread, frame: Pointer, word: Value, type: Type) -> Pointer:
+    return t.reinterpreted(t.advanced(frame, word), U8 if type == BOOL else type)
+
+
+# Routines, over columns
+
+
+def place_in(t: Thread, table: Pointer, stride: Value, query: Value, *numbers: Value) -> Value:
+    size, right, *how = numbers
+    words = _as_words(t, table)
+    word = query.to(U8) if query.type == BOOL else query.bitcast(words.element)
+    return place_of(word, lambda at: t.read(words, at * stride)[0], size, encoding_of(how), right)
+
+
+def heapsort(
+    t: Thread, keys: Pointer, key_stride: Value, order: Pointer, stride: Value, *numbers: Value
+) -> None:
+    """Fills `order`. Equal keys are ranked by their positions, so it is stable."""
+    (size, *how), words = numbers, _as_words(t, keys)
+
+    def at(place: Value) -> Value:
+        return t.read(order, place * stride)[0]
+
+    def precedes(i: Value, j: Value) -> Value:
+        x, y = (encoding_of(how).key(t.read(words, n * key_stride)[0]) for n in (i, j))
+        return (x < y) | (x.eq(y) & (i < j))
+
+    def sift_down(item: Value, root: Value, end: Value) -> None:
+        hole, stop = t.variable(root), t.variable(end)
+        with t.while_(lambda: 2 * hole.value + 1 < stop.value):
+            left, right = 2 * hole.value + 1, t.min(2 * hole.value + 2, end - 1)
+            child = t.select(precedes(at(left), at(right)), right, left)
+            with t.either(precedes(item, at(child))) as (sinks, rests):
+                with sinks:
+                    t.write(order, hole.value * stride, [at(child)])
+                    hole.value = child
+                with rests:
+                    stop.value = 0
+        t.write(order, hole.value * stride, [item])
+
+    with t.loop(size) as n:
+        sift_down(size - 1 - n, size - 1 - n, size)
+    with t.loop(size, start=1) as n:
+        last = at(end := size - n)
+        t.write(order, end * stride, [at(n.like(0))])
+        sift_down(last, n.like(0), end)
+
+
+def _as_words(t: Thread, memory: Pointer) -> Pointer:
+    return t.reinterpreted(memory, Type("uint", memory.element.bits))
+
+
+_PUBLIC = (
+    *(advance, checked_add, checked_multiply, holds, fail, is_cancelled),
+    *(address, save, restore, place_in, heapsort),
+)
+FUNCTIONS: dict[str, Callable[..., Any]] = {f.__name__: f for f in _PUBLIC}

@@ -20,11 +20,11 @@ _SPLITS = 6
 class Extents:
     """Bounds are None where a size depends on data, and nothing limits it."""
 
-    def __init__(self, nest: Step) -> None:
+    def __init__(self, nest: Step, known: set[Symbol]) -> None:
         steps = list(flattened([nest]))
         controls = (x.control for x in steps if isinstance(x, Repeat))
-        #: The symbols that the nest defines.
-        self.own = {x.symbol for x in steps if isinstance(x, Definition)}
+        #: The symbols that the nest defines, less those `known` before it.
+        self.own = {x.symbol for x in steps if isinstance(x, Definition)} - known
         self.own |= {x for x in controls if isinstance(x, LoopCounter)}
         self._values = {x.symbol: x.value for x in steps if isinstance(x, Let)}
         self._selections = {

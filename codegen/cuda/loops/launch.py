@@ -9,6 +9,7 @@ from ....ir.expr import Size
 from ...kernel_ir.plan import Allocate, Execution, Repeat, Step, Traffic, Work, flattened, listed
 from ..launches import execution_of
 from ..source import DeviceKernel
+from .frame import Frame
 from .status import STATUS, Failures
 
 
@@ -28,6 +29,8 @@ class DeviceLoop(Work):
     threads: Size
     code: DeviceKernel
     failures: Failures
+    #: If it changes the lengths of vectors.
+    frame: Frame | None
 
     @property
     def is_watched(self) -> bool:
@@ -52,11 +55,16 @@ class DeviceLoop(Work):
 
     def _outside(self, accesses: Iterable[Traffic]) -> list[Traffic]:
         own = {x.buffer for x in flattened([self.nest]) if isinstance(x, Allocate)}
-        return Traffic.whole(*dict.fromkeys(x.buffer for x in accesses if x.buffer not in own))
+        return Traffic.whole(
+            *dict.fromkeys(x.buffer for x in accesses if x.buffer.memory not in own)
+        )
 
     def lines(self) -> Iterable[str]:
         threads = "one thread" if self.threads == 1 else f"{self.threads} threads"
-        return [f"launch {threads}{', and wait' * self.is_watched}:", *listed([self.nest])]
+        return [
+            f"launch {threads}{', and wait' * bool(self.is_watched or self.frame)}:",
+            *listed([self.nest]),
+        ]
 
     def execution(self, size: Callable[[Size], int], threads: int) -> Execution:
         return execution_of(self.code, size)

@@ -22,7 +22,7 @@ class Register(NamedTuple):
 
 
 class Column(NamedTuple):
-    """A thread's part of scratch memory. The parts interleave, so a warp's accesses coalesce."""
+    """A thread's own memory. Its scratch interleaves with others', so that accesses coalesce."""
 
     pointer: str
     stride: str
@@ -57,7 +57,7 @@ class SerialEmitter(Emitter):
     # Memory
 
     def load(self, node: Load) -> str:
-        match self._homes.get(node.buffer):
+        match self._homes.get(node.buffer.memory):
             case Register(name):
                 return name
             case Column() as column:
@@ -69,7 +69,7 @@ class SerialEmitter(Emitter):
     def store(self, store: Store, value: str | None = None, wanted: str | None = None) -> None:
         assert wanted is None
         value = value or self.value(store.value)
-        match self._homes.get(store.buffer):
+        match self._homes.get(store.buffer.memory):
             case Register(name):
                 self.w.line(f"{name} = {value}")
             case Column() as column:
@@ -77,6 +77,11 @@ class SerialEmitter(Emitter):
                 self.w.line(f"{self._element(column, store.offset)} = {value}")
             case None:
                 super().store(store, value)
+
+    def column(self, buffer: Buffer) -> Column:
+        """For one with axes, whose offsets count in steps of the column's stride."""
+        home = self._homes.get(buffer.memory)
+        return home if isinstance(home, Column) else Column(self.parameter(buffer), "1")
 
     def _element(self, column: Column, offset: Size) -> str:
         return f"{column.pointer}[multiply({self.index(offset)}, {column.stride})]"
@@ -88,22 +93,22 @@ class SerialEmitter(Emitter):
         kernel = self.kernel
         match kind := kernel.kind:
             case Parallel():
-                with self._points(kernel.axes, kernel.roots):
+                with self.points(kernel.axes, kernel.roots):
                     self.store_all()
             case Recurrence(loop):
                 at_steps = kernel.stores_at_steps()
                 at_end = [x for x in kernel.stores if x not in at_steps]
-                with self._points(kernel.axes):
+                with self.points(kernel.axes):
                     emit_loop(self, loop, at_steps)
                     self._store_each(at_end)
             case Scatter(position, place):
-                with self._points(kernel.axes), self.at(position, self.evaluate([place])[0]):
+                with self.points(kernel.axes), self.at(position, self.evaluate([place])[0]):
                     self.store_all()
             case Scan():
                 self._scan(kind)
             case Count(predicate):
                 count = self.w.let("count", "i64(0)")
-                with self._points(kernel.axes, [predicate]):
+                with self.points(kernel.axes, [predicate]):
                     self.w.line(f"{count} += i64({self.evaluate([predicate])[0]})")
                 return count
             case Fill():
@@ -114,7 +119,7 @@ class SerialEmitter(Emitter):
 
     def _scan(self, scan: Scan) -> None:
         (store,), others = self.kernel.stores, [x for x in self.kernel.axes if x is not scan.axis]
-        with self._unless_empty([scan.axis]), self._points(others):
+        with self._unless_empty([scan.axis]), self.points(others):
             running = self.w.let("running", self.evaluate([scan.initial])[0])
             with self.w.loop("k", self.index(limit(scan.axis))) as i, self.at(scan.axis, i):
                 (x,) = self.evaluate([store.value])
@@ -126,7 +131,7 @@ class SerialEmitter(Emitter):
     def _fill(self, fill: Fill) -> None:
         """Another thread may have changed the input since it was counted."""
         position, room = self.w.let("position", "i64(0)"), self.index(limit(fill.position))
-        with self._points(self.kernel.axes, [fill.predicate]):
+        with self.points(self.kernel.axes, [fill.predicate]):
             (selected,) = self.evaluate([fill.predicate])
             with self.w.suite(f"if {selected} and {position} < {room}"):
                 with self.at(fill.position, position):
@@ -139,7 +144,7 @@ class SerialEmitter(Emitter):
             self.store(store)
 
     @contextmanager
-    def _points(self, axes: Sequence[Symbol], hoisted: Sequence[Node] = ()) -> Iterator[None]:
+    def points(self, axes: Sequence[Symbol], hoisted: Sequence[Node] = ()) -> Iterator[None]:
         """In row-major order."""
         with self._unless_empty(axes), ExitStack() as nest:
             for depth, axis in enumerate(axes):

@@ -22,6 +22,7 @@ from ...kernel_ir.plan import (
     Read,
     Release,
     Repeat,
+    RoutineCall,
     Step,
     Total,
     flattened,
@@ -30,11 +31,10 @@ from ..source import DeviceKernel, Source
 from ..writer import literal
 from .conditions import emit_condition
 from .grid import Grid, trip_count
+from .routines import ROUTINES
 from .statements import Column, Home, Register, SerialEmitter
 from .status import STATUS, Failure, Failures
 
-#: The kinds of step that a thread can run.
-STEPS = (Allocate, Branch, Check, Conditional, Launch, Let, Read, Release, Repeat, Total)
 #: Small blocks spread even a short loop over many multiprocessors, and can still fill each.
 _BLOCK = 64
 #: An innermost loop of at most so many steps need not poll.
@@ -54,19 +54,26 @@ class StepEmitter:
         self._nest, words = nest, 1 + max(map(_shown_symbols, flattened([nest])))
         self.failures = Failures([], k.dense_buffer("failures", "temporary", I64, (threads, words)))
         self._thread = self.w.let("thread", f"block() * {_BLOCK} + thread()")
-        self._step, self._laps = self.w.let("step", self._thread), self.w.let("laps", "i64(0)")
+        self._point, self._laps = self.w.let("step", self._thread), self.w.let("laps", "i64(0)")
+        for buffer, matrix in scratch.items():
+            column = self.w.let(buffer.name, f"advance({self.w.parameter(matrix)}, {self._thread})")
+            self._homes[buffer] = Column(column, self.w.parameter(threads))
 
     def emit(self) -> DeviceKernel:
-        scalars = self._load_scalars()
         if not self._grid.counters:
-            self._block([self._nest])
-            for buffer, register in scalars.items():
-                del self._homes[buffer]
-                self._emitter().store(Store(buffer, 0, k.load(buffer, 0, {})), register.name)
+            self._run_alone()
             return self.w.finish(1, block=1)
+        self._load_scalars()
         with self._each_point():
             self._block([self._nest])
         return self.w.finish(ceildiv(self._threads, _BLOCK), block=_BLOCK)
+
+    def _run_alone(self) -> None:
+        scalars = self._load_scalars()
+        self._block([self._nest])
+        for buffer, register in scalars.items():
+            del self._homes[buffer]
+            self._emitter().store(Store(buffer, 0, k.load(buffer, 0, {})), register.name)
 
     def _load_scalars(self) -> dict[Buffer, Register]:
         """Those from outside get registers too. It gives the ones that must be stored back."""
@@ -87,48 +94,55 @@ class StepEmitter:
         w, threads = self.w, self.w.parameter(self._threads, "threads")
         with w.suite(f"if {self._thread} >= {threads}"):
             w.line("return")
-        with w.suite(f"while {self._step} < {w.parameter(self._grid.steps, 'steps')}"):
-            indices = self._emitter().unravel(self._step, self._grid.shape)
+        with w.suite(f"while {self._point} < {w.parameter(self._grid.steps, 'steps')}"):
+            indices = self._emitter().unravel(self._point, self._grid.shape)
             for loop, counter, i in zip(
                 self._grid.loops, self._grid.counters, indices, strict=True
             ):
                 self._define(counter, f"{i} + {w.parameter(loop.span[0])}" if loop.part else i)
             yield
-            w.line(f"{self._step} += {threads}")
+            w.line(f"{self._point} += {threads}")
             if self.failures.kinds:
                 self._poll()
 
-    def _block(self, steps: Iterable[Step]) -> None:
-        w, outside, start = self.w, dict(self._symbols), len(self.w.lines)
+    def _block(self, steps: list[Step]) -> None:
+        outside = dict(self._symbols), dict(self._homes), dict(self._counts)
+        self._steps(steps)
+        self._symbols, self._homes, self._counts = outside
+
+    def _steps(self, steps: list[Step]) -> None:
         for step in steps:
-            match step:
-                case Check():
-                    self._check(step)
-                case Allocate(buffer):
-                    self._allocate(buffer)
-                case Release():
-                    pass
-                case Let(symbol, value):
-                    self._define(symbol, self._emitter().index(value))
-                case Read(symbol, buffer):
-                    self._define(symbol, self._scalar(buffer))
-                case Total(symbol, position):
-                    self._define(symbol, self._counts[position])
-                case Launch(kernel):
-                    count = self._emitter(kernel).emit()
-                    if count and isinstance(kernel.kind, Count):
-                        self._counts[kernel.kind.position] = count
-                case Conditional(condition, then, otherwise):
-                    self._either(self._scalar(condition), then, otherwise)
-                case Branch(condition, then, otherwise):
-                    self._either(emit_condition(self._emitter(), condition), then, otherwise)
-                case Repeat():
-                    self._repeat(step)
-                case _:
-                    raise AssertionError(f"a thread cannot run a {type(step).__name__}")
-        if len(w.lines) == start:
-            w.line("pass")
-        self._symbols = outside
+            self._step(step)
+
+    def _step(self, step: Step) -> None:
+        match step:
+            case Check():
+                self._check(step)
+            case Allocate(buffer):
+                self._allocate(buffer)
+            case Release(buffer):
+                if not buffer.shape:
+                    del self._homes[buffer]
+            case Let(symbol, value):
+                self._define(symbol, self._emitter().index(value))
+            case Read(symbol, buffer):
+                self._define(symbol, self._scalar(buffer))
+            case Total(symbol, position):
+                self._define(symbol, self._counts[position])
+            case Launch(kernel):
+                count = self._emitter(kernel).emit()
+                if count and isinstance(kernel.kind, Count):
+                    self._counts[kernel.kind.position] = count
+            case RoutineCall(routine):
+                ROUTINES[routine](self._emitter(), step)
+            case Conditional(condition, then, otherwise):
+                self._either(self._scalar(condition), then, otherwise)
+            case Branch(condition, then, otherwise):
+                self._either(emit_condition(self._emitter(), condition), then, otherwise)
+            case Repeat():
+                self._repeat(step)
+            case _:
+                raise AssertionError(f"a thread cannot run a {type(step).__name__}")
 
     def _emitter(self, kernel: Kernel | None = None) -> SerialEmitter:
         """With no kernel, it is for sizes and scalars."""
@@ -146,8 +160,12 @@ class StepEmitter:
 
     # Control flow
 
+    def _entering(self, condition: str, block: list[Step], other: Iterable[Step] = ()) -> str:
+        """The test for running `block`, and not the `other`."""
+        return condition
+
     def _either(self, condition: str, then: list[Step], otherwise: list[Step]) -> None:
-        with self.w.suite(f"if {condition}"):
+        with self.w.suite(f"if {self._entering(condition, then, otherwise)}"):
             self._block(then)
         if otherwise:
             with self.w.suite("else"):
@@ -164,7 +182,7 @@ class StepEmitter:
     def _each_step(self, loop: Repeat) -> Iterator[None]:
         w, control = self.w, loop.control
         if not isinstance(control, LoopCounter):
-            with w.suite(f"while {self._scalar(control)}"):
+            with w.suite(f"while {self._entering(self._scalar(control), loop.body)}"):
                 self._poll()
                 yield
         elif control in self._grid.counters:
@@ -175,17 +193,17 @@ class StepEmitter:
                     yield
         else:
             start, stop = map(self._emitter().index, loop.span)
-            with w.loop("i", w.let("stop", f"i64({stop})"), start) as i:
-                self._symbols[control] = i
-                is_nest = any(isinstance(x, Repeat) for x in flattened(loop.body))
-                if is_nest or bounds(trip_count(loop))[1] > _SHORT_LOOP:
+            i = self._symbols[control] = w.let("i", f"i64({start})")
+            with w.suite(f"while {self._entering(f'{i} < {stop}', loop.body)}"):
+                if not loop.is_innermost or bounds(trip_count(loop))[1] > _SHORT_LOOP:
                     self._poll()
                 yield
-                del self._symbols[control]
+                w.line(f"{i} += 1")
+            del self._symbols[control]
 
     def _poll(self) -> None:
         self.w.line(f"{self._laps} += 1")
-        arguments = f"{self.w.parameter(STATUS)}, {self._step}, {self._laps}"
+        arguments = f"{self.w.parameter(STATUS)}, {self._point}, {self._laps}"
         with self.w.suite(f"if is_cancelled({arguments})"):
             self.w.line("return")
 
@@ -197,7 +215,7 @@ class StepEmitter:
         with w.suite(f"if not {emit_condition(self._emitter(), check.condition)}"):
             record = [str(kinds.index(failure)), *(self._symbols[x] for x in symbols)]
             place = f"{w.parameter(table)}, {self._thread} * {table.shape[1]}"
-            w.line(f"fail({w.parameter(STATUS)}, {self._step}, {place}, {', '.join(record)})")
+            w.line(f"fail({w.parameter(STATUS)}, {self._point}, {place}, {', '.join(record)})")
             w.line("return")
 
     # Memory
@@ -206,15 +224,11 @@ class StepEmitter:
         w, shape = self.w, buffer.shape
         if not shape:
             self._homes[buffer] = Register(w.let(buffer.name, literal(buffer.dtype, 0)))
-            return
-        matrix = self._scratch[buffer]
-        if self._emitter().varies(elements := product(shape)):
+        elif buffer in self._scratch and self._emitter().varies(elements := product(shape)):
             # The room was found by exact arithmetic, which says nothing of a size that wraps.
-            fits = call("le", (elements, matrix.shape[0]), 0, 1)
+            fits = call("le", (elements, self._scratch[buffer].shape[0]), 0, 1)
             too_big = f"a tensor of shape {shapes.holes(shape)} is too big"
             self._check(Check(fits, "ValueError", too_big, shape))
-        column = w.let(buffer.name, f"advance({w.parameter(matrix)}, {self._thread})")
-        self._homes[buffer] = Column(column, w.parameter(self._threads))
 
 
 def _shown_symbols(step: Step) -> int:
