@@ -93,7 +93,7 @@ def _draft(family, rng):
         count(1),
         kinds,
         is_hazardous=family is Hazard,
-        irregularity=rng.choice([1, 0.1]),
+        irregularity=rng.choices([1, 0.1], [0.55, 0.45])[0],
         constants={"s": "int", "d": "float", "n": "int", "m": "int"},
         variables={"p": main, "q": rng.choice(kinds), "k": "int"},
         arrays=tuple(Array.named(x, *t, is_writable=x in WRITTEN) for x, t in types.items()),
@@ -109,7 +109,7 @@ def _draft(family, rng):
     scenes = {scene: weight * scope.irregularity for scene, weight in scenes.items()}
     scenes |= {nests.nest: 9, nests.reduction: 3, patterns.stencil: 2, patterns.dependences: 3}
     scenes |= {patterns.contraction: 1.5, patterns.flattened: 0.5, patterns.search: 0.7}
-    scenes |= {statements.worklist: 10 * bool(scope.lists)}
+    scenes |= {statements.worklist: 25 * bool(scope.lists)}
     chosen = rng.choices([*scenes], [*scenes.values()], k=rng.choice([1, 1, 1, 2]))
     body = [line for scene in chosen for line in scene(scope)]
     return _completed(family(types, body, [], []), starts, results)

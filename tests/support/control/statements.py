@@ -20,6 +20,16 @@ from .scopes import PYTHON, Array, Unavailable, is_float, spelled
 
 #: Stands for the tuple that the program returns.
 RESULTS = "RESULTS"
+_LIST_EDITS = [
+    "if {w}: {w}[s % len({w})] = {item}",
+    "if {w}: del {w}[0]",
+    "if {item} not in {w}: {w}.append({item})",
+    "{w}.insert(s, {item})",
+    "{w}.extend([{item}] * 2)",
+    "{w}.reverse()",
+    "{w} = {w}[1:] + [{item}]",
+    "{w} = [item for item in {w} if item != {item}]",
+]
 #: Ranges within an axis, with what may be added to their counters.
 _TRIMMED = {
     "1, {}": [-1],
@@ -182,11 +192,17 @@ def keep(scope, text, kind):
 
 def _list_change(scope):
     name, kinds = scope.pick(scope.lists.items())
-    if scope.chance(0.7):
-        item = ", ".join(number(scope, kind, 1) for kind in _fields(kinds))
-        return [f"{name}.append({f'({item})' if isinstance(kinds, tuple) else item})"]
+    item = ", ".join(number(scope, kind, 1) for kind in _fields(kinds))
+    item = f"({item})" if isinstance(kinds, tuple) else item
+    if scope.chance(0.55):
+        return [f"{name}.append({item})"]
+    if scope.chance(0.4):
+        return [scope.pick(_LIST_EDITS).format(w=name, item=item)]
     taken = _unpacked(scope, kinds)
-    lines = [f"{', '.join(taken)} = {name}.pop()", *keep(scope, *scope.pick(taken.items()))]
+    lines = [
+        f"{', '.join(taken)} = {name}.pop({scope.pick(['', '', 0])})",
+        *keep(scope, *scope.pick(taken.items())),
+    ]
     if scope.chance(0.05):
         return lines
     return [scope.pick([f"if {name}:", f"if {name}:", f"while len({name}) > 2:"]), *indented(lines)]
@@ -331,6 +347,10 @@ def _sequence_loop(scope):
         row = Array.named(e, array.dtype, array.shape[1:], array.memory, array.is_writable)
         return over(f"{e} in {array.sliced()}", inner.plus(row, row, row))
 
+    def grid():
+        both = scope.counting(i, size).counting(f, array.shape[1])
+        return over(f"{i}, {f} in np.ndindex({', '.join(array.shape)})", both)
+
     def items():
         name, kinds = scope.pick(scope.lists.items())
         taken = _unpacked(scope, kinds)
@@ -342,6 +362,7 @@ def _sequence_loop(scope):
         (2, lambda: over(f"{i}, {e} in enumerate({vector})", scope.counting(i, size), **one)),
         (1, zipped),
         (3 * (len(array.shape) == 2), rows),
+        (len(array.shape) == 2 and scope.long_loops > 1, grid),
         (5, items),
     )
 
