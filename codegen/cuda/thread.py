@@ -202,9 +202,8 @@ class Thread(Function):
         type, address = memory.element, f"{memory.pointer.type} {memory.pointer.get_reference()}"
         return self.assign(type, f"load volatile {type}, {address}, align {type.size}")
 
-    def atomic_min(self, memory: Pointer, x: Value) -> None:
-        """For unsigned integers."""
-        self.builder.atomic_rmw("umin", memory.pointer, ir_value(x), "monotonic")
+    def update_atomically(self, operation: str, memory: Pointer, x: Value) -> None:
+        self.builder.atomic_rmw(operation, memory.pointer, ir_value(x), "monotonic")
 
     def _address(self, memory: Pointer, offset: Value, lanes: int) -> Any:
         address = self.builder.gep(memory.pointer, [ir_value(offset)], inbounds=True)

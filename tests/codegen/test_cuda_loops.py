@@ -68,6 +68,28 @@ def test_each_step_of_a_prange_has_a_thread_and_its_own_temporaries(emulated):
     assert "3 blocks of 64 threads" in text
 
 
+def test_temporaries_whose_sizes_are_data_are_measured_first(emulated):
+    def spreads(starts, x):
+        out = np.zeros(len(starts) - 1)
+        for row in pt.prange(len(out)):
+            out[row] = -1
+            if (count := starts[row + 1] - starts[row]) == 0:
+                continue
+            sums = np.zeros(count + 1)
+            for n in range(count):
+                sums[n + 1] = sums[n] + x[starts[row] + n]
+            out[row] = np.sort(sums)[count // 2]
+        return out
+
+    signature, x = "i64[r], f64[n]", values("f64", 900)
+    starts = np.sort(np.random.default_rng(0).integers(0, 900, 300))
+    assert launches(emulated, signature, spreads, starts, x) <= 4
+    assert "a first launch measures" in said(signature, spreads)
+    starts[[7, 200]] = 2000, 2**62
+    with pytest.raises(IndexError, match="index 900 is out of bounds"):
+        GPU.run(spreads, starts, x, signature=signature)
+
+
 def test_the_error_is_the_earliest_steps(cuda):
     """Row 3 fails only after many steps, and a later one would all but never end."""
     starts, x = np.arange(0, 701, 5), values("i64", 700)

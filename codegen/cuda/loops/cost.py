@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from ....ir.expr import LoopCounter, Size, total
 from ....ir.shapes import Shape
-from ....ir.sizes import le
+from ....ir.sizes import floordiv, le, maximum
 from ...kernel_ir import nodes as k
 from ...kernel_ir.kernel import Kernel
 from ...kernel_ir.nodes import Loop, Reduce, limit
@@ -22,7 +22,7 @@ from ...kernel_ir.plan import (
     flattened,
 )
 from .extents import Extents
-from .grid import trip_count
+from .grid import Grid, trip_count
 
 #: The elements that one thread is taken to go through in the time of a launch. It is an estimate.
 _LAUNCH = 256
@@ -46,10 +46,17 @@ def parallel_work(steps: Iterable[Step]) -> Iterator[Shape]:
                 yield from parallel_work(x for block in step.blocks() for x in block)
 
 
-def is_cheaper_alone(steps: list[Step], extents: Extents, threads: Size) -> Size:
-    """Whether so many threads, each running `steps` alone, beat the host. Unknown work is none."""
-    work = (extents.elements(space) for space in parallel_work(steps))
-    return le(total(x for x in work if x is not None), _LAUNCH * _launches(steps) * threads)
+def is_cheaper_alone(steps: list[Step], extents: Extents, grid: Grid, threads: Size) -> Size:
+    """Whether so many threads, each running `steps` alone, beat the host."""
+    work = total(_typical(space, extents, grid) for space in parallel_work(steps))
+    return le(work, _LAUNCH * _launches(steps) * threads)
+
+
+def _typical(space: Shape, extents: Extents, grid: Grid) -> Size:
+    """Unknown work is none. Steps are taken to divide what data bounds, as sparse rows do."""
+    if (most := extents.elements(space)) is None:
+        return 0
+    return floordiv(most, maximum(grid.steps, 1)) if extents.depends_on_data(*space) else most
 
 
 def _spaces(kernel: Kernel) -> Iterator[Shape]:

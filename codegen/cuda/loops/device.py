@@ -30,6 +30,12 @@ def holds(t: Thread, condition: Value, overflowed: Value) -> Value:
     return condition.ne(0) & ~overflowed
 
 
+def raise_to(t: Thread, most: Pointer, x: Value) -> None:
+    """The test spares nearly every thread the atomic operation. A stale value is only lower."""
+    with t.if_(x > t.read(most, x.like(0))[0]):
+        t.update_atomically("max", most, x)
+
+
 # The status
 
 
@@ -38,7 +44,7 @@ def fail(
 ) -> None:
     for n, word in enumerate(words):
         t.write(table, row + n, [word])
-    t.atomic_min(status, (step + 1).to(U64))
+    t.update_atomically("umin", status, (step + 1).to(U64))
 
 
 def is_cancelled(t: Thread, status: Pointer, step: Value, laps: Value) -> Value:
@@ -117,7 +123,7 @@ def _as_words(t: Thread, memory: Pointer) -> Pointer:
 
 
 _PUBLIC = (
-    *(advance, checked_add, checked_multiply, holds, fail, is_cancelled),
+    *(advance, checked_add, checked_multiply, holds, raise_to, fail, is_cancelled),
     *(address, save, restore, place_in, heapsort),
 )
 FUNCTIONS: dict[str, Callable[..., Any]] = {f.__name__: f for f in _PUBLIC}

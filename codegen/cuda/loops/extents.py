@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from copy import copy
 
-from ....ir.expr import Call, Expr, LoopCounter, Size, Symbol, bounds, product, terms, total
+from ....ir.expr import (
+    Call,
+    Expr,
+    LoopCounter,
+    Size,
+    Symbol,
+    bounds,
+    product,
+    symbols_of,
+    terms,
+    total,
+)
 from ....ir.facts import margin
+from ....ir.shapes import Shape
 from ....ir.sizes import floordiv, le, maximum, minimum, select
 from ...kernel_ir.kernel import Count
 from ...kernel_ir.nodes import limit
-from ...kernel_ir.plan import Definition, Launch, Let, Repeat, Step, flattened
+from ...kernel_ir.plan import Definition, Launch, Let, Read, Repeat, Step, Total, flattened
 
 #: A greater bound that comes only from a dtype's range says nothing of the size in practice.
 _LOOSEST = 1 << 16
@@ -20,11 +33,11 @@ _SPLITS = 6
 class Extents:
     """Bounds are None where a size depends on data, and nothing limits it."""
 
-    def __init__(self, nest: Step, known: set[Symbol]) -> None:
+    def __init__(self, nest: Step) -> None:
         steps = list(flattened([nest]))
         controls = (x.control for x in steps if isinstance(x, Repeat))
-        #: The symbols that the nest defines, less those `known` before it.
-        self.own = {x.symbol for x in steps if isinstance(x, Definition)} - known
+        #: The symbols that the nest defines.
+        self.own = {x.symbol for x in steps if isinstance(x, Definition)}
         self.own |= {x for x in controls if isinstance(x, LoopCounter)}
         self._values = {x.symbol: x.value for x in steps if isinstance(x, Let)}
         self._selections = {
@@ -32,6 +45,30 @@ class Extents:
             for x in steps
             if isinstance(x, Launch) and isinstance(x.kernel.kind, Count)
         }
+        self._data = {x.symbol for x in steps if isinstance(x, Read)}
+        for symbol, sizes in self._derivations(steps):
+            self._data |= {symbol} if self.depends_on_data(*sizes) else set()
+
+    def _derivations(self, steps: list[Step]) -> Iterator[tuple[Symbol, Shape]]:
+        """Each symbol that follows from other sizes or is bounded by them, in order."""
+        for step in steps:
+            match step:
+                case Let(symbol, value):
+                    yield symbol, (value,)
+                case Total(symbol) if symbol in self._selections:
+                    yield symbol, (self._selections[symbol],)
+                case Repeat(control=LoopCounter() as counter):
+                    yield counter, step.span
+
+    def given(self, known: set[Symbol]) -> Extents:
+        """Bounds that may be in terms of these symbols too."""
+        new = copy(self)
+        new.own = self.own - known
+        return new
+
+    def depends_on_data(self, *sizes: Size) -> bool:
+        """On a number that the nest reads from memory."""
+        return not self._data.isdisjoint(symbols_of(*sizes))
 
     def varies(self, x: Size) -> bool:
         return isinstance(x, Expr) and any(s in self.own or s.limit is not None for s in x.symbols)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ....ir.expr import Size, total
 from ....ir.sizes import all_of, floordiv, le, maximum, minimum
-from ...kernel_ir.nodes import dense_buffer
+from ...kernel_ir.nodes import Buffer, dense_buffer
 from ...kernel_ir.plan import (
     Allocate,
     Branch,
@@ -20,12 +20,12 @@ from ...kernel_ir.plan import (
 )
 from ...kernel_ir.transforms import unroll_short_reductions
 from ..geometry import LONGEST_UNROLLED
-from ..writer import TooDeep
 from .coroutine import CoroutineEmitter
 from .cost import is_cheaper_alone, parallel_work
 from .extents import Extents
 from .frame import Frame, changed_vectors
 from .grid import Grid
+from .inspector import Inspector
 from .launch import DeviceLoop, PlacedLoop
 from .steps import StepEmitter
 
@@ -44,7 +44,7 @@ class Nest:
         """Raises `Unfit`."""
         self._fused, self._invariants = step, _invariants(step)
         (self._root,) = _simplified([step], self._invariants)
-        self._extents = extents = Extents(step, known={x.symbol for x in self._invariants})
+        self._extents = extents = Extents(step).given({x.symbol for x in self._invariants})
         self.grid = Grid.of(self._root, extents)
         #: What a thread would run, in the versions that the host would choose from.
         self._body = self.grid.loops[-1].body if len(self.grid.loops) > 1 else [step]
@@ -52,30 +52,43 @@ class Nest:
             (self._body,) = step.blocks()
         #: The iteration spaces in it that launches would share out.
         self.work = list(parallel_work(self._body))
-        if not self.grid.loops and any(extents.elements(x) is None for x in self.work):
+        unbounded = (x for x in self.work if extents.elements(x) is None)
+        if not self.grid.loops and not all(extents.depends_on_data(*x) for x in unbounded):
             raise Unfit("nothing bounds the size of its statements")
         self._own = [x.buffer for x in flattened([self._root]) if isinstance(x, Allocate)]
+        self._inspector = Inspector(self.grid, extents) if self.grid.loops else None
         #: The most elements of each temporary.
-        self._rooms = {}
-        for buffer in (x for x in self._own if x.shape and not x.is_unsized):
-            if (room := extents.elements(buffer.shape)) is None:
-                raise Unfit("nothing bounds the size of an array that it makes")
-            self._rooms[buffer] = room
+        self._rooms = {x: self._room(x) for x in self._own if x.shape and not x.is_unsized}
         self._scratch_bytes = total(room * x.dtype.itemsize for x, room in self._rooms.items())
+
+    def _room(self, buffer: Buffer) -> Size:
+        if self._inspector and buffer in self._inspector.measured:
+            return self._inspector.room
+        if (room := self._extents.elements(buffer.shape)) is None:
+            raise Unfit("nothing bounds the size of an array that it makes")
+        return room
 
     @property
     def threads(self) -> Size:
         room = maximum(floordiv(_MOST_SCRATCH, maximum(self._scratch_bytes, 1)), 1)
         return minimum(self.grid.steps, _MOST_THREADS, room) if self.grid.loops else 1
 
+    def prologue(self) -> list[Step]:
+        """It defines the sizes that `pays` and `launch` use."""
+        if not (self._inspector and self._inspector.measured):
+            return [*self._invariants]
+        return [*self._invariants, *self._inspector.steps(minimum(self.grid.steps, _MOST_THREADS))]
+
     def pays(self) -> Size:
-        fits = le(self._scratch_bytes, _MOST_FOR_A_THREAD)
+        """A measured size may be that of one step alone, so it only makes the threads fewer."""
+        is_measured = self._inspector and self._inspector.measured
+        fits = le(self._scratch_bytes, _MOST_SCRATCH if is_measured else _MOST_FOR_A_THREAD)
         if not any(self.work):
             return fits
-        return all_of(is_cheaper_alone(self._body, self._extents, maximum(self.threads, 1)), fits)
+        threads = maximum(self.threads, 1)
+        return all_of(is_cheaper_alone(self._body, self._extents, self.grid, threads), fits)
 
     def launch(self) -> list[Step]:
-        """Raises `Unfit`."""
         threads, (nest,) = self.threads, self._described([self._root])
         scratch = {
             x: dense_buffer(f"{x.name}.scratch", "temporary", x.dtype, (room, threads))
@@ -87,14 +100,11 @@ class Nest:
             if frame
             else StepEmitter(nest, self.grid, threads, scratch)
         )
-        try:
-            step = DeviceLoop(self._fused, nest, threads, emitter.emit(), emitter.failures, frame)
-        except TooDeep:
-            raise Unfit("it is nested too deeply for one kernel") from None
+        step = DeviceLoop(self._fused, nest, threads, emitter.emit(), emitter.failures, frame)
         memory = [*scratch.values(), *([frame.memory] if frame else [])]
         memory += [step.failures.table] if step.failures.kinds else []
         lists = (Release(x) for x in self._own if x.is_unsized)
-        return [*self._invariants, *with_scratch(memory, [step]), *lists]
+        return [*with_scratch(memory, [step]), *lists]
 
     def _described(self, steps: list[Step]) -> list[Step]:
         inner = (x.with_blocks(self._described) for x in steps)

@@ -11,6 +11,7 @@ from functools import partial
 
 from ....ir.shapes import Shape
 from ...kernel_ir.plan import Branch, Conditional, Independent, InOrder, Plan, Repeat, Step
+from ..writer import TooDeep
 from .frame import changed_vectors
 from .launch import PlacedLoop
 from .nest import Nest, Unfit
@@ -44,10 +45,12 @@ def _placed(step: Step, tested: frozenset[Shape]) -> list[Step]:
             return _placed_loop(step, tested)
         except Unfit as cause:
             return [_on_host(step, str(cause), tested)]
+        except TooDeep:
+            return [_on_host(step, "it is nested too deeply for one kernel", tested)]
     if isinstance(step, Conditional) and step.condition.kind != "scalar":
-        with suppress(Unfit):
+        with suppress(Unfit, TooDeep):
             if (nest := Nest(step)).work and nest.pays() == 1:
-                return nest.launch()
+                return [*nest.prologue(), *nest.launch()]
     return [step.with_blocks(partial(_block, tested=tested))]
 
 
@@ -55,10 +58,11 @@ def _placed_loop(loop: Repeat, tested: frozenset[Shape]) -> list[Step]:
     nest = Nest(loop)
     work = frozenset(x for x in nest.work if not all(isinstance(size, int) for size in x))
     if (pays := nest.pays()) == 1:
-        return nest.launch()
+        return [*nest.prologue(), *nest.launch()]
     if pays == 0 or (work and work == tested and not nest.grid.loops):
         raise Unfit(_TOO_BIG)
-    return [Branch(pays, nest.launch(), [_on_host(loop, _TOO_BIG, work)], may_overflow=True)]
+    either = Branch(pays, nest.launch(), [_on_host(loop, _TOO_BIG, work)], may_overflow=True)
+    return [*nest.prologue(), either]
 
 
 def _on_host(loop: Repeat, reason: str, tested: frozenset[Shape]) -> Repeat:
