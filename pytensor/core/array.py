@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ...ir.dtypes import DType
 from ...ir.shapes import Shape
@@ -12,11 +12,21 @@ from .backend import Backend, on_device
 Axes: TypeAlias = int | tuple[int, ...] | None
 
 
+class Either(NamedTuple):
+    """What a wide scalar stands for: a Python number on one path, and `dtype` on another."""
+
+    kind: type
+    dtype: DType
+    #: Whether that number is the literal 0.
+    is_zero: bool
+
+
 class Array:
     __slots__ = ()
     #: Makes `masked_array + tensor` and the like come to us.
     __array_priority__ = 100
     __hash__ = None  # type: ignore[assignment]
+    _either: Either | None = None
 
     if TYPE_CHECKING:  # A subclass defines these.
         #: Whether it stands where NumPy has a scalar. Then `+=` rebinds, and views are of a copy.

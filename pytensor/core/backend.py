@@ -191,6 +191,14 @@ class TracingBackend(Backend):
         """A view at scalar indices. A device never needs it, as its scalars become integers."""
 
     @abstractmethod
+    def every(self, x: Array, axis: int, start: Size, step: Size, count: Size) -> Array:
+        """A slice whose step is known only at run time."""
+
+    @abstractmethod
+    def spelled(self, size: Size) -> str:
+        """For a message: in the user's words, or else as "?"."""
+
+    @abstractmethod
     def may_alias_older(self, x: Array, time: int) -> bool:
         """Whether `x` may share memory with a tensor from before that `time` on the `clock`."""
 
@@ -232,6 +240,12 @@ def on_device(device: object, default: Backend | None = None) -> Backend:
 def current() -> Backend:
     """Where a tensor made from nothing belongs."""
     return tracing.get() or eager()
+
+
+def spelled(size: Size, otherwise: str = "?") -> str:
+    """A size for a message, which never shows a name that the compiler has made."""
+    text = trace.spelled(size) if (trace := tracing.get()) else str(size)
+    return otherwise if text == "?" else text
 
 
 def backend_of(*operands: object) -> Backend:

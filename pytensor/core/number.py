@@ -10,7 +10,7 @@ from ...ir import dtypes, sizes
 from ...ir.dtypes import BOOL, C128, F64, I64, U64, DType
 from ...ir.expr import Expr, Size
 from .array import Array
-from .backend import Backend
+from .backend import Backend, spelled
 
 #: Each use that has needed a value of this trace, for whoever could trace it another way.
 refusals: ContextVar[list[str]] = ContextVar("refusals")
@@ -43,6 +43,9 @@ class Symbolic:
             "int(), range() or NumPy",
             "it as it is in slices, shapes and arithmetic, or pt.arange, pt.zeros and the like",
         )
+
+    def __hash__(self) -> NoReturn:
+        self._refuse("a key of a dict or an item of a set", "an array or a list")
 
     def __float__(self) -> NoReturn:
         self._refuse("float() or the math module", "it as it is in arithmetic, or pt's functions")
@@ -82,14 +85,16 @@ class Number(Symbolic):
     """Acts as a Python number of type `kind` does. Its `value` is a size, or a 0-d tensor."""
 
     __slots__ = ("_backend", "kind", "value")
-    __hash__ = None  # type: ignore[assignment]
+    __hash__ = Symbolic.__hash__
+    #: Whether it is a variable that a loop only updates, as by `+=`.
+    accumulates = False
 
     def __init__(self, backend: Backend, kind: type, value: Size | Array) -> None:
         self._backend, self.kind, self.value = backend, kind, value
 
     def __repr__(self) -> str:
-        is_size = isinstance(self.value, int | Expr)
-        text = str(self.value) if is_size else f"<traced {self.kind.__name__}>"
+        text = f"<traced {self.kind.__name__}>"
+        text = spelled(self.value, text) if isinstance(self.value, int | Expr) else text
         spellings.get([]).append(text)
         return text
 

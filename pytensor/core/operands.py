@@ -14,7 +14,7 @@ from ...ir.dtypes import BOOL, C128, F16, F32, F64, I64, DType
 from ...ir.expr import Expr, Size
 from ...ir.shapes import Shape
 from .array import Array
-from .backend import Backend, backend_of, current, eager_on_gpu, tracing
+from .backend import Backend, backend_of, current, eager_on_gpu, spelled, tracing
 from .number import Number, SymbolicList, unknown_value
 
 #: A Python number, perhaps one that is known only at run time. It adopts a tensor's dtype.
@@ -137,7 +137,7 @@ def as_sizes(x: Any) -> Shape:
 def static(size: Size, use: str, instead: str) -> int:
     if isinstance(size, int):
         return size
-    raise unknown_value(f"the symbolic size {size}", use, instead)
+    raise unknown_value(spelled(size, "a size"), use, instead)
 
 
 def as_axis(axis: Any, rank: int) -> int:

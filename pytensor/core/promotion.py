@@ -11,10 +11,19 @@ import numpy as np
 from ...ir import dtypes
 from ...ir.dtypes import BOOL, U64, DType
 from ...ir.scalar import SCALAR_OPS
-from .array import Array
+from .array import Array, Either
 from .backend import backend_of
 from .number import Number
-from .operands import Operand, as_dtype, common_dtype, operand, promoted, promotes_as, tensor
+from .operands import (
+    Operand,
+    as_dtype,
+    common_dtype,
+    converted,
+    operand,
+    promoted,
+    promotes_as,
+    tensor,
+)
 
 #: For an op whose reference is no ufunc, one that promotes in the same way.
 _PROMOTES_LIKE = {
@@ -32,7 +41,27 @@ _RELATIONS = {
 
 def apply(fn: str, *arguments: Any) -> Array:
     operands = [operand(x) for x in arguments]
+    if len(operands) == 2:
+        operands = _narrowed(*operands)
     return apply_as(fn, operands, [operand_dtype(fn, *map(promotes_as, operands))] * len(operands))
+
+
+def _narrowed(x: Operand, y: Operand) -> list[Operand]:
+    """A scalar from a join takes the dtype that each of its paths would be converted to here."""
+    if isinstance(x, Array) and x._either:
+        return [converted(x, _agreed(x._either, y) or x.dtype), y]
+    if isinstance(y, Array) and y._either:
+        return [x, converted(y, _agreed(y._either, x) or y.dtype)]
+    return [x, y]
+
+
+def _agreed(either: Either, other: Operand) -> DType | None:
+    dtype = promoted([promotes_as(other), either.dtype])
+    if isinstance(other, Array):
+        return dtype if dtype == promoted([other.dtype, either.kind]) else None
+    # A total would be converted at the first step that adds a tensor's element.
+    is_total = isinstance(other, Number) and other.accumulates
+    return dtype if is_total and (either.is_zero or dtype.kind not in "iu") else None
 
 
 def apply_as(fn: str, operands: list[Operand], wanted: list[DType]) -> Array:
@@ -56,7 +85,7 @@ def operand_dtype(fn: str, *kinds: DType | type) -> DType:
 
 def compare(fn: str, left: Any, right: Any) -> Array:
     """Integers compare exactly, even where no dtype holds both."""
-    x, y = operand(left), operand(right)
+    x, y = _narrowed(operand(left), operand(right))
     if any(np.dtype(promotes_as(z)).kind not in "biu" for z in (x, y)):
         return apply_as(fn, [x, y], [common_dtype([x, y])] * 2)
     x, y = (tensor(z) if isinstance(z, Number) else z for z in (x, y))

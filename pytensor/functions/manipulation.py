@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from ...ir import shapes, slices
-from ...ir.sizes import all_of, eq
+from ...ir.expr import MAX_SIZE
+from ...ir.sizes import all_of, eq, floordiv, lt, maximum, minimum, select
 from ..core.array import Array
-from ..core.backend import backend_of
+from ..core.backend import TracingBackend, backend_of
 from ..core.operands import (
     as_axes,
     as_axis,
@@ -17,7 +18,6 @@ from ..core.operands import (
     as_sizes,
     common_dtype,
     converted,
-    static,
     tensor,
 )
 
@@ -133,9 +133,16 @@ def _bounds(values: Any) -> Sequence[Any]:
 
 def slice_axis(x: Array, axis: int, start: Any, stop: Any, step: Any) -> Array:
     first, end = (None if bound is None else as_size(bound) for bound in (start, stop))
-    stride = 1 if step is None else static(as_size(step), "the step of a slice", "a constant step")
-    span = slices.normalise(x._shape[axis], first, end, stride)
-    return backend_of(x, span.start, span.size).slice(x, axis, span)
+    stride = 1 if step is None else as_size(step)
+    if isinstance(stride, int):
+        span = slices.normalise(x._shape[axis], first, end, stride)
+        return backend_of(x, span.start, span.size).slice(x, axis, span)
+    trace = cast(TracingBackend, backend_of(x, stride))
+    trace.require(1 - eq(stride, 0), ValueError, "slice step cannot be zero")
+    up, down = (slices.normalise(x._shape[axis], first, end, sign) for sign in (1, -1))
+    rises, stride = lt(0, stride), maximum(minimum(stride, MAX_SIZE), -MAX_SIZE)
+    count = floordiv(select(rises, up.size, down.size) - 1, maximum(stride, -stride, 1)) + 1
+    return trace.every(x, axis, select(rises, up.start, down.start), stride, maximum(count, 0))
 
 
 def flip(x: Any, /, axis: Any = None) -> Array:

@@ -18,6 +18,8 @@ from ..core.predication import require_all
 from ..core.promotion import apply_as
 from . import elementwise as e
 
+#: The message of a check that fails where Python would give a complex number.
+COMPLEX_POWER = "{} is negative, so a fractional power of it is complex; make the base complex"
 _I64_END = 2**63
 _FLOAT_END = int(sys.float_info.max) + 1
 
@@ -87,6 +89,10 @@ def integer_power(backend: Backend, base: Any, exponent: Any) -> Number:
 def require_real_power(backend: Backend, base: Any, exponent: Any) -> None:
     """Python gives a complex number for a negative base and a fractional exponent."""
     if isinstance(exponent, float) and not exponent % 1 > 0:
+        return
+    is_fraction = isinstance(exponent, float)
+    if is_fraction and isinstance(base, Number) and isinstance(base.value, Expr):
+        backend.require(le(0, base.value), ValueError, COMPLEX_POWER, base.value)
         return
     if not isinstance(base, Number):
         may_be_negative = base < 0

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...ir.builder import Builder
 from ...ir.dtypes import DType
+from ...ir.errors import Location
 from ...ir.expr import Size, Symbol
 from ...ir.graph import Region, Value
+from ...ir.types import TensorType
 from .aliases import Scope
 
 
@@ -28,7 +32,38 @@ class Block:
     is_statement: bool = False
 
 
+class Handler(NamedTuple):
+    """An open statement that the plain function's exceptions would reach. An op's pass it by."""
+
+    statement: str
+    #: What it is sure to catch. With None, only running it could tell.
+    catches: tuple[type[BaseException], ...] | None
+
+
 class RegionBuilder(Builder):
+    def __init__(self, name: str, arguments: Mapping[str, TensorType], at: Location | None) -> None:
+        super().__init__(name, arguments, at)
+        self.handlers: list[Handler] = []
+        self._users_words = {*self._names, *arguments, "min", "max"}
+
+    def spelled(self, size: Size) -> str:
+        """For a message. It is "?" unless it can be said in the words of the op's signature."""
+        words = re.findall(r"[^\W\d]\w*", text := str(size))
+        return text if self._users_words.issuperset(words) else "?"
+
+    def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
+        if condition == 0:
+            first, *rest = text.split("{}")
+            raise error(first + "".join(map(str.__add__, map(self.spelled, sizes), rest)))
+        for statement, catches in reversed(self.handlers):
+            if catches is None:
+                text += f" (raised at run time, so {statement} does not see it)"
+            elif issubclass(error, catches):
+                start = f"{statement} cannot catch an op's run-time {error.__name__}"
+                error, text = TypeError, f"{start}: {text}"
+                break
+        super().require(condition, error, text, *sizes)
+
     @property
     def operation_count(self) -> int:
         return self._made

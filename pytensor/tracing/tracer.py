@@ -37,15 +37,17 @@ if TYPE_CHECKING:
 class Traced(Symbolic, Array):
     """A tensor inside an op. It has a dtype and a shape, but no elements yet."""
 
-    __slots__ = ("_alias", "_is_scalar", "_trace")
+    __slots__ = ("_alias", "_either", "_is_scalar", "_trace")
     #: Not known until the op is called. Passing it as `device=` is harmless.
     device = None
 
     def __init__(self, trace: Trace, alias: Alias, is_scalar: bool = False) -> None:
         self._trace, self._alias, self._is_scalar = trace, alias, is_scalar
+        self._either = None
 
     def __repr__(self) -> str:
-        return f"<traced {self._alias.value.type}>"
+        sizes = ", ".join(map(self._trace.spelled, self._shape))
+        return f"<traced {dtypes.name(self.dtype)}[{sizes}]>"
 
     @property
     def _backend(self) -> Trace:
@@ -139,6 +141,9 @@ class Trace(TracingBackend):
 
     def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
         self.builder.require(condition, error, text, *sizes)
+
+    def spelled(self, size: Size) -> str:
+        return self.builder.spelled(size)
 
     def knows(self, condition: Size) -> bool:
         return self.builder.knows(condition)
@@ -266,6 +271,10 @@ class Trace(TracingBackend):
     def pick(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
         """It is a gather, as a slice would need the host to read them."""
         return self._view("gather", x, *indices, axis=axis)
+
+    def every(self, x: Array, axis: int, start: Size, step: Size, count: Size) -> Array:
+        places = self.iota(count) * self.size(step) + self.size(start)
+        return self._view("gather", x, places, axis=axis)
 
     def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
         result = self.apply("gather", x, *indices, axis=axis)

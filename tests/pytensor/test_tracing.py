@@ -14,7 +14,7 @@ MISTAKES = [
     (lambda x: x if x[0] else -x, ValueError, "array of 3 elements is ambiguous"),
     (lambda x: setattr(x, "shape", -1), TypeError, "cannot assign to this tensor's shape"),
     (lambda x: list(x), TypeError, "not an array"),
-    (lambda x: {i for i in range(x.shape[0])}, TypeError, "a for statement"),
+    (lambda x: {-i for i in range(x.shape[0])}, TypeError, "a for statement"),
     (lambda x: x * math.factorial(x.shape[0]), TypeError, "not known until run time"),
     (lambda x: np.asfortranarray(x), TypeError, "the same name in pt"),
     (lambda x: x * pow(x.shape[0], 2, 7), TypeError, "with a modulus"),

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from functools import partial
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from ...core.number import Symbolic
 from ...from_numpy import stand_ins
 from ...from_numpy.proxies import with_proxies
 from ...functions import loops
-from . import births, effects, numbers, rewriting, sequences, survey
+from . import births, effects, numbers, rewriting, sequences, snapshots, survey
 from .lists import TracedList
 from .sequences import Steps
 from .session import active, in_statement, is_controlled, refusal, trace
 from .sources import NoSource
+from .survey import is_users
 
 #: These change nothing, unless it is an ndarray or an iterator that they are given.
 _PURE = ("builtins", "cmath", "functools", "itertools", "math", "numpy", "operator", "opkiln")
@@ -71,7 +72,7 @@ def getting(x: Any, path: tuple[str, ...]) -> Any:
         if isinstance(owner, Symbolic | ModuleType):
             break
         found = getattr(type(owner), name, None)
-        if isinstance(found, property) and _is_users(found.fget):
+        if isinstance(found, property) and is_users(found.fget):
             owner = _rewritten(found.fget)(owner)
         else:
             owner = getattr(owner, name, None)
@@ -87,7 +88,7 @@ def indexed(x: Any) -> Any:
     """What to index in place of `x`."""
     if isinstance(x, Array | TracedList):
         return x
-    if trace() and _is_users(method := getattr(type(x), "__getitem__", None)):
+    if trace() and is_users(method := getattr(type(x), "__getitem__", None)):
         return effects.Indexed(x, _helper(method, False))
     return effects.Indexed(stand_ins.subscripted(x), effects.item)
 
@@ -106,17 +107,13 @@ def _resolved(function: Any, site: Hashable, is_needed: bool = False) -> Any:
         return MethodType(_resolved(function.__func__, site, is_needed), function.__self__)
     if survey.is_numbas(function):
         return partial(_call_numbas, function)
-    if _is_users(function):
+    if is_users(function):
         return _helper(function, is_needed)
-    if kind is FunctionType and _is_users(wrapped := vars(function).get("__wrapped__")):
+    if kind is FunctionType and is_users(wrapped := vars(function).get("__wrapped__")):
         return _rewrapped(function, wrapped, _helper(wrapped, True))
-    if _is_users(call := callable(function) and kind.__call__):
+    if is_users(call := callable(function) and kind.__call__):
         return MethodType(_helper(call, is_needed), function)
     return _library(function, site)
-
-
-def _is_users(function: Any) -> TypeGuard[FunctionType]:
-    return type(function) is FunctionType and not survey.is_library(function)
 
 
 def _helper(function: FunctionType, is_needed: bool) -> Any:
@@ -181,7 +178,7 @@ def _library(function: Any, site: Hashable) -> Any:
     is_hashable = type(function) in (type, FunctionType, BuiltinFunctionType)
     if is_hashable and (function in numbers.FUNCTIONS or function in numbers.ITERATING):
         return partial(_call_builtin, function)
-    if function is print and in_statement():
+    if function is print:
         return partial(_print, site)
     if function is super or function is globals or function is locals:
         return function
@@ -226,12 +223,13 @@ def _check_pure(function: Any, package: str) -> None:
 
 
 def _print(site: Hashable, /, *args: Any, **kwargs: Any) -> None:
-    """Once, however often the region is traced."""
+    """As if the op were traced once, and each of its regions too."""
     session = active.get()
     if session.attempts:
         raise refusal("print")
-    if site not in session.printed:
-        session.printed.add(site)
+    count = session.prints[site] = 1 if is_controlled() else session.prints[site] + 1
+    if (site, count) not in session.lessons.said:
+        session.lessons.said.add((site, count))
         print(*args, **kwargs)
 
 
@@ -263,17 +261,10 @@ def _call_library(function: Any, site: Hashable, package: str, /, *args: Any, **
             effects.consumed(x)
     for target in _targets(function, name, owner, args, kwargs):
         effects.changing(target, name, given)
-    arrays = list(_ndarrays([owner, *given]))
-    copies = [(x, x.copy()) for x in arrays if x.flags.writeable and births.is_outer(x)]
-    try:
+    arrays = _ndarrays((owner, *given))
+    with snapshots.unchanged((owner, *given), name or type(function).__name__):
         with effects.promoting(owner):
             result = _stand_in(function, args)(*args, **kwargs)
-    finally:
-        changed = [(x, old) for x, old in copies if x.tobytes() != old.tobytes()]
-        for x, old in changed:
-            x[...] = old
-    for x, _ in changed:
-        effects.changing(x, name)
     if type(result) is np.ndarray and package == "numpy":
         if births.root(result).base is None and not any(_share(result, x) for x in arrays):
             if name in ("empty", "empty_like", "ndarray") and not result.dtype.hasobject:
@@ -292,7 +283,7 @@ def _stand_in(function: Any, args: tuple[Any, ...]) -> Any:
 
 def _targets(
     function: Any, name: str, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Iterator[Any]:
+) -> list[Any]:
     """The ndarrays that a call evidently writes to."""
     written = [kwargs.get("out")]
     if isinstance(function, np.ufunc):
@@ -304,12 +295,8 @@ def _targets(
     return _ndarrays(written)
 
 
-def _ndarrays(x: Any) -> Iterator[Any]:
-    if isinstance(x, np.ndarray):
-        yield x
-    elif type(x) in (list, tuple):
-        for item in x:
-            yield from _ndarrays(item)
+def _ndarrays(x: Any) -> list[Any]:
+    return [item for item in snapshots.within(x) if isinstance(item, np.ndarray)]
 
 
 def _share(x: Any, y: Any) -> bool:

@@ -10,7 +10,7 @@ import operator
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -218,28 +218,3 @@ def attribute_place(x: Any, name: str) -> Place:
 
 def update(place: Place, name: str, value: Any) -> None:
     place.store(augmented(place.value, name, value))
-
-
-@contextmanager
-def trying() -> Iterator[None]:
-    if in_statement():
-        raise refusal("`try`")
-    session = active.get(None)
-    if session:
-        session.handlers += 1
-    try:
-        yield
-    finally:
-        if session:
-            session.handlers -= 1
-
-
-def entering(manager: AbstractContextManager[Any]) -> AbstractContextManager[Any]:
-    @contextmanager
-    def suppressing() -> Iterator[None]:
-        with trying(), manager:
-            yield
-
-    if in_statement() and not isinstance(manager, np.errstate):
-        raise refusal("`with`")
-    return suppressing() if isinstance(manager, suppress) else manager

@@ -152,8 +152,7 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
-        if not isinstance(node.ctx, ast.Load) or not isinstance(node.slice, ast.Constant):
-            node.value = hook("indexed", node, node.value)
+        node.value = hook("indexed", node, node.value)
         return node
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
@@ -277,7 +276,8 @@ class Expressions(ast.NodeTransformer):
 
     def visit_withitem(self, node: ast.withitem) -> ast.AST:
         self.generic_visit(node)
-        node.context_expr = hook("entering", node.context_expr, node.context_expr)
+        manager = node.context_expr
+        node.context_expr = hook("entering", manager, manager, manager.lineno)
         return node
 
 

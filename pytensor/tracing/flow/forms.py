@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
@@ -17,7 +17,7 @@ from ....ir.expr import Expr, Size
 from ....ir.shapes import Shape
 from ....ir.types import UNSIZED, TensorType
 from ...core import operands
-from ...core.array import Array
+from ...core.array import Array, Either
 from ...core.number import Number, SymbolicList
 from ..tracer import Trace, Traced
 from . import births
@@ -78,6 +78,7 @@ class Strong:
 
     type: TensorType
     is_scalar: bool
+    either: Either | None = field(default=None, compare=False)
 
     @property
     def measured_axes(self) -> list[int]:
@@ -249,7 +250,12 @@ class Meeting:
     def _strong(self, dtype: DType | None, shape: Shape, is_scalar: bool, *met: Form) -> Form:
         if dtype is None:
             return self._conflict(met[0], met[1], "no integer holds both; convert one of them")
-        return Strong(TensorType(dtype, shape), is_scalar)
+        either = _either(*met) if is_scalar and not self.in_loop else None
+        return Strong(
+            TensorType(dtype, shape),
+            is_scalar,
+            either if either and either.dtype != dtype else None,
+        )
 
     def _dtype_for(self, weak: Weak, dtype: DType) -> DType | None:
         """A number takes `dtype` if it would be converted to it anyway, or is a literal of it."""
@@ -285,8 +291,9 @@ class Meeting:
                 return _group(kind, list(map(self._outside, items)))
             case Maybe(inner):
                 return _maybe(self._outside(inner))
-            case Strong(type_, is_scalar):
-                return Strong(type_._replace(shape=self._visible(type_.shape)), is_scalar)
+            case Strong(type_, is_scalar, either):
+                visible = type_._replace(shape=self._visible(type_.shape))
+                return Strong(visible, is_scalar, None if self.in_loop else either)
             case Same(list() as items):
                 births.promote(items)
         return form
@@ -323,6 +330,24 @@ def common_items(a: Items | None, b: Items | None) -> Items | Conflict | None:
     return Items(form, operands.promoted([a.dtype, b.dtype]))
 
 
+def _either(*met: Form) -> Either | None:
+    """If the paths have scalars of one dtype, and Python numbers that it could take in."""
+    strong = [x for x in met if isinstance(x, Strong)]
+    dtype, *others = {x.either.dtype if x.either else x.type.dtype for x in strong}
+    numbers = [x.either for x in strong if x.either]
+    for x in met:
+        if isinstance(x, Weak):
+            is_literal = type(x.first) is int
+            lo, hi = dtypes.integer_range(dtype if dtype.kind in "iu" else I64)
+            if dtype.kind in "biu" and not (is_literal and lo <= x.first <= hi):
+                return None
+            numbers.append(Either(x.kind, dtype, is_literal and not x.first))
+    if others or not numbers or any(operands.promoted([dtype, x.kind]) != dtype for x in numbers):
+        return None
+    kind = max((x.kind for x in numbers), key=list(_DTYPES).index)
+    return Either(kind, dtype, all(x.is_zero for x in numbers))
+
+
 def holds(dtype: DType, literal: Any, integers: bool) -> bool:
     """Whether `literal` can take `dtype` unharmed. Only with `integers` may one become a float."""
     if dtype == U64:
@@ -349,7 +374,7 @@ def opened(form: Form) -> Form:
         case Number():
             return Weak(x.kind, x)
         case Array():
-            return Strong(TensorType(x.dtype, x._shape), x._is_scalar)
+            return Strong(TensorType(x.dtype, x._shape), x._is_scalar, x._either)
         case np.ndarray() | np.generic() if x.dtype.kind in "biufc":
             return Strong(TensorType(x.dtype, x.shape), isinstance(x, np.generic))
         case tuple():
@@ -364,8 +389,10 @@ def loosened(x: Any) -> Form:
     match form := opened(Same(x)):
         case Group(kind, _):
             return Group(kind, list(map(loosened, x)))
-        case Weak() | Strong(is_scalar=True):
+        case Weak():
             return form
+        case Strong(is_scalar=True):
+            return replace(form, either=None)
     return Same(x)
 
 

@@ -20,17 +20,16 @@ from .effects import (
     attribute_place,
     augmented,
     consumed,
-    entering,
     made,
     rebinding,
     repeated,
     setting_attribute,
-    trying,
     unpacked,
     update,
 )
 from .errors import raising, shown
 from .frames import Frame, cancel_jumps, jump, read, result
+from .handlers import catching, entering, trying
 from .loops import for_loop, while_loop
 from .numbers import contained, equal, identical, matched
 from .recurrences import LoopFacts

@@ -15,6 +15,7 @@ from ....ir.limits import MAX_OPERATIONS
 from ....ir.sizes import lt
 from ...core.number import Number, spellings
 from ...core.operands import holds_traced
+from ...functions.powers import COMPLEX_POWER
 from . import branches, effects, errors, unseen
 from .branches import Thunk, if_statement, unless_jumped
 from .forms import Absent, Partial
@@ -215,8 +216,8 @@ class _Loop:
         was_wide, session.is_wide = session.is_wide, not is_narrow
 
         def vet(body: Region) -> None:
-            may_overflow = not is_narrow and any(map(_may_overflow, nested(body.operations)))
-            if may_overflow or spellings.get():
+            may_fail = not is_narrow and any(map(_is_narrower, nested(body.operations)))
+            if may_fail or spellings.get():
                 raise TypeError("the loop needs the value of its counter")
 
         session.exact, self._vet = exact or not probe.decides, vet
@@ -280,6 +281,9 @@ def _is_known(x: Any) -> bool:
     return not isinstance(x, Absent | Partial) and not holds_traced(x)
 
 
-def _may_overflow(op: Operation) -> bool:
-    is_checked = op.has(Trait.EFFECT) and op["error"] == OverflowError.__name__
+def _is_narrower(op: Operation) -> bool:
+    """Whether it may fail where Python has a long integer, or a complex power."""
+    is_checked = op.has(Trait.EFFECT) and (
+        op["error"] == OverflowError.__name__ or op["message"] == COMPLEX_POWER
+    )
     return is_checked or any(map(may_overflow, op.sizes()))

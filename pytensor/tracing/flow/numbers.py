@@ -16,7 +16,7 @@ from ....ir.types import TensorType
 from ...core import operands
 from ...core.array import Array
 from ...core.backend import clock
-from ...core.number import Number
+from ...core.number import Number, Symbolic
 from ...functions import elementwise
 from .. import patches
 from ..tracer import Traced
@@ -27,6 +27,9 @@ from .rewriting import twin_of
 from .sequences import Steps, range_of
 from .session import active, trace
 from .sharing import Sharing, lowered, raised
+
+#: CPython has one object for each of these.
+_SHARED_INTEGERS = range(-5, 257)
 
 
 def _element(x: Any, use: str) -> Array:
@@ -153,6 +156,9 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
     if not isinstance(iterable, Traced):
         return twin_of(prelude.total)(iterable, start)
     dtype = operands.common_dtype([operands.operand(start), iterable])
+    if iterable.ndim > 1 and getattr(start, "ndim", 0) < iterable.ndim - 1:
+        text = "sum() of no rows is a number, where an op needs an array; use x.sum(0)"
+        trace().require(sizes.lt(0, iterable._shape[0]), ValueError, text)
     return start + iterable.sum(0, dtype)
 
 
@@ -187,11 +193,25 @@ def _isinstance(x: Any, kinds: Any) -> bool:
     return isinstance(x, kinds) or issubclass(_class_of(x), kinds)
 
 
+def _hasattr(x: Any, name: str, /) -> bool:
+    return hasattr(_class_of(x), name)
+
+
+def _getattr(x: Any, name: str, /, *default: Any) -> Any:
+    if not isinstance(x, Symbolic | Steps):
+        return getattr(x, name, *default)
+    return default[0] if default and not _hasattr(x, name) else getattr(x, name)
+
+
 def identical(x: Any, y: Any) -> Any:
     """`x is y`."""
     for flag, other in (x, y), (y, x):
         if isinstance(flag, Number) and flag.kind is bool and _class_of(other) is bool:
             return flag == other
+        if isinstance(flag, Number) and flag.kind is _class_of(other) and x is not y:
+            if type(other) is int and other in _SHARED_INTEGERS:
+                return flag == other
+            raise TypeError("an op cannot compile `is` of numbers; use ==")
     if x is not y and isinstance(x, Traced) and isinstance(y, Traced):
         first, second = (trace().alias(z).memory.family for z in (x, y))
         if first in trace().aliases.doubts.peers.get(second, ()):
@@ -264,6 +284,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     sum: _sum,
     type: lambda *given: _class_of(*given) if len(given) == 1 else type(*given),
     isinstance: _isinstance,
+    hasattr: _hasattr,
+    getattr: _getattr,
     operator.index: _index,
     operator.not_: branches.negation,
     np.isscalar: lambda element: (

@@ -224,7 +224,7 @@ class Recurrence:
 
 def _warn_if_narrow(start: Leaf, name: str) -> None:
     """For a total that starts as a Python number, which Numba would keep in 64 bits."""
-    dtype, at, said = start.type.dtype, trace().builder.locate(), active.get().printed
+    dtype, at, said = start.type.dtype, trace().builder.locate(), active.get().lessons.said
     is_narrow = (
         dtype.itemsize < 4 and dtype != BOOL and isinstance(start.value, int | float | Number)
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -39,6 +40,8 @@ class Lessons:
     unrolls: bool = False
     #: The bodies of such loops in which a run-time value decides something.
     deciding: set[CodeType] = field(default_factory=set)
+    #: The prints and warnings that have been made, which no later try repeats.
+    said: set[Hashable] = field(default_factory=set)
 
 
 @dataclass
@@ -54,7 +57,8 @@ class Session:
     cells: dict[int, tuple[Any, int]] = field(default_factory=dict)
     #: The bases that each loop's body wrote when it was last traced.
     written: dict[CodeType, list[Alias]] = field(default_factory=dict)
-    printed: set[Hashable] = field(default_factory=set)
+    #: How often each call of `print` has been reached.
+    prints: Counter[Hashable] = field(default_factory=Counter)
     #: The sizes that stand in the messages of exceptions.
     shown: list[Size] = field(default_factory=list)
     #: How often a run-time value has decided something, which unrolling could not have done.

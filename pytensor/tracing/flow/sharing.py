@@ -98,6 +98,7 @@ def raised(
         memories.append(Memory(_FROZEN * (n in sharing.frozen)))
         layout = None if n in sharing.strided and value.type.rank else layouts.dense(value.type)
         x = Traced(trace, Alias(value, layout, memories[n]), not leaf.is_array)
+        x._either = leaf.form.either if isinstance(leaf.form, Strong) else None
         results.append(Number(trace, leaf.form.kind, x) if isinstance(leaf.form, Weak) else x)
     peers = trace.aliases.doubts.peers
     for n, other in [*sharing.outer, *((m, memories[n]) for m, n in sharing.pairs)]:

@@ -143,6 +143,7 @@ class _Function:
             else self._block(x)
             for x in blocks
         ]
+        caught = _caught_types(node)
         for block in blocks:
             block.clear()
         visit(node)
@@ -156,7 +157,8 @@ class _Function:
         if isinstance(node, ast.For):
             node.iter = hook("consumed", node.iter, node.iter)
         if isinstance(node, ast.Try) and node.handlers:
-            return [placed(ast.With([ast.withitem(hook("trying", node))], [node]), node)]
+            node.body = [_within(hook("catching", node, node.lineno, caught), node.body)]
+            return [_within(hook("trying", node), [node])]
         return [node]
 
     def _loop(self, node: syntax.Loop) -> list[ast.stmt]:
@@ -181,6 +183,17 @@ class _Function:
         orelse = self._thunk(out, node.orelse, node)
         name = "for_loop" if isinstance(node, ast.For) else "while_loop"
         return [*out, _call(name, node, source, body, orelse, facts)]
+
+
+def _within(manager: ast.expr, body: list[ast.stmt]) -> ast.stmt:
+    return placed(ast.With([ast.withitem(manager)], body), manager)
+
+
+def _caught_types(node: ast.stmt) -> ast.expr:
+    """A function that gives the classes in its `except` clauses."""
+    anything = ast.Name("BaseException", ast.Load())
+    classes = [copy.deepcopy(x.type or anything) for x in getattr(node, "handlers", ())]
+    return delayed(ast.Tuple(classes, ast.Load()))
 
 
 def _tested_types(node: ast.Match) -> ast.expr:

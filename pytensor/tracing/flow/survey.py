@@ -6,7 +6,7 @@ import dis
 import os
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeGuard
 
 from ....aot.provenance.reads import nested
 from ..draws.purity import read_by
@@ -14,7 +14,8 @@ from ..locations import is_standard
 
 #: These give a wrong answer of a traced value, where others raise and so ask for a second try.
 _NAMES = frozenset(
-    {"isinstance", "isscalar", "iterable", "type", "fori_loop", "scan", "while_loop"}
+    {"isinstance", "isscalar", "iterable", "type", "hasattr", "getattr"}
+    | {"fori_loop", "scan", "while_loop"}
 )
 _OPCODES = frozenset([*dis.hasjrel, dis.opmap["IS_OP"]])
 
@@ -52,6 +53,10 @@ def is_library(function: FunctionType) -> bool:
     """Whether it is ours, NumPy's or Python's, which are never rewritten."""
     package = package_of(function)
     return package in ("opkiln", "numpy") or is_standard(package, function.__code__.co_filename)
+
+
+def is_users(function: Any) -> TypeGuard[FunctionType]:
+    return type(function) is FunctionType and not is_library(function)
 
 
 def is_own(function: FunctionType, package: str) -> bool:
