@@ -13,16 +13,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ...ir.builder import Builder
 from ...ir.expr import Size, Symbol, symbol, symbols_of
-from ...ir.graph import Operation, Value
+from ...ir.graph import Operation, Region, Value
 from ...ir.sizes import all_of, substitute
 from ..core.backend import clock
 from . import layouts, patches
+from .doubts import Doubt, Doubts, are_comparable, undecided
 from .layouts import Assumption, Layout, Reshape
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from .regions import RegionBuilder
 
 CAPTURED = "an op cannot write to an array that it captured, or to a view of one; write to a copy"
 _UNDECIDED = (
@@ -44,6 +46,12 @@ class Memory:
     version: int = 0
     #: When it or such a copy was last written, for each set of assumptions that a target had.
     writes: dict[frozenset[Assumption], int] = field(default_factory=dict)
+    #: The tensor that is the whole of it.
+    base: Alias = field(init=False)
+    #: Whether it was made where paths meet, and stands for one of several others.
+    is_choice: bool = False
+    #: For a choice that is the whole of whichever it is: the number of that one, or else -1.
+    identity: Value | None = None
 
     @property
     def family(self) -> Memory:
@@ -92,6 +100,14 @@ class Alias:
     assumptions: frozenset[Assumption] = frozenset()
     made: int = field(default_factory=clock.__next__)
 
+    def __post_init__(self) -> None:
+        if not self.parent:
+            self.memory.base = self
+
+    @property
+    def is_whole(self) -> bool:
+        return self.memory.family.base is self
+
     def view_chain(self) -> Iterator[Alias]:
         """Itself, and each tensor that it is a view of, up to the base."""
         alias: Alias | None = self
@@ -113,8 +129,10 @@ class Alias:
 class Scope:
     """A region's writes to memory from outside it, which take effect only as its results."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_statement: bool = True) -> None:
         self.start = next(clock)
+        #: Whether it is part of one of Python's statements, and not the body of a loop function.
+        self.is_statement = is_statement
         #: The other value and version of each such base: the outer one while the region is open,
         #: and the inner one while it is not.
         self.swapped: dict[Alias, tuple[Value, int]] = {}
@@ -131,29 +149,17 @@ class Scope:
             base.value, base.version, base.memory.version = value, version, version
 
 
-class Doubts(NamedTuple):
-    """Where paths meet, a name gets new memory that stands for one of several others."""
-
-    #: For each memory, those that it may be.
-    peers: dict[Memory, frozenset[Memory]]
-    #: Each memory that a write may or may not have reached, and why it cannot be used.
-    spoiled: dict[Memory, str]
-
-    def copy(self) -> Doubts:
-        return Doubts(dict(self.peers), dict(self.spoiled))
-
-    def spoiled_before(self, time: int) -> dict[Memory, str]:
-        return {memory: why for memory, why in self.spoiled.items() if memory.made < time}
-
-
 class Aliases:
     """Those of one trace."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: RegionBuilder) -> None:
         self._builder = builder
         #: That of the innermost open region.
         self.scope = Scope()
         self.doubts = Doubts({}, {})
+        #: When the body of the innermost open loop function began.
+        self._fence = -1
+        self._numbers: dict[Memory, int] = {}
         #: For the symbol of each stride: its argument and axis, and its value if C-contiguous.
         self._strides: dict[Symbol, tuple[Value, int]] = {}
         self._as_if: dict[Symbol, Size] = {}
@@ -167,13 +173,14 @@ class Aliases:
 
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:
-        outside, self.scope = self.scope, scope
+        outside, self.scope = (self.scope, self._fence), scope
+        self._fence = self._fence if scope.is_statement else scope.start
         scope.swap()
         try:
             yield
         finally:
             scope.swap()
-            self.scope = outside
+            self.scope, self._fence = outside
 
     def carry(self, base: Alias, value: Value) -> None:
         """Give `base` the value that a step of a loop starts with."""
@@ -221,8 +228,9 @@ class Aliases:
         return self.current(alias)
 
     def current(self, alias: Alias) -> Value:
-        if why := self.doubts.spoiled.get(alias.memory.family):
-            raise TypeError(why)
+        doubt = self.doubts.spoiled.get(alias.memory.family)
+        if doubt and not self.settle(alias.memory.family):
+            raise undecided(doubt.why)
         for assumed, time in alias.memory.family.writes.items():
             if time > alias.made:
                 self._check(assumed ^ alias.assumptions)
@@ -266,18 +274,51 @@ class Aliases:
         memory.family.writes[target.assumptions] = next(clock)
         if target in updated and target.made > self.scope.start:
             target.value, target.version = updated[target], memory.version
-        self._spoil_peers(memory)
+        self._spoil_peers(memory, is_traceable=memory is memory.family)
 
     def resize(self, base: Alias, value: Value) -> None:
         """Give a list's memory a value of another length."""
         self.replace(base, value)
-        self._spoil_peers(base.memory)
+        self._spoil_peers(base.memory, is_traceable=False)
 
-    def _spoil_peers(self, memory: Memory) -> None:
-        if peers := self.doubts.peers.get(memory.family):
+    def _spoil_peers(self, memory: Memory, is_traceable: bool) -> None:
+        peers = self.doubts.peers.get(memory.family, frozenset())
+        for other in self.doubts.held_by(peers):
+            self.settle(other)
+        for peer in sorted(peers, key=lambda x: x.made):
             at = self._builder.locate()
+            holders = (memory,) if is_traceable and are_comparable(memory, peer) else None
             why = _UNDECIDED.format(line=f" on line {at.line}" if at else "")
-            self.doubts.spoiled.update(dict.fromkeys(peers, why))
+            self.doubts.add(peer, Doubt(why, holders))
+
+    def settle(self, memory: Memory) -> bool:
+        """Gives a spoiled memory the value of the holder that it is, if any. False if it cannot."""
+        holders, builder = self.doubts.spoiled[memory].holders, self._builder
+        if holders is None or memory.made < self._fence:
+            return False
+        is_in_scope = builder.is_in_scope(x.base.value for x in (memory, *holders))
+        if not is_in_scope or any(x in self.doubts.spoiled for x in holders):
+            return False
+        value = memory.base.value
+        for holder in holders:
+            is_same, held = self.is_same(memory, holder), self.current(holder.base)
+            with builder.region(()) as then:
+                then.results = (builder.reshaped(held, value.type.shape),)
+            value = builder.value("if", is_same, then=then, otherwise=Region((), results=(value,)))
+        del self.doubts.spoiled[memory]
+        self.replace(memory.base, value)
+        memory.writes[frozenset()] = next(clock)
+        return True
+
+    def identity(self, memory: Memory) -> Value:
+        if memory.identity:
+            return memory.identity
+        return self._builder.value(
+            "size", value=self._numbers.setdefault(memory, len(self._numbers))
+        )
+
+    def is_same(self, a: Memory, b: Memory) -> Value:
+        return self._builder.value("map", self.identity(a), self.identity(b), fn="equal")
 
     def _check(self, assumptions: frozenset[Assumption]) -> None:
         for assumption in sorted(assumptions, key=lambda x: x.made):

@@ -14,6 +14,7 @@ from ...ir.dtypes import DType
 from ...ir.errors import Location
 from ...ir.expr import Size, Symbol
 from ...ir.graph import Region, Value
+from ...ir.shapes import Shape
 from ...ir.types import TensorType
 from .aliases import Scope
 
@@ -28,8 +29,10 @@ class Block:
     #: Each `read` and `cast` is made once, so that `x[key] += 1` finds one view both times.
     sizes: ChainMap[Value, Size]
     casts: ChainMap[tuple[Value, DType], Value]
-    #: Whether it is part of one of Python's statements, and not the body of a loop function.
-    is_statement: bool = False
+
+    @property
+    def is_statement(self) -> bool:
+        return self.scope.is_statement
 
 
 class Handler(NamedTuple):
@@ -71,6 +74,9 @@ class RegionBuilder(Builder):
     def forget_operations(self, count: int) -> None:
         """Those since the first `count` are in a discarded region, and use none of the limit."""
         self._made = count
+
+    def reshaped(self, x: Value, shape: Shape) -> Value:
+        return x if x.type.shape == shape else self.value("reshape", x, shape=shape)
 
     def is_in_scope(self, used: Iterable[Value | Symbol]) -> bool:
         return self._ended.isdisjoint(used)

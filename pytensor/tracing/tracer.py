@@ -373,7 +373,7 @@ class Trace(TracingBackend):
         """An empty region, for an op of the innermost open one."""
         region = Region(tuple(Value(type._replace(scalar=False)) for type in types))
         sizes, casts = self._sizes.new_child(), self._casts.new_child()
-        return Block(region, Scope(), set(), sizes, casts, is_statement)
+        return Block(region, Scope(is_statement), set(), sizes, casts)
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:

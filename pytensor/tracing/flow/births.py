@@ -49,6 +49,13 @@ def promote(*objects: Any) -> None:
         raise Retrace
 
 
+def insist(x: Any) -> None:
+    """As `promote`. A loop that is only being tried gives way, as unrolling may not need it."""
+    promote(x)
+    if active.get().attempts and can_be_traced(x) and _birth(x):
+        raise TypeError("this ndarray would have to be traced")
+
+
 def can_be_traced(x: Any) -> bool:
     if isinstance(x, np.ndarray):
         return x.dtype.kind in "biufc"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from ....ir.definition import Trait
@@ -15,16 +16,18 @@ from ...core.backend import clock
 from ...core.number import Number
 from ...core.operands import as_number
 from ..aliases import Memory
+from ..doubts import Doubt, merged
 from ..regions import Block
 from ..tracer import Traced
 from . import errors, forms, unseen
 from .errors import Failure
-from .forms import Form, Meeting, Same
+from .forms import Form, Leaf, Meeting, Same
 from .frames import RESULT, RUNNING, SKIPS, Frame, read
+from .identities import identities, leaving, settle_stranded
 from .lists import TracedList
 from .sequences import Steps
 from .session import active, refusal, trace
-from .sharing import lowered, raised, sharing_of
+from .sharing import Sharing, lowered, raised
 
 Truth = bool | Number
 Values = dict[str, Any]
@@ -36,7 +39,7 @@ class Arm(NamedTuple):
     block: Block
     values: Values
     #: The memory that is in doubt at its end.
-    spoiled: dict[Memory, str]
+    spoiled: dict[Memory, Doubt]
 
 
 def truth(x: Any) -> Truth:
@@ -144,7 +147,7 @@ def _fork(test: Number, then: Callable[[], Values], otherwise: Callable[[], Valu
     begin_region()
     active.get().decisions += 1
     start, aliases = next(clock), trace().aliases
-    before, spoiled, arms = aliases.doubts.spoiled, dict[Memory, str](), []
+    before, arms = aliases.doubts.spoiled, []
     for path, other, taken in (then, otherwise, True), (otherwise, then, False):
         aliases.doubts = aliases.doubts._replace(spoiled=dict(before))
         block = trace().block()
@@ -152,11 +155,8 @@ def _fork(test: Number, then: Callable[[], Values], otherwise: Callable[[], Valu
             aliases.doubts = aliases.doubts._replace(spoiled=before)
             _fail_if(test if taken else negation(test), block, outcome)
             return other()
-        spoiled |= aliases.doubts.spoiled
         arms.append(Arm(block, outcome, aliases.doubts.spoiled))
-    joined = _join(test, arms, start)
-    aliases.doubts = aliases.doubts._replace(spoiled=spoiled)
-    return joined
+    return _join(test, arms, start)
 
 
 def _traced(block: Block, path: Callable[[], Values]) -> Values | Failure:
@@ -189,25 +189,59 @@ def _join(test: Number, arms: list[Arm], start: int) -> Values:
     for name in first:
         owners.setdefault((id(first[name]), id(second[name])), name)
     met = {name: _met(name, arms, start) for name in owners.values()}
+    _separate(met, arms)
+    paths = [[x for name in met for x in forms.leaves(met[name], arm.values[name])] for arm in arms]
+    sharing = _sharing(arms, paths, start)
     bases = list({base: None for arm in arms for base in arm.block.scope.written})
     types = [{arm.block.scope.value_of(base).type for arm in arms} for base in bases]
-    sharings = []
-    for arm in arms:
-        leaves = [x for name in met for x in forms.leaves(met[name], arm.values[name])]
-        now.aliases.doubts = now.aliases.doubts._replace(spoiled=arm.spoiled)
-        with unseen.inside(arm.block):
-            sharings.append(sharing_of(now, leaves, start))
+    for arm, leaves in zip(arms, paths, strict=True):
+        with _resumed(arm):
             given = [lowered(now, leaf) for leaf in leaves]
             for base, own in zip(bases, types, strict=True):
                 given.append(base.value if len(own) == 1 else now.unsized(base.value))
-            arm.block.region.results = tuple(given)
+            arm.block.region.results = (*given, *identities(now, leaves, sharing, start))
     regions = {"then": arms[0].block.region, "otherwise": arms[1].block.region}
-    results = now.builder.create("if", now.value(test.to(BOOL)), **regions)
-    for base, value in zip(bases, results[len(leaves) :], strict=True):
-        now.aliases.replace(base, now.measured(value))
-    seen = iter(raised(now, leaves, results[: len(leaves)], sharings[0].union(sharings[1])))
+    results = iter(now.builder.create("if", now.value(test.to(BOOL)), **regions))
+    values = [next(results) for _ in leaves]
+    for base in bases:
+        now.aliases.replace(base, now.measured(next(results)))
+    now.aliases.doubts = now.aliases.doubts._replace(spoiled=merged(*(x.spoiled for x in arms)))
+    named = dict(zip(sharing.identified, results, strict=True))
+    seen = iter(raised(now, leaves, values, sharing, named))
     joined = {name: forms.rebuilt(form, seen) for name, form in met.items()}
     return {name: joined[owners[id(first[name]), id(second[name])]] for name in first}
+
+
+def _separate(met: dict[str, Form], arms: list[Arm]) -> None:
+    """An array that only one path needs crosses the join too, if another name has it on the other.
+
+    So two arrays stay two when a `break` skips their swap, and one of the names is dead there.
+    """
+    for arm in arms:
+        crossing = [x.value for name in met for x in forms.leaves(met[name], arm.values[name])]
+        taken = {x._alias for x in crossing if isinstance(x, Traced) and x._alias.is_whole}
+        for name, form in met.items():
+            x = form.value if isinstance(form, Same) else None
+            if arm.values[name] is forms.UNUSED and isinstance(x, Traced) and x._alias in taken:
+                met[name] = forms.opened(form)
+
+
+def _sharing(arms: list[Arm], paths: list[list[Leaf]], start: int) -> Sharing:
+    """Also settles on each path the doubts that could not be settled after the join."""
+    now, sharing = trace(), Sharing()
+    for arm, leaves in zip(arms, paths, strict=True):
+        with _resumed(arm):
+            sharing = sharing.union(leaving(now, leaves, start))
+    for arm, other in (arms, arms[::-1]) if any(arm.spoiled for arm in arms) else ():
+        with _resumed(arm):
+            losing = now.aliases.doubts.held_by(other.spoiled)
+            settle_stranded(now, start, also={*losing, *(memory for _, memory in sharing.held)})
+    return sharing
+
+
+def _resumed(arm: Arm) -> AbstractContextManager[None]:
+    trace().aliases.doubts = trace().aliases.doubts._replace(spoiled=arm.spoiled)
+    return unseen.inside(arm.block)
 
 
 def _met(name: str, arms: list[Arm], start: int) -> Form:

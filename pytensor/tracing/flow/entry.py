@@ -13,6 +13,7 @@ from ....ir.graph import Func
 from ....ir.limits import MAX_OPERATIONS
 from ...core.number import refusals
 from ...from_numpy.proxies import with_proxies
+from ..doubts import NEEDS_IDENTITIES
 from .session import Lessons, Retrace, Session, active, is_controlled
 from .survey import needs_rewriting, package_of, underlying
 
@@ -32,7 +33,9 @@ def with_control_flow(trace: Callable[[], Func], function: Any) -> Func:
             continue
         except Exception as error:
             _blame_missing_source(error, session)
-            if refusals.get() and not lessons.thorough and isinstance(error, CHECK_ERRORS):
+            if NEEDS_IDENTITIES in refusals.get() and not lessons.identifies:
+                lessons.identifies = True
+            elif refusals.get() and not lessons.thorough and isinstance(error, CHECK_ERRORS):
                 lessons.thorough = True
             elif session.has_probed and not lessons.unrolls:
                 lessons.unrolls, lessons.thorough, before_unrolling = True, False, error

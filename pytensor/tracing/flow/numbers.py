@@ -19,6 +19,7 @@ from ...core.backend import clock
 from ...core.number import Number, Symbolic
 from ...functions import elementwise
 from .. import patches
+from ..doubts import are_comparable, undecided
 from ..tracer import Traced
 from . import births, branches, effects, forms, prelude, sequences
 from .forms import Conflict, Leaf, Meeting, Same, Strong, Weak
@@ -114,7 +115,7 @@ def selected(test: Any, x: Any, y: Any, name: str) -> Any:
         return branches.choice(test, lambda: x, lambda: y)
     choices = (now.scalar(lowered(now, Leaf(form, z))) for z in (x, y))
     value = now.value(elementwise.where(test.to(BOOL), *choices))
-    return raised(now, [Leaf(form, x)], [value], Sharing())[0]
+    return raised(now, [Leaf(form, x)], [value], Sharing(), {})[0]
 
 
 def _extreme(builtin: Any, *arguments: Any, **options: Any) -> Any:
@@ -213,9 +214,15 @@ def identical(x: Any, y: Any) -> Any:
                 return flag == other
             raise TypeError("an op cannot compile `is` of numbers; use ==")
     if x is not y and isinstance(x, Traced) and isinstance(y, Traced):
-        first, second = (trace().alias(z).memory.family for z in (x, y))
-        if first in trace().aliases.doubts.peers.get(second, ()):
-            raise TypeError("an op cannot compile `is` of arrays that a branch or a loop chose")
+        first, second = (trace().alias(z) for z in (x, y))
+        if first.memory.family in trace().aliases.doubts.peers.get(second.memory.family, ()):
+            if not (
+                first.is_whole and second.is_whole and are_comparable(first.memory, second.memory)
+            ):
+                raise undecided("an op cannot compile `is` of arrays that a branch or a loop chose")
+            return branches.truth(
+                trace().scalar(trace().aliases.is_same(first.memory, second.memory))
+            )
     return x is y
 
 

@@ -15,13 +15,16 @@ from ....ir.types import UNSIZED, TensorType
 from ...core import operands
 from ...core.backend import clock
 from ...core.number import Number
-from ..aliases import Alias
+from ..aliases import Alias, Memory
+from ..doubts import Doubt, Doubts, merged
 from ..regions import Block
+from ..tracer import Traced
 from . import branches, forms, unseen
 from .forms import UNUSED, Conflict, Form, Leaf, Meeting, Same, State, Weak
 from .frames import RESULT, RETURNS, RUNNING, STOPS, Frame
+from .identities import identities, leaving, settle_stranded
 from .session import active, trace
-from .sharing import Sharing, lowered, raised, sharing_of
+from .sharing import Sharing, lowered, raised
 
 _MOST_PASSES = 32
 
@@ -116,35 +119,54 @@ class Recurrence:
         branches.begin_region()
         now, sharing, may_shrink = trace(), Sharing(), True
         outside, operations = now.aliases.doubts.copy(), now.builder.operation_count
-        spoiled = outside.spoiled
+        spoiled: dict[Memory, Doubt] = {}
         for _ in range(_MOST_PASSES):
             now.builder.forget_operations(operations)
-            now.aliases.doubts = outside.copy()._replace(spoiled=dict(spoiled))
             entering = [leaf for leaf, _ in self._leaves(self._first)]
-            sharing = sharing.union(sharing_of(now, entering, self._start))
-            block, ends = self._step(entering, sharing)
-            written = list(block.scope.written)
-            found = [base for base in written if base not in self._bases]
-            self._bases += found
-            resized = {x for x in written if block.scope.value_of(x).type != x.value.type}
-            is_new, self._resized = not resized <= self._resized, self._resized | resized
-            if self._widen(block, ends) or is_new:
-                sharing, spoiled = Sharing(), outside.spoiled
+            self._settle_first(outside, entering)
+            now.aliases.doubts = outside.copy()
+            sharing = sharing.union(leaving(now, entering, self._start))
+            spoiled = merged(now.aliases.doubts.spoiled, spoiled)
+            now.aliases.doubts = now.aliases.doubts._replace(spoiled=dict(spoiled))
+            carried, (block, ends) = len(self._bases), self._step(entering, sharing)
+            if self._widen(block, ends) | self._carry_written(block):
+                sharing, spoiled = Sharing(), {}
                 continue
-            leaving = self._yield(block, ends)
-            known, spoiled = len(spoiled), spoiled | now.aliases.doubts.spoiled_before(self._start)
-            if found or len(spoiled) > known or sharing.union(leaving) != sharing:
-                sharing = sharing.union(leaving)
-            elif may_shrink and len(written) < len(self._bases):
-                self._bases, may_shrink = written, False
+            last = self._end(block, ends)
+            known, spoiled = (
+                spoiled,
+                merged(spoiled, now.aliases.doubts.spoiled_before(self._start)),
+            )
+            if len(self._bases) > carried or spoiled != known or sharing.union(last) != sharing:
+                sharing = sharing.union(last)
+            elif may_shrink and len(block.scope.written) < len(self._bases):
+                self._bases, may_shrink = list(block.scope.written), False
             else:
+                with unseen.inside(block):
+                    block.region.results += self._carried(ends, sharing)
                 if vet:
                     vet(block.region)
                 now.aliases.doubts = outside
-                self._finish(block, leaving if self._driver.runs else sharing)
-                now.aliases.doubts.spoiled.update(spoiled)
+                self._finish(block, sharing, last if self._driver.runs else sharing, spoiled)
                 return
         raise TypeError("the types of this loop's variables change at every step")
+
+    def _settle_first(self, outside: Doubts, entering: list[Leaf]) -> None:
+        """A doubt from before the loop is settled there, and not at every step."""
+        aliases = trace().aliases
+        aliases.doubts = outside
+        arrays = (x.value._alias for x in entering if isinstance(x.value, Traced))
+        for memory in (x.memory.family for x in (*self._bases, *arrays)):
+            if memory in outside.spoiled:
+                aliases.settle(memory)
+
+    def _carry_written(self, block: Block) -> bool:
+        """Adds the memory that a step has written. Gives whether a list's length newly changes."""
+        written = block.scope.written
+        self._bases += [base for base in written if base not in self._bases]
+        resized = {x for x in written if block.scope.value_of(x).type != x.value.type}
+        is_new, self._resized = not resized <= self._resized, self._resized | resized
+        return is_new
 
     def _leaves(self, values: dict[str, Any]) -> list[tuple[Leaf, str]]:
         pairs = self._forms.items()
@@ -161,12 +183,14 @@ class Recurrence:
             TensorType(x.value.type.dtype, (UNSIZED,)) if x in self._resized else x.value.type
             for x in self._bases
         )
-        block = now.block([*self._driver.types, *(x.carried for x in leaves), *memory])
+        numbers = [TensorType(I64)] * len(sharing.identified)
+        block = now.block([*self._driver.types, *(x.carried for x in leaves), *memory, *numbers])
         arguments, end = block.region.arguments, own + len(leaves)
+        named = dict(zip(sharing.identified, arguments[end + len(self._bases) :], strict=True))
         with unseen.inside(block):
-            for base, value in zip(self._bases, arguments[end:], strict=True):
+            for base, value in zip(self._bases, arguments[end:], strict=False):
                 now.aliases.carry(base, now.measured(value))
-            values = raised(now, leaves, arguments[own:end], sharing)
+            values = raised(now, leaves, arguments[own:end], sharing, named)
             for n, (leaf, name) in enumerate(self._leaves(self._first)):
                 if isinstance(form := leaf.form, Weak):
                     accumulates = name in self._facts.accumulators
@@ -196,30 +220,37 @@ class Recurrence:
             form.first = None
         return bool(wrong)
 
-    def _yield(self, block: Block, ends: dict[str, Any]) -> Sharing:
-        now, named = trace(), self._leaves(ends)
+    def _end(self, block: Block, ends: dict[str, Any]) -> Sharing:
         with unseen.inside(block):
-            block.region.results += self._carried(named)
-            return sharing_of(now, [leaf for leaf, _ in named], self._start)
+            sharing = leaving(trace(), [leaf for leaf, _ in self._leaves(ends)], self._start)
+            settle_stranded(trace(), self._start)
+        self._carry_written(block)
+        return sharing
 
-    def _carried(self, named: list[tuple[Leaf, str]]) -> tuple[Value, ...]:
-        now = trace()
-        given = [lowered(now, leaf) for leaf, _ in named]
+    def _carried(self, values: dict[str, Any], sharing: Sharing) -> tuple[Value, ...]:
+        now, leaves = trace(), [leaf for leaf, _ in self._leaves(values)]
+        given = [lowered(now, leaf) for leaf in leaves]
         memory = (now.unsized(x.value) if x in self._resized else x.value for x in self._bases)
-        return (*given, *memory)
+        return (*given, *memory, *identities(now, leaves, sharing, self._start))
 
-    def _finish(self, block: Block, sharing: Sharing) -> None:
+    def _finish(
+        self, block: Block, each: Sharing, last: Sharing, spoiled: dict[Memory, Doubt]
+    ) -> None:
+        """The first sharing holds at `each` step, and the other after the `last`."""
         now, named = trace(), self._leaves(self._first)
-        results = self._driver.finish(block.region, self._carried(named))
+        results = iter(self._driver.finish(block.region, self._carried(self._first, each)))
+        values = [next(results) for _ in named]
         for leaf, name in named:
             if name in self._facts.totals:
                 _warn_if_narrow(leaf, name)
         written: list[Alias] = list(block.scope.written)
-        for base, value in zip(self._bases, results[len(named) :], strict=True):
+        for base, value in zip(self._bases, results, strict=False):
             if base in written:
                 now.aliases.replace(base, now.measured(value))
         active.get().written[self._site] = written
-        self._assign(raised(now, [leaf for leaf, _ in named], results[: len(named)], sharing))
+        now.aliases.doubts.spoiled.update(spoiled)
+        numbers = dict(zip(each.identified, results, strict=True))
+        self._assign(raised(now, [leaf for leaf, _ in named], values, last, numbers))
 
 
 def _warn_if_narrow(start: Leaf, name: str) -> None:

@@ -34,6 +34,8 @@ class Lessons:
     items: dict[Hashable, Any] = field(default_factory=dict)
     #: The bodies of loops that change the length of a list that they go through.
     recounting: set[CodeType] = field(default_factory=set)
+    #: Whether an array that a join chooses carries an identity.
+    identifies: bool = False
     #: Whether every function is rewritten, and not only those that evidently need it.
     thorough: bool = False
     #: Whether a loop with a known count is simply unrolled, unless its body is in `deciding`.
