@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ..ir import sizes
-from ..ir.dtypes import C128
+from ..ir.dtypes import C128, I64, U64
 from ..ir.expr import product
 from .core import constants, operands, widening
 from .core.array import Array as Array
@@ -202,6 +202,15 @@ class _NumberMethods(Number):
             return +self
         return Number(self._backend, complex, elementwise.conj(self.to(C128)))
 
+    def is_integer(self) -> Any:
+        return self % 1 == 0
+
+    def bit_length(self) -> Number:
+        return Number(self._backend, int, (_shifted(self) != 0).sum())
+
+    def bit_count(self) -> Number:
+        return Number(self._backend, int, (_shifted(self) & 1 != 0).sum())
+
     def __pos__(self) -> Any:
         return self if self.kind is complex else self * 1
 
@@ -386,6 +395,13 @@ def _note_ndarrays(*targets: Any) -> None:
 
 def _part(x: Number, name: str) -> Number:
     return Number(x._backend, float, getattr(x.to(C128)._as_scalar(), name))
+
+
+def _shifted(x: Number) -> Array:
+    """The magnitude of an integer, shifted right by each number of bits."""
+    if x.kind not in (bool, int):
+        raise AttributeError(f"a {x.kind.__name__} has no bits to count")
+    return abs(x.to(U64 if x.own_dtype == U64 else I64)).astype(U64) >> np.arange(64, dtype=U64)
 
 
 def _flat_unless(x: Array, axis: int | None) -> Array:

@@ -9,10 +9,11 @@ import numpy as np
 
 from ...ir import dtypes, shapes
 from ...ir.dtypes import F16, F64
-from ...ir.sizes import le, lt
+from ...ir.sizes import all_of, eq, le, lt, minimum
 from ..core.array import Array
 from ..core.backend import backend_of
-from ..core.operands import as_axes, as_axis, converted, operand, promotes_as, tensor
+from ..core.number import Number
+from ..core.operands import as_axes, as_axis, as_number, converted, operand, promotes_as, tensor
 from ..functions import elementwise as e
 from ..functions import rearranging, sorting
 from ..functions.creation import asarray, zeros_like
@@ -76,6 +77,18 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
     y = y * 1.0 if np.dtype(promotes_as(y)).kind in "biu" else y
     close = e.less_equal(abs(x - y), atol + rtol * abs(y)) & e.isfinite(y) | e.equal(x, y)
     return close | (e.isnan(x) & e.isnan(y)) if equal_nan else close
+
+
+@implements("array_equal")
+def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    x, y = tensor(a1), tensor(a2)
+    if x.ndim != y.ndim:
+        return False
+    common = tuple(slice(as_number(n)) for n in map(minimum, x._shape, y._shape))
+    fits = as_number(all_of(*map(eq, x._shape, y._shape))) != 0
+    x, y = x[common], y[common]
+    same = (x == y) | (e.isnan(x) & e.isnan(y)) if equal_nan else x == y
+    return Number(backend_of(x, y), bool, same.all() & fits)
 
 
 @implements("polyval")

@@ -233,6 +233,16 @@ def _histogram(
     return counts / rearranging.diff(edges).astype(F64) / counts.sum() if density else counts, edges
 
 
+@implements("lexsort")
+def _lexsort(keys: Any) -> Array:
+    first, *later = (require_rank("lexsort", tensor(key), 1, 1) for key in keys)
+    order = sorting.argsort(first)
+    for key in later:
+        shapes.same(backend_of(key, order).require, "the keys' shapes", [key._shape, order._shape])
+        order = order[sorting.argsort(key[order])]
+    return order
+
+
 def _bins_of(x: Array, edges: Array) -> Array:
     """Bin 0 is for what lies below the edges, and the last for what lies above."""
     x, last = (converted(z, common_dtype([x, edges])) for z in (x, edges[-1]))

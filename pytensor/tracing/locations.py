@@ -47,7 +47,7 @@ def _is_ours(frame: FrameType) -> bool:
 
 def _is_users(frame: FrameType) -> bool:
     """The standard library's context managers and the like stand between our frames."""
-    if _is_ours(frame):
+    if _is_ours(frame) or str(frame.f_globals.get("__name__")).startswith("numba."):
         return False
     return not is_standard(str(frame.f_globals.get("__name__")), frame.f_code.co_filename)
 

@@ -48,6 +48,10 @@ class Patch(NamedTuple):
                 return whole(
                     builder.value("expand", self.applied(builder, view), shape=source.type.shape)
                 )
+            case "bitcast":
+                return Patch(
+                    builder.value("bitcast", self.piece, dtype=source.type.dtype), self.spans
+                )
             case "gather":
                 values, indices = self.applied(builder, view), op.operands[1:]
                 return whole(

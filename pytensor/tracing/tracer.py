@@ -14,11 +14,11 @@ from ...ir import dtypes, shapes
 from ...ir.canonicalise import canonicalise
 from ...ir.dtypes import I64, U64, DType
 from ...ir.errors import CHECK_ERRORS, Location, located
-from ...ir.expr import Size, loop_counter
+from ...ir.expr import Size, loop_counter, product
 from ...ir.graph import Func, Operation, Region, Value
 from ...ir.scalar import REDUCTIONS
 from ...ir.shapes import Shape
-from ...ir.sizes import le, maximum
+from ...ir.sizes import eq, le, maximum
 from ...ir.slices import Span
 from ...ir.types import TensorType
 from ..core import operands
@@ -28,6 +28,7 @@ from ..core.number import Number, Symbolic, SymbolicList
 from ..methods import Array
 from . import layouts, locations
 from .aliases import CAPTURED, Alias, Aliases, Captured, Memory, Scope
+from .flat import Flat
 from .regions import Block, RegionBuilder
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Traced(Symbolic, Array):
     __slots__ = ("_alias", "_either", "_is_scalar", "_trace")
     #: Not known until the op is called. Passing it as `device=` is harmless.
     device = None
+    __hash__ = Symbolic.__hash__  # type: ignore[assignment]
 
     def __init__(self, trace: Trace, alias: Alias, is_scalar: bool = False) -> None:
         self._trace, self._alias, self._is_scalar = trace, alias, is_scalar
@@ -68,6 +70,23 @@ class Traced(Symbolic, Array):
     @property
     def dtype(self) -> DType:
         return self._alias.value.type.dtype
+
+    @property
+    def flat(self) -> Flat:
+        return Flat(self)
+
+    def item(self) -> Any:
+        text = "can only convert an array of size 1 to a Python scalar"
+        self._trace.require(eq(product(self._shape), 1), ValueError, text)
+        element = self.reshape(()).copy()._as_scalar()
+        if (kind := number_types(self.dtype)[-1]) is int and self.dtype != U64:
+            return operands.as_number(self._trace.read(element))
+        return Number(self._trace, kind, element.astype(U64 if kind is int else np.dtype(kind)))
+
+    def view(self, dtype: Any = None) -> Array:
+        return self._trace.reinterpreted(
+            self._viewable(), self.dtype if dtype is None else dtypes.supported(dtype)
+        )._as_kind_of(self)
 
     def _twin(self, is_scalar: bool) -> Array:
         return Traced(self._trace, self._alias, is_scalar)
@@ -253,6 +272,13 @@ class Trace(TracingBackend):
 
     def part(self, fn: str, x: Array) -> Array:
         return self._view("map", x, fn=fn)
+
+    def reinterpreted(self, x: Array, dtype: DType) -> Array:
+        return (
+            self.permute(x, tuple(range(x.ndim)))
+            if dtype == x.dtype
+            else self._view("bitcast", x, dtype=dtype)
+        )
 
     def diagonal(self, x: Array) -> Array:
         steps = self.iota(x._shape[-1])
@@ -466,6 +492,10 @@ def trace(
         raise located(error, f"{at}: {name}" if at else name).with_traceback(
             error.__traceback__
         ) from None
+    except AttributeError as error:
+        if isinstance(error.obj, Symbolic) and (at := locations.of_error(error)):
+            error.args = (f"{at}: {name}: an op cannot use `.{error.name}` of a run-time value",)
+        raise
     finally:
         tracing.reset(token)
     return canonicalise(builder.finish([*results, *written.values()], several, [*written]))

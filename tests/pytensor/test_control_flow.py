@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import math
+import re
 import subprocess
 import sys
 import traceback
@@ -120,19 +121,124 @@ def test_two_arrays_swap():
     agrees("f64[n], i64", smooth, (X, 0), (X, 3))
 
 
-def test_a_write_that_may_or_may_not_reach_an_array_is_refused():
+CHOICES = """
+    for _ in range(k): y[1:] = x[:-1] + x[1:]; x, y = y, x
+    for _ in range(1001): y[1:] = (x[:-1] + x[1:]) / 2; x, y = y, x
+    z = x if k > 2 else y; z[0] = 1
+    z = y if k > 2 else -y; y[0] = 1; x[:] = z
+    z = x if k > 2 else y.copy(); z[0] = x[1] + (z is x); y[0] = x[0]
+    for _ in range(k): x[0] += 1; x = x[x < 4]
+"""
+
+
+@pytest.mark.parametrize("statements", [x.strip() for x in CHOICES.strip().splitlines()])
+def test_a_write_reaches_the_array_that_a_join_chose(statements):
+    function = defined(f"def f(x, y, k):\n    {statements}\n    return x\n")
+    agrees("f64[n], f64[n], i64", function, *((X, X * 2, k) for k in (0, 2, 3)))
+
+
+def test_a_jump_skips_a_swap():
+    def heat(u, steps):
+        first, new = u, u.copy()
+        for _ in range(steps):
+            for i in range(1, len(u)):
+                new[i] = u[i - 1] + u[i]
+            if new[1] > 6:
+                break
+            if new[2] > 9:
+                return new
+            u, new = new, u
+        if u is not first:
+            first[0] = u[1]
+        return u
+
+    calls = itertools.product([X, -X, X * [0, 0, 3, 1, 1]], range(5))
+    agrees("f64[n], i64", heat, *calls, native=True)
+
+
+def test_a_write_to_a_view_that_a_join_chose_is_refused():
     def f(x, y):
-        chosen = x if x[0] > 0 else y
+        chosen = x[1:] if x[0] > 0 else y[1:]
         chosen[0] = 1
 
-    def g(x):
-        y = x.copy()
-        z = y if x[0] > 0 else -y
-        y[0] = 1
-        return z
-
     refused("f64[n], f64[n]", f, r"the write on line \d+ may or may not reach")
-    refused("f64[n]", g, "may or may not reach")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_number_at_a_join_is_converted_by_its_next_operation():
+    def f(x):
+        total = 0
+        for v in x:
+            total += v if v > 1 else 0
+        return total, max(0, x[0]) + x[1], (2 if x[2] else x[0] if x[1] else 1) * x
+
+    agrees("u8[n]", f, np.uint8([200, 100, 0]))
+    agrees("f32[n]", f, np.float32([2.5, 1.25, 0]))
+
+
+def test_a_slice_with_a_run_time_step():
+    def f(x, start, step):
+        x[start::step] += 1
+        return x[::step], x[start:1:step], x[-9:start:step]
+
+    calls = ((X, *pair) for pair in itertools.product([-2, 0, 3, 9], [-(2**63), -2, 0, 1, 3]))
+    agrees("f64[n], i64, i64", f, *calls)
+
+
+def test_a_sum_of_no_rows_is_refused():
+    agrees("f64[n, m]", lambda x: sum(x), np.ones((2, 3)))
+    with pytest.raises(ValueError, match="no rows"):
+        interpreted("f64[n, m]", lambda x: sum(x))(np.ones((0, 3)))
+
+
+def test_print_happens_once(capsys):
+    def f(x):
+        for word in "ab":
+            print(word)
+        found = []
+        for v in x:
+            print("c")
+            found.append(v)
+        return len(found)
+
+    interpreted("f64[n]", f)
+    assert capsys.readouterr().out.split() == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing", "error", "text"),
+    [
+        ("try:", "except LookupError: pass", TypeError, "`try` on line 8 cannot catch"),
+        ("try:", "except KeyError: pass", IndexError, "size 5$"),
+        ("with contextlib.suppress(IndexError):", "", TypeError, "`with` on line 8 cannot catch"),
+        ("with Quiet():", "", IndexError, "`with` on line 8 does not see it"),
+    ],
+)
+def test_a_run_time_error_says_that_it_skips_a_handler(opening, closing, error, text):
+    function = defined(f"""
+import contextlib
+
+class Quiet(contextlib.nullcontext):
+    def __exit__(self, *_):
+        return True
+def f(x, k):
+    {opening}
+        return x[k]
+    {closing}
+""")
+    agrees("f64[n], i64", function, (X, 1))
+    with pytest.raises(error, match=text):
+        interpreted("f64[n], i64", function)(X, 9)
+
+
+@pytest.mark.parametrize(
+    "mistake", ["tuple(x[:i])", "{1: 2}[i]", "x[x > i, None] @ x[:2, None, None].T.sum(0)[:0]"]
+)
+def test_an_error_shows_no_name_of_the_compilers(mistake):
+    function = defined(f"def f(x):\n    for i in range(len(x)):\n        {mistake}\n")
+    with pytest.raises((TypeError, ValueError), match=":3:") as caught:
+        interpreted("f64[n]", function)
+    assert not re.search(r"[a-z]\d|lt\(|select", str(caught.value).partition(": f: ")[2])
 
 
 def test_a_name_that_only_some_paths_bind():
@@ -206,6 +312,10 @@ CHANGES = {
     "table['k'] = 1": "setting an item of a dict",
     "table['k'] += 1": "setting an item of a dict",
     "del table['k']": "deleting an item",
+    "defaults['k']": "adding a key to a defaultdict",
+    "operator.itemgetter('k')(defaults)": "itemgetter, which changes a defaultdict",
+    "operator.methodcaller('append', 1)(names)": "methodcaller, which changes a list",
+    "functools.reduce(list.__iadd__, [names, [1]])": "reduce, which changes a list",
     "thing.k = 1": "setting an attribute",
     "thing.k += 1": "setting an attribute",
     "setattr(thing, 'k', 1)": "a call of setattr",
@@ -224,11 +334,11 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_what_would_happen_just_once_is_refused(header, change):
     function = defined(f"""
-import types
+import collections, functools, operator, types
 OUTER, LIST = np.ones(2), []
 def f(x):
     names, table, thing = ['a'], {{'k': 0}}, types.SimpleNamespace(k=0)
-    numbers, count = iter([1]), 0
+    numbers, count, defaults = iter([1]), 0, collections.defaultdict(int)
     def bump():
         nonlocal count
         count += 1
@@ -341,7 +451,12 @@ def test_a_known_count_is_unrolled_where_a_loop_would_differ():
             rows.append(x * 2 + i)
         return sum(rows)
 
-    for function in spelled, wide, collected:
+    def rooted(x):
+        for i in range(400):
+            x = np.sin(x * 0.5 + 1) * 2 + abs((i - 398) ** 0.5)
+        return x
+
+    for function in spelled, wide, collected, rooted:
         assert "range" not in agrees("f64[n]", function, X)
 
 

@@ -244,3 +244,14 @@ def test_a_shape_can_be_assigned():
 def test_what_a_list_cannot_do(statement, text):
     source = f"def f(x):\n    a, b = [], []\n    for v in x:\n        {statement}\n    return a\n"
     refused("f64[n]", defined(source), text)
+
+
+def test_a_long_known_count_that_appends_is_a_loop():
+    def f(x):
+        items = []
+        for i in range(len(x)):
+            items.append(x[i] * 2)
+        return np.array(items) + np.array([v + 1 for v in x])
+
+    names = [x.name for x in interpreted("f64[100000]", f).func.operations]
+    assert names.count("range") == 2

@@ -42,10 +42,23 @@ def is_outer(x: Any) -> bool:
 def promote(*objects: Any) -> None:
     """Starts the trace again with a traced value for each ndarray and list, if there can be one."""
     session = active.get()
-    births = (_birth(x) for x in objects if can_be_traced(x))
-    sites = {birth.site for birth in births if birth} - session.lessons.promoted
-    if sites and not session.attempts:
-        session.lessons.promoted |= sites
+    births = ((_birth(x), x) for x in objects if can_be_traced(x))
+    sites = {
+        birth.site: x for birth, x in births if birth and not session.lessons.traces(birth.site)
+    }
+    if session.attempts:
+        session.wanted |= sites
+    elif sites:
+        session.lessons.promoted.update(sites)
+        raise Retrace
+
+
+def spare(wanted: dict[Hashable, Any]) -> None:
+    """As `promote`, for what has made a long loop unroll. Any error takes this back."""
+    lessons = active.get().lessons
+    sites = {site for site, x in wanted.items() if can_be_traced(x)}
+    if lessons.spared is not None and not sites <= lessons.spared:
+        lessons.spared |= sites
         raise Retrace
 
 

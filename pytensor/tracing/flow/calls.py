@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import operator
 import sys
 from collections.abc import Callable, Hashable
@@ -11,13 +13,17 @@ from typing import Any
 
 import numpy as np
 
+from ...core import operands
 from ...core.array import Array
 from ...core.number import Symbolic
 from ...from_numpy import stand_ins
 from ...from_numpy.proxies import with_proxies
 from ...functions import loops
+from ..tracer import Traced
 from . import births, effects, numbers, rewriting, sequences, snapshots, survey
+from .comprehensions import Generated
 from .lists import TracedList
+from .prelude import iteration
 from .sequences import Steps
 from .session import active, in_statement, is_controlled, refusal, trace
 from .sources import NoSource
@@ -39,6 +45,7 @@ _OVER_STEPS: dict[Any, Callable[..., Any]] = {
     enumerate: sequences.enumerated,
     zip: sequences.zipped,
     reversed: sequences.backwards,
+    itertools.product: sequences.combinations,
     np.ndindex: sequences.indices,
     np.ndenumerate: sequences.indexed_elements,
     loops.prange: sequences.promised,
@@ -103,10 +110,18 @@ def _resolved(function: Any, site: Hashable, is_needed: bool = False) -> Any:
     if kind is partial:
         inner = _resolved(function.func, site, is_needed)
         return partial(inner, *function.args, **function.keywords)
+    if (
+        kind is MethodType
+        and function.__func__ is Symbolic.tolist
+        and type(function.__self__) is Traced
+    ):
+        return MethodType(sequences.to_list, function.__self__)
     if kind is MethodType and not isinstance(function.__self__, Array):
         return MethodType(_resolved(function.__func__, site, is_needed), function.__self__)
     if survey.is_numbas(function):
         return partial(_call_numbas, function)
+    if kind is FunctionType and survey.is_prelude(function):
+        return rewriting.twin_of(function) if not rewriting.is_rewritten(function) else function
     if is_users(function):
         return _helper(function, is_needed)
     if kind is FunctionType and is_users(wrapped := vars(function).get("__wrapped__")):
@@ -160,12 +175,30 @@ def _rewrapped(wrapper: FunctionType, old: FunctionType, new: Any) -> FunctionTy
 def _call_numbas(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not is_controlled() and _is_data((*args, *kwargs.values())):
         return function(*args, **kwargs)
-    session = active.get()
+    session, plain = active.get(), survey.underlying(function)
+    if not hasattr(function, "py_func"):
+        return _call_vectorised(function, _rewritten(plain), *args, **kwargs)
     outside, session.parallel = session.parallel, bool(function.targetoptions.get("parallel"))
     try:
-        return _rewritten(function.py_func)(*args, **kwargs)
+        return _rewritten(plain)(*args, **kwargs)
     finally:
         session.parallel = outside
+
+
+def _call_vectorised(ufunc: Any, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A function under `numba.vectorize`. If that lists its types, they hold."""
+    if kwargs or len(args) != ufunc.nin:
+        raise TypeError(f"an op calls {ufunc.__name__} with its inputs alone")
+    given, dtype = [operands.tensor(x) for x in args], None
+    if ufunc._frozen:
+        kinds = (operands.promotes_as(operands.operand(x)) for x in args)
+        *wanted, dtype = ufunc.ufunc.resolve_dtypes((*kinds, None))
+        given = list(map(operands.converted, given, wanted))
+    if any(x.ndim for x in given):
+        result = rewriting.twin_of(iteration.mapped)(plain, *given)
+    else:
+        result = operands.tensor(plain(*(x[()] for x in given)))
+    return result if dtype is None else operands.converted(result, dtype)
 
 
 def _is_numbas_prange(function: Any) -> bool:
@@ -176,7 +209,7 @@ def _library(function: Any, site: Hashable) -> Any:
     if function is loops.prange or _is_numbas_prange(function):
         function = range
     is_hashable = type(function) in (type, FunctionType, BuiltinFunctionType)
-    if is_hashable and (function in numbers.FUNCTIONS or function in numbers.ITERATING):
+    if is_hashable and any(function in x for x in numbers.TABLES):
         return partial(_call_builtin, function)
     if function is print:
         return partial(_print, site)
@@ -234,12 +267,17 @@ def _print(site: Hashable, /, *args: Any, **kwargs: Any) -> None:
 
 
 def _call_builtin(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if function in (sum, *numbers.ITERATING):
+    if function in (sum, math.fsum, math.prod, *numbers.ITERATING):
         effects.consumed(args[0] if args else None)
         kwargs = {name: _callback(x, None) for name, x in kwargs.items()}
     if function in numbers.ITERATING:
         return numbers.ITERATING[function](*args, **kwargs)
-    is_traced = any(isinstance(x, Symbolic | Steps) for x in (*args, *kwargs.values()))
+    given = (*args, *kwargs.values())
+    if function in numbers.ON_LISTS:
+        is_traced = is_controlled() or effects.is_traced(given)
+        return (numbers.ON_LISTS[function] if is_traced else function)(*args, **kwargs)
+    is_traced = any(isinstance(x, Symbolic | Steps | Generated) for x in given)
+    is_traced = is_traced or (function in (math.dist, math.fsum) and effects.is_traced(given))
     return (numbers.FUNCTIONS[function] if is_traced else function)(*args, **kwargs)
 
 
@@ -276,8 +314,10 @@ def _call_library(function: Any, site: Hashable, package: str, /, *args: Any, **
 
 
 def _stand_in(function: Any, args: tuple[Any, ...]) -> Any:
-    if (function is list or function is sorted) and args and sequences.is_traced(args[0]):
-        return sequences.listed if function is list else sequences.in_order
+    if function is sorted:
+        return sequences.in_order
+    if function is list and args and sequences.is_traced(args[0]):
+        return sequences.listed
     return stand_ins.callee(function)
 
 

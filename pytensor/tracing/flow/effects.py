@@ -45,7 +45,7 @@ def made(x: Any) -> Any:
 def born(x: Any, site: Hashable) -> Any:
     if not trace():
         return x
-    if site in active.get().lessons.promoted and births.can_be_traced(x):
+    if active.get().lessons.traces(site) and births.can_be_traced(x):
         return TracedList.of(x) if type(x) is list else _traced(x) if type(x) is np.ndarray else x
     if type(x) in (np.ndarray, list) or (is_controlled() and isinstance(x, dict | set | Iterator)):
         births.record(x, site)

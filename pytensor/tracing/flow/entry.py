@@ -35,6 +35,8 @@ def with_control_flow(trace: Callable[[], Func], function: Any) -> Func:
             _blame_missing_source(error, session)
             if NEEDS_IDENTITIES in refusals.get() and not lessons.identifies:
                 lessons.identifies = True
+            elif lessons.spared:
+                lessons.spared = None
             elif refusals.get() and not lessons.thorough and isinstance(error, CHECK_ERRORS):
                 lessons.thorough = True
             elif session.has_probed and not lessons.unrolls:

@@ -11,7 +11,20 @@ from . import syntax
 
 #: The name by which rewritten code reaches `hooks`.
 HOOKS = "__flow__"
-_ITEM, _ITEMS = "__element__", "__elements__"
+_ITEM, _STATE, _CONSUMER = "__element__", "__state__", "__consumer__"
+#: These use up their first argument at once, unless the name has been given another meaning.
+_CONSUMERS = ("sum", "any", "all", "min", "max", "list", "sorted", "fsum", "prod")
+_ITERATORS = (
+    "enumerate",
+    "zip",
+    "reversed",
+    "ndindex",
+    "ndenumerate",
+    "range",
+    "prange",
+    "product",
+)
+_ORDERS: dict[type, str] = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 
 _N = TypeVar("_N", bound=ast.AST)
 _IN_PLACE: dict[type, str] = {
@@ -78,15 +91,12 @@ class Expressions(ast.NodeTransformer):
 
     def iterable(self, node: ast.expr) -> Any:
         """For what a `for` goes through."""
-        match node:
-            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), arguments) if name in (
-                *("enumerate", "zip", "reversed", "ndindex", "ndenumerate", "range", "prange"),
-            ):
-                node.func = hook("iterating", node, self.visit(node.func), shift=1)
-                node.args = [self.iterable(x) for x in arguments]
-                node.keywords = [self.visit(x) for x in node.keywords]
-                return node
-        return self.visit(node)
+        if not isinstance(node, ast.Call) or _called(node) not in _ITERATORS:
+            return self.visit(node)
+        node.func = hook("iterating", node, self.visit(node.func), shift=1)
+        node.args = [self.iterable(x) for x in node.args]
+        node.keywords = [self.visit(x) for x in node.keywords]
+        return node
 
     def guards(self, node: ast.stmt) -> list[ast.stmt]:
         """What must run before a simple statement, which may change what lies outside its frame."""
@@ -141,8 +151,13 @@ class Expressions(ast.NodeTransformer):
         return placed(ast.Subscript(both, ast.Constant(1), ast.Load()), node)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        method = node.func
+        method, source = node.func, _consumed(node)
+        function = copy.deepcopy(method) if source else method
+        twin = copy.deepcopy(source) if source and _can_fold(source) else None
         self.generic_visit(node)
+        if twin:
+            given = self.visit(function), self._fold(twin), delayed(node.args[0])
+            node.args[0] = hook("generated", twin, *given, shift=1)
         # The watch for draws pairs a name with the call that starts where it does.
         node.func = hook("callee", node, node.func, shift=1)
         if isinstance(method, ast.Attribute) and method.end_lineno != node.lineno:
@@ -196,23 +211,26 @@ class Expressions(ast.NodeTransformer):
         return node
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
-        """Its loops and conditions become calls, unless that would change what a name means."""
-        scopes = (x for x in ast.walk(node) if isinstance(x, ast.Lambda | ast.GeneratorExp))
-        is_async = any(x.is_async for x in node.generators)
-        if any(scopes) or is_async or not _can_delay(node):
+        if not _can_fold(node):
             return self.generic_visit(node)
-        body: ast.expr = hook("added", node, ast.Name(_ITEMS, ast.Load()), self.visit(node.elt))
+        return hook("collected", node, self._fold(node), shift=1)
+
+    def _fold(self, node: ast.ListComp | ast.GeneratorExp) -> ast.expr:
+        """A `comprehensions.Fold`, in which its loops and conditions are calls."""
+        consumer, state = ast.Name(_CONSUMER, ast.Load()), ast.Name(_STATE, ast.Load())
+        add = ast.Attribute(consumer, "add", ast.Load())
+        body: ast.expr = placed(ast.Call(add, [state, self.visit(node.elt)], []), node)
         for loop in reversed(node.generators):
             for test in reversed(loop.ifs):
-                skip = delayed(ast.Constant(None))
-                body = hook("choice", test, self.test(test), delayed(body), skip)
+                body = hook("choice", test, self.test(test), delayed(body), delayed(state))
             one: ast.expr = ast.Name(_ITEM, ast.Load())
             if isinstance(target := loop.target, ast.Tuple | ast.List):
                 one = hook("unpacked", target, one, _count(target))
             bind = ast.comprehension(loop.target, ast.Tuple([one], ast.Load()), [], 0)
-            step = delayed(placed(ast.ListComp(body, [bind]), node), _ITEM)
-            body = hook("each", loop.iter, self.iterable(loop.iter), step)
-        return hook("collected", node, delayed(body, _ITEMS), shift=1)
+            bound = ast.Subscript(ast.ListComp(body, [bind]), ast.Constant(0), ast.Load())
+            step = delayed(placed(bound, node), _STATE, _ITEM)
+            body = hook("folded", loop.iter, self.iterable(loop.iter), step, consumer, state)
+        return delayed(body, _CONSUMER, _STATE)
 
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         self.generic_visit(node)
@@ -285,6 +303,30 @@ def _can_delay(*nodes: ast.expr) -> bool:
     return not syntax.needs_own_frame(*nodes) and not syntax.bound(*nodes)
 
 
+def _called(node: ast.Call) -> str:
+    """The last part of the function's name, if that is a name or a module's attribute."""
+    match node.func:
+        case ast.Name(name) | ast.Attribute(ast.Name(), name):
+            return name
+    return ""
+
+
+def _consumed(node: ast.AST) -> ast.GeneratorExp | None:
+    """The generator expression that a call evidently uses up."""
+    match node:
+        case ast.Call(args=[ast.GeneratorExp() as source, *_]) if _called(node) in _CONSUMERS:
+            return source
+    return None
+
+
+def _can_fold(node: ast.ListComp | ast.GeneratorExp) -> bool:
+    """Whether no name in it changes its meaning if each step has a frame of its own."""
+    inner = [x for x in ast.walk(node) if x is not node]
+    at_once = [*map(_consumed, inner)]
+    later = (x for x in inner if isinstance(x, ast.Lambda | ast.GeneratorExp) and x not in at_once)
+    return not any(later) and not any(x.is_async for x in node.generators) and _can_delay(node)
+
+
 def _count(target: ast.Tuple | ast.List) -> int | None:
     """Of the values that it takes, if that is fixed."""
     return None if any(isinstance(x, ast.Starred) for x in target.elts) else len(target.elts)
@@ -300,4 +342,6 @@ def _comparison(at: ast.Compare, left: ast.expr, op: ast.cmpop, right: ast.expr)
     is_simple = any(isinstance(x, ast.Constant) for x in (left, right))
     if isinstance(op, ast.Eq | ast.NotEq) and not is_simple:
         return hook("equal", at, left, right, isinstance(op, ast.Eq))
+    if type(op) in _ORDERS and not is_simple:
+        return hook("ordered", at, left, right, _ORDERS[type(op)])
     return ast.copy_location(ast.Compare(left, [op], [right]), at)

@@ -14,7 +14,7 @@ from .branches import (
 )
 from .calls import callee, getting, getting_later, indexed, iterating
 from .calls import entered as entered
-from .comprehensions import added, collected, each
+from .comprehensions import collected, folded, generated
 from .effects import (
     ItemPlaces,
     attribute_place,
@@ -31,5 +31,5 @@ from .errors import raising, shown
 from .frames import Frame, cancel_jumps, jump, read, result
 from .handlers import catching, entering, trying
 from .loops import for_loop, while_loop
-from .numbers import contained, equal, identical, matched
+from .numbers import contained, equal, identical, matched, ordered
 from .recurrences import LoopFacts

@@ -34,7 +34,8 @@ def identities(trace: Trace, leaves: Sequence[Leaf], sharing: Sharing, start: in
 
 def leaving(trace: Trace, leaves: Sequence[Leaf], start: int) -> Sharing:
     """On one path. If the holders of a spoiled memory are all `leaves`, they hand it over."""
-    spoiled, held, places = trace.aliases.doubts.spoiled, set(), {}
+    spoiled, held = trace.aliases.doubts.spoiled, set[tuple[int, Memory]]()
+    places: dict[Memory, int] = {}
     for n, leaf in enumerate(leaves):
         if leaf.is_array and isinstance(leaf.value, Traced):
             alias = trace.alias(leaf.value)

@@ -12,6 +12,7 @@ import numpy as np
 from ....ir.dtypes import F64, I64, DType
 from ....ir.expr import Size
 from ....ir.sizes import all_of, le, lt, maximum, minimum, select
+from ....ir.slices import span
 from ...core import operands
 from ...core.array import Array
 from ...core.number import Number, unknown_value
@@ -19,9 +20,10 @@ from ...core.operands import as_number, as_size
 from ...functions import creation, manipulation, sorting
 from ..aliases import Alias
 from ..tracer import Trace, Traced
-from . import births, forms, prelude
+from . import births, forms
 from .forms import HOLDS as HOLDS
 from .forms import Columns, Conflict, Form, Group, Items, Listed, Same, Strong, Weak
+from .prelude import iteration
 from .rewriting import is_generated, twin_of
 from .session import Retrace, active, refusal, trace
 
@@ -144,7 +146,7 @@ class TracedList(Columns):
     def __eq__(self, other: object) -> Any:
         if not isinstance(other, list | TracedList):
             return NotImplemented
-        return twin_of(prelude.equal)(self, other)
+        return twin_of(iteration.equal)(self, other)
 
     def __ne__(self, other: object) -> Any:
         return same if (same := self.__eq__(other)) is NotImplemented else same == 0
@@ -155,10 +157,10 @@ class TracedList(Columns):
     __le__ = __gt__ = __ge__ = __lt__
 
     def count(self, value: Any, /) -> Any:
-        return twin_of(prelude.count)(self, value)
+        return twin_of(iteration.count)(self, value)
 
     def index(self, value: Any, /) -> Any:
-        return twin_of(prelude.index)(self, value)
+        return twin_of(iteration.index)(self, value)
 
     # Changing
 
@@ -169,10 +171,11 @@ class TracedList(Columns):
         if isinstance(values, list | tuple | TracedList):
             self[as_number(self._length) :] = values
         else:
-            twin_of(prelude.extend)(self, values)
+            twin_of(iteration.extend)(self, values)
 
     def insert(self, index: Any, item: Any, /) -> None:
-        self[index:index] = [item]
+        start, _ = self._bounds(slice(index, None))
+        self._replace(start, start, self._vectors_of([item]))
 
     def pop(self, index: Any = -1, /) -> Any:
         trace().require(lt(0, self._length), IndexError, "pop from empty list")
@@ -263,7 +266,7 @@ class TracedList(Columns):
                 raise refusal("a change to a list's length", "use a for or a while statement")
             pieces = [x.astype(column.dtype, copy=False) for x in vectors[n : n + 1]]
             if stop != length:
-                pieces.append(column[as_number(stop) :])
+                pieces.append(now.slice(column, 0, span(stop, 1, length - stop)))
             tail = manipulation.concat(pieces) if pieces[1:] else (pieces or [column[:0]])[0]
             value = now.value(tail)
             if start != 0:

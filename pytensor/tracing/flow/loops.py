@@ -16,7 +16,7 @@ from ....ir.sizes import lt
 from ...core.number import Number, spellings
 from ...core.operands import holds_traced
 from ...functions.powers import COMPLEX_POWER
-from . import branches, effects, errors, unseen
+from . import births, branches, effects, errors, unseen
 from .branches import Thunk, if_statement, unless_jumped
 from .forms import Absent, Partial
 from .frames import RETURNS, RUNNING, SKIPS, STOPS, Frame
@@ -62,9 +62,11 @@ class _Loop:
             active.get().decisions += 1
             self._roll_from(0, steps)
             return
+        session, builder = active.get(), trace().builder
         for n in range(total):
             if self._frame[STOPS] is True:
                 return
+            session.wanted = session.wanted if session.attempts else {}
             # The first step may give the variables the types that they then keep.
             if n < 2 and total - n > 2:
                 probe = self._probe(partial(self._take, steps, n))
@@ -75,7 +77,11 @@ class _Loop:
                     and self._attempt(roll, probe, total - n)
                 ):
                     return
+            wanted, start = session.wanted, builder.operation_count
             self._unrolled(partial(self._take, steps, n))
+            is_long = (builder.operation_count - start) * (total - n) > _AFFORDABLE
+            if is_long and not session.attempts:
+                births.spare(wanted)
 
     def over(self, iterable: Any) -> None:
         for item in effects.consumed(iterable):

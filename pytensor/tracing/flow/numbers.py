@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
+import cmath
+import heapq
 import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,17 +24,22 @@ from ...core.number import Number, Symbolic
 from ...functions import elementwise
 from .. import patches
 from ..doubts import are_comparable, undecided
+from ..flat import Flat
 from ..tracer import Traced
-from . import births, branches, effects, forms, prelude, sequences
+from . import births, branches, effects, forms, sequences
+from .comprehensions import Generated
 from .forms import Conflict, Leaf, Meeting, Same, Strong, Weak
 from .lists import TracedList
+from .prelude import floats, integers, iteration, ordering
 from .rewriting import twin_of
-from .sequences import Steps, range_of
+from .sequences import Range, Steps, range_of
 from .session import active, trace
 from .sharing import Sharing, lowered, raised
 
 #: CPython has one object for each of these.
 _SHARED_INTEGERS = range(-5, 257)
+#: Up to this power, one of ten is a float.
+_EXACT_DIGITS = 22
 
 
 def _element(x: Any, use: str) -> Array:
@@ -87,7 +96,13 @@ def _round(number: Any, ndigits: Any = None) -> Any:
         return _int(number, elementwise.round)
     if isinstance(number, Array) and not number.ndim:
         return number.round(ndigits)
-    raise TypeError("round() of a Python number to digits is not supported; use np.round")
+    if (digits := operator.index(ndigits)) not in range(_EXACT_DIGITS + 1):
+        raise TypeError(f"round() of a Python number takes 0 to {_EXACT_DIGITS} digits in an op")
+    return +number if _is_integer(number) else twin_of(floats.rounded)(number, digits)
+
+
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    return base**exp if mod is None else twin_of(integers.modular_power)(base, exp, mod)
 
 
 def _len(x: Any) -> Any:
@@ -95,6 +110,8 @@ def _len(x: Any) -> Any:
         return operands.as_number(x.length)
     if isinstance(x, TracedList):
         return operands.as_number(x._length)
+    if isinstance(x, Flat):
+        return x.base.size
     return x.shape[0] if isinstance(x, Traced) and x.ndim else len(x)
 
 
@@ -122,7 +139,7 @@ def _extreme(builtin: Any, *arguments: Any, **options: Any) -> Any:
     """A later item wins only if it compares as better, so a NaN wins only in the first place."""
     name, is_min = f"{builtin.__name__}()", builtin is min
     if options:
-        return builtin(*arguments, **options)
+        return _extreme_with_options(builtin, arguments, **options)
     if len(arguments) == 1 and isinstance(x := arguments[0], Traced) and x.ndim == 1:
         active.get().decisions += 1
         trace().require(sizes.lt(0, x._shape[0]), ValueError, f"{name} arg is an empty sequence")
@@ -134,17 +151,40 @@ def _extreme(builtin: Any, *arguments: Any, **options: Any) -> Any:
         count = operands.as_size(_len(x))
         trace().require(sizes.lt(0, count), ValueError, f"{name} arg is an empty sequence")
         items = x if isinstance(x, TracedList) else sequences.listed(x)
-        return twin_of(prelude.least if is_min else prelude.greatest)(items)
+        return twin_of(iteration.least if is_min else iteration.greatest)(items)
 
     def better(best: Any, item: Any) -> Any:
         if all(_is_size(z) for z in (best, item)):
             pick = sizes.minimum if is_min else sizes.maximum
             active.get().decisions += operands.holds_traced([best, item])
             return operands.as_number(pick(*map(operands.as_size, (best, item))))
-        return selected(item < best if is_min else item > best, item, best, name)
+        return selected(ordered(item, best, "lt" if is_min else "gt"), item, best, name)
 
     items = list(arguments[0] if len(arguments) == 1 else arguments)
     return reduce(better, items) if operands.holds_traced(items) else builtin(items)
+
+
+def _extreme_with_options(builtin: Any, arguments: Any, key: Any = None, **default: Any) -> Any:
+    values = arguments[0] if len(arguments) == 1 else arguments
+    if not sequences.is_traced(values):
+        values = list(values)
+        if not values or (default and len(arguments) > 1):
+            return builtin(*arguments, **default)
+    if default:
+        found = partial(_extreme_with_options, builtin, [values], key)
+        return branches.choice(_len(values), found, lambda: builtin((), **default))
+    if key is None:
+        return _extreme(builtin, values)
+    beats = partial(ordered, name="lt" if builtin is min else "gt")
+    if isinstance(values, list):
+
+        def better(best: Any, pair: Any) -> Any:
+            return branches.choice(beats(pair[0], best[0]), lambda: pair, lambda: best)
+
+        return reduce(better, ((key(x), x) for x in values))[1]
+    text = f"{builtin.__name__}() arg is an empty sequence"
+    trace().require(sizes.lt(0, operands.as_size(_len(values))), ValueError, text)
+    return twin_of(iteration.best_by)(values, key, beats)
 
 
 def _is_size(x: Any) -> bool:
@@ -152,10 +192,12 @@ def _is_size(x: Any) -> bool:
 
 
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    if isinstance(iterable, Generated):
+        return iterable.total(start)
     if not sequences.is_traced(iterable):
         return sum(iterable, start)
     if not isinstance(iterable, Traced):
-        return twin_of(prelude.total)(iterable, start)
+        return twin_of(iteration.total)(iterable, start)
     dtype = operands.common_dtype([operands.operand(start), iterable])
     if iterable.ndim > 1 and getattr(start, "ndim", 0) < iterable.ndim - 1:
         text = "sum() of no rows is a number, where an op needs an array; use x.sum(0)"
@@ -166,8 +208,9 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
 def _quantified(builtin: Any, iterable: Any) -> Any:
     if isinstance(iterable, Traced) and iterable.ndim == 1:
         return branches.truth(iterable.all() if builtin is all else iterable.any())
-    if sequences.is_traced(iterable):
-        found = twin_of(prelude.any_is)(iterable, builtin is any)
+    if isinstance(iterable, Generated) or sequences.is_traced(iterable):
+        has = Generated.has if isinstance(iterable, Generated) else twin_of(iteration.any_is)
+        found = has(iterable, builtin is any)
         return found if builtin is any else branches.negation(found)
     items = iter(iterable)
     for item in items:
@@ -187,6 +230,8 @@ def _class_of(x: Any) -> type:
         return x.kind
     if isinstance(x, Traced):
         return x.dtype.type if x._is_scalar else np.ndarray
+    if isinstance(x, Flat):
+        return np.flatiter
     return range if isinstance(x, Steps) else list if isinstance(x, TracedList) else type(x)
 
 
@@ -231,7 +276,20 @@ def contained(x: Any, container: Any) -> Any:
     if isinstance(container, Traced):
         return branches.truth((container == x).any())
     if isinstance(container, TracedList):
-        return twin_of(prelude.contains)(container, x)
+        return twin_of(iteration.contains)(container, x)
+    is_symbolic = isinstance(container, Steps) or effects.is_traced(x)
+    if is_symbolic and isinstance(container, range | Range):
+        steps = sequences.steps_of(container)
+        if (
+            isinstance(steps, Range)
+            and births.is_item(x)
+            and not isinstance(x, tuple)
+            and _is_integer(x)
+        ):
+            return branches.truth(operands.as_number(steps.has(operands.as_size(_int(x)))))
+        return twin_of(iteration.contains)(container, x)
+    if is_symbolic and type(container) in (set, frozenset, dict):
+        container = tuple(container)
     if type(container) in (list, tuple) and effects.is_traced((x, container)):
         return _quantified(any, [x is item or equal(x, item, True) for item in container])
     return x in effects.consumed(container)
@@ -245,6 +303,13 @@ def equal(x: Any, y: Any, is_wanted: bool) -> Any:
     if isinstance(x, Steps) or isinstance(y, Steps):
         raise TypeError("an op cannot compare a range whose bounds are decided at run time")
     return x == y if is_wanted else x != y
+
+
+def ordered(x: Any, y: Any, name: str) -> Any:
+    """`x < y` or the like, by the operator's `name`."""
+    if isinstance(x, tuple) and isinstance(y, tuple) and _are_numbers(*x, *y):
+        return twin_of(ordering.compared)(x, y, partial(ordered, name=name))
+    return getattr(operator, name)(x, y)
 
 
 def _are_numbers(*items: Any) -> bool:
@@ -267,6 +332,17 @@ def _math(name: str, kind: type = float) -> Callable[..., Number]:
     return function
 
 
+def _cmath(ufunc: Any, kind: type = complex) -> Callable[[Any], Number]:
+    return lambda z, /: Number(trace(), kind, ufunc(_element(z, "cmath").astype(C128)))
+
+
+def _from_prelude(module: ModuleType, library: ModuleType, names: str) -> dict[Any, Any]:
+    def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return twin_of(getattr(module, name))(*args, **kwargs)
+
+    return {getattr(library, name): partial(call, name) for name in names.split()}
+
+
 def _log(x: Any, base: Any = None) -> Any:
     return _math("log")(x) if base is None else _math("log")(x) / _math("log")(base)
 
@@ -279,6 +355,7 @@ _SAME_NAME = (
     "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh erf exp exp2 expm1 fmod "
     "log10 log1p log2 nextafter sin sinh sqrt tan tanh degrees radians"
 )
+_OF_COMPLEX = "cos cosh exp log log10 sin sinh sqrt tan tanh"
 #: What to call where an argument is traced, or may hold a traced value.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     bool: branches.truth,
@@ -286,6 +363,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     float: _float,
     complex: _complex,
     round: _round,
+    pow: _pow,
     len: _len,
     range: range_of,
     sum: _sum,
@@ -308,9 +386,23 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     math.hypot: _hypot,
     **{getattr(math, name): _math(name) for name in _SAME_NAME.split()},
     **{getattr(math, name): _math(name, bool) for name in ("isnan", "isinf", "isfinite")},
+    math.prod: lambda *args, **kwargs: twin_of(iteration.product)(*args, **kwargs),
+    **_from_prelude(integers, math, "comb factorial gcd isqrt lcm perm"),
+    **_from_prelude(floats, math, "dist erfc frexp fsum gamma isclose ldexp lgamma modf remainder"),
+    **{getattr(cmath, name): _cmath(getattr(np, name)) for name in _OF_COMPLEX.split()},
+    **{getattr(cmath, x): _cmath(getattr(np, x), bool) for x in ("isnan", "isinf", "isfinite")},
+    cmath.phase: _cmath(np.angle, float),
+    cmath.polar: lambda z, /: (_cmath(abs, float)(z), _cmath(np.angle, float)(z)),
+    cmath.rect: lambda r, phi, /: _complex(r * _math("cos")(phi), r * _math("sin")(phi)),
 }
 #: These may meet a traced value only as they iterate.
 ITERATING: dict[Any, Callable[..., Any]] = {
     **{builtin: partial(_extreme, builtin) for builtin in (min, max)},
     **{builtin: partial(_quantified, builtin) for builtin in (all, any)},
 }
+#: These may change a list, so under run-time control they are always traced.
+ON_LISTS: dict[Any, Callable[..., Any]] = {
+    **_from_prelude(ordering, bisect, "bisect_left bisect_right insort_left insort_right"),
+    **_from_prelude(ordering, heapq, "heapify heappop heappush heappushpop heapreplace"),
+}
+TABLES = FUNCTIONS, ITERATING, ON_LISTS

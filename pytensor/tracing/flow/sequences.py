@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ....ir.expr import Size, product
-from ....ir.sizes import eq, floordiv, le, lt, maximum, minimum, mod, select
+from ....ir.sizes import all_of, eq, floordiv, le, lt, maximum, minimum, mod, select
+from ....ir.slices import normalise
 from ...core import operands
 from ...core.number import unknown_value
 from ...core.operands import as_number, as_size
+from ..flat import Flat
 from ..tracer import Traced
-from . import effects, prelude
-from .lists import TracedList
+from . import births, effects
+from .lists import TracedList, calls_so_far
+from .prelude import iteration
 from .rewriting import twin_of
 from .session import active, trace
 
@@ -42,6 +46,27 @@ class Steps:
         return maximum(self.count, 0)
 
 
+class Range(Steps):
+    def __init__(self, start: Size, step: Size, count: Size) -> None:
+        super().__init__(count, lambda i: as_number(start + i * step))
+        self._start, self._step = start, step
+
+    def __getitem__(self, key: Any) -> Any:
+        length = self.length
+        if isinstance(key, slice):
+            first, end = (x if x is None else as_size(x) for x in (key.start, key.stop))
+            step = operands.static(as_size(1 if key.step is None else key.step), "a step", "range")
+            span = normalise(length, first, end, step)
+            return Range(self._start + span.start * self._step, span.step * self._step, span.size)
+        inside = all_of(le(-length, at := as_size(key)), lt(at, length))
+        trace().require(inside, IndexError, "range object index out of range")
+        return self.item(at + select(lt(at, 0), length, 0))
+
+    def has(self, x: Size) -> Size:
+        place = floordiv(x - self._start, self._step)
+        return all_of(eq(mod(x - self._start, self._step), 0), le(0, place), lt(place, self.count))
+
+
 @dataclass
 class Fresh:
     """An iterator that nothing else can see, so steps that are skipped may still use it up."""
@@ -57,8 +82,10 @@ def steps_of(x: Any) -> Steps | None:
         return x
     if isinstance(x, TracedList):
         return Steps(x._length, lambda i: x[as_number(i)], recount=lambda: x._length)
+    if isinstance(x, Flat):
+        return Steps(product(x.base._shape), lambda i: x[as_number(i)])
     if type(x) is range and max(abs(x.start), abs(x.stop)) < 2**62:
-        return Steps(len(x), lambda i: as_number(x.start + i * x.step))
+        return Range(x.start, x.step, len(x))
     if (isinstance(x, Traced) or type(x) is np.ndarray) and x.ndim:
         count = x._shape[0] if isinstance(x, Traced) else len(x)
         return Steps(count, lambda i: effects.item(x, as_number(i)))
@@ -67,7 +94,7 @@ def steps_of(x: Any) -> Steps | None:
 
 def is_traced(x: Any) -> bool:
     """Whether it is a traced list, or has a length that is not known until run time."""
-    steps = steps_of(x) if isinstance(x, Steps | Traced) else None
+    steps = steps_of(x) if isinstance(x, Steps | Traced | Flat) else None
     return not isinstance(steps.count, int) if steps else isinstance(x, TracedList)
 
 
@@ -77,13 +104,30 @@ def listed(x: Any, /) -> Any:
         return x.copy()
     if isinstance(x, Traced) and x.ndim == 1:
         return TracedList.of_vector(x, x.dtype.type())
-    return twin_of(prelude.listed)(x)
+    return twin_of(iteration.listed)(x)
 
 
 def in_order(x: Any, /, **options: Any) -> Any:
     """`sorted(x)`."""
-    (items := listed(x)).sort(**options)
+    if is_traced(x):
+        items = listed(x)
+    else:
+        items = list(x)
+        try:
+            return sorted(items, **options)
+        except TypeError:
+            if not effects.is_traced(items) or not all(map(births.is_item, items)):
+                raise
+            items = TracedList.of(items)
+    items.sort(**options)
     return items
+
+
+def to_list(x: Any, /) -> Any:
+    """`x.tolist()`."""
+    if x.ndim == 1 and is_traced(x):
+        return twin_of(iteration.numbers)(x)
+    return effects.born([to_list(row) for row in x], calls_so_far()) if x.ndim else x.item()
 
 
 def range_of(*bounds: Any) -> Any:
@@ -93,7 +137,7 @@ def range_of(*bounds: Any) -> Any:
     start, stop, step = [0, *sizes, 1] if len(sizes) == 1 else [*sizes, 1][:3]
     trace().require(1 - eq(step, 0), ValueError, "range() arg 3 must not be zero")
     up, down = floordiv(stop - start - 1, step) + 1, floordiv(start - stop - 1, -step) + 1
-    return Steps(select(lt(0, step), up, down), lambda i: as_number(start + i * step))
+    return Range(start, step, select(lt(0, step), up, down))
 
 
 def promised(*bounds: Any) -> Any:
@@ -109,7 +153,11 @@ def enumerated(iterable: Any, start: Any = 0) -> Any:
     if not (steps := steps_of(iterable)):
         return _native(enumerate(iterable, start), iterable)
     first = as_size(start)
-    return replace(steps, item=lambda i: (as_number(first + i), steps.item(i)))
+
+    def item(i: Size) -> Any:
+        return as_number(first + i), steps.item(i)
+
+    return Steps(steps.count, item, steps.independent, steps.recount)
 
 
 def zipped(*iterables: Any, strict: bool = False) -> Any:
@@ -153,6 +201,21 @@ def indices(*shape: Any) -> Steps:
         return tuple(as_number(mod(x, size)) for x, size in zip(places, sizes, strict=True))
 
     return Steps(product(sizes), item)
+
+
+def combinations(*iterables: Any, repeat: int = 1) -> Any:
+    """`itertools.product`."""
+    parts = [x for x in map(_steps_with_lists, iterables) if x] * repeat
+    # It reads all its items at the start, and no step can change those of a range.
+    is_fixed = all(isinstance(x, Range | range | tuple) for x in iterables)
+    if not is_fixed or not any(map(is_traced, iterables)):
+        return _native(itertools.product(*iterables, repeat=repeat), *iterables)
+    places = indices(tuple(as_number(x.length) for x in parts))
+
+    def item(i: Size) -> Any:
+        return tuple(x.item(as_size(n)) for x, n in zip(parts, places.item(i), strict=True))
+
+    return Steps(places.count, item)
 
 
 def indexed_elements(arr: Any) -> Any:

@@ -30,6 +30,8 @@ class Birth(NamedTuple):
 class Lessons:
     #: The places whose ndarrays and lists are to be traced ones.
     promoted: set[Hashable] = field(default_factory=set)
+    #: Further ones, which only spare a long loop from being unrolled. None if that has failed.
+    spared: set[Hashable] | None = field(default_factory=set)
     #: The type of the items of each traced list, by the calls that lead to its making.
     items: dict[Hashable, Any] = field(default_factory=dict)
     #: The bodies of loops that change the length of a list that they go through.
@@ -44,6 +46,9 @@ class Lessons:
     deciding: set[CodeType] = field(default_factory=set)
     #: The prints and warnings that have been made, which no later try repeats.
     said: set[Hashable] = field(default_factory=set)
+
+    def traces(self, site: Hashable) -> bool:
+        return site in self.promoted or site in (self.spared or ())
 
 
 @dataclass
@@ -69,6 +74,8 @@ class Session:
     has_probed: bool = False
     #: How many open loops are only being tried, and will be unrolled if anything fails.
     attempts: int = 0
+    #: What such loops would have had promoted, by the place that made it.
+    wanted: dict[Hashable, Any] = field(default_factory=dict)
     #: Whether a join must change no dtype, as the unrolled loop would not.
     exact: bool = False
     #: Whether no integer may overflow 64 bits, as those of the unrolled loop would not.

@@ -22,27 +22,42 @@ _OPCODES = frozenset([*dis.hasjrel, dis.opmap["IS_OP"]])
 
 def needs_rewriting(function: Any, package: str) -> bool:
     """Whether it, or a helper that it names, has control flow or asks what a value is."""
-    reached = [underlying(function)]
+    reached = [function]
     for x in reached:
+        if is_numbas(x := _unbound(x)):
+            return True
         if not isinstance(x, FunctionType):
             continue
         named = [vars(x).get("__wrapped__")]
         if is_own(x, package):
             if _has_control_flow(x.__code__):
                 return True
-            named += map(underlying, read_by(x))
-        reached += [y for y in named if isinstance(y, FunctionType) and y not in reached]
+            named += map(_unbound, read_by(x))
+        functions = (y for y in named if isinstance(y, FunctionType) or is_numbas(y))
+        reached += [y for y in functions if not any(y is z for z in reached)]
     return False
 
 
 def underlying(function: Any) -> Any:
+    function = _unbound(function)
+    return getattr(function, "_dispatcher", function).py_func if is_numbas(function) else function
+
+
+def _unbound(function: Any) -> Any:
     while type(function) in (partial, MethodType):
         function = function.func if type(function) is partial else function.__func__
-    return function.py_func if is_numbas(function) else function
+    return function
 
 
 def is_numbas(function: Any) -> bool:
-    return type(function).__module__.startswith("numba.") and hasattr(function, "py_func")
+    """Whether it is under `jit` or `vectorize`."""
+    kind = type(function)
+    is_wrapper = kind.__module__.startswith("numba.")
+    return is_wrapper and (hasattr(function, "py_func") or kind.__name__ == "DUFunc")
+
+
+def is_prelude(function: FunctionType) -> bool:
+    return str(function.__module__).startswith(f"{__package__}.prelude.")
 
 
 def package_of(function: Any) -> str:

@@ -1,4 +1,4 @@
-"""Built-in functions as plain Python, which is rewritten and traced as the user's is."""
+"""Functions that go through the items of a list, a range or a tensor."""
 
 # ruff: noqa: SIM110
 
@@ -7,10 +7,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 
-def each(values: Any, action: Callable[[Any], Any]) -> None:
+
+def fold(values: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
     for value in values:
-        action(value)
+        state = step(state, value)
+    return state
+
+
+def search(values: Any, step: Callable[[Any, Any], Any], found: Any) -> Any:
+    """A fold that ends once its state is true."""
+    for value in values:
+        found = step(found, value)
+        if found:
+            break
+    return found
 
 
 def extend(items: Any, values: Any) -> None:
@@ -25,9 +37,19 @@ def listed(values: Any) -> list[Any]:
     return items
 
 
+def numbers(vector: Any) -> list[Any]:
+    return [x.item() for x in vector]
+
+
 def total(values: Any, start: Any) -> Any:
     for value in values:
         start = start + value
+    return start
+
+
+def product(values: Any, /, *, start: Any = 1) -> Any:
+    for value in values:
+        start = start * value
     return start
 
 
@@ -42,6 +64,15 @@ def greatest(values: Any) -> Any:
     best = values[0]
     for value in values:
         best = max(best, value)
+    return best
+
+
+def best_by(values: Any, key: Callable[[Any], Any], beats: Callable[[Any, Any], Any]) -> Any:
+    best, score = values[0], key(values[0])
+    for value in values[1:]:
+        own = key(value)
+        if beats(own, score):
+            best, score = value, own
     return best
 
 
@@ -81,3 +112,11 @@ def equal(first: Any, second: Any) -> bool:
         if x != y:
             return False
     return True
+
+
+def mapped(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function` of each element, with broadcasting."""
+    arrays = np.broadcast_arrays(*operands)
+    shape = arrays[0].shape
+    results = [function(*[x[key] for x in arrays]) for key in np.ndindex(shape)]
+    return np.array(results).reshape(shape)
