@@ -291,6 +291,34 @@ def gradient(x):
     return out
 
 
+@program("f64[n], i64", 300_000, lambda r, n: (r.random(n), min(n, 16)))
+def moving_range(x, width):
+    out = np.empty(len(x) - width + 1)
+    for i in prange(len(out)):
+        window = x[i : i + width]
+        out[i] = window.max() - window.min()
+    return out
+
+
+@program("f32[h, w]", 1000, lambda r, n: (r.random((n, n + 1), np.float32),))
+def max_pool(x):
+    out = np.empty((x.shape[0] // 2, x.shape[1] // 2), x.dtype)
+    for i in prange(out.shape[0]):
+        for j in range(out.shape[1]):
+            out[i, j] = x[2 * i : 2 * i + 2, 2 * j : 2 * j + 2].max()
+    return out
+
+
+@program("f64[h, w], f64[k, k]", 400, lambda r, n: (r.random((n, n + 1)), r.random((3, 3))))
+def correlate_windows(x, weights):
+    k = len(weights)
+    out = np.zeros((x.shape[0] - k + 1, x.shape[1] - k + 1))
+    for i in prange(out.shape[0]):
+        for j in range(out.shape[1]):
+            out[i, j] = np.sum(x[i : i + k, j : j + k] * weights)
+    return out
+
+
 # Scatters
 
 

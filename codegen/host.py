@@ -225,15 +225,16 @@ class Host(ABC):
         with self.each_step(step):
             self.pointers |= {buffer: x.value for buffer, x in memory.items()}
             self.block(step.body)
-            for state, spare in step.states:
-                memory[state].value = self.pointers[spare]
-                memory[spare].value = self.pointers[state]
+            for x, y in step.states:
+                memory[x].value, memory[y].value = memory[y].value, memory[x].value
             done.value += 1
         self.pointers |= homes
-        for state, spare in step.states:
+        for moves, period in step.rotations:  # The elements catch up with the pointers.
+            state = moves[0][0]
             size = self.size(product(state.shape) * state.dtype.itemsize)
-            with b.if_((done.value & 1).ne(0) & (size > 0)):
-                self.copy(homes[state], homes[spare], size)
+            with b.loop(b.select(size > 0, done.value % period, 0)):
+                for x, y in moves:
+                    self.copy(homes[x], homes[y], size)
 
     @contextmanager
     def each_step(self, step: Repeat) -> Iterator[None]:

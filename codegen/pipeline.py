@@ -30,6 +30,9 @@ from .kernel_ir.plan import Plan
 from .llvm import Module
 from .loops.if_conversion import convert_branches
 from .loops.placing import place_loops
+from .nests.borders import split_borders
+from .nests.chunking import chunk_accumulations
+from .nests.fills import drop_dead_fills
 from .nests.proving import prove_checks
 from .nests.raising import raise_loops
 from .nests.versioning import version_loops
@@ -41,11 +44,19 @@ _IR = TypeVar("_IR", Func, Plan)
 #: On the tensor IR. Then `lower` fuses it into kernels and a host plan.
 TENSOR_PASSES = (canonicalise, convert_branches, accumulate_in_f32, contract_products, place_loops)
 #: On that plan, for every target.
-PLAN_PASSES = (
-    allocate_buffers,
-    skip_work_for_empty_results,
-    prove_checks,
+PLAN_PASSES = (allocate_buffers, skip_work_for_empty_results, prove_checks, drop_dead_fills)
+#: Then on its loops. A GPU's threads take a border in their stride, and there are more of them.
+CPU_NEST_PASSES = (
+    split_borders,
     raise_loops,
+    drop_dead_fills,
+    partial(chunk_accumulations, chunks=64),
+    version_loops,
+)
+CUDA_NEST_PASSES = (
+    raise_loops,
+    drop_dead_fills,
+    partial(chunk_accumulations, chunks=1 << 14),
     version_loops,
 )
 
@@ -55,6 +66,7 @@ class Target(NamedTuple):
     passes: Sequence[Callable[[Plan], Plan]]
     #: Whether its host copies any argument whose last axis is not dense.
     dense_rows: bool
+    nest_passes: Sequence[Callable[[Plan], Plan]] = CPU_NEST_PASSES
 
 
 def cpu(levels: Sequence[Level]) -> Target:
@@ -81,12 +93,14 @@ CUDA = Target(
         schedule_grids,
     ],
     dense_rows=False,
+    nest_passes=CUDA_NEST_PASSES,
 )
 
 
 def plans(func: Func, target: Target, in_place: bool = False) -> tuple[Plan, Plan]:
     """The plan that fusion gives, and that plan as the target runs it."""
-    fused = _run(PLAN_PASSES, lower(_run(TENSOR_PASSES, func), target.dense_rows, in_place))
+    lowered = lower(_run(TENSOR_PASSES, func), target.dense_rows, in_place)
+    fused = _run([*PLAN_PASSES, *target.nest_passes], lowered)
     return fused, _run(target.passes, fused)
 
 

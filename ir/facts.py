@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from .expr import (
@@ -10,6 +11,7 @@ from .expr import (
     Size,
     Symbol,
     bounds,
+    call,
     may_overflow,
     product,
     symbol,
@@ -17,9 +19,9 @@ from .expr import (
     terms,
     total,
 )
-from .sizes import FUNCTIONS, provably_le, substitute
+from .sizes import FUNCTIONS, is_condition, provably_le, substitute
 
-#: Only the latest so many facts about a size's symbols are tried.
+#: Only the latest so many facts about a size's symbols are tried, besides those of just that size.
 _MOST_TRIED = 12
 
 
@@ -48,6 +50,11 @@ def calls_in(x: Size) -> Iterator[Call]:
                 yield from calls_in(argument)
 
 
+@lru_cache(maxsize=4096)
+def _varying(x: Size) -> Size:
+    return x - terms(x).get((), 0)
+
+
 class Facts(NamedTuple):
     nonnegative: tuple[Size, ...] = ()
 
@@ -58,27 +65,49 @@ class Facts(NamedTuple):
     def assuming(self, condition: Size) -> Facts:
         return self.given(*(x for x in map(margin, conjuncts(condition)) if x is not None))
 
+    @lru_cache(maxsize=4096)  # noqa: B019
     def simplified(self, x: Size) -> Size:
-        """Proofs assume exact arithmetic, so a call whose arguments may overflow is left alone."""
+        """Proofs assume exact arithmetic, so a call whose arguments may overflow is kept."""
         if isinstance(x, int | Symbol) or not x.depth:
             return x
         if not isinstance(x, Call):
             return total(n * product(map(self.simplified, atoms)) for atoms, n in terms(x).items())
-        if (slack := margin(x)) is not None and all(map(self.is_exact, x.arguments)):
+        slack, arguments = margin(x), tuple(map(self.simplified, x.arguments))
+        if not all(map(self.is_exact, arguments)):
+            return call(x.function, arguments, x.lo, x.hi)
+        if slack is not None:
+            slack = arguments[1] - arguments[0] - (x.function == "lt")
             if self._holds_in_each_case(slack):
                 return 1
             if self._holds(-slack - 1):
                 return 0
-        arguments = tuple(map(self.simplified, x.arguments))
-        is_safe = all(map(self._fits, arguments)) or slack is not None
-        if arguments == x.arguments or not is_safe or not all(map(self.is_exact, arguments)):
-            return x
-        return FUNCTIONS[x.function][0](*arguments)
+        elif not all(map(self._fits, arguments)):
+            return call(x.function, arguments, x.lo, x.hi)
+        elif (decided := self._decided(x, arguments)) is not None:
+            return decided
+        return x if arguments == x.arguments else FUNCTIONS[x.function][0](*arguments)
+
+    def _decided(self, x: Call, arguments: tuple[Size, ...]) -> Size | None:
+        """What it is with these arguments, if the facts tell which of them is the greater."""
+        a, b = arguments[:2]
+        if x.function == "eq" and (self._holds(a - b - 1) or self._holds(b - a - 1)):
+            return 0
+        if x.function == "mod" and self._holds(a) and self._holds(b - a - 1):
+            return a
+        if x.function in ("min", "max") and not all(map(is_condition, arguments)):
+            kept, sign = list(arguments), 1 if x.function == "min" else -1
+            for n in reversed(range(len(kept))):
+                if any(self._holds(sign * (kept[n] - y)) for y in kept[:n] + kept[n + 1 :]):
+                    del kept[n]
+            return FUNCTIONS[x.function][0](*kept) if len(kept) < len(arguments) else None
+        return None
 
     def _holds(self, slack: Size) -> bool:
         symbols = symbols_of(slack)
         related = [x for x in self.nonnegative if not symbols.isdisjoint(symbols_of(x))]
-        return any(provably_le(fact, slack) for fact in [0, *reversed(related[-_MOST_TRIED:])])
+        varying = _varying(slack)
+        alike = (x for x in related if _varying(x) is varying)
+        return any(provably_le(x, slack) for x in [0, *alike, *reversed(related[-_MOST_TRIED:])])
 
     def _holds_in_each_case(self, slack: Size) -> bool:
         """The cases are those of one `select`, such as wraps a negative index."""
@@ -90,6 +119,7 @@ class Facts(NamedTuple):
         cases = self.given(choice), self.given(-choice - 1)
         return all(case._holds(case.simplified(slack)) for case in cases)
 
+    @lru_cache(maxsize=4096)  # noqa: B019
     def _fits(self, x: Size) -> bool:
         low, high = self._bounds(x)
         return (low >= -(2**63) or self._holds(x + 2**63)) and (

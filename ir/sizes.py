@@ -309,15 +309,15 @@ def shortest(x: Size) -> Size:
 def _respelt(x: Expr) -> Size:
     from .piecewise import piecewise
 
-    if isinstance(x, Call) and all(map(_is_condition, x.arguments)):
+    if isinstance(x, Call) and all(map(is_condition, x.arguments)):
         return x  # Passes look for the parts of a condition.
     new = _spelt(piecewise(x))
     # A size of at most 1 broadcasts, and only its range says so.
-    is_worse = (_is_condition(x) and not _is_condition(new)) or may_overflow(new) > may_overflow(x)
+    is_worse = (is_condition(x) and not is_condition(new)) or may_overflow(new) > may_overflow(x)
     return x if is_worse or len(str(new)) >= len(x.text) else new
 
 
-def _is_condition(x: Size) -> bool:
+def is_condition(x: Size) -> bool:
     return 0 <= bounds(x)[0] <= bounds(x)[1] <= 1
 
 

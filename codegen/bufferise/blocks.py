@@ -11,21 +11,15 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ...ir.definition import Trait
-from ...ir.expr import symbols_of
 from ...ir.graph import Operation, Region, Value
 from ..fusion.fusion import Outputs
-from ..kernel_ir.kernel import Scatter
 from ..kernel_ir.nodes import Buffer, Placement
 from ..kernel_ir.plan import (
     Conditional,
-    Independent,
-    InOrder,
-    Launch,
     Length,
     Repeat,
     Resize,
     Step,
-    flattened,
 )
 from ..loops.forms import OnHost, form_of
 from ..op_rules.checks import new_checks
@@ -33,6 +27,8 @@ from ..op_rules.kinds import Assembled, Constant, Inline
 from ..op_rules.table import rule_of
 from .chains import chain, origin
 from .growing import exchanges, new_storage, view_for
+from .ordering import order_of
+from .rotating import rotate
 from .segments import Segments
 
 _OUTLIVES = "it is needed in or after a loop, a branch or a write in place"
@@ -168,24 +164,26 @@ class _Block:
         yield from self._flush({*homes}, held=captures, copies=_whole(copies))
         yield from new_checks(op, self.segments.checked)
 
-        outputs, swaps = [], []
-        for old, new, home in zip(body.arguments, body.results, homes, strict=False):
-            if _is_swappable(home) and origin(new, body.operations) is not old:
-                swaps.append((home, replace(self.segments.temporary(old, reason), name="next")))
-                home = swaps[-1][1]
-            outputs.append((new, Placement.whole(home)))
+        def spare(x: Value) -> Buffer:
+            return replace(self.segments.temporary(x, reason), name="next")
+
+        targets, rotations = rotate(body, homes, spare)
+        outputs = _whole(zip(body.results, targets, strict=False))
+        rotated = [x for rotation in rotations for move in rotation.moves for x in move]
         stacks = zip(
             body.results[states:], homes[states:], op.attributes.get("axes", ()), strict=True
         )
         outputs += [(y, _at_step(op, stack, axis)) for y, stack, axis in stacks]
         inner = self.segments.inner(dict(zip(body.arguments, homes, strict=False)))
         replaced, before = self.segments.replaced, len(self.segments.replaced)
-        replaced.extend(home for home, _ in swaps)
+        replaced.extend(rotated)
         steps = lower_block(body.operations, inner, outputs, {*homes[:states]})
-        shared = self._shared([*homes, *(spare for _, spare in swaps)], steps)
+        shared = self._shared([*homes, *rotated], steps)
         control = homes[0] if op.has(Trait.MASKED) else op["counter"]
-        order = _order(op, homes, replaced[before:], steps)
-        yield Repeat(steps, control, shared, (*swaps,), order, op.location, op.has(Trait.REORDERS))
+        order = order_of(op, homes, replaced[before:], steps)
+        yield Repeat(
+            steps, control, shared, (*rotations,), order, op.location, op.has(Trait.REORDERS)
+        )
         self.stored |= zip(op.results, homes, strict=True)
 
     def _branch(self, op: Operation) -> Iterator[Step]:
@@ -288,44 +286,12 @@ class _Block:
         return self.segments.temporary(x, "it is computed from the memory that a scatter writes")
 
 
-def _order(
-    loop: Operation, homes: list[Buffer], replaced: list[Buffer], body: list[Step]
-) -> Independent | InOrder:
-    if not loop.attributes.get("independent"):
-        return InOrder("it is not a prange")
-    if any(home.is_unsized for home in homes):
-        return InOrder("each step changes a length that the next one uses")
-    carried = [home for home in homes[: len(loop.operands)] if home in replaced]
-    if any(home.shape for home in carried) or _writes_same_places(loop, homes, body):
-        return InOrder("each step replaces a whole array that the next one uses")
-    return (
-        InOrder("each step changes a number that the next one uses") if carried else Independent()
-    )
-
-
-def _writes_same_places(loop: Operation, homes: list[Buffer], body: list[Step]) -> bool:
-    """As `v += x[i]` does where `v` is a view. That is a reduction, not a false promise."""
-    varying = {loop.symbol, *loop["body"].symbols()}
-    kernels = (x.kernel for x in flattened(body) if isinstance(x, Launch))
-    stores = (
-        x for kernel in kernels if not isinstance(kernel.kind, Scatter) for x in kernel.stores
-    )
-    return any(
-        x.buffer in homes and x.buffer.shape and varying.isdisjoint(symbols_of(x.offset))
-        for x in stores
-    )
-
-
 def _whole(pairs: Iterable[tuple[Value, Buffer]]) -> Outputs:
     return [(x, Placement.whole(buffer)) for x, buffer in pairs]
 
 
 def _has_axes(op: Operation) -> bool:
     return any(x.type.shape for x in op.results)
-
-
-def _is_swappable(home: Buffer) -> bool:
-    return bool(home.shape) and home.kind != "argument" and not home.memory.is_unsized
 
 
 def _at_step(loop: Operation, stack: Buffer, axis: int) -> Placement:

@@ -5,7 +5,7 @@ It is plain data and names no target. Its `kind` says what ties its points toget
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, Self, TypeAlias
 
@@ -172,15 +172,21 @@ class Kernel:
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(x.buffer for xs in (self.loads(), self.stores) for x in xs))
 
+    def variables(self) -> Iterator[Symbol]:
+        """Its axes, those of its inner loops, and its lookups."""
+        yield from self.axes
+        for node in k.walk(self.roots):
+            if isinstance(node, Indexed | Reduce | Loop):
+                yield from node.lookups if isinstance(node, Indexed) else node.axes
+
+    def sizes(self) -> list[Size]:
+        """Every index and length in it."""
+        indices = (x.index for x in k.walk(self.roots) if isinstance(x, Indexed))
+        return [*indices, *(x.offset for x in self.stores), *map(limit, self.variables())]
+
     def symbols(self) -> list[Symbol]:
         """The sizes and strides that the host must pass."""
-        used: list[Size] = [*map(limit, self.axes), *(store.offset for store in self.stores)]
-        for node in k.walk(self.roots):
-            if isinstance(node, Indexed):
-                used += [node.index, *map(limit, node.lookups)]
-            elif isinstance(node, Reduce | Loop):
-                used += map(limit, node.axes)
-        return sorted((s for s in symbols_of(*used) if s.limit is None), key=str)
+        return sorted((s for s in symbols_of(*self.sizes()) if s.limit is None), key=str)
 
     def rewritten(self, change: Rewrite, index: Callable[[Size], Size] = lambda x: x) -> Kernel:
         stores = tuple(Store(s.buffer, index(s.offset), change(s.value)) for s in self.stores)

@@ -231,8 +231,29 @@ class Independent(NamedTuple):
     """A loop's steps touch different elements of the buffers that they share."""
 
 
+class Accumulator(NamedTuple):
+    """A buffer that a loop's steps only add to or multiply."""
+
+    buffer: Buffer
+    #: "sum" or "prod".
+    fn: str
+    #: Whether it holds a Python integer, which must not wrap.
+    is_checked: bool
+
+
 class InOrder(NamedTuple):
     reason: str
+    #: If there are any, the steps are independent but for these.
+    accumulators: tuple[Accumulator, ...] = ()
+
+
+class Rotation(NamedTuple):
+    """After each step of a loop, some states find their next values in other buffers."""
+
+    #: In turn, the first of each pair takes the second's elements. It is enough to swap memory.
+    moves: tuple[tuple[Buffer, Buffer], ...]
+    #: After so many steps, each buffer has its own memory again.
+    period: int
 
 
 @dataclass(frozen=True)
@@ -243,8 +264,7 @@ class Repeat(_Step):
     #: What counts the steps, or a 0-d bool that is read before each and says whether to go on.
     control: LoopCounter | Buffer
     shared: tuple[Buffer, ...]
-    #: Each state, and the buffer in which a step leaves its next value. The two then swap memory.
-    states: tuple[tuple[Buffer, Buffer], ...]
+    rotations: tuple[Rotation, ...]
     order: Independent | InOrder
     location: Location | None = None
     #: Whether what it only accumulates may be taken in any order.
@@ -257,10 +277,24 @@ class Repeat(_Step):
     obstacle: str = ""
 
     @property
+    def counter(self) -> LoopCounter:
+        assert isinstance(self.control, LoopCounter), "a while loop has no counter"
+        return self.control
+
+    @property
     def span(self) -> tuple[Size, Size]:
         """For a counted loop, as the arguments of `range`."""
-        assert isinstance(self.control, LoopCounter)
-        return self.part or (0, self.control.count)
+        return self.part or (0, self.counter.count)
+
+    @property
+    def states(self) -> list[tuple[Buffer, Buffer]]:
+        """The moves of all its rotations."""
+        return [move for x in self.rotations for move in x.moves]
+
+    @property
+    def is_threaded(self) -> bool:
+        """Whether its steps may come to run at the same time."""
+        return isinstance(self.order, Independent) or bool(self.order.accumulators)
 
     @property
     def is_innermost(self) -> bool:
@@ -429,21 +463,6 @@ class Plan:
         def block(steps: list[Step]) -> list[Step]:
             lists = (rewrite(x) if isinstance(x, Work) else [x.with_blocks(block)] for x in steps)
             return [step for steps in lists for step in steps]
-
-        return replace(self, steps=block(self.steps))
-
-    def with_innermost_loops(self, rewrite: Callable[[Repeat], list[Step]]) -> Plan:
-        """The same for each loop that has none inside it, and is no part of a fallback."""
-
-        def each(step: Step) -> list[Step]:
-            if isinstance(step, Repeat) and step.is_fallback:
-                return [step]
-            if isinstance(step, Repeat) and step.is_innermost:
-                return rewrite(step)
-            return [step.with_blocks(block)]
-
-        def block(steps: list[Step]) -> list[Step]:
-            return [new for step in steps for new in each(step)]
 
         return replace(self, steps=block(self.steps))
 

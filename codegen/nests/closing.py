@@ -20,7 +20,8 @@ from ..kernel_ir.plan import Definition, Independent, Repeat, flattened
 from .dependence import fields_apart, passes_by, private
 from .effects import NEVER, Effect, Obstacle, Place, Write, either, needed_by
 from .execution import Execution
-from .proving import at_both_ends, proved, wrapped
+from .proving import at_both_ends, proved, within
+from .speculation import guesses, wrapped
 
 _CARRIES = "each step uses a value from the one before"
 
@@ -29,8 +30,8 @@ def effect_of(loop: Repeat, facts: Facts) -> Effect:
     """Raises `Obstacle`."""
     if loop.states:
         raise Obstacle("each step replaces a whole array")
-    hoped = list(_unwrapped(loop))
-    body = proved(loop.body, facts.given(*hoped)) if hoped else loop.body
+    hoped = [*_unwrapped(loop), *(x.margin for x in guesses(loop, facts, borders=False))]
+    body = proved(loop.body, within(loop, facts).given(*hoped)) if hoped else loop.body
     step = Execution(facts, lambda inner: effect_of(inner, facts)).run(body)
     if isinstance(counter := loop.control, Buffer):
         return _while(loop, counter, step)
@@ -66,7 +67,7 @@ def _throughout(
         elif all(map(facts.is_exact, part.arguments)):
             yield at_both_ends(slack, loop)
         else:
-            raise Obstacle("a Python integer in it could overflow")
+            raise Obstacle("it checks that a Python integer fits in 64 bits")
 
 
 def _while(loop: Repeat, control: Buffer, step: Effect) -> Effect:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from ...ir.expr import LoopCounter, Size, Symbol, bounds
+from ...ir.expr import LoopCounter, Size, Symbol, bounds, symbols_of
 from ...ir.sizes import all_of, any_of, le, lt, maximum, stride_of
 from ..kernel_ir import nodes as k
 from ..kernel_ir.nodes import Buffer, limit
-from ..kernel_ir.plan import Repeat
+from ..kernel_ir.plan import Allocate, Definition, Launch, Repeat, flattened
 from .effects import Obstacle, Place
 from .proving import at_both_ends
 
@@ -50,6 +50,24 @@ def private(place: Place, axes: Sequence[Symbol], counter: LoopCounter, is_promi
     if None in found or len({*found}) < len(found):
         raise Obstacle(_MEETS)
     return all_of(*map(le, map(limit, axes), sizes))
+
+
+def has_own_part(buffer: Buffer, outer: Repeat) -> bool:
+    """Whether each step of `outer` writes it only in a row, or a column, of its own."""
+    steps = list(flattened(outer.body))
+    if any(isinstance(x, Allocate) and x.buffer is buffer for x in steps):
+        return True
+    writers = [x for x in steps if not x.blocks() and buffer in (y.buffer for y in x.writes())]
+    launches = [x for x in writers if isinstance(x, Launch) and x.kernel.is_pointwise]
+    offsets = {y.offset for x in launches for y in x.kernel.stores if y.buffer is buffer}
+    if len(launches) < len(writers) or len(offsets) > 1:
+        return False
+    (offset,), counters = offsets, [x.control for x in steps if isinstance(x, Repeat)]
+    if any(isinstance(x, Definition) and x.symbol in symbols_of(offset) for x in steps):
+        return False
+    inner = [x for x in symbols_of(offset) if x in counters or x.limit is not None]
+    found = [_dimension(buffer, stride_of(offset, x)) for x in (outer.counter, *inner)]
+    return None not in found and len({*found}) == len(found)
 
 
 def _dimension(buffer: Buffer, stride: Size | None) -> int | None:

@@ -14,7 +14,7 @@ from ...ir.expr import Size, Symbol, symbols_of
 from ...ir.facts import Facts, conjuncts
 from ..kernel_ir import nodes as k
 from ..kernel_ir.nodes import Buffer, Index, Load, Loop, Node, Reduce, limit
-from ..kernel_ir.plan import Allocate, Check, Conditional, Launch, Read, Release, Repeat, Step
+from ..kernel_ir.plan import Allocate, Check, Conditional, Launch, Let, Read, Release, Repeat, Step
 from .dependence import fields_apart
 from .effects import NEVER, Effect, Obstacle, Place, Write, either
 from .size_nodes import size_node, truth
@@ -43,6 +43,8 @@ class Execution:
                 raise Obstacle("each step makes an array")
             case Read(symbol, buffer):
                 self._named[symbol] = self.scalar(buffer)
+            case Let():
+                raise Obstacle("an inner loop is split at its borders, or a size in it is long")
             case Check(condition):
                 self._check(condition)
             case Conditional(condition, then, otherwise):
@@ -67,7 +69,7 @@ class Execution:
             elif not symbols_of(part) <= self._named.keys():
                 raise Obstacle(_DEPENDS_ON_DATA)
             elif not self._facts.is_exact(part):
-                raise Obstacle("a Python integer in it could overflow")
+                raise Obstacle("it checks that a Python integer fits in 64 bits")
             else:
                 holds = truth(size_node(part, self._named))
                 self.effect.fails = either(self.effect.fails, k.apply("bitwise_invert", holds))

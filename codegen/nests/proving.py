@@ -2,43 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple, TypeAlias
 
 from ...ir.counters import counter_margins
+from ...ir.dtypes import BOOL
 from ...ir.expr import LoopCounter, Size, call
-from ...ir.facts import Facts, calls_in, conjuncts, margin
+from ...ir.facts import Facts, conjuncts
 from ...ir.sizes import all_of, le, substitute
 from ..kernel_ir import nodes as k
-from ..kernel_ir.kernel import Kernel
-from ..kernel_ir.nodes import Indexed, Node
-from ..kernel_ir.plan import Check, Launch, Plan, Repeat, Step, flattened
+from ..kernel_ir.nodes import Buffer, Const, Index, Node
+from ..kernel_ir.plan import Check, Conditional, Launch, Plan, Repeat, Step, flattened
+from .simplifying import implied, simplified
+
+LoopRewrite: TypeAlias = "Callable[[Repeat, Site], list[Step]]"
 
 
-def prove_checks(plan: Plan) -> Plan:
+class Site(NamedTuple):
+    """Where a loop is."""
+
+    facts: Facts
+    #: The loops around it, the outermost first.
+    around: tuple[Repeat, ...] = ()
+
+    def inside(self, loop: Repeat) -> Site:
+        return Site(within(loop, self.facts), (*self.around, loop))
+
+
+def with_loops(plan: Plan, rewrite: LoopRewrite) -> Plan:
+    """With other steps in the place of each outermost loop that is not a fallback."""
     if not any(isinstance(x, Repeat) for x in flattened(plan.steps)):
         return plan
-    return replace(plan, steps=_outside_loops(plan.steps, Facts((*counter_margins(plan.func),))))
+    return replace(
+        plan, steps=_block(plan.steps, rewrite, Site(Facts((*counter_margins(plan.func),))))
+    )
 
 
-def _outside_loops(steps: list[Step], facts: Facts) -> list[Step]:
-    """There a check runs only once, so it just adds a fact."""
+def with_inner_loops(loop: Repeat, site: Site, rewrite: LoopRewrite) -> Repeat:
+    return replace(loop, body=_block(loop.body, rewrite, site.inside(loop)))
+
+
+def _block(steps: list[Step], rewrite: LoopRewrite, site: Site) -> list[Step]:
     new: list[Step] = []
     for step in steps:
         if isinstance(step, Check):
-            facts = facts.assuming(step.condition)
+            site = site._replace(facts=site.facts.assuming(step.condition))
         if isinstance(step, Repeat):
-            new += proved([step], facts)
+            new += [step] if step.is_fallback else rewrite(step, site)
         else:
-            new.append(step.with_blocks(partial(_outside_loops, facts=facts)))
+            new.append(step.with_blocks(partial(_block, rewrite=rewrite, site=site)))
     return new
 
 
-def proved(steps: list[Step], facts: Facts) -> list[Step]:
-    new: list[Step] = []
-    for step in steps:
-        match step:
+def prove_checks(plan: Plan) -> Plan:
+    """Outside loops a check runs only once, so it just adds a fact."""
+    return with_loops(plan, lambda loop, site: proved([loop], site.facts))
+
+
+def proved(steps: list[Step], facts: Facts, flags: Mapping[Buffer, Node] = {}) -> list[Step]:
+    """`flags` has what was last stored in some 0-d bools."""
+    new, flags, pending = list[Step](), dict(flags), steps[::-1]
+    while pending:
+        match step := pending.pop():
             case Check(condition):
                 parts = list(conjuncts(condition))
                 simpler = list(map(facts.simplified, parts))
@@ -46,23 +73,44 @@ def proved(steps: list[Step], facts: Facts) -> list[Step]:
                 new += [replace(step, condition=left)] * (left != 1)
                 facts = facts.assuming(left)
             case Launch(kernel):
-                new.append(Launch(_simplified(kernel, facts)))
+                new.append(Launch(kernel := simplified(kernel, facts, flags)))
+                flags |= ((x.buffer, x.value) for x in kernel.stores if _is_flag(x.buffer))
+                if not kernel.is_pointwise or kernel.axes:
+                    flags = _surviving(flags, step)
+            case Conditional(condition, then, otherwise):
+                value = flags.get(condition) or k.load(condition, 0, {})
+                if isinstance(value, Const):
+                    pending += reversed(then if value.value else otherwise)
+                    continue
+                then = proved(then, _knowing(facts, value, True), flags)
+                otherwise = proved(otherwise, _knowing(facts, value, False), flags)
+                new.append(replace(step, then=then, otherwise=otherwise))
+                flags = _surviving(flags, step)
             case Repeat(body, LoopCounter() as counter):
-                start, stop = step.span
-                body = proved(body, facts.given(counter - start, stop - 1 - counter))
-                new += [replace(step, body=body)] * bool(body)
+                (start, stop), flags = map(facts.simplified, step.span), _surviving(flags, step)
+                body = proved(body, facts.given(counter - start, stop - 1 - counter), flags)
+                part = step.part if (start, stop) == step.span else (start, stop)
+                new += [replace(step, body=body, part=part)] * bool(body)
             case _:
-                new.append(step.with_blocks(partial(proved, facts=facts)))
+                flags = _surviving(flags, step)
+                new.append(step.with_blocks(partial(proved, facts=facts, flags=flags)))
     return new
 
 
-def _simplified(kernel: Kernel, facts: Facts) -> Kernel:
-    def simplify(node: Node) -> Node:
-        if not isinstance(node, Indexed):
-            return node
-        return k.rebuilt(node, node.operands, facts.simplified(node.index))
+def _is_flag(buffer: Buffer) -> bool:
+    return buffer.dtype == BOOL and not buffer.shape
 
-    return kernel.rewritten(k.rewriting(simplify), facts.simplified)
+
+def _surviving(flags: dict[Buffer, Node], step: Step) -> dict[Buffer, Node]:
+    written = {x.buffer for inner in flattened([step]) for x in inner.writes()} if flags else ()
+    return {buffer: value for buffer, value in flags.items() if buffer not in written}
+
+
+def _knowing(facts: Facts, condition: Node, outcome: bool) -> Facts:
+    """A comparison tells us nothing if its sides may have wrapped."""
+    indices = (x.index for x in k.walk([condition]) if isinstance(x, Index))
+    is_exact = all(map(facts.is_exact, indices))
+    return facts.given(*implied(condition, outcome)) if is_exact else facts
 
 
 def each_of(conditions: list[Size]) -> Size:
@@ -73,23 +121,14 @@ def each_of(conditions: list[Size]) -> Size:
     return call("min", left, 0, 1) if len(left) > 1 else left[0] if left else 1
 
 
+def within(loop: Repeat, facts: Facts) -> Facts:
+    if not isinstance(counter := loop.control, LoopCounter):
+        return facts
+    start, stop = loop.span
+    return facts.given(counter - start, stop - 1 - counter)
+
+
 def at_both_ends(x: Size, loop: Repeat) -> Size:
     """That `x` is not negative at the first step or the last. If it is affine, it never is."""
-    assert isinstance(loop.control, LoopCounter)
     start, stop = loop.span
-    return all_of(*(le(0, substitute(x, {loop.control: i})) for i in (start, stop - 1)))
-
-
-def positions(step: Step) -> list[Size]:
-    """The sizes with which it chooses elements, or checks its choice."""
-    if isinstance(step, Launch):
-        return [x.index for x in step.kernel.loads()] + [x.offset for x in step.kernel.stores]
-    return [step.condition] if isinstance(step, Check) else []
-
-
-def wrapped(step: Step) -> Iterator[Size]:
-    """Each of its indices that counts from the end if it is negative, which it seldom is."""
-    for wrap in (x for size in positions(step) for x in calls_in(size) if x.function == "select"):
-        negative = margin(wrap.arguments[0])
-        if negative is not None and not k.loop_variables(negative):
-            yield -negative - 1
+    return all_of(*(le(0, substitute(x, {loop.counter: i})) for i in (start, stop - 1)))

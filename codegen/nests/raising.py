@@ -8,9 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
-from ...ir.counters import counter_margins
 from ...ir.dtypes import BOOL
 from ...ir.expr import LoopCounter, Size
 from ...ir.facts import Facts
@@ -18,46 +16,36 @@ from ...ir.sizes import le
 from ..kernel_ir import nodes as k
 from ..kernel_ir.analysis import lane_stride
 from ..kernel_ir.kernel import Kernel, Store
-from ..kernel_ir.nodes import Load, Loop, Reduce
+from ..kernel_ir.nodes import Buffer, Load, Loop, Reduce
 from ..kernel_ir.plan import (
     Branch,
     Conditional,
-    Independent,
     Launch,
     Plan,
     Read,
     Repeat,
     Step,
-    flattened,
     with_scratch,
 )
 from .closing import effect_of
+from .dependence import has_own_part
 from .distribution import distributed
 from .effects import NEVER, Effect, Obstacle, Place, Write, needed_by
-from .proving import each_of
+from .proving import Site, each_of, with_inner_loops, with_loops
 
 #: Within another loop, a reduction of fewer terms is faster one by one.
 _FEW_TERMS = 12
 
 
 def raise_loops(plan: Plan) -> Plan:
-    if not any(isinstance(x, Repeat) for x in flattened(plan.steps)):
-        return plan
-    return replace(plan, steps=_block(plan.steps, Facts((*counter_margins(plan.func),)), ()))
+    return with_loops(plan, _outermost_possible)
 
 
-def _block(steps: list[Step], facts: Facts, around: tuple[Repeat, ...]) -> list[Step]:
-    new: list[Step] = []
-    for step in steps:
-        inside = around
-        if isinstance(step, Repeat) and step.shared:
-            try:
-                new += _raised(step, facts, around)
-                continue
-            except Obstacle as cause:
-                step, inside = replace(step, obstacle=str(cause)), (*around, step)
-        new.append(step.with_blocks(partial(_block, facts=facts, around=inside)))
-    return new
+def _outermost_possible(loop: Repeat, site: Site) -> list[Step]:
+    try:
+        return _raised(loop, *site) if loop.shared else [loop]
+    except Obstacle as cause:
+        return [with_inner_loops(replace(loop, obstacle=str(cause)), site, _outermost_possible)]
 
 
 def _raised(loop: Repeat, facts: Facts, around: tuple[Repeat, ...]) -> list[Step]:
@@ -81,7 +69,8 @@ def _guarded(guard: Size, fast: list[Step], slow: Step) -> list[Step]:
 
 
 def _check_safe(effect: Effect, around: tuple[Repeat, ...]) -> None:
-    if any(isinstance(x.order, Independent) for x in around) and _is_speculative(effect):
+    threaded = [x for x in around if x.is_threaded]
+    if not all(has_own_part(buffer, x) for x in threaded for buffer in _speculative(effect)):
         raise Obstacle("it writes only some elements, and other threads may write the rest")
     written = {place.buffer for place in effect.writes}
     if any(isinstance(x, Load) and x.buffer in written for x in needed_by([effect.fails])):
@@ -91,7 +80,7 @@ def _check_safe(effect: Effect, around: tuple[Repeat, ...]) -> None:
 def _pays(loop: Repeat, effect: Effect, kernels: list[Kernel], is_nested: bool) -> Iterator[Size]:
     """The conditions for that, if it ever does."""
     nodes = [x for kernel in kernels for x in k.walk(kernel.roots)]
-    if _is_speculative(effect) and any(
+    if _speculative(effect) and any(
         lane_stride(x, axis) is None
         for kernel in kernels
         for axis in kernel.axes[-1:]
@@ -110,5 +99,5 @@ def _pays(loop: Repeat, effect: Effect, kernels: list[Kernel], is_nested: bool) 
         yield is_long
 
 
-def _is_speculative(effect: Effect) -> bool:
-    return any(place.buffer.shape and x.is_speculative for place, x in effect.writes.items())
+def _speculative(effect: Effect) -> list[Buffer]:
+    return [x.buffer for x, y in effect.writes.items() if x.buffer.shape and y.is_speculative]

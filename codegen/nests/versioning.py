@@ -11,35 +11,38 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...ir.expr import LoopCounter, Size, symbols_of
-from ...ir.facts import Facts, conjuncts, margin
-from ...ir.sizes import all_of, stride_of
-from ..kernel_ir.plan import Branch, Check, Definition, Plan, Repeat, Step, flattened
-from .proving import at_both_ends, proved, wrapped
+from ...ir.facts import Facts
+from ...ir.sizes import stride_of
+from ..kernel_ir.plan import Branch, Definition, Plan, Repeat, Step, flattened
+from .proving import Site, at_both_ends, each_of, proved, with_inner_loops, with_loops
+from .speculation import checked, guesses, wrapped
 
 
 def version_loops(plan: Plan) -> Plan:
-    return plan.with_innermost_loops(_versions)
+    return with_loops(plan, _versions)
 
 
-def _versions(loop: Repeat) -> list[Step]:
+def _versions(loop: Repeat, site: Site) -> list[Step]:
+    if not loop.is_innermost:
+        return [with_inner_loops(loop, site, _versions)]
     if not isinstance(counter := loop.control, LoopCounter):
         return [loop]
     inner = {x.symbol for x in flattened(loop.body) if isinstance(x, Definition)}
     hoped = [
         x
-        for x in dict.fromkeys(_hopes(loop.body))
+        for x in dict.fromkeys(_hopes(loop, site.facts))
         if inner.isdisjoint(symbols_of(x)) and stride_of(x, counter) is not None
         if at_both_ends(x, loop) != 0
     ]
     if not hoped:
         return [loop]
-    guard, fast = all_of(*(at_both_ends(x, loop) for x in hoped)), proved([loop], Facts((*hoped,)))
+    guard = each_of([at_both_ends(x, loop) for x in hoped])
+    fast = proved([loop], site.facts.given(*hoped))
     return [Branch(guard, fast, [replace(loop, is_fallback=True)], may_overflow=True)]
 
 
-def _hopes(body: list[Step]) -> Iterator[Size]:
-    """The sizes that are seldom negative: each margin of a check, and each index that wraps."""
-    for step in body:
-        if isinstance(step, Check):
-            yield from (x for x in map(margin, conjuncts(step.condition)) if x is not None)
-        yield from wrapped(step)
+def _hopes(loop: Repeat, facts: Facts) -> Iterator[Size]:
+    """The sizes that are seldom negative."""
+    for step in loop.body:
+        yield from (*checked(step), *wrapped(step))
+    yield from (x.margin for x in guesses(loop, facts, borders=False))
