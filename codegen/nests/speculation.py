@@ -22,7 +22,7 @@ from .proving import proved, within
 #: In an imagined call: a length that the loop goes along, any other size, and the widest border.
 _LONG, _SHORT, _BORDER = 1 << 20, 4, 1 << 10
 #: Settling the inner comparisons of a size shows those around them.
-_ROUNDS = 4
+_ROUNDS = 6
 
 
 class Guess(NamedTuple):
