@@ -33,7 +33,7 @@ from .loops.placing import place_loops
 from .nests.borders import split_borders
 from .nests.chunking import chunk_accumulations
 from .nests.fills import drop_dead_fills
-from .nests.proving import prove_checks
+from .nests.proving import prove_checks, prove_guarded_checks
 from .nests.raising import raise_loops
 from .nests.versioning import version_loops
 from .rounding.accumulation import accumulate_in_f32
@@ -51,12 +51,14 @@ CPU_NEST_PASSES = (
     raise_loops,
     drop_dead_fills,
     partial(chunk_accumulations, chunks=64),
+    prove_guarded_checks,
     version_loops,
 )
 CUDA_NEST_PASSES = (
     raise_loops,
     drop_dead_fills,
     partial(chunk_accumulations, chunks=1 << 14),
+    prove_guarded_checks,
     version_loops,
 )
 

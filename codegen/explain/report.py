@@ -11,11 +11,12 @@ from ...ir.expr import LoopCounter, Size, product
 from ...ir.graph import Func, Operation
 from ..cuda.loops.launch import DeviceLoop
 from ..kernel_ir.nodes import Buffer
-from ..kernel_ir.plan import Execution, Plan, Traffic, Work
+from ..kernel_ir.plan import Execution, Launch, Plan, Traffic, Work
 from ..kernel_ir.text import counted
+from ..loops.forms import ON_HOST
 from ..pipeline import plans
 from .graph import STATE, kernel_ops
-from .loops import loop_lines
+from .loops import LoopReport
 from .machines import Cpu, Gpu
 from .sizes import Loops, Sizes
 from .words import amount, op_name, place_of, type_of
@@ -102,10 +103,11 @@ def report(func: Func, machine: Cpu | Gpu, given: Mapping[str, int], source: Sou
     """Kernels are those that fusion makes, and their passes what the target makes of them."""
     fused, fitted = plans(func, machine.target)
     sizes = Sizes(fused, given)
-    launches = enumerate(_launches(fused, fitted, sizes), 1)
+    launches = enumerate(filter(_is_listed, _launches(fused, fitted, sizes)), 1)
     kernels = [_kernel(n, launch, machine, sizes, source) for n, launch in launches]
-    loops = list(loop_lines(fitted.steps, sizes, has_threads=isinstance(machine, Cpu)))
-    return Report(fused.func, str(machine), sizes.used, kernels, _refusals(kernels), loops)
+    loops = LoopReport(fitted, sizes, {x.number: x.ops for x in kernels}, isinstance(machine, Cpu))
+    lines = list(loops.lines(func.operations))
+    return Report(fused.func, str(machine), sizes.used, kernels, _refusals(kernels), lines)
 
 
 class _Launch(NamedTuple):
@@ -113,6 +115,13 @@ class _Launch(NamedTuple):
     work: list[Work]
     passes: list[Work]
     loops: Loops
+
+
+def _is_listed(launch: _Launch) -> bool:
+    """A loop's scalar statements are no kernels, but instructions of the loop."""
+    last = launch.work[-1]
+    is_scalar = isinstance(last, Launch) and not any(last.kernel.variables())
+    return not (launch.loops and is_scalar) or isinstance(launch.passes[-1], DeviceLoop)
 
 
 def _launches(fused: Plan, fitted: Plan, sizes: Sizes) -> Iterator[_Launch]:
@@ -130,6 +139,7 @@ def _launches(fused: Plan, fitted: Plan, sizes: Sizes) -> Iterator[_Launch]:
                 done.append(alike.pop(next(same, 0)))
         if done:
             yield _Launch(done, passes, loops)
+        if done or isinstance(step, DeviceLoop):
             passes = []
     assert not any(waiting.values()), "the target runs a step that explanations do not know"
 
@@ -147,7 +157,8 @@ def _kernel(
     loaded = [x for step in launch.work for x, _ in step.reads()]
     ops = kernel_ops((op for step in launch.work for op in step.ops), stored)
     # The buffer for a state's next value takes the state's place, so users need not know of it.
-    states = {spare: state for loop in launch.loops for state, spare in loop.states}
+    moves = (x.moves for loop in launch.loops for x in loop.rotations if len(x.moves) == 1)
+    states = {spare: state for ((state, spare),) in moves}
 
     def moved(accesses: list[Traffic]) -> dict[Buffer, int]:
         return _bytes(((states.get(x, x), count) for x, count in accesses), sizes)
@@ -158,8 +169,8 @@ def _kernel(
     ]
     outside = (x for x in loaded if len(launch.work) == 1 or x not in stored)
     inputs = dict.fromkeys(states.get(x, x) for x in outside)
-    counts = (loop.control for loop in launch.loops)
-    runs = math.prod(max(sizes(x.count), 0) for x in counts if isinstance(x, LoopCounter))
+    spans = (loop.span for loop in launch.loops if isinstance(loop.control, LoopCounter))
+    runs = math.prod(max(sizes(stop - start), 0) for start, stop in spans)
     kind = _kind(launch) or ("" if ops else "copy")
     return FusedKernel(
         number, kind, ops, _lines(ops, source), [*inputs], passes, launch.loops, runs
@@ -209,6 +220,8 @@ def _refusals(kernels: list[FusedKernel]) -> dict[Buffer, Unfused]:
     for buffer, count in writers.items():
         op, reader = buffer.origin, readers.get(buffer)
         if buffer.kind == "result" and count == 1 and not reader and buffer not in in_loops:
+            continue
+        if buffer.reason.startswith(ON_HOST):  # The list of loops says more.
             continue
         if buffer.reason:
             reason = buffer.reason

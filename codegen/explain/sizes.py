@@ -7,7 +7,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from ...ir.expr import MAX_SIZE, LoopCounter, Size, Symbol, product, symbols_of
 from ...ir.shapes import dense_strides
 from ...ir.sizes import floordiv, substitute
-from ..kernel_ir.plan import Branch, Conditional, Let, Plan, Repeat, Step, Stride, Work
+from ...ir.types import UNSIZED
+from ..kernel_ir.plan import (
+    Branch,
+    Conditional,
+    Length,
+    Let,
+    Plan,
+    Read,
+    Repeat,
+    Step,
+    Stride,
+    Work,
+    flattened,
+)
 
 #: Sizes that are not given are the power of two that brings the biggest argument up to this.
 _ELEMENTS = 1 << 20
@@ -32,6 +45,9 @@ class Sizes:
             if isinstance(step, Stride):
                 elements = dense_strides(step.argument.shape)[step.axis]
                 self._defined[step.symbol] = elements * step.argument.dtype.itemsize
+        inner = (x for step in plan.steps for block in step.blocks() for x in flattened(block))
+        #: Those that a loop or a branch takes from data.
+        self._read = {x.symbol for x in inner if isinstance(x, Read | Length)}
         self._default = self._choose_default([product(x.shape) for x in plan.arguments])
         #: Each size that has been asked for, beginning with those of the signature.
         self.used: dict[str, int] = {}
@@ -44,22 +60,30 @@ class Sizes:
     def __call__(self, size: Size) -> int:
         size = substitute(size, self._defined)
         while counters := [x for x in symbols_of(size) if isinstance(x, LoopCounter)]:
-            size = substitute(size, {x: floordiv(x.count, 2) for x in counters})  # The middle step.
+            middle: dict[Symbol, Size] = {x: floordiv(x.count, 2) for x in counters}
+            size = substitute(substitute(size, middle), self._defined)
         values = self._values(size, self._default)
-        self.used |= {symbol.text: value for symbol, value in values.items()}
+        self.used |= {
+            x.text: n for x, n in values.items() if x not in self._read and x is not UNSIZED
+        }
         return _evaluated(size, values)
 
+    def side_of(self, branch: Branch) -> list[Step]:
+        """A guard on sizes that come from data is taken to hold."""
+        is_guard = branch.may_overflow and not symbols_of(branch.condition).isdisjoint(self._read)
+        return branch.then if is_guard or self(branch.condition) else branch.otherwise
+
     def work_in(self, steps: Iterable[Step], loops: Loops = ()) -> Iterator[tuple[Work, Loops]]:
-        """What runs at these sizes, in order."""
+        """What runs at these sizes, in order, but for the steps on a loop's borders."""
         for step in steps:
-            if isinstance(step, Branch):
-                yield from self.work_in(
-                    step.then if self(step.condition) else step.otherwise, loops
-                )
+            if isinstance(step, Let):
+                self._defined[step.symbol] = self(step.value)
+            elif isinstance(step, Branch):
+                yield from self.work_in(self.side_of(step), loops)
             elif isinstance(step, Conditional):
                 yield from self.work_in([*step.then, *step.otherwise], loops)
             elif isinstance(step, Repeat):
-                yield from self.work_in(step.body, (*loops, step))
+                yield from self.work_in([] if step.is_fallback else step.body, (*loops, step))
             elif isinstance(step, Work):
                 yield step, loops
 

@@ -16,7 +16,7 @@ def as_text(report: Report) -> str:
     for kernel in report.kernels:
         lines += ["", kernel.title, *(f"  {line}" for line in _kernel(kernel))]
     if report.loops:
-        lines += ["", "loops outside kernels", *(f"  {line}" for line in report.loops)]
+        lines += ["", "loops", *(f"  {line}" for line in report.loops)]
     if report.refusals:
         lines += ["", "not fused"]
     for subject, reason in report.refusals.values():

@@ -8,6 +8,9 @@ from typing import NamedTuple, TypeAlias
 from ...ir.graph import Operation
 from ...ir.shapes import Shape
 
+#: How each reason of `OnHost` begins.
+ON_HOST = "the host runs this loop"
+
 
 class Part(NamedTuple):
     """What one kernel stores of a loop's results."""

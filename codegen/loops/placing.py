@@ -11,7 +11,7 @@ from ..op_rules.index_maps import IndexMaps
 from ..op_rules.kinds import NeedsHost
 from .checks import hoist_checks
 from .drafts import Draft
-from .forms import InKernels, OnHost, Part, in_form
+from .forms import ON_HOST, InKernels, OnHost, Part, in_form
 from .recurrences import ScalarLoop, parts_of
 
 
@@ -43,7 +43,7 @@ def _placed(op: Operation, used: set[Value], path: str) -> list[Operation]:
         parts = _parts(loop, [n for n, x in enumerate(loop.results) if x in used])
     except NeedsHost as cause:
         *before, loop = _with_one_condition(op) if op.has(Trait.MASKED) else [op]
-        return [*before, in_form(loop, OnHost(f"the host runs this loop, as {cause}"))]
+        return [*before, in_form(loop, OnHost(f"{ON_HOST}, as {cause}"))]
     return [*before, in_form(loop, InKernels(parts)), *after]
 
 

@@ -61,8 +61,16 @@ def prove_checks(plan: Plan) -> Plan:
     return with_loops(plan, lambda loop, site: proved([loop], site.facts))
 
 
-def proved(steps: list[Step], facts: Facts, flags: Mapping[Buffer, Node] = {}) -> list[Step]:
+def prove_guarded_checks(plan: Plan) -> Plan:
+    """From the conditions of branches too. After this, no side may run unless it is taken."""
+    return with_loops(plan, lambda loop, site: proved([loop], site.facts, {}, trusts_tests=True))
+
+
+def proved(
+    steps: list[Step], facts: Facts, flags: Mapping[Buffer, Node] = {}, trusts_tests: bool = False
+) -> list[Step]:
     """`flags` has what was last stored in some 0-d bools."""
+    inner = partial(proved, trusts_tests=trusts_tests)
     new, flags, pending = list[Step](), dict(flags), steps[::-1]
     while pending:
         match step := pending.pop():
@@ -82,18 +90,20 @@ def proved(steps: list[Step], facts: Facts, flags: Mapping[Buffer, Node] = {}) -
                 if isinstance(value, Const):
                     pending += reversed(then if value.value else otherwise)
                     continue
-                then = proved(then, _knowing(facts, value, True), flags)
-                otherwise = proved(otherwise, _knowing(facts, value, False), flags)
+                yes, no = (
+                    _knowing(facts, value, x) if trusts_tests else facts for x in (True, False)
+                )
+                then, otherwise = inner(then, yes, flags), inner(otherwise, no, flags)
                 new.append(replace(step, then=then, otherwise=otherwise))
                 flags = _surviving(flags, step)
             case Repeat(body, LoopCounter() as counter):
                 (start, stop), flags = map(facts.simplified, step.span), _surviving(flags, step)
-                body = proved(body, facts.given(counter - start, stop - 1 - counter), flags)
+                body = inner(body, facts.given(counter - start, stop - 1 - counter), flags)
                 part = step.part if (start, stop) == step.span else (start, stop)
                 new += [replace(step, body=body, part=part)] * bool(body)
             case _:
                 flags = _surviving(flags, step)
-                new.append(step.with_blocks(partial(proved, facts=facts, flags=flags)))
+                new.append(step.with_blocks(partial(inner, facts=facts, flags=flags)))
     return new
 
 

@@ -110,7 +110,7 @@ def test_a_loop_that_the_host_runs_says_why_and_how_often():
     said = op.explain(sizes={"n": 50, "k": 7})
     assert "230.0 kB moved at n = 50, k = 7" in said  # A copy, and then three matrices a step.
     assert "kernel 2 (runs 7 times)" in said
-    assert "the host runs this loop, as its body has a matmul" in said
+    assert "not vectorised, as each step replaces a whole array" in said
     assert re.search(r"(?s)for \S+ < .*kernel.*swap result0, next", op.explain("kernel"))
 
 

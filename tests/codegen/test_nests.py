@@ -177,6 +177,16 @@ def test_a_test_of_an_index_proves_its_check():
     assert not any(isinstance(x, Check) for x in usual(loops(plan)))
 
 
+def test_a_side_that_is_not_taken_touches_nothing():
+    def far(x, counts):
+        for _ in range(len(x)):
+            if len(counts) > 10**9:
+                counts[10**9] += 1
+        return counts
+
+    check("f64[n], f64[m]", far, (numbers(50), numbers(4)))
+
+
 def swapped(x, steps):
     old, new = x.copy(), x + 1
     for _ in range(steps):
