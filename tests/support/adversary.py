@@ -12,9 +12,10 @@ from unittest import mock
 from opkiln.codegen import abi
 from opkiln.codegen.cpu import tasks
 from opkiln.codegen.llvm import I64, PTR, VOID, Function, Struct
+from opkiln.codegen.nests import chunking
 
 #: The plain function would be too slow over work that is really worth several tasks.
-_GRAIN = 1 << 5
+_GRAIN, _LIGHT_STEPS = 1 << 5, 3
 _PAGE, _POISON = mmap.PAGESIZE, 0xA5
 _JOB = Struct(task=PTR, data=PTR)
 _libc, _run_tasks = Function.libc, abi._run_tasks
@@ -25,6 +26,7 @@ def adversary():
     """Small work is threaded, last task first. Scratch memory is poisoned, between guard pages."""
     with (
         mock.patch.object(tasks, "GRAIN", _GRAIN),
+        mock.patch.object(chunking, "_LIGHT_STEPS", _LIGHT_STEPS),
         mock.patch.multiple(abi, _run_tasks=_run_backwards, allocate=_allocate, release=_release),
         mock.patch.object(Function, "libc", _libc_with_guards),
     ):

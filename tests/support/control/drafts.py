@@ -107,11 +107,14 @@ def _draft(family, rng):
     scenes = {statements.loop: 10, statements.compound: 4, _in_order: 1}
     scenes |= {patterns.histogram: 1.5, patterns.compaction: 1}
     scenes = {scene: weight * scope.irregularity for scene, weight in scenes.items()}
-    scenes |= {nests.nest: 9, nests.reduction: 3, patterns.stencil: 2, patterns.dependences: 3}
+    scenes |= {nests.nest: 9, nests.reduction: 3, patterns.stencil: 3, patterns.dependences: 3}
     scenes |= {patterns.contraction: 1.5, patterns.flattened: 0.5, patterns.search: 0.7}
     scenes |= {statements.worklist: 25 * bool(scope.lists)}
     chosen = rng.choices([*scenes], [*scenes.values()], k=rng.choice([1, 1, 1, 2]))
     body = [line for scene in chosen for line in scene(scope)]
+    for name in (x for x in WRITTEN if scope.chance(0.2)):
+        starts[name] = scope.pick([f"np.zeros_like({name})", f"np.full_like({name}, 3)"])
+        results[name] = name
     return _completed(family(types, body, [], []), starts, results)
 
 

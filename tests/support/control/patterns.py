@@ -27,22 +27,34 @@ def _local_copy(scope, array):
 
 
 def stencil(scope):
-    """From a copy of the target, perhaps for several sweeps, or in place as in Gauss-Seidel."""
-    target, is_in_place = scope.writable(), scope.chance(0.2)
-    source = target if is_in_place else _local_copy(scope, target)
+    """In place as in Gauss-Seidel, from a copy, or between two arrays that swap at each sweep."""
+    target, sweeps = scope.writable(), [f"for {scope.fresh('i')} in range({scope.pick([2, 's'])}):"]
+    if scope.chance(0.2):
+        return _nested(sweeps * scope.chance(0.25), _sweep(scope, target, target))
+    source, whole = _local_copy(scope, target), target.sliced()
+    old = source.sliced()
+    if scope.chance(0.75):
+        body = [f"{old} = {whole}.copy()", *_sweep(scope, target, source)]
+        return _nested(sweeps * scope.chance(0.25), body)
+    new = (spare := _local_copy(scope, target)).sliced()
+    return [
+        f"{old}, {new} = {whole}.copy(), np.zeros_like({whole})",
+        *_nested(sweeps, [*_sweep(scope, spare, source), f"{old}, {new} = {new}, {old}"]),
+        f"{target.at(*':' * len(target.shape))} = {old}",
+    ]
+
+
+def _sweep(scope, target, source):
     radius, counters = scope.pick([1, 1, 2]), [scope.fresh("i") for _ in target.shape]
     axes, is_trimmed = [*zip(counters, target.shape, strict=True)], scope.chance(0.3)
     margin = radius - (scope.is_hazardous and scope.chance(0.3))
     headers = [
-        f"for {i} in {_loop_function(scope, not is_in_place)}"
+        f"for {i} in {_loop_function(scope, source is not target)}"
         f"({f'{margin}, {n} - {margin}' if is_trimmed else n}):"
         for i, n in scope.rng.sample(axes, len(axes))
     ]
     make = _taps if is_trimmed else scope.pick([_bordered, _bordered, _extended, _window, _window])
-    lines = _nested(headers, make(scope, target.at(*counters), source, axes, radius))
-    lines = [f"{source.sliced()} = {target.sliced()}.copy()"] * (not is_in_place) + lines
-    sweeps = f"for {scope.fresh('i')} in range({scope.pick([2, 's'])}):"
-    return _nested([sweeps] * scope.chance(0.25), lines)
+    return _nested(headers, make(scope, target.at(*counters), source, axes, radius))
 
 
 def _taps(scope, target, source, axes, radius, spelling="{i} + {k}"):
