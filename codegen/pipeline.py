@@ -21,6 +21,7 @@ from .cpu.prange import emit_native
 from .cpu.scheduling import schedule_work
 from .cuda import planner as gpu
 from .cuda.host import CudaHost
+from .cuda.loops.independence import prove_independence
 from .cuda.loops.offloading import offload_loops
 from .cuda.scheduling import schedule_grids
 from .host import entry_point
@@ -58,6 +59,7 @@ CUDA_NEST_PASSES = (
     raise_loops,
     drop_dead_fills,
     partial(chunk_accumulations, chunks=1 << 14),
+    prove_independence,
     prove_guarded_checks,
     version_loops,
 )

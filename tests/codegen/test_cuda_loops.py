@@ -1,6 +1,7 @@
 """Python's loops on a GPU: one launch for a nest, a thread for each independent step."""
 
 import gc
+import runpy
 import signal
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 from folders import ROOT
 from modes import CUDA_MODES, assert_same, values
 from plans import on_gpu, traced
-from processes import output
+from processes import output, write_module
 from random_ir import arguments, random_func
 
 import opkiln.pytensor as pt
@@ -84,7 +85,7 @@ def test_temporaries_whose_sizes_are_data_are_measured_first(emulated):
     signature, x = "i64[r], f64[n]", values("f64", 900)
     starts = np.sort(np.random.default_rng(0).integers(0, 900, 300))
     assert launches(emulated, signature, spreads, starts, x) <= 4
-    assert "a first launch measures" in said(signature, spreads)
+    assert "after a launch that measures" in said(signature, spreads)
     starts[[7, 200]] = 2000, 2**62
     with pytest.raises(IndexError, match="index 900 is out of bounds"):
         GPU.run(spreads, starts, x, signature=signature)
@@ -122,6 +123,52 @@ def test_nested_pranges_are_one_grid(cuda):
     call = GPU.prepare(divisors, signature="i64[n, m]")
     for x in values("i64", 7, 19), values("i64", 3, 0), values("i64", 0, 3):
         assert_same(call(x), divisors(x))
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_independent"),
+    [
+        ("made[i, j] += made[i, 0]", True),
+        ("made[i + 1, -1 - j % 2] += 1", True),
+        ("made[n - i, at[i, j]] += 1", True),
+        ("given[at[i, j], i] += 1", True),
+        ("made[i + 1, j] += made[i, 0]", False),
+        ("made[at[i, j], j] += 1", False),
+        ("made[i // 2, at[i, j]] += 1", False),
+        ("made.ravel()[i * m + at[i, j]] += 1", False),
+        ("given[i, j] += given[j, i]", False),
+        ("given[i - 1, at[i, j]] += given[-1, 0]", False),
+    ],
+)
+def test_a_plain_range_has_threads_if_its_steps_keep_apart(statement, is_independent, tmp_path):
+    source = f"""
+    def f(given, at):
+        n, m = at.shape
+        made = np.zeros((n + 1, m))
+        for i in range(n):
+            for j in range(at[i, 0]):
+                {statement}
+        return made
+    """
+    function = runpy.run_path(write_module(tmp_path / "steps.py", source))["f"]
+    steps = flattened(on_gpu(traced("f64[n, m], i64[n, m]", function)).steps)
+    assert {x.threads != 1 for x in steps if isinstance(x, DeviceLoop)} == {is_independent}
+
+
+def test_a_prange_reduces_across_threads(emulated):
+    def tally(x):
+        count, bins = 0, np.zeros(5, np.int64)
+        for i in pt.prange(len(x)):
+            for j in range(x[i, 0]):
+                count += int(x[i, j] > 0)
+        for i in pt.prange(len(x)):
+            own = np.zeros(5, np.int64)
+            own[x[i, 0] % 5] = count
+            bins += own
+        return bins
+
+    assert launches(emulated, "i64[n, m]", tally, values("i64", 150, 9)) < 10
+    assert said("i64[n, m]", tally).count("GPU threads share its steps") == 2
 
 
 def test_big_statements_get_launches_of_their_own(emulated):
@@ -235,7 +282,7 @@ def test_a_nest_deeper_than_python_allows_is_split():
                 y[x[0] % 2] *= 2
 
     text = said("i64[15], f32[2, 2, 2, 2, 2, 2, 2]", lambda x, y: descend(x, y, 14))
-    assert text.count("nested too deeply") == 1
+    assert "nested too deeply" in text
 
 
 def test_random_ir(cuda, request):

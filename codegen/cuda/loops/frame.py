@@ -14,7 +14,8 @@ from typing import NamedTuple
 from ....ir.dtypes import I64
 from ....ir.expr import Symbol, symbol
 from ...kernel_ir.nodes import Buffer, dense_buffer
-from ...kernel_ir.plan import Exchange, Resize, Step, flattened
+from ...kernel_ir.plan import Step, flattened
+from .effects import changed_vectors
 
 FINISHED = 0
 #: The kernel's parameter for the last launch's first word.
@@ -53,11 +54,6 @@ class Frame(NamedTuple):
     def slot(self, number: int) -> int:
         """Its first word."""
         return _SLOT * (_header_slots(self.vectors) + number)
-
-
-def changed_vectors(nest: Step) -> list[Buffer]:
-    changes = (x for x in flattened([nest]) if isinstance(x, Resize | Exchange))
-    return list(dict.fromkeys(x for step in changes for x in step.buffers()))
 
 
 def _header_slots(vectors: list[Vector]) -> int:

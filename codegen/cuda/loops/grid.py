@@ -16,8 +16,8 @@ from ...kernel_ir.plan import (
     Release,
     Repeat,
     Step,
-    flattened,
 )
+from .effects import written
 from .extents import Extents
 
 #: No loop gets as far, so the count of a grid's steps can saturate here and never wrap.
@@ -70,13 +70,13 @@ def _inner_loop(loop: Repeat) -> Repeat | None:
     if not steps or not isinstance(inner := steps.pop(), Repeat):
         return None
     own = {x.buffer for x in loop.body if isinstance(x, Allocate)}
-    written = {x.buffer.memory for step in flattened([inner]) for x in step.writes()}
+    changed = written([inner])
 
     def is_repeatable(step: Step) -> bool:
         return (
             isinstance(step, Check | Let | Read | Launch)
             and all(x.buffer in own and not x.buffer.shape for x in step.writes())
-            and written.isdisjoint(x.memory for x in step.buffers())
+            and changed.isdisjoint(x.memory for x in step.buffers())
         )
 
     return inner if all(map(is_repeatable, steps)) else None

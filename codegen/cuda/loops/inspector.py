@@ -26,18 +26,17 @@ from ...kernel_ir.plan import (
     Step,
     Traffic,
     Work,
-    flattened,
     with_scratch,
 )
 from .conditions import emit_condition
+from .effects import allocated, written
 from .extents import Extents
 from .grid import Grid
-from .launch import DeviceLoop, PlacedLoop
+from .launch import DeviceLoop
 from .steps import StepEmitter
 
 #: In elements. It stands for any greater size, and for one that overflows.
 _TOO_MANY = 1 << 40
-_PLACEMENT = "a first launch measures the arrays that its steps make"
 
 
 @dataclass(frozen=True)
@@ -61,11 +60,9 @@ class Inspector:
         self.measured: set[Buffer] = set()
         self.room = symbol(f"{loop.control}.room", 0, _TOO_MANY)
         self._most = k.dense_buffer("room", "temporary", I64, ())
-        steps = list(flattened(loop.body))
-        own = {x.buffer for x in steps if isinstance(x, Allocate)}
-        written = {x.buffer.memory for step in steps for x in step.writes()}
+        own = set(allocated(loop.body))
         #: The memory whose contents the slice does not know.
-        self._unknown = (written - own) | {x for x in own if x.shape}
+        self._unknown = (written(loop.body) - own) | {x for x in own if x.shape}
         (self._slice,) = self._sliced([loop], set())
 
     def steps(self, threads: Size) -> list[Step]:
@@ -85,7 +82,7 @@ class Inspector:
                 known |= {new.symbol} if isinstance(new, Let | Read) else set()
             else:
                 is_safe &= not isinstance(step, Check)
-                self._unknown |= {x.buffer.memory for y in flattened([step]) for x in y.writes()}
+                self._unknown |= written([step])
                 kept += self._measures(step, known)
         return kept
 
@@ -106,13 +103,12 @@ class Inspector:
             case Conditional(condition) if condition not in self._unknown:
                 return step.with_blocks(lambda block: self._sliced(block, known))
             case Repeat(control=LoopCounter() as counter) if counter in self._grid.counters:
-                loop = replace(step, body=self._sliced(step.body, known | {counter}))
-                return PlacedLoop(**vars(loop), placement=_PLACEMENT)
+                return replace(step, body=self._sliced(step.body, known | {counter}), shared=())
         return None
 
     def _measures(self, step: Step, known: set[Symbol]) -> Iterator[Measure]:
         extents = self._extents.given(known)
-        for buffer in (x.buffer for x in flattened([step]) if isinstance(x, Allocate)):
+        for buffer in allocated([step]):
             if isinstance(self._extents.elements(buffer.shape), int):
                 continue
             elements = extents.elements(buffer.shape)

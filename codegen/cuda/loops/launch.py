@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ....ir.expr import Size
-from ...kernel_ir.plan import Allocate, Execution, Repeat, Step, Traffic, Work, flattened, listed
+from ...kernel_ir.plan import Execution, Repeat, Step, Traffic, Work, flattened, listed
 from ..launches import execution_of
 from ..source import DeviceKernel
+from .effects import allocated
 from .frame import Frame
 from .status import STATUS, Failures
 
@@ -54,7 +55,7 @@ class DeviceLoop(Work):
         return [x for x in flattened([self.nest]) if not x.blocks()]
 
     def _outside(self, accesses: Iterable[Traffic]) -> list[Traffic]:
-        own = {x.buffer for x in flattened([self.nest]) if isinstance(x, Allocate)}
+        own = allocated([self.nest])
         return Traffic.whole(
             *dict.fromkeys(x.buffer for x in accesses if x.buffer.memory not in own)
         )

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+
 from ....ir.expr import Size, total
 from ....ir.sizes import all_of, floordiv, le, maximum, minimum
 from ...kernel_ir.nodes import Buffer, dense_buffer
 from ...kernel_ir.plan import (
-    Allocate,
     Branch,
     Independent,
     Launch,
@@ -22,8 +24,9 @@ from ...kernel_ir.transforms import unroll_short_reductions
 from ..geometry import LONGEST_UNROLLED
 from .coroutine import CoroutineEmitter
 from .cost import is_cheaper_alone, parallel_work
+from .effects import allocated, changed_vectors
 from .extents import Extents
-from .frame import Frame, changed_vectors
+from .frame import Frame
 from .grid import Grid
 from .inspector import Inspector
 from .launch import DeviceLoop, PlacedLoop
@@ -55,8 +58,9 @@ class Nest:
         unbounded = (x for x in self.work if extents.elements(x) is None)
         if not self.grid.loops and not all(extents.depends_on_data(*x) for x in unbounded):
             raise Unfit("nothing bounds the size of its statements")
-        self._own = [x.buffer for x in flattened([self._root]) if isinstance(x, Allocate)]
-        self._inspector = Inspector(self.grid, extents) if self.grid.loops else None
+        self._own = allocated([self._root])
+        inspector = Inspector(self.grid, extents) if self.grid.loops else None
+        self._inspector = inspector if inspector and inspector.measured else None
         #: The most elements of each temporary.
         self._rooms = {x: self._room(x) for x in self._own if x.shape and not x.is_unsized}
         self._scratch_bytes = total(room * x.dtype.itemsize for x, room in self._rooms.items())
@@ -75,14 +79,13 @@ class Nest:
 
     def prologue(self) -> list[Step]:
         """It defines the sizes that `pays` and `launch` use."""
-        if not (self._inspector and self._inspector.measured):
+        if not self._inspector:
             return [*self._invariants]
         return [*self._invariants, *self._inspector.steps(minimum(self.grid.steps, _MOST_THREADS))]
 
     def pays(self) -> Size:
         """A measured size may be that of one step alone, so it only makes the threads fewer."""
-        is_measured = self._inspector and self._inspector.measured
-        fits = le(self._scratch_bytes, _MOST_SCRATCH if is_measured else _MOST_FOR_A_THREAD)
+        fits = le(self._scratch_bytes, _MOST_SCRATCH if self._inspector else _MOST_FOR_A_THREAD)
         if not any(self.work):
             return fits
         threads = maximum(self.threads, 1)
@@ -106,18 +109,25 @@ class Nest:
         lists = (Release(x) for x in self._own if x.is_unsized)
         return [*with_scratch(memory, [step]), *lists]
 
-    def _described(self, steps: list[Step]) -> list[Step]:
-        inner = (x.with_blocks(self._described) for x in steps)
-        return [
-            PlacedLoop(**vars(x), placement=self._placement(x)) if isinstance(x, Repeat) else x
-            for x in inner
-        ]
+    def _described(self, steps: list[Step], in_loop: bool = False) -> list[Step]:
+        """Within a loop, a fallback is the version that runs."""
+        new: list[Step] = []
+        for step in steps:
+            is_loop = isinstance(step, Repeat)
+            step = step.with_blocks(partial(self._described, in_loop=in_loop or is_loop))
+            if isinstance(step, Repeat):
+                step = replace(step, is_fallback=step.is_fallback and not in_loop)
+                step = PlacedLoop(**vars(step), placement=self._placement(step))
+            new.append(step)
+        return new
 
     def _placement(self, loop: Repeat) -> str:
         counters = self.grid.counters
+        if loop.control in counters[1:]:
+            return "GPU threads share its steps, in one grid with the outer loop's"
         if loop.control in counters:
-            is_inner = loop.control is not counters[0]
-            return "GPU threads share its steps" + ", in one grid with the outer loop's" * is_inner
+            after = ", after a launch that measures the arrays that they make"
+            return "GPU threads share its steps" + after * bool(self._inspector)
         where = "in each thread" if counters else "on one GPU thread"
         if not isinstance(loop.order, Independent):
             return f"in order {where}, as {loop.order.reason}"

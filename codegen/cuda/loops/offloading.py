@@ -12,7 +12,7 @@ from functools import partial
 from ....ir.shapes import Shape
 from ...kernel_ir.plan import Branch, Conditional, Independent, InOrder, Plan, Repeat, Step
 from ..writer import TooDeep
-from .frame import changed_vectors
+from .effects import changed_vectors
 from .launch import PlacedLoop
 from .nest import Nest, Unfit
 

@@ -30,6 +30,7 @@ from ...kernel_ir.plan import (
 from ..source import DeviceKernel, Source
 from ..writer import literal
 from .conditions import emit_condition
+from .effects import allocated, written
 from .grid import Grid, trip_count
 from .routines import ROUTINES
 from .statements import Column, Home, Register, SerialEmitter
@@ -77,16 +78,18 @@ class StepEmitter:
 
     def _load_scalars(self) -> dict[Buffer, Register]:
         """Those from outside get registers too. It gives the ones that must be stored back."""
-        steps = list(flattened([self._nest]))
-        own = {x.buffer for x in steps if isinstance(x, Allocate)}
-        written = {x.buffer for step in steps for x in step.writes()}
+        steps, own, changed = (
+            flattened([self._nest]),
+            allocated([self._nest]),
+            written([self._nest]),
+        )
         registers = {}
         for buffer in dict.fromkeys(x for step in steps for x in step.buffers()):
-            is_raced = buffer in written and self._grid.counters
+            is_raced = buffer in changed and self._grid.counters
             if not (buffer.shape or buffer in own or is_raced):
                 registers[buffer] = Register(self.w.let(buffer.name, self._scalar(buffer)))
         self._homes |= registers
-        return {buffer: register for buffer, register in registers.items() if buffer in written}
+        return {buffer: register for buffer, register in registers.items() if buffer in changed}
 
     @contextmanager
     def _each_point(self) -> Iterator[None]:
