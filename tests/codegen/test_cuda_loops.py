@@ -4,6 +4,7 @@ import gc
 import runpy
 import signal
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -22,6 +23,13 @@ from opkiln.ir.interpreter import interpret
 from opkiln.pytensor.pickles import TENSORS
 
 GPU = CUDA_MODES[-1]
+
+
+@pytest.fixture
+def cuda(cuda):
+    """In the emulator's usual order, threads would take the steps just as the plain loop does."""
+    with cuda.configured(backwards=1) if cuda else nullcontext():
+        yield cuda
 
 
 def said(signature, function, **sizes):
@@ -92,7 +100,7 @@ def test_temporaries_whose_sizes_are_data_are_measured_first(emulated):
 
 
 def test_the_error_is_the_earliest_steps(cuda):
-    """Row 3 fails only after many steps, and a later one would all but never end."""
+    """Row 3 fails only after many steps, and later rows at once."""
     starts, x = np.arange(0, 701, 5), values("i64", 700)
     starts[[4, 70, 100]] = 10**15, -800, -(10**15)
     with pytest.raises(IndexError, match=r"index 700 is out of bounds .* size 700"):
@@ -299,5 +307,5 @@ def test_random_ir(cuda, request):
 def test_the_benchmarks_programs(cuda, request):
     sample = ["--only=sparse_matvec,spaced_peaks"] * (not request.config.getoption("--exhaustive"))
     command = [sys.executable, ROOT / "benchmarks/gpu_programs.py", "--check-only", *sample]
-    lines = output(*command, **cuda.environment({}) if cuda else {}).splitlines()
+    lines = output(*command, **cuda.environment({}, backwards=1) if cuda else {}).splitlines()
     assert [line.split()[1] for line in lines] == ["right"] * (2 if sample else 16)

@@ -42,6 +42,7 @@ class Settings(NamedTuple):
     multiprocessors: int
     memory_bytes: int  # for each device
     memory_pools: int  # 0 or 1
+    backwards: int  # 1 runs the last block, warp and lane first
 
 
 class Counters(NamedTuple):

@@ -58,6 +58,7 @@ void finish_grid(void);
 
 typedef struct {
     s64 devices, driver_version, compute_capability, multiprocessors, memory_bytes, memory_pools;
+    s64 backwards;
 } Settings;
 
 typedef struct {

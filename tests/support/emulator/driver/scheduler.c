@@ -97,6 +97,9 @@ u64 emu_shuffle(Shuffle mode, u32 value, u32 b, u32 c, u32 mask, int line) {
 
 /* ---- Warps ---- */
 
+/* Which of `count` blocks, warps or lanes has the given turn. */
+static u64 in_turn(u64 turn, u64 count) { return settings.backwards ? count - 1 - turn : turn; }
+
 static void resume(Thread *thread) {
     launch.thread = thread;
     memcpy(emu_special.tid, thread->tid, sizeof thread->tid);
@@ -179,8 +182,9 @@ static void report_divergence(const Thread *thread, const Thread *absent) {
 static void run_warp(Thread *warp, u32 lanes) {
     live = lanes < WARP ? (1U << lanes) - 1 : ~0U;
     do {
-        EACH_LANE(lane, live) {
-            if (warp[lane].state == READY) resume(&warp[lane]);
+        for (u32 turn = 0; turn < WARP; turn++) {
+            u32 lane = in_turn(turn, WARP);
+            if (live >> lane & 1 && warp[lane].state == READY) resume(&warp[lane]);
             if (launch.fault) return;
         }
     } while (release_complete_groups(warp) || release_activemask(warp));
@@ -211,13 +215,16 @@ static bool meet_at_barrier(void) {
 }
 
 static void run_block(void) {
+    u32 warps = (thread_count + WARP - 1) / WARP;
     poison_shared();
     for (u32 i = 0; i < thread_count; i++) threads[i].local_count = 0;
     do {
         launch.last_barrier = ++launch.clock;
         for (u32 i = 0; i < thread_count; i++) threads[i].state = READY;
-        for (u32 i = 0; i < thread_count && !launch.fault; i += WARP)
-            run_warp(&threads[i], thread_count - i);
+        for (u32 turn = 0; turn < warps && !launch.fault; turn++) {
+            u32 first = in_turn(turn, warps) * WARP;
+            run_warp(&threads[first], thread_count - first);
+        }
     } while (!launch.fault && meet_at_barrier());
 }
 
@@ -234,8 +241,9 @@ void run_grid(void) {
         threads[i].index = i;
         unravel(threads[i].tid, i, block);
     }
-    for (u64 i = 0; i < (u64)grid[0] * grid[1] * grid[2] && !launch.fault; i++) {
-        unravel(emu_special.ctaid, i, grid);
+    u64 blocks = (u64)grid[0] * grid[1] * grid[2];
+    for (u64 turn = 0; turn < blocks && !launch.fault; turn++) {
+        unravel(emu_special.ctaid, in_turn(turn, blocks), grid);
         run_block();
     }
     for (u32 i = 0; i < thread_count; i++) fiber_discard(&threads[i].fiber);

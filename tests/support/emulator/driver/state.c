@@ -34,6 +34,7 @@ __attribute__((constructor)) static void start(void) {
         .multiprocessors = setting("OPKILN_EMULATOR_MULTIPROCESSORS", 4),
         .memory_bytes = setting("OPKILN_EMULATOR_MEMORY_BYTES", 2L << 30),
         .memory_pools = setting("OPKILN_EMULATOR_MEMORY_POOLS", 1),
+        .backwards = setting("OPKILN_EMULATOR_BACKWARDS", 0),
     };
     if (settings.devices > MAX_DEVICES) settings.devices = MAX_DEVICES;
     pthread_atfork(before_fork, in_parent, in_child);
