@@ -25,6 +25,19 @@ def unknown_value(what: str, use: str, instead: str) -> TypeError:
     )
 
 
+class _Unspelled(str):
+    """What stands for the digits of a run-time value. It can be printed, but not inspected."""
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise unknown_value(str.__str__(self), "a use of its text", "arithmetic")
+
+    def __eq__(self, other: object) -> bool:
+        return (isinstance(other, str) and str.__eq__(self, other)) or self._refuse()
+
+    __hash__ = str.__hash__
+    __ne__ = __len__ = __iter__ = __getitem__ = __contains__ = __int__ = count = _refuse
+
+
 class Symbolic:
     """A value of a trace. It refuses what needs a concrete one, and says what to do instead."""
 
@@ -32,6 +45,11 @@ class Symbolic:
 
     def _refuse(self, use: str, instead: str) -> NoReturn:
         raise unknown_value(repr(self), use, instead)
+
+    def __format__(self, _: str = "") -> str:
+        return _Unspelled(repr(self))
+
+    __str__ = __format__
 
     def __bool__(self) -> NoReturn:
         self._refuse(

@@ -671,3 +671,47 @@ def test_a_match_on_the_type_of_a_run_time_value_is_refused():
 
     with pytest.raises(TypeError, match="cannot `match` a run-time value by its type"):
         pt.op("f64[n]")(by_truth).ir()
+
+
+def test_a_match_on_values_is_a_chain_of_branches():
+    def f(x, k):
+        match k - 1:
+            case 0 | 2:
+                return x[0]
+            case 1 if x[0] > 0:
+                x = -x
+            case _:
+                x = x * 2
+        return x[1]
+
+    agrees("f64[n], i64", f, *itertools.product([X, -X], range(5)))
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "raise ValueError('%d%% of %s' % (k, x.shape))",
+        "raise ValueError('{:d} of {n}'.format(k, n=len(x)) + str(k + 1))",
+        "text = f'{k} is too few'; raise ValueError(text)",
+        "raise ValueError(k)",
+        "raise np.linalg.LinAlgError('singular')",
+    ],
+)
+def test_a_message_has_its_run_time_integers(statement):
+    function = defined(f"def f(x, k):\n    if k < 3:\n        {statement}\n    return x\n")
+    with pytest.raises(ValueError, match=r"\w") as wanted:
+        function(X, 2)
+    with pytest.raises(ValueError, match=f"^{re.escape(str(wanted.value))}$"):
+        interpreted("f64[n], i64", function)(X, 2)
+
+
+def test_the_digits_of_a_run_time_number_are_refused():
+    refused("i64", lambda k: len(str(k)), "a use of its text")
+    refused("i64", lambda k: f"{k}" == "2", "a use of its text")
+
+
+def test_a_generator_function_is_named():
+    def upto(k):
+        yield from range(k)
+
+    refused("i64", lambda k: sum(upto(k)), "what a generator yields")

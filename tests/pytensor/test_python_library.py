@@ -34,6 +34,7 @@ USES = """
     h = [(v, i) for i, v in enumerate(x)]; heapq.heapify(h); return *heapq.heappop(h), np.array(h)
     h = x.tolist(); heapq.heappush(h, w); return heapq.heappushpop(h, 2.0), np.array(h)
     a = sorted(x); bisect.insort(a, w); return np.array(a), bisect.bisect_left(a, 4.25, k)
+    return np.array(list(zip(x, x[1:]))), np.array(list(reversed(x))), *min(zip(x, range(9)))
     return hasattr(k, "kind"), hasattr(w, "hex"), hasattr(x[0], "__len__"), getattr(w, "ndim", 7)
 """
 

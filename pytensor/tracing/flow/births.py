@@ -42,7 +42,7 @@ def is_outer(x: Any) -> bool:
 def promote(*objects: Any) -> None:
     """Starts the trace again with a traced value for each ndarray and list, if there can be one."""
     session = active.get()
-    births = ((_birth(x), x) for x in objects if can_be_traced(x))
+    births = ((_birth(x), x) for x in objects if session.attempts or can_be_traced(x))
     sites = {
         birth.site: x for birth, x in births if birth and not session.lessons.traces(birth.site)
     }

@@ -274,7 +274,8 @@ def _call_builtin(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return numbers.ITERATING[function](*args, **kwargs)
     given = (*args, *kwargs.values())
     if function in numbers.ON_LISTS:
-        is_traced = is_controlled() or effects.is_traced(given)
+        samples = [x[:1] + x[-1:] if type(x) is list else x for x in given]
+        is_traced = is_controlled() or effects.is_traced(samples)
         return (numbers.ON_LISTS[function] if is_traced else function)(*args, **kwargs)
     is_traced = any(isinstance(x, Symbolic | Steps | Generated) for x in given)
     is_traced = is_traced or (function in (math.dist, math.fsum) and effects.is_traced(given))
@@ -299,12 +300,12 @@ def _call_library(function: Any, site: Hashable, package: str, /, *args: Any, **
             effects.consumed(x)
     for target in _targets(function, name, owner, args, kwargs):
         effects.changing(target, name, given)
-    arrays = _ndarrays((owner, *given))
-    with snapshots.unchanged((owner, *given), name or type(function).__name__):
+    used = (owner, *given) if isinstance(owner, np.ndarray) else tuple(given)
+    with snapshots.unchanged(used if is_controlled() else (), name or type(function).__name__):
         with effects.promoting(owner):
             result = _stand_in(function, args)(*args, **kwargs)
     if type(result) is np.ndarray and package == "numpy":
-        if births.root(result).base is None and not any(_share(result, x) for x in arrays):
+        if births.root(result).base is None and not any(_share(result, x) for x in _ndarrays(used)):
             if name in ("empty", "empty_like", "ndarray") and not result.dtype.hasobject:
                 result.fill(0)  # It may become a constant.
             return effects.born(result, site)

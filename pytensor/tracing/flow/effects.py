@@ -73,7 +73,7 @@ def changing(x: Any, what: str, *given: Any) -> None:
         if type(x) is list:
             promote(x)
             refusals.get([]).append(what)
-            advice = _LIST if births.can_be_traced(x) else HOLDS
+            advice = _LIST if active.get().attempts or births.can_be_traced(x) else HOLDS
         raise refusal(f"{what} a {type(x).__name__} from outside it,", advice)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from ....ir.errors import CHECK_ERRORS
@@ -13,6 +12,7 @@ from ....ir.graph import Func
 from ....ir.limits import MAX_OPERATIONS
 from ...core.number import refusals
 from ...from_numpy.proxies import with_proxies
+from .. import locations
 from ..doubts import NEEDS_IDENTITIES
 from .session import Lessons, Retrace, Session, active, is_controlled
 from .survey import needs_rewriting, package_of, underlying
@@ -32,7 +32,7 @@ def with_control_flow(trace: Callable[[], Func], function: Any) -> Func:
         except Retrace:
             continue
         except Exception as error:
-            _blame_missing_source(error, session)
+            _add_cause(error, session)
             if NEEDS_IDENTITIES in refusals.get() and not lessons.identifies:
                 lessons.identifies = True
             elif lessons.spared:
@@ -60,10 +60,14 @@ def prepared(function: Any) -> Any:
     return with_proxies(function)
 
 
-def _blame_missing_source(error: Exception, session: Session) -> None:
+def _add_cause(error: Exception, session: Session) -> None:
+    """If a value was needed in code that is not rewritten."""
     codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-    with suppress(StopIteration):
-        code = next(code for code in reversed(codes) if code in session.unread)
-        if type(error) is TypeError and refusals.get():
-            why = session.unread[code]
-            error.args = (f"{error}. Python's control flow compiles from source, but {why}",)
+    if type(error) is not TypeError or not refusals.get():
+        return
+    at = locations.of_error(error)
+    users = [x for x in codes if at and x.co_filename == at.file]
+    if why := next((session.unread[x] for x in reversed(codes) if x in session.unread), None):
+        error.args = (f"{error}. Python's control flow compiles from source, but {why}",)
+    elif users and users[-1].co_flags & inspect.CO_GENERATOR:
+        error.args = (f"{error}. A run-time value cannot decide what a generator yields",)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ....ir.errors import RAISED_ERRORS, Location
 from ....ir.expr import Size
 from ...core.number import Number, Symbolic
@@ -13,6 +15,7 @@ from .session import active, is_controlled, refusal, trace
 
 #: A size stands in a message as its number between these.
 _MARKED = re.compile("\ue000(\\d+)\ue001")
+_FIELD = re.compile(r"%[-+ #\d.]*[a-zA-Z%]")
 
 
 class Raised(BaseException):
@@ -65,6 +68,8 @@ def raising(error: Any) -> Any:
     if not _is_deferred():
         return error
     error = error() if isinstance(error, type) else error
+    if type(error) is np.linalg.LinAlgError:
+        error = ValueError(*error.args)
     if type(error) not in RAISED_ERRORS:
         names = ", ".join(kind.__name__ for kind in RAISED_ERRORS)
         raise refusal(f"`raise {type(error).__name__}`", f"raise one of {names}")
@@ -72,7 +77,7 @@ def raising(error: Any) -> Any:
 
 
 def shown(x: Any, source: str) -> Any:
-    """A field of an f-string in a `raise`. An integer is filled in at run time."""
+    """A value in the message of a `raise`. An integer is filled in at run time."""
     if not _is_deferred():
         return x
     if type(x) is tuple and any(isinstance(item, Symbolic) for item in x):
@@ -88,6 +93,16 @@ def shown(x: Any, source: str) -> Any:
     sizes = active.get().shown
     sizes.append(size)
     return _Text(f"\ue000{len(sizes) - 1}\ue001")
+
+
+def interpolated(template: str, values: Any) -> str:
+    """`template % values`, where some of those may stand for run-time numbers."""
+    given = iter(values if isinstance(values, tuple) else [values])
+
+    def adapted(field: re.Match[str]) -> str:
+        return "%s" if field[0] != "%%" and isinstance(next(given, None), _Text) else field[0]
+
+    return str(_FIELD.sub(adapted, template) % values)
 
 
 def _is_deferred() -> bool:

@@ -78,7 +78,6 @@ class Expressions(ast.NodeTransformer):
     ) -> None:
         """`joined` are the names that a join may set, and `outer` are `global` or `nonlocal`."""
         self._joined, self._outer, self._nested = joined, outer, nested
-        self._is_message = False
 
     def test(self, node: ast.expr) -> Any:
         """For an expression of which only the truth matters, so its parts may differ in type."""
@@ -151,10 +150,16 @@ class Expressions(ast.NodeTransformer):
         return placed(ast.Subscript(both, ast.Constant(1), ast.Load()), node)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        if _is_hook(node):
+            node.args = [*map(self.visit, node.args)]
+            return node
         method, source = node.func, _consumed(node)
         function = copy.deepcopy(method) if source else method
         twin = copy.deepcopy(source) if source and _can_fold(source) else None
+        is_iterated = isinstance(method, ast.Name) and method.id in _CONSUMERS
+        first = [self.iterable(node.args.pop(0))] if is_iterated and len(node.args) == 1 else []
         self.generic_visit(node)
+        node.args[:0] = first
         if twin:
             given = self.visit(function), self._fold(twin), delayed(node.args[0])
             node.args[0] = hook("generated", twin, *given, shift=1)
@@ -278,18 +283,9 @@ class Expressions(ast.NodeTransformer):
         return placed(ast.Expr(hook("update", node, place, operator, value)), node)
 
     def visit_Raise(self, node: ast.Raise) -> ast.AST:
-        self._is_message = True
         self.generic_visit(node)
-        self._is_message = False
         if node.exc:
             node.exc = hook("raising", node, node.exc)
-        return node
-
-    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
-        text = ast.unparse(node.value)
-        self.generic_visit(node)
-        if self._is_message:
-            node.value = hook("shown", node.value, node.value, text)
         return node
 
     def visit_withitem(self, node: ast.withitem) -> ast.AST:
@@ -301,6 +297,13 @@ class Expressions(ast.NodeTransformer):
 
 def _can_delay(*nodes: ast.expr) -> bool:
     return not syntax.needs_own_frame(*nodes) and not syntax.bound(*nodes)
+
+
+def _is_hook(node: ast.Call) -> bool:
+    match node.func:
+        case ast.Attribute(ast.Name(name)):
+            return name == HOOKS
+    return False
 
 
 def _called(node: ast.Call) -> str:

@@ -27,7 +27,7 @@ from .effects import (
     unpacked,
     update,
 )
-from .errors import raising, shown
+from .errors import interpolated, raising, shown
 from .frames import Frame, cancel_jumps, jump, read, result
 from .handlers import catching, entering, trying
 from .loops import for_loop, while_loop

@@ -7,7 +7,7 @@ import cmath
 import heapq
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial, reduce
 from types import ModuleType
 from typing import Any
@@ -184,6 +184,7 @@ def _extreme_with_options(builtin: Any, arguments: Any, key: Any = None, **defau
         return reduce(better, ((key(x), x) for x in values))[1]
     text = f"{builtin.__name__}() arg is an empty sequence"
     trace().require(sizes.lt(0, operands.as_size(_len(values))), ValueError, text)
+    values = sequences.listed(values) if type(values) in (Steps, Flat) else values
     return twin_of(iteration.best_by)(values, key, beats)
 
 
@@ -236,7 +237,9 @@ def _class_of(x: Any) -> type:
 
 
 def _isinstance(x: Any, kinds: Any) -> bool:
-    return isinstance(x, kinds) or issubclass(_class_of(x), kinds)
+    """The class of a traced scalar has the methods of a collection, which NumPy's lacks."""
+    is_misled = isinstance(x, Traced) and x._is_scalar and issubclass(Collection, kinds)
+    return (isinstance(x, kinds) and not is_misled) or issubclass(_class_of(x), kinds)
 
 
 def _hasattr(x: Any, name: str, /) -> bool:

@@ -23,6 +23,7 @@ from typing import Any
 from . import syntax
 from .expressions import Expressions, delayed, hook, parameters, placed
 from .liveness import Liveness
+from .lowering import simplified
 
 #: Starts the name of each function that stands for a block.
 BLOCK = "__block_"
@@ -47,7 +48,8 @@ class _Function:
         self._outer = {name: type(x) for x in declarations for name in x.names}
         self._locals = syntax.bound(*node.body) - self._outer.keys()
         self._numbers = count()
-        body = _simplified([*node.body, placed(ast.Return(None), node)])
+        body = simplified([*node.body, placed(ast.Return(None), node)])
+        self._locals |= syntax.bound(*body) - self._outer.keys()
         controls = [x for x in syntax.own_nodes(*body) if isinstance(x, _Control)]
         self._has_frame = bool(controls) and not syntax.needs_own_frame(*node.body)
         if syntax.needs_own_frame(*node.body):
@@ -238,35 +240,3 @@ def _bound_under_control(block: list[ast.stmt]) -> set[str]:
         if syntax.jumps(node):
             return names | syntax.bound(*block[n:])
     return names
-
-
-def _simplified(block: list[ast.stmt]) -> list[ast.stmt]:
-    """With fewer kinds of statement, no dead code, and what follows `if c: jump` as its `else`."""
-    result: list[ast.stmt] = []
-    for n, node in enumerate(block):
-        result.append(node := _lowered(node))
-        if isinstance(node, ast.If) and syntax.jumps(node):
-            arms = [x for x in (node.body, node.orelse) if syntax.completes(*x)]
-            if len(arms) == 1:
-                arms[0] += block[n + 1 :]
-                node.body, node.orelse = _simplified(node.body), _simplified(node.orelse)
-                break
-        for inner in syntax.blocks_of(node):
-            inner[:] = _simplified(inner)
-        if not syntax.completes(node):
-            break
-    return result
-
-
-def _lowered(node: ast.stmt) -> ast.stmt:
-    match node:
-        case ast.Assert(test, message) if not sys.flags.optimize:
-            kind = ast.Name("AssertionError", ast.Load())
-            error = placed(ast.Call(kind, [message] if message else [], []), node)
-            failed = placed(ast.UnaryOp(ast.Not(), test), test)
-            return placed(ast.If(failed, [placed(ast.Raise(error, None), node)], []), node)
-        case ast.AnnAssign(target, value=ast.expr() as value):
-            return ast.copy_location(ast.Assign([target], value), node)
-        case ast.Assert() | ast.AnnAssign() | ast.Global() | ast.Nonlocal():
-            return placed(ast.Pass(), node)
-    return node
