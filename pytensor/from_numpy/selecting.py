@@ -7,7 +7,7 @@ from typing import Any
 from ...ir import dtypes, shapes
 from ...ir.dtypes import BOOL, C128, F64, I64, U8, U64
 from ...ir.expr import product
-from ...ir.sizes import le, lt, maximum
+from ...ir.sizes import all_of, le, lt, maximum
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.operands import (
@@ -24,7 +24,7 @@ from ..core.predication import require_all
 from ..functions import assignment, indexing, ranges, rearranging, sets, sorting
 from ..functions import elementwise as e
 from ..functions.creation import asarray, zeros
-from ..functions.manipulation import concat, flip, reshape
+from ..functions.manipulation import broadcast_to, concat, flip, moveaxis, reshape, slice_axis
 from .statistics import mask_for
 from .table import FUNCTIONS, as_float64, implements, require_rank, unsupported, writable
 
@@ -231,6 +231,36 @@ def _histogram(
     weighed = None if weights is None else tensor(weights)
     counts = _totals(edges.shape[0] + 1, places, weighed)[1:-1]
     return counts / rearranging.diff(edges).astype(F64) / counts.sum() if density else counts, edges
+
+
+@implements("delete")
+def _delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
+    x = reshape(arr, -1) if axis is None else tensor(arr)
+    along = as_axis(axis or 0, x.ndim)
+    size = as_number(x._shape[along])
+    if isinstance(obj, slice) or indexing.index_tensor(obj).ndim:
+        gone = zeros(size, BOOL)
+        gone[obj] = True
+        return x[(*[slice(None)] * along, ~gone)]
+    places = ranges.arange(size)
+    return indexing.take(x, places[:-1] + (places[:-1] >= places[obj]), along)
+
+
+@implements("insert")
+def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
+    x = reshape(arr, -1) if axis is None else tensor(arr)
+    along = as_axis(axis or 0, x.ndim)
+    if isinstance(obj, slice) or tensor(obj).ndim:
+        raise unsupported("np.insert at several places")
+    at, size = as_size(obj), x._shape[along]
+    text = f"index {{}} is out of bounds for axis {along} with size {{}}"
+    backend_of(x, at).require(all_of(le(-size, at), le(at, size)), IndexError, text, at, size)
+    new = asarray(values, x.dtype)
+    new = moveaxis(reshape(new, (1,) * (x.ndim - new.ndim) + new._shape), 0, along)
+    new = broadcast_to(new, (*x._shape[:along], new._shape[along], *x._shape[along + 1 :]))
+    return concat(
+        [slice_axis(x, along, None, at, 1), new, slice_axis(x, along, at, None, 1)], along
+    )
 
 
 @implements("lexsort")

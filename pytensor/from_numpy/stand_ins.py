@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from types import BuiltinFunctionType, FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -66,6 +66,8 @@ def _implementation(function: Any) -> Callable[..., Any] | None:
     """What takes a call of `function` with traced values, if that is NumPy's."""
     if type(function) is type:
         is_number = function.__module__ == "numpy" and issubclass(function, np.number | np.bool_)
+        if function is np.nditer:
+            return _nditer
         return _scalar if is_number else _function if function is np.ndarray else None
     if type(function) is np.ufunc:
         return _ufunc
@@ -100,6 +102,10 @@ def _scalar(kind: type[np.generic], x: Any, /) -> Any:
 
     result = asarray(x, kind)
     return result if result.ndim else result[()]
+
+
+def _nditer(*_: Any, **__: Any) -> NoReturn:
+    raise TypeError("np.nditer is not supported inside an op; use x.flat or np.ndindex")
 
 
 def _fromfunction(

@@ -190,7 +190,7 @@ def test_items_have_the_dtypes_that_numpy_gives_them():
         sums, marks = [0.0], []
         for i, v in enumerate(x):
             sums.append(sums[-1] + v)
-            marks.append(Span(i, k[i]))
+            marks.append(Span(i, 0)._replace(width=k[i]))
         return np.array(sums), sums[-1], marks[-1].width, gathered(x), gathered(k)
 
     agrees("f32[n], u8[n]", f, (np.float32([0.1, 0.2, 0.7]), np.uint8([1, 2, 200])))

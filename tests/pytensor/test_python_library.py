@@ -35,6 +35,10 @@ USES = """
     h = x.tolist(); heapq.heappush(h, w); return heapq.heappushpop(h, 2.0), np.array(h)
     a = sorted(x); bisect.insort(a, w); return np.array(a), bisect.bisect_left(a, 4.25, k)
     return np.array(list(zip(x, x[1:]))), np.array(list(reversed(x))), *min(zip(x, range(9)))
+    return np.delete(x, k), np.delete(x, [0, -1]), np.delete(np.outer(x, x), np.s_[1:k], 1)
+    return np.insert(x, k - 1, w), np.insert(x, 1, [7, 8]), np.insert(np.outer(x, x), k, x, 1)
+    (a, b), c = x[k : k + 2], w; return a - b * c
+    return any(x[i % 5] * i > 12 + k for i in itertools.count(k, 2))
     return hasattr(k, "kind"), hasattr(w, "hex"), hasattr(x[0], "__len__"), getattr(w, "ndim", 7)
 """
 

@@ -45,6 +45,7 @@ _OVER_STEPS: dict[Any, Callable[..., Any]] = {
     enumerate: sequences.enumerated,
     zip: sequences.zipped,
     reversed: sequences.backwards,
+    itertools.count: sequences.Counting,
     itertools.product: sequences.combinations,
     np.ndindex: sequences.indices,
     np.ndenumerate: sequences.indexed_elements,
@@ -116,6 +117,12 @@ def _resolved(function: Any, site: Hashable, is_needed: bool = False) -> Any:
         and type(function.__self__) is Traced
     ):
         return MethodType(sequences.to_list, function.__self__)
+    if (
+        kind is MethodType
+        and isinstance(function.__self__, tuple)
+        and not is_users(function.__func__)
+    ):
+        return function  # Such as a named tuple's `_replace`.
     if kind is MethodType and not isinstance(function.__self__, Array):
         return MethodType(_resolved(function.__func__, site, is_needed), function.__self__)
     if survey.is_numbas(function):

@@ -103,17 +103,18 @@ def consumed(x: Any) -> Any:
     return x
 
 
-def unpacked(x: Any, count: int | None) -> Any:
-    """What is about to be assigned to `count` names, or with None to any number."""
+def unpacked(x: Any, pattern: tuple[Any, ...] | None) -> Any:
+    """What is about to be assigned to several targets. With no `pattern`, to any number of them."""
     is_sized = isinstance(x, TracedList) or (isinstance(x, Traced) and x.ndim)
-    if count is None or not is_sized:
+    if pattern is None or not (is_sized or type(x) in (tuple, list)):
         return consumed(x)
-    length = x._length if isinstance(x, TracedList) else x._shape[0]
-    if isinstance(length, int):
+    length = x._length if isinstance(x, TracedList) else x._shape[0] if is_sized else len(x)
+    if isinstance(length, int) and length != len(pattern):
         return x
-    text = f"cannot unpack {{}} values into {count} names"
-    trace().require(eq(length, count), ValueError, text, length)
-    return [x[n] for n in range(count)]
+    text = f"cannot unpack {{}} values into {len(pattern)} names"
+    if is_sized:
+        trace().require(eq(length, len(pattern)), ValueError, text, length)
+    return [unpacked(x[n], inner) if inner else x[n] for n, inner in enumerate(pattern)]
 
 
 def rebinding(name: str, holder: FunctionType | None, value: Any = None) -> Any:

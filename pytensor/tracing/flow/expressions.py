@@ -22,6 +22,7 @@ _ITERATORS = (
     "ndenumerate",
     "range",
     "prange",
+    "count",
     "product",
 )
 _ORDERS: dict[type, str] = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
@@ -230,7 +231,7 @@ class Expressions(ast.NodeTransformer):
                 body = hook("choice", test, self.test(test), delayed(body), delayed(state))
             one: ast.expr = ast.Name(_ITEM, ast.Load())
             if isinstance(target := loop.target, ast.Tuple | ast.List):
-                one = hook("unpacked", target, one, _count(target))
+                one = hook("unpacked", target, one, _pattern(target))
             bind = ast.comprehension(loop.target, ast.Tuple([one], ast.Load()), [], 0)
             bound = ast.Subscript(ast.ListComp(body, [bind]), ast.Constant(0), ast.Load())
             step = delayed(placed(bound, node), _STATE, _ITEM)
@@ -258,7 +259,7 @@ class Expressions(ast.NodeTransformer):
         node.targets, node.value = [*map(self.visit, node.targets)], self._assigned(node.value)
         match node.targets:
             case [ast.Tuple() | ast.List() as target]:
-                node.value = hook("unpacked", node, node.value, _count(target))
+                node.value = hook("unpacked", node, node.value, _pattern(target))
         return node
 
     def _assigned(self, node: ast.expr) -> Any:
@@ -307,11 +308,13 @@ def _is_hook(node: ast.Call) -> bool:
 
 
 def _called(node: ast.Call) -> str:
-    """The last part of the function's name, if that is a name or a module's attribute."""
-    match node.func:
-        case ast.Name(name) | ast.Attribute(ast.Name(), name):
-            return name
-    return ""
+    """The last part of the function's name, if it has a plain or a dotted one."""
+    root = function = node.func
+    while isinstance(root, ast.Attribute):
+        root = root.value
+    if not isinstance(root, ast.Name):
+        return ""
+    return function.attr if isinstance(function, ast.Attribute) else root.id
 
 
 def _consumed(node: ast.AST) -> ast.GeneratorExp | None:
@@ -330,9 +333,11 @@ def _can_fold(node: ast.ListComp | ast.GeneratorExp) -> bool:
     return not any(later) and not any(x.is_async for x in node.generators) and _can_delay(node)
 
 
-def _count(target: ast.Tuple | ast.List) -> int | None:
-    """Of the values that it takes, if that is fixed."""
-    return None if any(isinstance(x, ast.Starred) for x in target.elts) else len(target.elts)
+def _pattern(target: ast.expr) -> Any:
+    """A tuple with one for each value that it takes, if their number is fixed. Otherwise None."""
+    parts = target.elts if isinstance(target, ast.Tuple | ast.List) else []
+    is_fixed = parts and not any(isinstance(x, ast.Starred) for x in parts)
+    return tuple(map(_pattern, parts)) if is_fixed else None
 
 
 def _comparison(at: ast.Compare, left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:

@@ -284,7 +284,8 @@ def _type_of(values: Sequence[Any]) -> Items | None:
     items = None
     for x in values:
         if not births.is_item(x):
-            raise TypeError(f"{HOLDS}, not {_described(x)}; fill an array, and count its rows")
+            advice = "use a tuple, or fill an array and count its rows"
+            raise TypeError(f"{HOLDS}, not {_described(x)}; {advice}")
         form = _form_of(x)
         dtypes = [leaf.type.dtype for leaf in forms.leaves(form, x)]
         items = _common(items, Items(form, operands.promoted(dtypes)))

@@ -21,7 +21,7 @@ from .branches import Thunk, if_statement, unless_jumped
 from .forms import Absent, Partial
 from .frames import RETURNS, RUNNING, SKIPS, STOPS, Frame
 from .recurrences import Conditional, Counted, Driver, LoopFacts, Recurrence
-from .sequences import Steps, steps_of
+from .sequences import Counting, Steps, steps_of
 from .session import Retrace, active, in_statement, trace
 
 #: Unrolled steps fuse with one another, which pays up to about this many operations. Inside a
@@ -84,11 +84,14 @@ class _Loop:
                 births.spare(wanted)
 
     def over(self, iterable: Any) -> None:
-        for item in effects.consumed(iterable):
+        for done, item in enumerate(effects.consumed(iterable), 1):
             self._unrolled(partial(self._step, item))
             if (stops := self._frame[STOPS]) is True:
                 return
-            if stops is not False and isinstance(iterable, Iterator):
+            if stops is not False and isinstance(iterable, Counting) and iterable.is_of_integers:
+                self._roll_from(done, iterable.steps)
+                return
+            if stops is not False and isinstance(iterable, Iterator | Counting):
                 raise TypeError("an op cannot leave a loop over an iterator at run time")
 
     def as_long_as(self, test: Thunk) -> None:

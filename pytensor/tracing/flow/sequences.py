@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ....ir.expr import Size, product
+from ....ir.expr import MAX_SIZE, Size, product
 from ....ir.sizes import all_of, eq, floordiv, le, lt, maximum, minimum, mod, select
 from ....ir.slices import normalise
 from ...core import operands
@@ -75,6 +75,21 @@ class Fresh:
 
     def __iter__(self) -> Iterator[Any]:
         return self.iterator
+
+
+class Counting:
+    """`itertools.count`."""
+
+    def __init__(self, start: Any = 0, step: Any = 1) -> None:
+        self._start, self._step = start, step
+        self.is_of_integers = all(operands.promotes_as(x) is int for x in (start, step))
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.accumulate(itertools.repeat(self._step), initial=self._start)
+
+    @property
+    def steps(self) -> Steps:
+        return Range(as_size(self._start), as_size(self._step), MAX_SIZE)
 
 
 def steps_of(x: Any) -> Steps | None:
@@ -228,6 +243,6 @@ def indexed_elements(arr: Any) -> Any:
 def _native(iterator: Iterator[Any], *sources: Any) -> Any:
     for source in sources:
         effects.consumed(source)
-    if any(isinstance(x, Iterator) for x in sources):
+    if any(isinstance(x, Iterator | Counting) for x in sources):
         return effects.made(iterator)
     return Fresh(iterator)

@@ -67,10 +67,12 @@ def jumps(*statements: ast.stmt) -> set[type]:
 
 
 def is_endless(node: ast.stmt) -> bool:
-    """Whether it is `while True`."""
+    """Whether it is `while True`, or goes through `itertools.count`."""
     match node:
         case ast.While(ast.Constant(value)):
             return bool(value)
+        case ast.For(iter=ast.Call(ast.Attribute(ast.Name("itertools"), "count"))):
+            return True
     return False
 
 
