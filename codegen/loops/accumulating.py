@@ -11,7 +11,7 @@ from ...ir.graph import Operation, Region, Value
 from ...ir.sizes import stride_of
 
 #: For each reduction: its scalar ops, and which of their operands may be the running total.
-_STEPS = {
+_STEPS: dict[str, dict[str, tuple[int, ...]]] = {
     "sum": {"add": (0, 1), "subtract": (0,)},
     "prod": {"multiply": (0, 1)},
 }

@@ -7,7 +7,7 @@ only time.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import permutations
 from typing import NamedTuple
 
@@ -163,7 +163,7 @@ def _growing(*sizes: Size) -> frozenset[Symbol]:
     return symbols_of(*(x for n in sizes for atoms, f in terms(n).items() if f > 0 for x in atoms))
 
 
-def _along(buffer: Buffer, offset: Size, counter: LoopCounter) -> list[Size]:
+def _along(buffer: Buffer, offset: Size, counter: LoopCounter) -> Sequence[Size]:
     """The length of the axis that the counter seems to index, if it indexes any."""
     moving = [atoms for atoms in terms(offset) if counter in symbols_of(*atoms)]
     factors = symbols_of(*(x for atoms in moving for x in atoms if counter not in x.symbols))
