@@ -29,6 +29,7 @@ from .kernel_ir.plan import (
     Stride,
     Total,
     Work,
+    Wrap,
 )
 from .llvm import BOOL, I32, I64, PTR, U64, Function, Module, Record, Value, Variable
 from .overlap import Footprint
@@ -186,6 +187,8 @@ class Host(ABC):
                     self.symbols[symbol] = self.integer(buffer)
                 case Let(symbol, value):
                     self.symbols[symbol] = self.size(value)
+                case Wrap():
+                    self.symbols[step.symbol] = self._wrap(step)
                 case Stride(symbol, argument, axis):
                     tensor = abi.TENSOR.at(self.b.arguments[1], argument.position)
                     self.symbols[symbol] = tensor["strides"][axis]
@@ -209,6 +212,14 @@ class Host(ABC):
                         self.block(otherwise)
                 case _:
                     assert_never(step)
+
+    def _wrap(self, step: Wrap) -> Value:
+        b, checked = self.b, CheckedIntegers(self.b, self.symbols)
+        index, length, added = checked(step.index), self.size(step.length), b.variable(0)
+        with b.if_((index.to(U64) >= length.to(U64)) | checked.overflowed, rare=True):
+            self.block([step.check])
+            added.value = length
+        return added.value
 
     def _fails(self, condition: Size) -> Value:
         checked = CheckedIntegers(self.b, self.symbols)

@@ -34,9 +34,12 @@ from .loops.placing import place_loops
 from .nests.borders import split_borders
 from .nests.chunking import chunk_accumulations
 from .nests.fills import drop_dead_fills
+from .nests.fission import compute_ahead
 from .nests.proving import prove_checks, prove_guarded_checks
 from .nests.raising import raise_loops
+from .nests.selects import select_scalars
 from .nests.versioning import version_loops
+from .nests.wraps import predict_wraps
 from .rounding.accumulation import accumulate_in_f32
 from .rounding.contraction import contract_products
 
@@ -54,6 +57,9 @@ CPU_NEST_PASSES = (
     partial(chunk_accumulations, chunks=64),
     prove_guarded_checks,
     version_loops,
+    select_scalars,
+    compute_ahead,
+    predict_wraps,
 )
 CUDA_NEST_PASSES = (
     raise_loops,

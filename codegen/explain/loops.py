@@ -9,7 +9,7 @@ from ...ir.errors import Location
 from ...ir.graph import Operation, nested
 from ..cuda.loops.launch import PlacedLoop
 from ..kernel_ir.nodes import Load
-from ..kernel_ir.plan import Branch, Check, InOrder, Launch, Plan, Repeat, Step, Work
+from ..kernel_ir.plan import Branch, Check, InOrder, Launch, Plan, Repeat, Step, Work, Wrap
 from ..kernel_ir.text import counted
 from .sizes import Sizes
 from .words import place_of, type_of
@@ -62,7 +62,8 @@ class LoopReport:
             yield f"not vectorised, as {inner.obstacle}"
         elif inner.is_innermost and self._has_threads:
             yield "left to LLVM's vectoriser, as it is a plain row inside another loop"
-        checks = [x.error for x in steps if isinstance(x, Check)]
+        tests = (x.check if isinstance(x, Wrap) else x for x in steps)
+        checks = [x.error for x in tests if isinstance(x, Check)]
         errors = " and ".join(dict.fromkeys(checks))
         yield (
             f"{counted(len(checks), 'check')} at each step, for {errors}" if checks else "no checks"

@@ -222,8 +222,8 @@ def _refusals(kernels: list[FusedKernel]) -> dict[Buffer, Unfused]:
         if buffer.kind == "result" and count == 1 and not reader and buffer not in in_loops:
             continue
         if buffer.reason.startswith(ON_HOST):  # The list of loops says more.
-            continue
-        if buffer.reason:
+            reason = "a loop carries it from step to step"
+        elif buffer.reason:
             reason = buffer.reason
         elif count > 1:
             reason = "each of its parts is written by a kernel of its own"

@@ -19,6 +19,7 @@ from ..kernel_ir.plan import (
     Step,
     Stride,
     Work,
+    Wrap,
     flattened,
 )
 
@@ -47,7 +48,7 @@ class Sizes:
                 self._defined[step.symbol] = elements * step.argument.dtype.itemsize
         inner = (x for step in plan.steps for block in step.blocks() for x in flattened(block))
         #: Those that a loop or a branch takes from data.
-        self._read = {x.symbol for x in inner if isinstance(x, Read | Length)}
+        self._read = {x.symbol for x in inner if isinstance(x, Read | Length | Wrap)}
         self._default = self._choose_default([product(x.shape) for x in plan.arguments])
         #: Each size that has been asked for, beginning with those of the signature.
         self.used: dict[str, int] = {}

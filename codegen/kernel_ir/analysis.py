@@ -5,13 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...ir.expr import Size, Symbol, bounds, product
+from ...ir.scalar import SCALAR_OPS
 from ...ir.sizes import ceildiv, stride_of, substitute
 from . import nodes as k
 from .kernel import Kernel
-from .nodes import Indexed, limit
+from .nodes import Apply, Const, Indexed, Node, limit
 
 #: What we take a size to be when we know nothing about it.
 _TYPICAL_SIZE = 1000
+
+
+def node_cost(node: Node) -> int:
+    """In additions, for one scalar or one dense vector."""
+    if isinstance(node, Apply) and node.fn in SCALAR_OPS:
+        return SCALAR_OPS[node.fn].cost
+    if isinstance(node, Apply) and node.fn == "multiply_add":
+        return 2
+    return 0 if isinstance(node, Const) else 1
 
 
 def typical(size: Size) -> int:

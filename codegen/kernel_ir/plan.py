@@ -103,6 +103,21 @@ class Let(Definition):
 
 
 @dataclass(frozen=True)
+class Wrap(Definition):
+    """What to add to an index, which counts from the end if it is negative.
+
+    One test finds nearly every index within `length`. Only the others meet `check`.
+    """
+
+    index: Size
+    length: Size
+    check: Check
+
+    def lines(self) -> Iterable[str]:
+        yield f"wrap {self.symbol}, {self.index} in {self.length} else {self.check.error}"
+
+
+@dataclass(frozen=True)
 class Read(Definition):
     """That of a 0-d buffer."""
 
@@ -429,6 +444,7 @@ Step: TypeAlias = (
     | Allocate
     | Release
     | Let
+    | Wrap
     | Read
     | Stride
     | Total
@@ -457,17 +473,28 @@ class Plan:
         yield f"plan {self.func.name}({', '.join(map(declared, self.arguments))}):"
         yield from listed(self.steps)
 
-    def with_work(self, rewrite: Callable[[Work], list[Step]]) -> Plan:
-        """With other steps in the place of each piece of work, however deep it lies."""
+    def with_work(self, rewrite: Callable[[Work], list[Step]], in_threads: bool = True) -> Plan:
+        """With other steps in the place of each piece of work, however deep it lies.
+
+        Without `in_threads`, a loop that threads share is left as it is.
+        """
+
+        def each(step: Step) -> list[Step]:
+            if not in_threads and isinstance(step, Repeat) and step.is_threaded:
+                return [step]
+            return rewrite(step) if isinstance(step, Work) else [step.with_blocks(block)]
 
         def block(steps: list[Step]) -> list[Step]:
-            lists = (rewrite(x) if isinstance(x, Work) else [x.with_blocks(block)] for x in steps)
-            return [step for steps in lists for step in steps]
+            return [new for step in steps for new in each(step)]
 
         return replace(self, steps=block(self.steps))
 
-    def with_kernels(self, rewrite: Callable[[Kernel], list[Step]]) -> Plan:
-        return self.with_work(lambda x: rewrite(x.kernel) if isinstance(x, Launch) else [x])
+    def with_kernels(
+        self, rewrite: Callable[[Kernel], list[Step]], in_threads: bool = True
+    ) -> Plan:
+        return self.with_work(
+            lambda x: rewrite(x.kernel) if isinstance(x, Launch) else [x], in_threads
+        )
 
 
 def listed(steps: Iterable[Step]) -> Iterator[str]:

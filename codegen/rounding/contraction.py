@@ -38,14 +38,16 @@ def contract_products(func: Func) -> Func:
         for op in products
         if users[op.result] == copies[formulas[op.result]] == 1 and op.result not in from_sizes
     }
+    carried = _carried_scalars(operations)
     for block in blocks:
         candidates = {op.result: op for op in block.operations if op in unseen}
         for op in block.operations:
             if _applies(op, "add", "subtract") and op.result.type.dtype in (F32, F64):
                 for x, other in (op.operands, op.operands[::-1]):
                     is_broadcast = x.type.rank < op.result.type.rank
+                    would_wait = other in carried and x not in carried
                     if x in candidates and not (
-                        is_broadcast or other in rounded or _is_zero(other)
+                        is_broadcast or would_wait or other in rounded or _is_zero(other)
                     ):
                         candidates[x].attributes = {"fn": "multiply", "contracted": True}
     return func
@@ -75,6 +77,18 @@ def _formulas(operations: list[Operation]) -> dict[Value, Hashable]:
         elif op.has(Trait.PICKS) and op.result.type.shape:
             formulas[op.result] = operands[0]
     return formulas
+
+
+def _carried_scalars(operations: list[Operation]) -> set[Value]:
+    """Those that a Python `for` computes from its states.
+
+    Each step waits for such a chain, and on it an addition is quicker than a fused one.
+    """
+    found = {x for op in operations if op.has(Trait.REORDERS) for x in op["body"].arguments}
+    for op in operations:
+        if not found.isdisjoint(op.inputs()):
+            found.update(op.results)
+    return {x for x in found if not x.type.shape}
 
 
 def _from_sizes(operations: list[Operation]) -> set[Value]:

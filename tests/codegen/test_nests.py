@@ -10,7 +10,7 @@ from plans import fused, kernels, nodes, traced
 
 import opkiln.pytensor as pt
 from opkiln.codegen.kernel_ir import nodes as k
-from opkiln.codegen.kernel_ir.plan import Check, Independent, Launch, Repeat
+from opkiln.codegen.kernel_ir.plan import Check, Conditional, Independent, Launch, Repeat
 
 
 def usual(steps):
@@ -267,3 +267,43 @@ def test_a_python_integer_cannot_overflow_between_chunks():
     x[2500] = 2.0**62
     with pytest.raises(OverflowError):
         total(x)
+
+
+def test_a_recurrence_gets_its_logarithms_in_vectors():
+    def smooth(x, y):
+        out, mean = np.empty_like(x), 0.0
+        for i in range(len(x)):
+            out[i] = mean = np.log2(x[i] * y[i]) + mean
+        return out
+
+    powers = [2 ** numbers(n) for n in (0, 1, 255, 256, 257, 600)]
+    calls = [*((x, x) for x in powers), (powers[-1], powers[-2])]
+    plan = check("f64[n], f64[m]", smooth, *calls)
+    (ahead,) = (x for x in launched(plan) if x.stores[0].buffer.kind == "temporary")
+    assert "log2" in [x.fn for x in k.walk(ahead.roots) if isinstance(x, k.Apply)]
+
+
+def test_an_index_from_data_takes_one_test():
+    def chase(links, steps):
+        at = 0
+        for _ in range(steps):
+            at = links[at]
+        return at
+
+    rings = [[1, 2, 0], [-1, -3, -2], [1, 3, 0], [1, -4, 0], [2**63 - 1], [-(2**63)], []]
+    plan = check("i64[n], i64", chase, *((np.array(x, np.int64), 4) for x in rings))
+    assert not any("select" in str(x.index) for x in nodes(plan) if isinstance(x, k.Load))
+
+
+def test_a_count_under_a_test_needs_no_branch():
+    def running_mean(x):
+        out, total, count = np.empty_like(x), 0.0, 1
+        for i in range(len(x)):
+            if x[i] > 0:
+                total += x[i]
+                count += 1
+            out[i] = total / count
+        return out
+
+    plan = check("f64[n]", running_mean, (numbers(40),))
+    assert not any(isinstance(x, Conditional) for x in usual(plan.steps))

@@ -11,12 +11,12 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from ....ir.expr import Size, Symbol
-from ....ir.scalar import REDUCTIONS, SCALAR_OPS
+from ....ir.scalar import REDUCTIONS
 from ....ir.sizes import stride_of
 from ...kernel_ir import nodes as k
-from ...kernel_ir.analysis import bounding_axes, lane_stride, longest, typical
+from ...kernel_ir.analysis import bounding_axes, lane_stride, longest, node_cost, typical
 from ...kernel_ir.kernel import Kernel, Store
-from ...kernel_ir.nodes import Apply, Const, Load, Node, Reduce, limit
+from ...kernel_ir.nodes import Load, Node, Reduce, limit
 from ..interleaving import neighbours, piece_lanes
 from ..memory import can_shuffle
 from ..tasks import Workload
@@ -27,15 +27,6 @@ _HORIZONTAL_COST = 8
 _LATENCY = 4
 #: To load or store one field of several, through shuffles.
 _FIELD_COST = 4
-
-
-def node_cost(node: Node) -> int:
-    """For one scalar, or one dense vector."""
-    if isinstance(node, Apply) and node.fn in SCALAR_OPS:
-        return SCALAR_OPS[node.fn].cost
-    if isinstance(node, Apply) and node.fn == "multiply_add":
-        return 2
-    return 0 if isinstance(node, Const) else 1
 
 
 def best_axis(kernel: Kernel) -> tuple[float, Symbol | None]:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from ....ir.expr import Size, Symbol
 from ....ir.sizes import stride_of
 from ...kernel_ir import nodes as k
+from ...kernel_ir.analysis import node_cost
 from ...kernel_ir.kernel import Kernel, Store
 from ...kernel_ir.nodes import Load, Loop, Reduce, State
 from ..levels import Level
@@ -55,7 +56,7 @@ def goes_down_rows(kernel: Kernel, loop: Loop, across: Symbol) -> bool:
     steady = (x for x in nodes if across in x.variables and axis not in x.variables)
     return (
         not any(isinstance(x, Reduce | Loop) for x in nodes)
-        and sum(map(cost.node_cost, steady)) <= _REPEATED
+        and sum(map(node_cost, steady)) <= _REPEATED
         and sum(x.dtype.itemsize for x in loop.states) <= _ELEMENT_BYTES
     )
 

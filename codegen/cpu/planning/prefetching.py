@@ -5,10 +5,9 @@ from __future__ import annotations
 from ....ir.expr import Symbol, product
 from ....ir.sizes import le, minimum
 from ...kernel_ir import nodes as k
-from ...kernel_ir.analysis import lane_stride
+from ...kernel_ir.analysis import lane_stride, node_cost
 from ...kernel_ir.kernel import Kernel
 from ...kernel_ir.nodes import Load, Node, Reduce, limit
-from . import cost
 
 #: How many rows ahead to fetch, where each point gathers just one.
 _ROWS_AHEAD = 8
@@ -32,8 +31,8 @@ def prefetches(kernel: Kernel, lanes: Symbol | None) -> dict[Node, list[Load]]:
             found.setdefault(x, [later])
         if reduction in outermost and lanes not in reduction.variables:
             inside = [x for x in nodes if not x.variables.isdisjoint(reduction.axes)]
-            busiest = max(inside, key=cost.node_cost, default=reduction)
-            if cost.node_cost(busiest) >= _BUSY:
+            busiest = max(inside, key=node_cost, default=reduction)
+            if node_cost(busiest) >= _BUSY:
                 rows: list[Node] = [x for x in loads if x in inside and not x.lookups]
                 rows += (k.load(store.buffer, store.offset, {}) for store in kernel.stores)
                 found[busiest] = [_next_row(x, kernel, reduction) for x in rows]

@@ -11,7 +11,7 @@ from ....ir.expr import Size, Symbol, bounds, product
 from ....ir.sizes import all_of, le, stride_of
 from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
-from ...kernel_ir.analysis import bounding_axes, lane_stride, row_depth, typical
+from ...kernel_ir.analysis import bounding_axes, lane_stride, node_cost, row_depth, typical
 from ...kernel_ir.kernel import Count, Fill, Kernel, Parallel, Recurrence, Scan, Scatter, Store
 from ...kernel_ir.nodes import Load, Loop, Node, Reduce, limit
 from ..levels import Level, shared_tiles
@@ -188,7 +188,7 @@ def _streams(kernel: Kernel, axis: Symbol, level: Level) -> Size:
     if axis is not kernel.axes[-1]:
         return 0
     point = sum(store.buffer.dtype.itemsize for store in kernel.stores)
-    if sum(cost.node_cost(x) for x in k.walk(kernel.roots) if axis in x.variables) > 3 * point:
+    if sum(node_cost(x) for x in k.walk(kernel.roots) if axis in x.variables) > 3 * point:
         return 0  # Such stores would hold up the arithmetic, which hides the reading anyway.
     return all_of(_outgrows_cache(point, kernel.axes, level), le(_LONG_RUN, limit(axis)))
 
@@ -214,7 +214,7 @@ def _sweep(kernel: Kernel, axis: Symbol) -> int:
     lanes = _COMPLEX_SWEEP if any(r.dtype.kind == "c" for r in passes) else _SWEEP
     if kernel.joins_partials or len(passes) > 2 or not pays:
         return 0
-    if sum(map(cost.node_cost, nodes)) > _LIGHT or bounds(limit(axis))[1] < lanes:
+    if sum(map(node_cost, nodes)) > _LIGHT or bounds(limit(axis))[1] < lanes:
         return 0
     return lanes * any(
         isinstance(x, Load) and lane_stride(x, axis) == 1 and x.variables >= {*r.variables, *r.axes}
@@ -246,7 +246,7 @@ def _row_buffer(kernel: Kernel, row: tuple[Symbol, ...]) -> RowBuffer | None:
 
     def saving(node: Node) -> int:
         behind = k.outside_reductions([node])
-        return sum(cost.node_cost(x) for x in behind if not x.variables.isdisjoint(row))
+        return sum(node_cost(x) for x in behind if not x.variables.isdisjoint(row))
 
     candidates = [
         RowBuffer(node, store)

@@ -24,7 +24,7 @@ _FEW_ROWS, _LONG_SCAN = 4, 1 << 17
 
 
 def split_reductions(plan: Plan) -> Plan:
-    return plan.with_kernels(_reduction)
+    return plan.with_kernels(_reduction, in_threads=False)
 
 
 def split_scans(plan: Plan) -> Plan:

@@ -10,7 +10,7 @@ from ....ir.expr import Symbol
 from ....ir.scalar import REDUCTIONS
 from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
-from ...kernel_ir.analysis import bounding_axes, lane_stride
+from ...kernel_ir.analysis import bounding_axes, lane_stride, node_cost
 from ...kernel_ir.kernel import Kernel
 from ...kernel_ir.nodes import Load, Node, Reduce, limit
 from . import cost
@@ -44,7 +44,7 @@ def _unrolled(kernel: Kernel, axis: Symbol) -> Kernel | None:
     stores = tuple(store for n in range(size) for store in kernel.substituted({axis: n}).stores)
     axes = tuple(other for other in kernel.axes if other is not axis)
     flat = transforms.collapse(replace(kernel, axes=axes, stores=stores))
-    is_light = sum(map(cost.node_cost, k.walk(flat.roots))) <= _HEAVIEST
+    is_light = sum(map(node_cost, k.walk(flat.roots))) <= _HEAVIEST
     return (
         flat if is_light and cost.best_axis(flat)[0] <= 1.01 * cost.best_axis(kernel)[0] else None
     )
@@ -57,7 +57,7 @@ def _unrolled_search(node: Node) -> Node:
     (axis,), size = node.axes, limit(node.axes[0])
     if not isinstance(size, int) or not 0 < size <= _LONGEST or node.body.dtype.kind == "c":
         return node
-    if size * sum(map(cost.node_cost, k.walk([node.body]))) > _HEAVIEST:
+    if size * sum(map(node_cost, k.walk([node.body]))) > _HEAVIEST:
         return node
     best, *others = (k.substitution({axis: n})(node.body) for n in range(size))
     # As narrow as the values, so as to share their masks.

@@ -8,11 +8,10 @@ from typing import NamedTuple
 from ....ir.dtypes import DType, is_half
 from ....ir.expr import Symbol
 from ...kernel_ir import nodes as k
-from ...kernel_ir.analysis import lane_stride
+from ...kernel_ir.analysis import lane_stride, node_cost
 from ...kernel_ir.nodes import Load, Node
 from ..levels import Level
 from ..memory import can_shuffle
-from . import cost
 
 #: The costs of a loop's body, in additions, up to which it is unrolled four times, and at all.
 _MODERATE, _HEAVY = 48, 200
@@ -37,7 +36,7 @@ SCALAR = Widths(1, 1)
 
 def is_heavy(nodes: list[Node]) -> bool:
     """Whether one vector of these has enough in it to keep the CPU busy."""
-    return sum(map(cost.node_cost, nodes)) > _HEAVY or any(x.dtype.kind == "c" for x in nodes)
+    return sum(map(node_cost, nodes)) > _HEAVY or any(x.dtype.kind == "c" for x in nodes)
 
 
 def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
@@ -49,7 +48,7 @@ def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
     elif len(k.reductions(nodes)) > 2:
         registers = max(level.vector_bits // 128, 2)
     else:
-        registers = 4 if sum(map(cost.node_cost, nodes)) <= _MODERATE else 2
+        registers = 4 if sum(map(node_cost, nodes)) <= _MODERATE else 2
     return Widths(min(tail * registers, 64), tail)
 
 
