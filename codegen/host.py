@@ -9,6 +9,7 @@ from typing import NamedTuple, assert_never
 
 from ..ir import dtypes, shapes
 from ..ir.expr import MAX_SIZE, LoopCounter, Size, Symbol, product
+from ..ir.sizes import maximum
 from . import abi
 from .kernel_ir.analysis import longest
 from .kernel_ir.nodes import Buffer
@@ -215,7 +216,11 @@ class Host(ABC):
 
     def _wrap(self, step: Wrap) -> Value:
         b, checked = self.b, CheckedIntegers(self.b, self.symbols)
-        index, length, added = checked(step.index), self.size(step.length), b.variable(0)
+        index, length, added = (
+            checked(step.index),
+            self.size(maximum(step.length, 0)),
+            b.variable(0),
+        )
         with b.if_((index.to(U64) >= length.to(U64)) | checked.overflowed, rare=True):
             self.block([step.check])
             added.value = length
@@ -294,7 +299,9 @@ class Host(ABC):
                 values = [x if isinstance(x, Value) else checked(x) for x in sizes]
                 if checked.overflowed.text != b.const(BOOL, False).text:
                     # The message would show the size wrapped, and so give another cause.
-                    self.fail_if(checked.overflowed, status, "a size overflows 64 bits")
+                    self.fail_if(
+                        checked.overflowed, status, "a size or a Python integer overflows 64 bits"
+                    )
                 holes = [part.replace("%", "%%") for part in message.split("{}")]
                 template = b.string(f"{name.replace('%', '%%')}: {'%lld'.join(holes)}")
                 b.libc("snprintf", self.report.field("text"), abi.MESSAGE_SIZE, template, *values)

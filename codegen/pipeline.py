@@ -12,6 +12,7 @@ from .bufferise.lower import lower
 from .cpu.host import CpuHost
 from .cpu.levels import Level, shared_tiles
 from .cpu.native import is_native
+from .cpu.planning.packing import pack_operands
 from .cpu.planning.products import block_matmuls
 from .cpu.planning.row_chains import block_row_chains
 from .cpu.planning.specialising import specialise_layouts
@@ -35,6 +36,7 @@ from .nests.borders import split_borders
 from .nests.chunking import chunk_accumulations
 from .nests.fills import drop_dead_fills
 from .nests.fission import compute_ahead
+from .nests.promotion import promote_elements
 from .nests.proving import prove_checks, prove_guarded_checks
 from .nests.raising import raise_loops
 from .nests.selects import select_scalars
@@ -57,6 +59,7 @@ CPU_NEST_PASSES = (
     partial(chunk_accumulations, chunks=64),
     prove_guarded_checks,
     version_loops,
+    promote_elements,
     select_scalars,
     compute_ahead,
     predict_wraps,
@@ -84,6 +87,7 @@ def cpu(levels: Sequence[Level]) -> Target:
     tiles = shared_tiles(levels)
     passes: list[Callable[[Plan], Plan]] = [
         partial(block_row_chains, tiles=tiles),
+        pack_operands,
         specialise_layouts,
         partial(block_matmuls, tiles=tiles),
         partial(tile_transposes, tiles=tiles),

@@ -45,10 +45,8 @@ def load_dense(first: Value, lanes: Lanes) -> Value:
             if lanes.live > 1
             else first.load().splat(lanes.width)
         )
-    if _has_masks(first):
-        arguments = (first, lanes.mask(b), b.const(type, 0))
-        name = f"llvm.masked.load.{type.mangled}.p0"
-        return b.extern(name, type, [x.type for x in arguments], *arguments)
+    if has_masks(first):
+        return _load_masked(first, lanes.mask(b))
 
     def load_tail(b: Function, first: Value, live: Value) -> Value:
         staging = b.array(type.scalar, type.lanes)
@@ -60,11 +58,26 @@ def load_dense(first: Value, lanes: Lanes) -> Value:
     return b.helper(f"load_tail.{type.kind}", type, load_tail, first, lanes.live)
 
 
+def load_reversed_tail(first: Value, lanes: Lanes) -> Value:
+    """From `first` downward, where the level has masks."""
+    mirror = range(lanes.width)[::-1]
+    return _load_masked(first + (1 - lanes.width), lanes.mask(first.b).shuffle(mirror)).shuffle(
+        mirror
+    )
+
+
+def _load_masked(first: Value, mask: Value) -> Value:
+    b, type = first.b, first.pointee.vector(mask.type.lanes)
+    arguments = (first, mask, b.const(type, 0))
+    name = f"llvm.masked.load.{type.mangled}.p0"
+    return b.extern(name, type, [x.type for x in arguments], *arguments)
+
+
 def store_dense(first: Value, value: Value, lanes: Lanes) -> None:
     b = first.b
     if not isinstance(lanes.live, Value):
         first.store(value.shuffle(range(lanes.live)) if lanes.live else value)
-    elif _has_masks(first):
+    elif has_masks(first):
         arguments = (value, first, lanes.mask(b))
         name = f"llvm.masked.store.{value.type.mangled}.p0"
         b.extern(name, VOID, [x.type for x in arguments], *arguments)
@@ -118,7 +131,7 @@ def _store_tail(b: Function, first: Value, value: Value, live: Value) -> None:
         first[lane] = staging[lane]
 
 
-def _has_masks(pointer: Value) -> bool:
+def has_masks(pointer: Value) -> bool:
     """Elsewhere LLVM would emit a branch for each lane, so tails call a small loop instead."""
     narrowest = LEVELS[pointer.b.cpu].masked_bits
     return narrowest is not None and narrowest <= pointer.pointee.bits <= 64

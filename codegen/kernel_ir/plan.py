@@ -319,7 +319,8 @@ class Repeat(_Step):
         return Traffic.whole(*self.shared)
 
     def writes(self) -> list[Traffic]:
-        return [x for step in self.body for x in step.writes() if x.buffer in self.shared]
+        stored = (x for step in self.body for x in step.writes() if x.buffer in self.shared)
+        return [*stored, *Traffic.whole(*(state for state, _ in self.states))]
 
     def buffers(self) -> list[Buffer]:
         return list(self.shared)

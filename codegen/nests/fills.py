@@ -40,7 +40,7 @@ def _sunk(fill: Kernel, steps: list[Step]) -> list[Step] | None:
     (store,) = fill.stores
     for n, step in enumerate(steps):
         inside = [x for x in flattened([step]) if not x.blocks()]
-        if not any(store.buffer in x.buffers() for x in inside):
+        if not any(store.buffer in x.buffers() for x in flattened([step])):
             continue
         if isinstance(step, Branch):
             sides = [_sunk(fill, side) for side in step.blocks()]

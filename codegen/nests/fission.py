@@ -7,9 +7,12 @@ goes in strips, so the values wait in the first-level cache.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial, reduce
+from itertools import pairwise
 
-from ...ir.expr import Symbol, index, loop_counter, symbols_of
-from ...ir.facts import conjuncts
+from ...ir.dtypes import BOOL, I64
+from ...ir.expr import Size, index, loop_counter, symbols_of
+from ...ir.facts import Facts, conjuncts
 from ...ir.sizes import floordiv, maximum, minimum, stride_of
 from ..kernel_ir import nodes as k
 from ..kernel_ir.analysis import node_cost
@@ -17,20 +20,24 @@ from ..kernel_ir.kernel import Kernel, Store
 from ..kernel_ir.nodes import Apply, Buffer, Const, Index, Load, Node
 from ..kernel_ir.plan import (
     Check,
+    Conditional,
     Definition,
-    InOrder,
     Launch,
     Plan,
+    Read,
     Repeat,
     Step,
     flattened,
     with_scratch,
 )
-from .proving import Site, with_inner_loops, with_loops
+from .proving import Site, proved, with_inner_loops, with_loops
 
 _STRIP, _MOST_VALUES = 256, 8
 #: In additions: the least work that pays, for each value and in all. An inner loop may be short.
 _PER_VALUE, _OUTERMOST, _INNER = 2, 8, 20
+#: We hope that each Python integer is this near zero, so that adding to it needs no check.
+_MODERATE = 2**61
+_LOW, _HIGH = k.const(I64, -_MODERATE), k.const(I64, _MODERATE)
 
 
 def compute_ahead(plan: Plan) -> Plan:
@@ -42,43 +49,72 @@ def _innermost(loop: Repeat, site: Site) -> list[Step]:
         return [with_inner_loops(loop, site, _innermost)]
     if isinstance(loop.control, Buffer) or loop.rotations or loop.is_threaded:
         return [loop]
-    kernels, values = _Inputs(loop).find()
-    cost = sum(node_cost(x) for x in k.walk(values) if isinstance(x, Apply))
-    least = max(_PER_VALUE * len(values), _INNER if site.around else _OUTERMOST)
-    return [
-        _in_strips(loop, kernels, values) if cost >= least and len(values) <= _MOST_VALUES else loop
-    ]
+    inputs = _Inputs(loop)
+    cost = sum(
+        node_cost(x) for x in k.walk([*inputs.values, *inputs.hopes]) if isinstance(x, Apply)
+    )
+    count = len(inputs.values) + bool(inputs.hopes)
+    if count > _MOST_VALUES or cost < max(
+        _PER_VALUE * count, _INNER if site.around else _OUTERMOST
+    ):
+        return [loop]
+    return [_in_strips(loop, inputs, site.facts)]
 
 
 class _Inputs:
+    """Goes through the steps of the body that are reached before any check of an index."""
+
     def __init__(self, loop: Repeat) -> None:
         steps = list(flattened(loop.body))
         self._loop, self._named = loop, {x.symbol for x in steps if isinstance(x, Definition)}
         self._written = {x.buffer.memory for step in steps for x in step.writes()}
         #: Whether each node that depends only on inputs changes with the step.
         self._moves: dict[Node, bool] = {}
-
-    def find(self) -> tuple[dict[int, Kernel], list[Node]]:
-        """The scalar statements that every step reaches safely, and their largest such values."""
-        kernels, values, held = dict[int, Kernel](), list[Node](), dict[Buffer, Node]()
-        for n, step in enumerate(self._loop.body):
+        #: Such nodes as 0-d buffers hold now, and as symbols have read.
+        self._held: dict[Buffer | Size, Node] = {}
+        #: The bools that a strip should find true, and margins that then hold.
+        self.hopes: list[Node] = []
+        self.margins: list[Size] = []
+        #: The body for such a strip, with the nodes in the place of their buffers.
+        self.body, roots = list(loop.body), list[Node]()
+        for n, step in enumerate(loop.body):
             if any(isinstance(x, Check) and self._guards(x) for x in flattened([step])):
                 break
-            if not isinstance(step, Launch) or any(step.kernel.variables()):
-                for inner in flattened([step]):
-                    held = {x: y for x, y in held.items() if x not in dict(inner.writes())}
-                continue
-            forward = k.rewriting(lambda x: held.get(x.buffer, x) if isinstance(x, Load) else x)  # noqa: B023
-            kernel = kernels[n] = step.kernel.rewritten(forward)
-            for node in k.walk(kernel.roots):
-                self._note(node)
-            used = k.walk(kernel.roots, lambda x: x not in self._moves)
-            values += (x for x in used if self._moves.get(x) and isinstance(x, Apply))
-            for buffer, _, value in kernel.stores:
-                held.pop(buffer, None)
-                if value in self._moves and not buffer.shape:
-                    held[buffer] = value
-        return kernels, list(dict.fromkeys(values))
+            self.body[n] = new = self._meet(step)
+            roots += new.kernel.roots if isinstance(new, Launch) and new is not step else ()
+        used = k.walk(roots, lambda x: x not in self._moves)
+        #: The largest of the nodes.
+        self.values = [
+            x for x in used if self._moves.get(x) and isinstance(x, Apply) and x not in self.hopes
+        ]
+
+    def _meet(self, step: Step) -> Step:
+        held = self._held
+        match step:
+            case Launch(kernel) if not any(kernel.variables()):
+                kernel = kernel.rewritten(
+                    k.rewriting(lambda x: held.get(x.buffer, x) if isinstance(x, Load) else x)
+                )
+                for node in k.walk(kernel.roots):
+                    self._note(node)
+                for buffer, _, value in kernel.stores:
+                    held.pop(buffer, None)
+                    if value in self._moves and not buffer.shape:
+                        held[buffer] = value
+                return Launch(kernel)
+            case Read(symbol, buffer) if buffer in held:
+                held[symbol] = x = held[buffer]
+                if x.dtype == I64:
+                    self.hopes += (
+                        k.apply("less_equal", *pair) for pair in pairwise([_LOW, x, _HIGH])
+                    )
+                    self.margins += (_MODERATE + symbol, _MODERATE - symbol)
+            case Check(condition) if condition in held and held[condition].dtype == BOOL:
+                self.hopes.append(held[condition])
+            case _:
+                for x in (x for inner in flattened([step]) for x in inner.writes()):
+                    held.pop(x.buffer, None)
+        return step
 
     def _guards(self, check: Check) -> bool:
         """Whether a load after it may rely on it, though the load's index is no data."""
@@ -97,28 +133,39 @@ class _Inputs:
             self._moves[node] = any(self._moves[x] for x in node.operands)
 
 
-def _in_strips(loop: Repeat, kernels: dict[int, Kernel], values: list[Node]) -> Repeat:
+def _in_strips(loop: Repeat, inputs: _Inputs, facts: Facts) -> Repeat:
+    """A strip in which a hope fails runs as it was written."""
     counter, (start, stop) = loop.counter, loop.span
     strip = loop_counter(f"{counter}.strip", floordiv(maximum(stop - start, 0) - 1, _STRIP) + 1)
     first = start + strip * _STRIP
-    axis: Symbol = index(f"{counter}.ahead", minimum(stop - first, _STRIP))
-    homes = {x: k.dense_buffer("ahead", "temporary", x.dtype, (_STRIP,)) for x in values}
+    axis = index(f"{counter}.ahead", minimum(stop - first, _STRIP))
     at_step = k.substitution({counter: first + axis})
-    ahead = Kernel((axis,), tuple(Store(y, axis, at_step(x)) for x, y in homes.items()))
-
-    def fetched(root: Node) -> Node:
-        done: dict[Node, Node] = {x: k.load(y, counter - first, {}) for x, y in homes.items()}
-        for node in k.walk([root], lambda x: x not in done):
-            if node not in done:
-                done[node] = k.rebuilt(node, [done[x] for x in node.operands])
-        return done[root]
-
-    body = [
-        Launch(kernels[n].rewritten(fetched)) if n in kernels else x
-        for n, x in enumerate(loop.body)
-    ]
-    shared, part = (*loop.shared, *homes.values()), (first, first + k.limit(axis))
-    inner = replace(loop, body=body, shared=shared, part=part)
-    steps = with_scratch([*homes.values()], [Launch(ahead), inner])
-    assert isinstance(loop.order, InOrder)
+    homes = {x: k.dense_buffer("ahead", "temporary", x.dtype, (_STRIP,)) for x in inputs.values}
+    stores = [Store(home, axis, at_step(x)) for x, home in homes.items()]
+    known = {x: k.load(home, counter - first, {}) for x, home in homes.items()}
+    known |= dict.fromkeys(inputs.hopes, k.const(BOOL, True))
+    body = [_knowing(x, known) for x in inputs.body]
+    plain = replace(loop, part=(first, first + k.limit(axis)))
+    fast = replace(plain, body=body, shared=(*loop.shared, *homes.values()))
+    steps = proved([fast], facts.given(*inputs.margins), trusts_tests=True)
+    scratch = [*homes.values()]
+    if inputs.hopes:
+        each, every = (k.dense_buffer("hope", "temporary", BOOL, x) for x in ((_STRIP,), ()))
+        hope = reduce(partial(k.apply, "bitwise_and"), inputs.hopes)
+        stores.append(Store(each, axis, at_step(hope)))
+        test = Kernel((), (Store(every, 0, k.reduce("min", [axis], k.load(each, axis, {}))),))
+        slow: list[Step] = [replace(plain, is_fallback=True)]
+        steps = [Launch(test), Conditional(every, steps, slow, fast.shared)]
+        scratch += [each, every]
+    steps = with_scratch(scratch, [Launch(Kernel((axis,), (*stores,))), *steps])
     return Repeat(steps, strip, loop.shared, (), loop.order, loop.location)
+
+
+def _knowing(step: Step, values: dict[Node, Node]) -> Step:
+    if not isinstance(step, Launch) or any(step.kernel.variables()):
+        return step
+    done = dict(values)
+    for node in k.walk(step.kernel.roots, lambda x: x not in values):
+        if node not in done:
+            done[node] = k.rebuilt(node, [done[x] for x in node.operands])
+    return Launch(step.kernel.rewritten(done.__getitem__))

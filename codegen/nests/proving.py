@@ -81,10 +81,8 @@ def proved(
                 new += [replace(step, condition=left)] * (left != 1)
                 facts = facts.assuming(left)
             case Launch(kernel):
-                new.append(Launch(kernel := simplified(kernel, facts, flags)))
-                flags |= ((x.buffer, x.value) for x in kernel.stores if _is_flag(x.buffer))
-                if not kernel.is_pointwise or kernel.axes:
-                    flags = _surviving(flags, step)
+                new.append(Launch(simplified(kernel, facts, flags)))
+                flags = _flags_after(new[-1:], flags)
             case Conditional(condition, then, otherwise):
                 value = flags.get(condition) or k.load(condition, 0, {})
                 if isinstance(value, Const):
@@ -94,8 +92,8 @@ def proved(
                     _knowing(facts, value, x) if trusts_tests else facts for x in (True, False)
                 )
                 then, otherwise = inner(then, yes, flags), inner(otherwise, no, flags)
-                new.append(replace(step, then=then, otherwise=otherwise))
-                flags = _surviving(flags, step)
+                new.append(step := replace(step, then=then, otherwise=otherwise))
+                flags = _flags_after([step], flags)
             case Repeat(body, LoopCounter() as counter):
                 (start, stop), flags = map(facts.simplified, step.span), _surviving(flags, step)
                 body = inner(body, facts.given(counter - start, stop - 1 - counter), flags)
@@ -107,8 +105,18 @@ def proved(
     return new
 
 
-def _is_flag(buffer: Buffer) -> bool:
-    return buffer.dtype == BOOL and not buffer.shape
+def _flags_after(steps: list[Step], flags: dict[Buffer, Node]) -> dict[Buffer, Node]:
+    for step in steps:
+        before, flags = flags, _surviving(flags, step)
+        if isinstance(step, Launch) and step.kernel.is_pointwise and not step.kernel.axes:
+            scalars = (x for x in step.kernel.stores if not x.buffer.shape)
+            flags |= ((x.buffer, x.value) for x in scalars if x.buffer.dtype == BOOL)
+        elif isinstance(step, Conditional):
+            condition = before.get(step.condition) or k.load(step.condition, 0, {})
+            yes, no = (_flags_after(side, before) for side in step.blocks())
+            chosen = (x for x in yes if x in no and x not in flags)
+            flags |= {x: k.apply("where", condition, yes[x], no[x]) for x in chosen}
+    return flags
 
 
 def _surviving(flags: dict[Buffer, Node], step: Step) -> dict[Buffer, Node]:

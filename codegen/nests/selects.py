@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NoReturn
 
+from ...ir.dtypes import F32, F64
 from ...ir.facts import Facts
 from ..kernel_ir import nodes as k
 from ..kernel_ir.analysis import node_cost
@@ -31,6 +32,8 @@ def _block(steps: list[Step], facts: Facts, loaded: frozenset[Node]) -> list[Ste
             step = _converted(step, facts, loaded) or step
         elif isinstance(step, Launch) and not any(step.kernel.variables()):
             loaded |= {x for x in step.kernel.loads() if not x.buffer.storage}
+        if isinstance(step, Launch) and not any(step.kernel.variables()):
+            step = Launch(step.kernel.rewritten(k.rewriting(_off_the_chain)))
         new.append(step)
     return new
 
@@ -52,6 +55,19 @@ def _converted(branch: Conditional, facts: Facts, loaded: frozenset[Node]) -> La
         return None
     stores = tuple(Store(*place, x.value) for place, x in effect.writes.items())
     return Launch(Kernel((), stores, ops=effect.ops)) if stores else None
+
+
+def _off_the_chain(node: Node) -> Node:
+    """`total + x if c else total` is `total + (x if c else -0.0)`, which has a shorter chain."""
+    match (node.fn, *node.operands) if isinstance(node, Apply) else ():
+        case "where", Node() as condition, Apply(fn="add" | "subtract") as new, Node() as old:
+            a, b = (
+                new.operands[::-1] if new.fn == "add" and new.operands[1] is old else new.operands
+            )
+            if a is old and node.dtype in (F32, F64):
+                nothing = k.const(node.dtype, -0.0 if new.fn == "add" else 0.0)
+                return k.apply(new.fn, old, k.apply("where", condition, b, nothing))
+    return node
 
 
 def _refuse(loop: Repeat) -> NoReturn:

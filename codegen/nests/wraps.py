@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import count
 
-from ...ir.expr import MAX_SIZE, Call, Size, Symbol, bounds, product, symbol, terms, total
+from ...ir.expr import MAX_SIZE, Call, Size, Symbol, product, symbol, terms, total
 from ...ir.facts import conjuncts
 from ...ir.sizes import le, lt, select
 from ..kernel_ir import nodes as k
@@ -44,7 +44,7 @@ def _index_check(condition: Size) -> tuple[Size, Size] | None:
     for part in parts:
         if isinstance(part, Call) and part.function == "lt":
             index, length = part.arguments
-            if bounds(length)[0] >= 0 and parts == {part, le(-length, index)}:
+            if parts == {part, le(-length, index)}:
                 return index, length
     return None
 

@@ -6,11 +6,11 @@ import math
 import numpy as np
 import pytest
 from modes import assert_same
-from plans import fused, kernels, nodes, traced
+from plans import fused, kernels, nodes, traced, work_at
 
 import opkiln.pytensor as pt
 from opkiln.codegen.kernel_ir import nodes as k
-from opkiln.codegen.kernel_ir.plan import Check, Conditional, Independent, Launch, Repeat
+from opkiln.codegen.kernel_ir.plan import Check, Conditional, Independent, Launch, Repeat, Wrap
 
 
 def usual(steps):
@@ -307,3 +307,45 @@ def test_a_count_under_a_test_needs_no_branch():
 
     plan = check("f64[n]", running_mean, (numbers(40),))
     assert not any(isinstance(x, Conditional) for x in usual(plan.steps))
+
+
+def test_an_element_that_each_step_updates_is_loaded_once():
+    def gather(starts, columns, x, y):
+        for row in range(len(starts) - 1):
+            for at in range(starts[row], starts[row + 1]):
+                y[row] += x[columns[at]]
+        return y
+
+    columns = np.array([0, -1, 2, 1, 7])
+    rows = [[0, 3, 3, 4], [0, 0, 0, 0, 0, 0], [0, 0, 0, 0, 1], [2, 5]]
+    calls = [(np.array(x), columns, numbers(3), numbers(3)) for x in rows]
+    inner = loops(check("i64[r], i64[z], f64[n], f64[m]", gather, *calls))[-1]
+    assert "y" not in [x.buffer.name for x in inner.writes()]
+
+
+def test_a_strip_with_an_odd_value_raises_at_its_step():
+    def bins(x, counts):
+        for value in x:
+            at = math.floor(value * 0.5 + 1) + 2
+            if 0 <= at < len(counts):
+                counts[at] += 1
+        return counts
+
+    odd = [np.concatenate([numbers(300), [x], numbers(300)]) for x in (1, 2.0**63, np.nan)]
+    plan = check("f64[n], f64[m]", bins, *((x, numbers(5)) for x in odd))
+    assert launched(plan)
+    assert not any(isinstance(x, Wrap) for x in usual(plan.steps))
+
+
+def test_short_distances_run_across_their_results():
+    def distances(x, y):
+        out = np.empty((len(x), len(y)))
+        for i in range(len(x)):
+            for j in range(len(y)):
+                out[i, j] = np.abs(x[i] - y[j]).sum()
+        return out
+
+    calls = [(numbers(9, d), numbers(m, d)) for d, m in ((5, 37), (5, 3), (0, 40), (99, 40))]
+    check("f64[n, d], f64[m, d]", distances, *calls)
+    _, step = work_at(pt.op("f64[n, d], f64[m, d]")(distances), n=99, m=99, d=5)
+    assert step.best.vector_axis is step.kernel.axes[-1]

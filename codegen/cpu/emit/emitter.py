@@ -206,6 +206,8 @@ class Emitter(Hoister[Value, Lanes]):
         if isinstance(stride, int) and memory.can_shuffle(stride) and lanes.live is None:
             first = base + self._offset(node.index, symbols)
             return memory.load_shuffled(first, stride, lanes.width)
+        if stride == -1 and memory.has_masks(base):
+            return memory.load_reversed_tail(base + self._offset(node.index, symbols), lanes)
         return memory.gather(base, self._offsets(node.index, symbols, lanes))
 
     def _prefetch(self, node: Load) -> None:
