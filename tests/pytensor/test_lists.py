@@ -51,6 +51,29 @@ def f(x, k):
     agrees("f64[n], i64", function, (X, 0), (X, 2), (X[:4], 1), (X, 9))
 
 
+#: Each follows a loop that has put pairs of elements in `a`, and ever longer matrices in `b`.
+USES_OF_ARRAYS = """
+    return np.array(a), np.stack(a, 1), np.vstack(a), np.hstack(a), np.mean(a, 0), sum(a, x[:2])
+    return np.concatenate(b), np.vstack(b[::-1] + b[:k]), b[k], len(b)
+    return np.array(b)
+    p = b.pop(k); b.insert(0, p * 2); b[-1] = p[:1]; b.extend(b); return p, np.concatenate(b)
+    return np.stack([np.outer(p, x) for p in a if p[0] > 1]), np.array([p.sum() for p in b])
+"""
+
+
+@pytest.mark.parametrize("use", textwrap.dedent(USES_OF_ARRAYS).strip().splitlines())
+def test_a_use_of_a_list_of_arrays(use):
+    function = defined(f"""
+def f(x, k):
+    a, b = [np.ones(2)], []
+    for i in range(len(x) - 1):
+        a.append(x[i : i + 2])
+        b.append(np.outer(x[:i], x))
+    {use}
+""")
+    agrees("f64[n], i64", function, (X, 0), (X, 2), (X[:2], 0), (X, 9))
+
+
 def test_an_empty_list_raises_as_in_python():
     def f(x, k):
         stack = []
@@ -146,9 +169,18 @@ def grown(x, steps):
     return rows, square
 
 
+def history(x, steps):
+    """A list of arrays."""
+    states = [x]
+    while len(states) < 3 * steps:
+        x = x + states[-1][::-1] / len(states)
+        states.append(x)
+    return np.array(states), np.concatenate([state[state > 1] for state in states])
+
+
 @pytest.mark.parametrize("native", [False, True])
 @pytest.mark.parametrize(
-    "function", [spaced_peaks, spans, by_levels, by_queue, runs, survivors, grown]
+    "function", [spaced_peaks, spans, by_levels, by_queue, runs, survivors, grown, history]
 )
 def test_a_program(function, native):
     long = np.random.default_rng(0).normal(size=300)
@@ -234,7 +266,11 @@ def test_a_shape_can_be_assigned():
 @pytest.mark.parametrize(
     ("statement", "text"),
     [
-        ("a.append(x)", "holds numbers, or tuples of numbers, not an array"),
+        ("a.append((v, x))", "tuples of numbers, or arrays, not a tuple with an array"),
+        ("a.append(x); a.append(v)", "cannot hold both f64.\\?. and f64"),
+        ("x += 1; a.append(x)", "cannot write to an array that is in a list"),
+        ("a.append(x * 2); a[0][0] = 1", "cannot write to an array that is in a list"),
+        ("x[0] = 1; x = x + 1; a.append(x)", "write to a copy"),
         ("a.append(v); a.append((v, v))", "cannot hold both f64 and a tuple of 2"),
         ("a.append(v); c = a if v else b; c.append(v)", "may or may not reach"),
         ("a.append(v); a.sort(key=abs)", "by a key"),

@@ -13,7 +13,7 @@ MISTAKES = [
     (lambda x: x if x.sum() > 0 else x[0], TypeError, "one dtype and rank"),
     (lambda x: x if x[0] else -x, ValueError, "array of 3 elements is ambiguous"),
     (lambda x: setattr(x, "shape", -1), TypeError, "cannot assign to this tensor's shape"),
-    (lambda x: list(x), TypeError, "not an array"),
+    (lambda x: list(x), TypeError, "cannot return a list"),
     (lambda x: {-i for i in range(x.shape[0])}, TypeError, "a for statement"),
     (lambda x: x * math.ulp(x.shape[0]), TypeError, "not known until run time"),
     (lambda x: x.flags, AttributeError, "cannot use `.flags`"),

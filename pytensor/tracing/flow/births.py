@@ -56,7 +56,10 @@ def promote(*objects: Any) -> None:
 def spare(wanted: dict[Hashable, Any]) -> None:
     """As `promote`, for what has made a long loop unroll. Any error takes this back."""
     lessons = active.get().lessons
-    sites = {site for site, x in wanted.items() if can_be_traced(x)}
+    plain = {
+        site: x for site, x in wanted.items() if type(x) is not list or not any(map(is_array, x))
+    }
+    sites = {site for site, x in plain.items() if can_be_traced(x)}
     if lessons.spared is not None and not sites <= lessons.spared:
         lessons.spared |= sites
         raise Retrace
@@ -72,11 +75,16 @@ def insist(x: Any) -> None:
 def can_be_traced(x: Any) -> bool:
     if isinstance(x, np.ndarray):
         return x.dtype.kind in "biufc"
-    return type(x) is list and all(map(is_item, x))
+    return type(x) is list and (all(map(is_item, x)) or all(map(is_array, x)))
+
+
+def is_array(x: Any) -> bool:
+    """Whether a traced list can hold it in an arena."""
+    return (isinstance(x, Array) or (type(x) is np.ndarray and can_be_traced(x))) and x.ndim > 0
 
 
 def is_item(x: Any) -> bool:
-    """Whether a traced list can hold it."""
+    """Whether a traced list can hold it in its columns."""
     if isinstance(x, tuple):
         return bool(x) and all(map(is_item, x))
     if isinstance(x, np.generic):

@@ -56,6 +56,7 @@ _CALL_BACK = (
     *("fori_loop", "scan", "while_loop", "map", "filter", "sorted", "sort", "reduce", "starmap"),
     *("accumulate", "fromfunction", "apply_along_axis", "piecewise"),
 )
+_JOINING = (np.stack, np.concatenate, np.vstack, np.hstack)
 _WRITE_THEIR_FIRST = ("at", "copyto", "put", "place", "putmask", "fill_diagonal", "put_along_axis")
 
 
@@ -322,6 +323,8 @@ def _call_library(function: Any, site: Hashable, package: str, /, *args: Any, **
 
 
 def _stand_in(function: Any, args: tuple[Any, ...]) -> Any:
+    if args and isinstance(args[0], TracedList) and any(function is x for x in _JOINING):
+        return lambda items, *args, **kwargs: items.joined(function, *args, **kwargs)
     if function is sorted:
         return sequences.in_order
     if function is list and args and sequences.is_traced(args[0]):

@@ -24,7 +24,7 @@ from . import births
 from .session import Retrace, active, trace
 
 _DTYPES: dict[type, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
-HOLDS = "a list that changes at run time holds numbers, or tuples of numbers"
+HOLDS = "a list that changes at run time holds numbers, tuples of numbers, or arrays"
 
 
 class Absent(Enum):
@@ -101,14 +101,21 @@ class Maybe:
 class Items(NamedTuple):
     """The type of a list's items."""
 
-    #: Of numbers, or of tuples of those.
+    #: Of numbers, or of tuples of those. An array is the tuple of its place and its sizes.
     form: Form
     #: That of `np.array` of the list, for which a Python number has 64 bits.
     dtype: DType
+    #: If they are arrays: the sizes that are known, and `UNSIZED` for the others.
+    shape: Shape = ()
 
     @property
     def columns(self) -> list[Leaf]:
         return list(leaves(self.form, UNUSED))
+
+    @property
+    def dtypes(self) -> list[DType]:
+        """Of the list's vectors."""
+        return [x.type.dtype for x in self.columns] + [self.dtype] * bool(self.shape)
 
 
 @dataclass
@@ -121,10 +128,15 @@ class Listed:
 
 
 class Columns(SymbolicList):
-    """A list as it is traced: one vector for each number in an item."""
+    """A list as it is traced: one vector for each number in an item.
 
-    def __init__(self, form: Listed, columns: list[Traced]) -> None:
-        self._form, self._columns = form, columns
+    A list of arrays has one more, the arena, with the elements of all that it has ever held.
+    """
+
+    def __init__(self, form: Listed, vectors: list[Traced]) -> None:
+        self._form, self._vectors = form, vectors
+        self._arena = vectors[-1] if form.items and form.items.shape else None
+        self._columns = vectors if self._arena is None else vectors[:-1]
 
 
 Form: TypeAlias = Same | Weak | Strong | Group | Listed | Maybe | Conflict
@@ -306,7 +318,7 @@ class Meeting:
         if isinstance(x, Traced):
             return self.trace.alias(x).made < self.start
         if isinstance(x, Columns):
-            return self._is_visible(x._columns)
+            return self._is_visible(x._vectors)
         parts = (x.is_bound, x.value) if isinstance(x, Partial) else x
         return not isinstance(parts, tuple | list) or all(map(self._is_visible, parts))
 
@@ -324,10 +336,15 @@ class Meeting:
 def common_items(a: Items | None, b: Items | None) -> Items | Conflict | None:
     if a is None or b is None:
         return a or b
-    if isinstance(form := Meeting(trace(), 0, "", is_exact=False).meet(a.form, b.form), Conflict):
-        both = f"{_shown(a.form)} and {_shown(b.form)}"
-        return Conflict(f"a list that changes at run time cannot hold both {both}")
-    return Items(form, operands.promoted([a.dtype, b.dtype]))
+    form = Meeting(trace(), 0, "", is_exact=False).meet(a.form, b.form)
+    if isinstance(form, Conflict) or len(a.shape) != len(b.shape):
+        first, second = (
+            _shown(Strong(TensorType(x.dtype, x.shape), False) if x.shape else x.form)
+            for x in (a, b)
+        )
+        return Conflict(f"a list that changes at run time cannot hold both {first} and {second}")
+    shape = tuple(m if m == n else UNSIZED for m, n in zip(a.shape, b.shape, strict=True))
+    return Items(form, operands.promoted([a.dtype, b.dtype]), shape)
 
 
 def _either(*met: Form) -> Either | None:
@@ -412,9 +429,9 @@ def leaves(form: Form, value: Any) -> Iterator[Leaf]:
                 yield Leaf(Weak(int), value if value is UNUSED else value.shape[axis])
             yield Leaf(form, value)
         case Listed(_, Items() as kept):
-            for n, column in enumerate(kept.columns):
-                vector = Strong(TensorType(column.type.dtype, (UNSIZED,)), is_scalar=False)
-                yield Leaf(vector, value if value is UNUSED else value._columns[n])
+            for n, dtype in enumerate(kept.dtypes):
+                vector = Strong(TensorType(dtype, (UNSIZED,)), is_scalar=False)
+                yield Leaf(vector, value if value is UNUSED else value._vectors[n])
         case Group(_, items):
             for n, item in enumerate(items):
                 yield from leaves(item, value if value is UNUSED else value[n])
@@ -439,7 +456,7 @@ def rebuilt(form: Form, values: Iterator[Any]) -> Any:
         case Conflict():
             return form
         case Listed(kind, items):
-            return kind(form, [next(values) for _ in (items.columns if items else ())])
+            return kind(form, [next(values) for _ in (items.dtypes if items else ())])
         case Strong():
             return next(islice(values, len(form.measured_axes), None))
     return next(values)

@@ -20,7 +20,7 @@ from ...core.operands import as_number, as_size
 from ...functions import creation, manipulation, sorting
 from ..aliases import Alias
 from ..tracer import Trace, Traced
-from . import births, forms
+from . import arenas, births, forms
 from .forms import HOLDS as HOLDS
 from .forms import Columns, Conflict, Form, Group, Items, Listed, Same, Strong, Weak
 from .prelude import iteration
@@ -63,7 +63,7 @@ class TracedList(Columns):
         """It can hold such items, and all that earlier traces have put in it."""
         site = calls_so_far(), repr(items)
         items = active.get().lessons.items.get(site, items)
-        dtypes = [x.type.dtype for x in items.columns] if items else []
+        dtypes = items.dtypes if items else []
         vectors = (trace().value(operands.tensor(np.empty(0, x))) for x in dtypes)
         columns = [Traced(trace(), Alias(x, None)) for x in vectors]
         return cls(Listed(cls, items, frozenset([site])), columns)
@@ -102,7 +102,10 @@ class TracedList(Columns):
             Number(trace(), leaf.form.kind, x[at]) if isinstance(leaf.form, Weak) else x[at]
             for leaf, x in zip(self._form.items.columns, self._columns, strict=True)
         )
-        return forms.rebuilt(self._form.items.form, numbers)
+        item = forms.rebuilt(self._form.items.form, numbers)
+        return (
+            item if self._arena is None else arenas.item(self._arena, self._form.items.shape, *item)
+        )
 
     def _position(self, key: Any, text: str) -> Any:
         index, length = as_size(key), self._length
@@ -115,9 +118,22 @@ class TracedList(Columns):
         if not (items := self._form.items):
             return creation.zeros(0, dtype or F64)
         dtype = dtype or items.dtype
+        if self._arena is not None:
+            return arenas.stacked(self._arena, items.shape, *self._columns).astype(dtype)
         pairs = zip(items.columns, self._columns, strict=True)
         vectors = (_converted(x, leaf.form, dtype) for leaf, x in pairs)
         return _stacked(items.form, vectors).copy()
+
+    def joined(self, function: Any, /, axis: int = 0) -> Array:
+        """As `np.stack`, `np.concatenate`, `np.vstack` or `np.hstack` gives it."""
+        shape = self._form.items.shape if self._form.items else ()
+        trace().require(lt(0, self._length), ValueError, "need at least one array to join")
+        if function is np.stack or (function is np.vstack and len(shape) == 1):
+            return manipulation.moveaxis(self._as_tensor(), 0, axis).copy()
+        is_first = shape and not operands.as_axis(axis, len(shape))
+        if self._arena is None or not is_first or (function is np.hstack and shape[1:]):
+            raise TypeError("an op joins a run-time list only of arrays, along their first axis")
+        return arenas.concatenated(self._arena, shape, *self._columns)
 
     def copy(self) -> TracedList:
         return self._derived(self._columns)
@@ -128,6 +144,8 @@ class TracedList(Columns):
         result = self._empty(self._form.items)
         if vectors:
             result._replace(0, 0, vectors)
+        if self._arena is not None:
+            result._store(self._arena)
         return result
 
     def __add__(self, other: Any) -> Any:
@@ -195,6 +213,8 @@ class TracedList(Columns):
     def sort(self, *, key: Any = None, reverse: bool = False) -> None:
         if key is not None:
             raise TypeError("an op cannot sort a list by a key; sort tuples, or use np.argsort")
+        if self._arena is not None:
+            raise TypeError("arrays have no order to sort a list by")
         for n in reversed(range(len(self._columns))):
             if (keys := self._columns[n]).dtype.kind == "c":
                 raise TypeError("Python's complex numbers have no order")
@@ -252,7 +272,12 @@ class TracedList(Columns):
             active.get().lessons.items.update(dict.fromkeys(self._form.sites, items))
             raise Retrace
         if isinstance(values, TracedList):
-            return list(values._columns)
+            vectors: list[Array] = [*values._columns]
+            if values._arena is not None:
+                vectors[0] = vectors[0] + self._store(values._arena)
+            return vectors
+        if self._arena is not None:
+            values = [(self._store(arenas.frozen(x)), *x.shape) for x in values]
         rows = [forms.leaves(items.form, x) for x in values] if items else []
         columns = zip(*rows, strict=True)
         return [creation.asarray([x.value for x in xs], xs[0].type.dtype) for xs in columns]
@@ -261,17 +286,28 @@ class TracedList(Columns):
         """Puts those, or nothing, in place of some items."""
         now, length = trace(), self._length
         for n, column in enumerate(self._columns):
-            base = now.alias(column)
-            if any(not x.is_statement and base.made < x.scope.start for x in now.blocks):
-                raise refusal("a change to a list's length", "use a for or a while statement")
             pieces = [x.astype(column.dtype, copy=False) for x in vectors[n : n + 1]]
             if stop != length:
                 pieces.append(now.slice(column, 0, span(stop, 1, length - stop)))
             tail = manipulation.concat(pieces) if pieces[1:] else (pieces or [column[:0]])[0]
-            value = now.value(tail)
-            if start != 0:
-                value = now.builder.value("splice", now.value(column), value, keep=start)
-            now.aliases.resize(base, value)
+            _splice(column, start, tail)
+
+    def _store(self, x: Array) -> Any:
+        """Adds its elements to the arena, and gives the place of the first."""
+        assert self._arena is not None
+        (end,) = trace().value(self._arena).type.shape
+        _splice(self._arena, end, manipulation.reshape(x, -1).astype(self._arena.dtype))
+        return as_number(end)
+
+
+def _splice(vector: Traced, keep: Size, tail: Array) -> None:
+    now = trace()
+    base, value = now.alias(vector), now.value(tail)
+    if any(not x.is_statement and base.made < x.scope.start for x in now.blocks):
+        raise refusal("a change to a list's length", "use a for or a while statement")
+    if keep != 0:
+        value = now.builder.value("splice", now.value(vector), value, keep=keep)
+    now.aliases.resize(base, value)
 
 
 def _common(a: Items | None, b: Items | None) -> Items | None:
@@ -283,6 +319,9 @@ def _common(a: Items | None, b: Items | None) -> Items | None:
 def _type_of(values: Sequence[Any]) -> Items | None:
     items = None
     for x in values:
+        if births.is_array(x):
+            items = _common(items, arenas.type_of(x))
+            continue
         if not births.is_item(x):
             advice = "use a tuple, or fill an array and count its rows"
             raise TypeError(f"{HOLDS}, not {_described(x)}; {advice}")
@@ -294,7 +333,7 @@ def _type_of(values: Sequence[Any]) -> Items | None:
 
 def _described(x: Any) -> str:
     if isinstance(x, tuple) and x:
-        return _described(next(item for item in x if not births.is_item(item)))
+        return f"a tuple with {_described(next(z for z in x if not births.is_item(z)))}"
     if isinstance(x, Array | np.ndarray):
         return "an array"
     return "a list" if isinstance(x, TracedList) else f"a {type(x).__name__}"
