@@ -422,6 +422,28 @@ def test_a_loop_that_is_too_long_to_unroll_carries_its_known_integer():
     agrees("f64[n]", packed, X)
 
 
+def test_a_long_loop_on_known_values_is_not_run_while_tracing():
+    def f(w):
+        total = 0.0
+        for i in range(10**5):
+            for j in range(10**3):
+                total += 1 / (i + j + 1)
+        return total * w
+
+    assert "range" in [x.name for x in interpreted("f64", f).func.operations]
+
+
+def test_a_long_while_on_known_values_is_a_loop():
+    def f(x):
+        i, total = 0, 0.0
+        while i < len(x):
+            total += x[i]
+            i += 1
+        return total
+
+    assert len(agrees("f64[1000]", f, np.arange(1000.0))) < 40
+
+
 def test_zip_of_a_tuple_and_a_tensor():
     def weighted(x):
         total = 0.0

@@ -6,16 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
-from ....ir.definition import Trait
-from ....ir.expr import Size, may_overflow
-from ....ir.graph import Operation, Region, nested
-from ....ir.limits import MAX_OPERATIONS
+from ....ir.expr import Size
+from ....ir.graph import Region, nested
 from ....ir.sizes import lt
 from ...core.number import Number, spellings
 from ...core.operands import holds_traced
-from ...functions.powers import COMPLEX_POWER
 from . import births, branches, effects, errors, unseen
 from .branches import Thunk, if_statement, unless_jumped
 from .forms import Absent, Partial
@@ -23,30 +20,10 @@ from .frames import RETURNS, RUNNING, SKIPS, STOPS, Frame
 from .recurrences import Conditional, Counted, Driver, LoopFacts, Recurrence
 from .sequences import Counting, Steps, steps_of
 from .session import Retrace, active, in_statement, trace
+from .unrolling import AFFORDABLE, POSSIBLE, SHORT, Probe, Work, is_narrower
 
-#: Unrolled steps fuse with one another, which pays up to about this many operations. Inside a
-#: native loop, where LLVM unrolls too, this limit and the next are a quarter.
-_SHORT = 2_000
-#: Up to this many, it is worth keeping a variable's value known.
-_AFFORDABLE = 20_000
-
-
-class _Probe(NamedTuple):
-    """What one step does with known values."""
-
-    operations: int
-    #: Whether a run-time value decides anything in it.
-    decides: bool
-    has_loops: bool
-    #: Whether it leaves a variable with a known value, which later code may need.
-    stays_known: bool
-
-    def favours_a_loop(self, steps: int) -> bool:
-        if self.decides:
-            return True
-        most = _AFFORDABLE if self.stays_known else 0 if self.has_loops else _SHORT
-        is_nested = in_statement() and not active.get().attempts
-        return steps * self.operations > (most // 4 if is_nested else most)
+#: Once unrolling a `while` has passed each of these, the trace starts again with that knowledge.
+_MILESTONES = SHORT, Work(POSSIBLE.operations // 2, POSSIBLE.steps)
 
 
 class _Loop:
@@ -62,25 +39,23 @@ class _Loop:
             active.get().decisions += 1
             self._roll_from(0, steps)
             return
-        session, builder = active.get(), trace().builder
+        session = active.get()
         for n in range(total):
             if self._frame[STOPS] is True:
                 return
-            session.wanted = session.wanted if session.attempts else {}
+            step, left = partial(self._take, steps, n), total - n
             # The first step may give the variables the types that they then keep.
-            if n < 2 and total - n > 2:
-                probe = self._probe(partial(self._take, steps, n))
-                roll = partial(self._roll_from, n, steps)
-                if (
-                    probe
-                    and probe.favours_a_loop(total - n)
-                    and self._attempt(roll, probe, total - n)
-                ):
+            if n >= 2 or left <= 2:
+                self._unrolled(step)
+                continue
+            wanted = session.wanted = session.wanted if session.attempts else {}
+            if (probe := self._probe(step)) and probe.favours_a_loop(left):
+                is_too_long = probe.work.times(left).exceeds(POSSIBLE)
+                if self._attempt(partial(self._roll_from, n, steps), probe, is_too_long):
                     return
-            wanted, start = session.wanted, builder.operation_count
-            self._unrolled(partial(self._take, steps, n))
-            is_long = (builder.operation_count - start) * (total - n) > _AFFORDABLE
-            if is_long and not session.attempts:
+            start = Work.so_far()
+            self._unrolled(step)
+            if not session.attempts and start.since().times(left).exceeds(AFFORDABLE):
                 births.spare(wanted)
 
     def over(self, iterable: Any) -> None:
@@ -109,19 +84,24 @@ class _Loop:
             while goes_on():
                 self._step()
             return
-        start, may_roll = trace().builder.operation_count, True
+        lessons, site = active.get().lessons, self._body.__code__
+        start, passed = Work.so_far(), lessons.milestones[site]
+        ahead = _MILESTONES[passed:]
         for n in count():
             if not isinstance(running := goes_on(), bool):
                 active.get().decisions += 1
                 roll()
             if running is not True:
                 return
-            is_long = may_roll and trace().builder.operation_count - start > _AFFORDABLE
-            if is_long or (n == 0 and self._facts.leaves):
-                probe, may_roll = self._probe(self._step), not is_long
-                steps = _AFFORDABLE + 1 if is_long else 0
-                if probe and probe.favours_a_loop(steps) and self._attempt(roll, probe, 0):
+            if (n < 2 and passed) or (n == 0 and self._facts.leaves):
+                probe = self._probe(self._step)
+                if probe and (passed or probe.decides) and self._attempt(roll, probe, passed > 1):
                     return
+            if ahead and start.since().exceeds(ahead[0]):
+                if self._probe(self._step):
+                    lessons.milestones[site] += 1
+                    raise Retrace
+                ahead = ()
             self._step()
 
     def end(self, orelse: Thunk | None) -> None:
@@ -141,6 +121,8 @@ class _Loop:
             leave()
 
     def _step(self, *item: Any) -> None:
+        if session := active.get(None):
+            session.steps += 1
         self._body(*item)
         self._frame.update({SKIPS: self._frame[STOPS]})
 
@@ -193,14 +175,14 @@ class _Loop:
             trace().aliases.doubts = doubts
             if_statement(frame, running, failing_step, None, self._live)
 
-    def _probe(self, step: Thunk) -> _Probe | None:
+    def _probe(self, step: Thunk) -> Probe | None:
         """None if the step can only be unrolled. Nothing that it does remains."""
         now, session = trace(), active.get()
         lessons, site = session.lessons, self._body.__code__
         if session.handlers or (lessons.unrolls and site not in lessons.deciding):
             return None
         session.has_probed = True
-        decisions, block = session.decisions, now.block()
+        decisions, start, block = session.decisions, Work.so_far(), now.block()
         with self._tentatively() as undo:
             with unseen.inside(block):
                 self._frame.update(RUNNING)
@@ -208,24 +190,26 @@ class _Loop:
             known = [self._frame[name] for name in self._facts.assigned & self._live]
             operations = list(nested(block.region.operations))
             loops = any(op.name in ("range", "while") for op in operations)
-            decides = session.decisions > decisions
+            decides, work = (
+                session.decisions > decisions,
+                Work(len(operations), start.since().steps),
+            )
             undo()
             if decides:
                 lessons.deciding.add(site)
-            return _Probe(len(operations), decides, loops, any(map(_is_known, known)))
+            return Probe(work, decides, loops, any(map(_is_known, known)))
         return None
 
-    def _attempt(self, roll: Thunk, probe: _Probe, steps: int) -> bool:
+    def _attempt(self, roll: Thunk, probe: Probe, is_too_long: bool) -> bool:
         """Whether `roll` has made a loop that is as good as the unrolled one."""
         session = active.get()
         decisions, exact, token = session.decisions, session.exact, spellings.set([])
         # Unrolled, integers have any number of bits. That is kept wherever it is to be had.
-        is_too_long = steps * probe.operations > MAX_OPERATIONS
         is_narrow = probe.decides or is_too_long or (in_statement() and not session.is_wide)
         was_wide, session.is_wide = session.is_wide, not is_narrow
 
         def vet(body: Region) -> None:
-            may_fail = not is_narrow and any(map(_is_narrower, nested(body.operations)))
+            may_fail = not is_narrow and any(map(is_narrower, nested(body.operations)))
             if may_fail or spellings.get():
                 raise TypeError("the loop needs the value of its counter")
 
@@ -288,11 +272,3 @@ def _is_known(x: Any) -> bool:
     if isinstance(x, tuple):
         return any(map(_is_known, x))
     return not isinstance(x, Absent | Partial) and not holds_traced(x)
-
-
-def _is_narrower(op: Operation) -> bool:
-    """Whether it may fail where Python has a long integer, or a complex power."""
-    is_checked = op.has(Trait.EFFECT) and (
-        op["error"] == OverflowError.__name__ or op["message"] == COMPLEX_POWER
-    )
-    return is_checked or any(map(may_overflow, op.sizes()))

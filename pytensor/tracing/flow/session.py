@@ -44,6 +44,8 @@ class Lessons:
     unrolls: bool = False
     #: The bodies of such loops in which a run-time value decides something.
     deciding: set[CodeType] = field(default_factory=set)
+    #: For the body of each `while` on known values, how long unrolling has shown it to be.
+    milestones: Counter[CodeType] = field(default_factory=Counter)
     #: The prints and warnings that have been made, which no later try repeats.
     said: set[Hashable] = field(default_factory=set)
 
@@ -70,6 +72,8 @@ class Session:
     shown: list[Size] = field(default_factory=list)
     #: How often a run-time value has decided something, which unrolling could not have done.
     decisions: int = 0
+    #: How many steps of loops have been traced.
+    steps: int = 0
     #: Whether a step has been traced in a region, where unrolling alone might have served.
     has_probed: bool = False
     #: How many open loops are only being tried, and will be unrolled if anything fails.
