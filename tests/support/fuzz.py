@@ -126,7 +126,7 @@ def _prepared(engines, programs, funcs):
             return {n: at_level(engine)(library.op(f.name, TENSORS)) for n, f in traced.items()}
         mode = {"eager": EAGER, "cuda-eager": CUDA_MODES[0], "cuda": CUDA_MODES[2]}[engine]
         if mode.device == "cuda":
-            emulator.load()
+            emulator.configure(backwards=programs[0].runs_backwards)
         if mode.compiled:
             return {n: _on_gpu(mode, programs[n], func) for n, func in traced.items()}
         return dict(enumerate(mode.prepare(x.function(mode.xp)) for x in programs))

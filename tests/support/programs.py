@@ -39,6 +39,8 @@ class Program:
     errors: ClassVar = ERRORS
     #: A context in which to compile it.
     compiling = nullcontext
+    #: Whether the emulator takes a GPU's last thread first.
+    runs_backwards: ClassVar = False
     #: Whether it compiles so fast that a batch should be one artifact, though a failure in that
     #: means compiling each again.
     shares_artifacts: ClassVar = True

@@ -43,6 +43,7 @@ class Control(Program):
     numbers: ClassVar = {"s": "i64", "d": "f64"}
     errors: ClassVar = _RAISED
     compiling = staticmethod(adversary)
+    runs_backwards: ClassVar = True
     shares_artifacts: ClassVar = False
 
     def source(self):
