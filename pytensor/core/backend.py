@@ -161,6 +161,10 @@ class Backend(ABC):
         """Marks `x` as fresh memory, in C order if the operands are, or with None in any order."""
         return x
 
+    def position(self, x: Array) -> Size:
+        """`read`, for an index."""
+        return self.read(x)
+
     def select(self, x: Array, mask: Array, axis: int) -> Array:
         """The elements where `mask`, which covers the axes from `axis` on, is true."""
         return self.gather(x, self.nonzero(mask), axis)

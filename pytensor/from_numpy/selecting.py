@@ -224,7 +224,7 @@ def _histogram(
     else:
         ends = _extremes(x) if range is None else tuple(map(operand, range))
         edges = _even_edges(x, as_size(bins), *ends)
-        places = _bins_of(x, edges)
+        places = _even_bins_of(x, edges)
         if range is not None and x.dtype.kind in "iu":  # The edges may have been rounded.
             low, high = ends
             places = e.where((low == high) | ((x >= low) & (x <= high)), places, 0)
@@ -277,6 +277,17 @@ def _bins_of(x: Array, edges: Array) -> Array:
     """Bin 0 is for what lies below the edges, and the last for what lies above."""
     x, last = (converted(z, common_dtype([x, edges])) for z in (x, edges[-1]))
     return sorting.searchsorted(edges, x, "right") - ((x == last) | (e.isnan(x) & e.isnan(last)))
+
+
+def _even_bins_of(x: Array, edges: Array) -> Array:
+    """As in NumPy, arithmetic finds each to within one, and the edges settle it."""
+    backend, last = backend_of(x, edges), edges.shape[0] - 2
+    low, high = (converted(edges[n], F64) for n in (0, -1))
+    guess = converted((converted(x, F64) - low) / (high - low) * (last + 1), I64)
+    guess = e.minimum(e.maximum(guess, 0), last)
+    left, right = (backend.gather(edges, [guess + n], 0) for n in (0, 1))
+    place = guess + 1 - (x < left) + ((x >= right) & (guess != last))
+    return e.where((x >= edges[0]) & (x <= edges[-1]), place, 0)
 
 
 def _extremes(x: Array) -> tuple[Any, ...]:

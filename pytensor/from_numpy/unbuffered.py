@@ -10,11 +10,10 @@ import numpy as np
 from ...ir import dtypes
 from ...ir.dtypes import BOOL
 from ..core.array import Array
-from ..core.operands import common_dtype, converted, holds_traced, tensor
-from ..functions import assignment, indexing, sorting
-from ..functions import elementwise as e
+from ..core.operands import as_number, as_size, common_dtype, converted, holds_traced, tensor
+from ..functions import assignment, indexing
 from ..functions.creation import zeros
-from ..functions.loops import scan
+from ..functions.loops import fori_loop
 from ..functions.manipulation import broadcast_to, reshape
 from ..functions.ranges import arange
 
@@ -54,17 +53,13 @@ def _adds_alike(x: Array, values: Any) -> bool:
 
 
 def _one_by_one(name: str, combine: _Combine, x: Array, key: Any, values: Array) -> None:
-    """A stable sort brings each element's updates together, and a scan makes them in order."""
-    flat, named = x.flatten(), reshape(arange(x.size), x._shape)[key]
-    order = sorting.argsort(named, None)
-    places, operands = (reshape(z, -1)[order] for z in (named, broadcast_to(values, named._shape)))
+    named = reshape(arange(x.size), x._shape)[key]
+    places, operands = (reshape(z, -1) for z in (named, broadcast_to(values, named._shape)))
 
-    def step(carry: tuple[Array, Array], item: tuple[Array, Array, Array]) -> tuple[Any, Array]:
-        (previous, running), (place, original, operand) = carry, item
-        before = e.where(place == previous, running, original)
-        after = converted(combine(before, operand), x.dtype)
-        return (place, after), after
+    def step(i: Any, flat: Array) -> Array:
+        place = as_number(as_size(places[i]))
+        flat[place] = converted(combine(flat[place], operands[i]), x.dtype)
+        return flat
 
-    _, results = scan(step, (-1, zeros((), x.dtype)), (places, flat[places], operands))
-    flat[places] = results
+    flat = fori_loop(0, places.size, step, x.flatten())
     assignment.update(x, name, reshape(flat, x._shape))

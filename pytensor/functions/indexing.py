@@ -164,7 +164,7 @@ def _item(item: Any) -> Any:
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
     if isinstance(item, Array) and item._is_index and item._backend.indexes_by_size:
-        return item._backend.read(zero_inactive(item))
+        return item._backend.position(zero_inactive(item))
     return index_tensor(item)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ...ir import dtypes, shapes
 from ...ir.dtypes import F32, F64, I64, DType
 from ...ir.expr import Size
-from ...ir.sizes import all_of, any_of, ceildiv, le, lt, maximum
+from ...ir.sizes import all_of, any_of, eq, floordiv, le, lt, maximum, select
 from ..core.array import Array
 from ..core.backend import Backend, backend_of, on_device
 from ..core.operands import (
@@ -21,7 +21,6 @@ from ..core.operands import (
     common_dtype,
     converted,
     operand,
-    static,
     tensor,
 )
 from .creation import astype
@@ -34,17 +33,18 @@ __all__ = ["arange", "eye", "linspace", "meshgrid", "tril", "triu"]
 def arange(
     start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
 ) -> Array:
-    """From `start` up to `stop`, in steps of `step`. Integer bounds may be symbolic."""
+    """From `start` up to `stop`, in steps of `step`. Integers may be symbolic."""
     start, stop = (0, start) if stop is None else (start, stop)
     backend = on_device(device)
     has_floats = any(isinstance(x, float | np.floating) for x in (start, stop, step))
     wanted = (F64 if has_floats else I64) if dtype is None else dtypes.supported(dtype)
-    step = step if has_floats else static(as_size(step), "the step of arange", "a constant step")
-    if step == 0:
-        raise ZeroDivisionError("arange: the step cannot be zero")
+    step = step if has_floats else as_size(step)
+    is_zero = int(step == 0) if has_floats else eq(step, 0)
+    backend.require(1 - is_zero, ZeroDivisionError, "arange: the step cannot be zero")
     if not has_floats:
-        first, sign = as_size(start), 1 if step > 0 else -1
-        count = maximum(ceildiv((as_size(stop) - first) * sign, abs(step)), 0)
+        first, sign = as_size(start), select(lt(0, step), 1, -1)
+        stride = maximum(step, -step, 1)
+        count = maximum(floordiv((as_size(stop) - first) * sign + stride - 1, stride), 0)
         if dtype is None:
             _require_fit(backend, first + step * (count - 1), I64, lt(0, count))
         return _progression(backend, count, first, first + step, wanted)
@@ -73,7 +73,7 @@ def _progression(backend: Backend, count: Size, first: Any, second: Any, dtype: 
             (x + 2**63) % 2**64 - 2**63 if isinstance(x, int) else x
             for x in (first, second - first)
         )
-        values = positions if step == 1 else positions * step
+        values = positions if step == 1 else positions * as_number(step)
         return converted(values if start == 0 else values + as_number(start), dtype)
     if (first, second) == (0, 1):
         return converted(positions, dtype)

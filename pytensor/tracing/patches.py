@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...ir.builder import Builder
+from ...ir.expr import product, total
 from ...ir.graph import Operation, Value
-from ...ir.shapes import Shape
+from ...ir.shapes import Shape, dense_strides
+from ...ir.sizes import floordiv, maximum, mod
 from ...ir.slices import Span
 from ..core.memory_order import inverse
 
@@ -38,7 +40,8 @@ class Patch(NamedTuple):
                 piece = builder.value("permute", self.piece, axes=back)
                 return Patch(piece, tuple(spans[axis] for axis in back))
             case "reshape":
-                if (moved := _without_unit_axes(spans, view, source)) is None:
+                moved = _without_unit_axes(spans, view, source)
+                if (moved := _as_run(spans, view, source) if moved is None else moved) is None:
                     piece, moved = self.applied(builder, view), _covering(source.type.shape)
                 else:
                     piece = self.piece
@@ -79,6 +82,28 @@ def _without_unit_axes(spans: list[Span], view: Value, source: Value) -> tuple[S
     if sizes[0] != sizes[1] or len(kept) != len(sizes[0]):
         return None
     return tuple(Span(0, 1, 1) if size == 1 else kept.pop(0) for size in old)
+
+
+def _as_run(spans: list[Span], view: Value, source: Value) -> tuple[Span, ...] | None:
+    """The spans in `source`, if they take one element, or adjacent ones of a vector."""
+    old, new = source.type.shape, view.type.shape
+    strides = dense_strides(new)
+    first = total(span.start * stride for span, stride in zip(spans, strides, strict=True))
+    long = [n for n, span in enumerate(spans) if span.size != 1]
+    if not long and 0 not in old:
+        places = [floordiv(first, maximum(stride, 1)) for stride in dense_strides(old)]
+        inner = (mod(x, maximum(size, 1)) for x, size in zip(places[1:], old[1:], strict=True))
+        return tuple(Span(x, 1, 1) for x in (*places[:1], *inner))
+    is_run = (
+        long
+        and spans[long[0]].step == 1
+        and all(map(Span.covers, spans[long[0] + 1 :], new[long[0] + 1 :]))
+    )
+    return (
+        (Span(first, 1, product(span.size for span in spans)),)
+        if is_run and len(old) == 1
+        else None
+    )
 
 
 def complex_from(builder: Builder, dtype: Any, real: Value, imag: Value) -> Value:

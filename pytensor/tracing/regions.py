@@ -34,6 +34,10 @@ class Block:
     def is_statement(self) -> bool:
         return self.scope.is_statement
 
+    def defines(self, x: Value) -> bool:
+        operations = reversed(self.region.operations)
+        return x in self.region.arguments or any(op is x.producer for op in operations)
+
 
 class Handler(NamedTuple):
     """An open statement that the plain function's exceptions would reach. An op's pass it by."""
@@ -80,6 +84,16 @@ class RegionBuilder(Builder):
 
     def is_in_scope(self, used: Iterable[Value | Symbol]) -> bool:
         return self._ended.isdisjoint(used)
+
+    @contextmanager
+    def before_open_regions(self, block: Block | None) -> Iterator[None]:
+        """Appends to an outer block, or to the function. A region is appended only as it ends."""
+        inside = self.operations
+        self.operations = block.region.operations if block else self.func.operations
+        try:
+            yield
+        finally:
+            self.operations = inside
 
     @contextmanager
     def appending_to(self, block: Block) -> Iterator[None]:

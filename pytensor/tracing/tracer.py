@@ -199,6 +199,36 @@ class Trace(TracingBackend):
             self.builder.create("read", value, symbol=self._sizes[value])
         return self._sizes[value]
 
+    def position(self, x: Array) -> Size:
+        """A counter plus an integer from outside the region is a sum, whose checks hoist."""
+        found = self._as_sum(self.value(x)) if x.dtype == I64 else None
+        return self.read(x) if found is None else found
+
+    def _as_sum(self, x: Value) -> Size | None:
+        op = x.producer
+        if op and op.name == "size":
+            return cast(Size, op["value"])
+        if op and op.name == "constant":
+            return int(op["value"])
+        if not self.blocks[-1].defines(x):
+            return self._read_where_defined(x)
+        if not op or op.name != "map" or op["fn"] not in ("add", "subtract"):
+            return None
+        left, right = map(self._as_sum, op.operands)
+        if left is None or right is None:
+            return None
+        return left + right if op["fn"] == "add" else left - right
+
+    def _read_where_defined(self, x: Value) -> Size:
+        if x not in self._sizes:
+            home = next((block for block in self.blocks if block.defines(x)), None)
+            symbol = (home.sizes if home else self._sizes.maps[-1])[x] = self.builder.new_symbol(
+                "read", x.type
+            )
+            with self.builder.before_open_regions(home):
+                self.builder.create("read", x, symbol=symbol)
+        return self._sizes[x]
+
     def map(self, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]) -> Array:
         shape = shapes.broadcast(self.require, (x._shape for x in operands))
         tensors = list(map(self.adopt, operands))

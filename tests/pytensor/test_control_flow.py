@@ -444,6 +444,41 @@ def test_a_long_while_on_known_values_is_a_loop():
     assert len(agrees("f64[1000]", f, np.arange(1000.0))) < 40
 
 
+def test_writes_to_slices_soon_make_a_known_count_a_loop():
+    def f(x):
+        for i in range(1, 40):
+            x[:-i] -= x[i:]
+
+    assert "range" in agrees("f64[40]", f, np.arange(40.0))
+
+
+def test_an_index_from_outside_a_loop_is_read_there():
+    def f(x, starts):
+        first, total = starts[0], 0.0
+        for j in range(len(x) - 2):
+            total += x[first + j] - x[j - first]
+        return total
+
+    agrees("f64[n], i64[1]", f, *((X, np.array([k])) for k in (0, 2, 3, -9)))
+    (loop,) = (x for x in interpreted("f64[n], i64[1]", f).func.operations if x.regions)
+    assert "read" not in [x.name for x in loop["body"].operations]
+
+
+def test_a_write_through_a_reshape_touches_only_its_elements():
+    def f(x, k):
+        grid, line = np.zeros((k, 3, 2)), np.zeros(3 * len(x))
+        for i in range(len(x)):
+            grid.ravel()[2 * i - 3] += x[i]
+            line.reshape(len(x), 3)[i] = x[i]
+            line.reshape(3, len(x))[1, i:] += 1
+        return grid, line
+
+    agrees("f64[n], i64", f, (X, 0), (X, 2), (X[:0], 0))
+    operations = list(nested(interpreted("f64[n], i64", f).func.operations))
+    pieces = [x.operands[1].type for x in operations if x.name == "insert"]
+    assert [x.rank for x in pieces] == [3, 1, 1]
+
+
 def test_zip_of_a_tuple_and_a_tensor():
     def weighted(x):
         total = 0.0

@@ -62,6 +62,8 @@ EXACT = rows("""
     np.take(v, i - 9, mode='wrap'); np.take(v, i + 2, None, None, 'clip'); np.take(v, i + 9)
     np.take_along_axis(x, i[None], 1); np.take_along_axis(x, i, None)
     np.unravel_index(i, x.shape); np.unravel_index(i + 99, x.shape); np.sort(x, axis=0)
+    np.delete(x, i[0], 1); np.delete(v, [0, -1]); np.delete(x, slice(1, 3), 0); np.lexsort((v, i))
+    np.insert(v, i[0], 7); np.insert(v, -1, [7, 8]); np.insert(x, 2, w, 1); np.array_equal(x, y)
     np.argsort(x, kind='stable'); np.searchsorted(np.sort(v), x, side='right'); np.unique(x)
     np.unique(x, True, True, True); np.unique(x, return_counts=True); np.unique_all(x)
     np.unique_counts(x); np.unique_inverse(x); np.sort(np.unique_values(x)); np.isin(x, v)
@@ -248,7 +250,6 @@ REFUSED = [
     (lambda x: np.pad(x, 1, stat_length=2), r"np\.pad with stat_length= is not supported"),
     (lambda x: np.matmul(x, x.T, axes=[(0, 1)] * 3), r"np\.matmul with axes= is not supported"),
     (lambda x: np.add(x, 1, out=CAPTURED), "cannot write a traced value to this ndarray"),
-    (lambda x: x.sum().item(), r"item\(\)"),
 ]
 
 

@@ -28,15 +28,13 @@ USES = """
     return x[0].item() + 1, np.array(x.tolist() + [1.0]), x[:1].astype(np.int8).item() + 200
     y = np.outer(x, x[:2]).T; y.flat[k] = 9; y.flat[::5] = 1; return y, y.flat[-2], sum(y.flat)
     y = x.copy(); y.view(np.int64)[k:] += 1; return y, x[0].view(np.uint64)
-    return np.array_equal(x, abs(x)), np.array_equal(x[:k], x[:2]), np.lexsort((-x, x > 1))
+    return np.array_equal(x, abs(x)), np.array_equal(x[:k], x[:2]), np.arange(9, len(x), -k - 1)
     return cmath.exp(1j * w), cmath.sqrt(w), *cmath.polar(w + 1j), cmath.rect(k, w), cmath.isnan(w)
     return math.dist((w, k), (1, 2)), math.dist(x, x[::-1]), math.prod(x), math.prod(x.shape)
     h = [(v, i) for i, v in enumerate(x)]; heapq.heapify(h); return *heapq.heappop(h), np.array(h)
     h = x.tolist(); heapq.heappush(h, w); return heapq.heappushpop(h, 2.0), np.array(h)
     a = sorted(x); bisect.insort(a, w); return np.array(a), bisect.bisect_left(a, 4.25, k)
     return np.array(list(zip(x, x[1:]))), np.array(list(reversed(x))), *min(zip(x, range(9)))
-    return np.delete(x, k), np.delete(x, [0, -1]), np.delete(np.outer(x, x), np.s_[1:k], 1)
-    return np.insert(x, k - 1, w), np.insert(x, 1, [7, 8]), np.insert(np.outer(x, x), k, x, 1)
     (a, b), c = x[k : k + 2], w; return a - b * c
     return any(x[i % 5] * i > 12 + k for i in itertools.count(k, 2))
     return hasattr(k, "kind"), hasattr(w, "hex"), hasattr(x[0], "__len__"), getattr(w, "ndim", 7)

@@ -37,6 +37,7 @@ _IMPURE = (
 )
 _VALUES = (str, bytes, int, float, complex, tuple, frozenset, range, slice)
 _NUMPYS = (np.ndarray, np.generic, np.dtype, np.ufunc)
+_PLAIN = (tuple, list, dict, str, np.ndarray)
 _READERS = ("get", "keys", "values", "items", "index", "count", "copy")
 #: These give a new container or iterator.
 _MAKERS = ("list", "dict", "set", "sorted", "zip", "map", "filter", "enumerate", "reversed", "iter")
@@ -93,9 +94,9 @@ def getting_later(x: Callable[[], Any], path: tuple[str, ...]) -> None:
         getting(x(), path)
 
 
-def indexed(x: Any) -> Any:
+def indexed(x: Any, reads_a_constant: bool) -> Any:
     """What to index in place of `x`."""
-    if isinstance(x, Array | TracedList):
+    if isinstance(x, Array | TracedList) or (reads_a_constant and type(x) in _PLAIN):
         return x
     if trace() and is_users(method := getattr(type(x), "__getitem__", None)):
         return effects.Indexed(x, _helper(method, False))

@@ -173,7 +173,8 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
-        node.value = hook("indexed", node, node.value)
+        is_constant = isinstance(node.ctx, ast.Load) and isinstance(node.slice, ast.Constant)
+        node.value = hook("indexed", node, node.value, is_constant)
         return node
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:

@@ -20,7 +20,7 @@ from .frames import RETURNS, RUNNING, SKIPS, STOPS, Frame
 from .recurrences import Conditional, Counted, Driver, LoopFacts, Recurrence
 from .sequences import Counting, Steps, steps_of
 from .session import Retrace, active, in_statement, trace
-from .unrolling import AFFORDABLE, POSSIBLE, SHORT, Probe, Work, is_narrower
+from .unrolling import AFFORDABLE, POSSIBLE, SHORT, Probe, Work, is_narrower, writes_an_array
 
 #: Once unrolling a `while` has passed each of these, the trace starts again with that knowledge.
 _MILESTONES = SHORT, Work(POSSIBLE.operations // 2, POSSIBLE.steps)
@@ -197,7 +197,8 @@ class _Loop:
             undo()
             if decides:
                 lessons.deciding.add(site)
-            return Probe(work, decides, loops, any(map(_is_known, known)))
+            writes = sum(map(writes_an_array, operations))
+            return Probe(work, writes, decides, loops, any(map(_is_known, known)))
         return None
 
     def _attempt(self, roll: Thunk, probe: Probe, is_too_long: bool) -> bool:

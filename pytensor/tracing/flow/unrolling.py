@@ -39,6 +39,8 @@ SHORT = Work(2_000, 200_000)
 AFFORDABLE = Work(20_000, 200_000)
 #: Up to here, it is worth keeping integers of any number of bits.
 POSSIBLE = Work(MAX_OPERATIONS, 1_000_000)
+#: A kernel takes about as long to compile as this many operations that fuse.
+_KERNEL = 100
 #: Steps that each add less than this leave a Python integer within 64 bits.
 _SMALL = 2**40
 
@@ -47,6 +49,8 @@ class Probe(NamedTuple):
     """What one step does with known values."""
 
     work: Work
+    #: Its writes of more than one element, each of which would be a kernel of its own.
+    writes: int
     #: Whether a run-time value decides anything in it.
     decides: bool
     has_loops: bool
@@ -58,7 +62,12 @@ class Probe(NamedTuple):
         most = 0 if self.has_loops and not self.stays_known else limit.operations
         if in_statement() and not active.get().attempts:  # There, LLVM unrolls too.
             most //= 4
-        return self.decides or self.work.times(count).exceeds(Work(most, limit.steps))
+        weighed = Work(self.work.operations + _KERNEL * self.writes, self.work.steps)
+        return self.decides or weighed.times(count).exceeds(Work(most, limit.steps))
+
+
+def writes_an_array(op: Operation) -> bool:
+    return op.has(Trait.UPDATES) and any(size != 1 for size in op.operands[1].type.shape)
 
 
 def is_narrower(op: Operation) -> bool:
