@@ -18,7 +18,7 @@ from ..kernel_ir.kernel import Rewrite
 from ..kernel_ir.nodes import Buffer, Indexed, Loop, Node, Reduce, State, limit
 from ..kernel_ir.plan import Definition, Independent, Repeat, flattened
 from .dependence import fields_apart, passes_by, private
-from .effects import NEVER, Effect, Obstacle, Place, Write, either, needed_by
+from .effects import NEVER, OVERFLOWS, Effect, Obstacle, Place, Write, either, needed_by
 from .execution import Execution
 from .proving import at_both_ends, proved, within
 from .speculation import guesses, wrapped
@@ -67,7 +67,7 @@ def _throughout(
         elif all(map(facts.is_exact, part.arguments)):
             yield at_both_ends(slack, loop)
         else:
-            raise Obstacle("it checks that a Python integer fits in 64 bits")
+            raise Obstacle(OVERFLOWS)
 
 
 def _while(loop: Repeat, control: Buffer, step: Effect) -> Effect:
@@ -81,11 +81,11 @@ def _while(loop: Repeat, control: Buffer, step: Effect) -> Effect:
     assumptions = [*step.assumptions, *_undisturbed(carried, step, loop)]
     axis = index(f"while.{depth}", k.TYPICAL_STEPS)
     writes, fails = _recurrence(axis, carried, step.fails, stops=True)
-    return Effect(writes | {running: Write((), NEVER)}, assumptions, fails, step.ops)
+    return Effect(writes | {running: Write((), NEVER)}, assumptions, fails, step.ops, step.bounded)
 
 
 def _for(loop: Repeat, counter: LoopCounter, step: Effect) -> Effect:
-    (start, stop), whole = loop.span, Effect(ops=step.ops)
+    (start, stop), whole = loop.span, Effect(ops=step.ops, bounded=step.bounded)
     if counter in symbols_of(*map(limit, _variables(step))):
         raise Obstacle("the length of an inner loop or of a slice changes from step to step")
     moving = {x: write for x, write in step.writes.items() if counter in symbols_of(x.offset)}

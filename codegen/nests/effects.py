@@ -13,6 +13,7 @@ from ..kernel_ir import nodes as k
 from ..kernel_ir.nodes import Buffer, Final, Load, Loop, Node, State
 
 NEVER = k.const(BOOL, False)
+OVERFLOWS = "it checks that a Python integer fits in 64 bits"
 
 
 class Obstacle(Exception):
@@ -47,6 +48,8 @@ class Effect:
     #: Whether a check of the data fails. The writes then mean nothing.
     fails: Node = NEVER
     ops: tuple[Operation, ...] = ()
+    #: Integers from data that it also takes to fail if they are huge, though the steps might not.
+    bounded: list[Symbol] = field(default_factory=list)
 
     def nodes(self) -> Iterator[Node]:
         return k.walk([self.fails, *(x.value for x in self.writes.values())])

@@ -12,11 +12,12 @@ from dataclasses import replace
 
 from ...ir.expr import Size, Symbol, symbols_of
 from ...ir.facts import Facts, conjuncts
+from ...ir.sizes import any_of, lt
 from ..kernel_ir import nodes as k
 from ..kernel_ir.nodes import Buffer, Index, Load, Loop, Node, Reduce, limit
 from ..kernel_ir.plan import Allocate, Check, Conditional, Launch, Let, Read, Release, Repeat, Step
 from .dependence import fields_apart
-from .effects import NEVER, Effect, Obstacle, Place, Write, either
+from .effects import NEVER, OVERFLOWS, Effect, Obstacle, Place, Write, either
 from .size_nodes import size_node, truth
 
 _DEPENDS_ON_DATA = "an index or a size in it depends on its data"
@@ -68,11 +69,25 @@ class Execution:
                 self.effect.assumptions.append(part)
             elif not symbols_of(part) <= self._named.keys():
                 raise Obstacle(_DEPENDS_ON_DATA)
-            elif not self._facts.is_exact(part):
-                raise Obstacle("it checks that a Python integer fits in 64 bits")
             else:
+                self._rule_out_overflow(part)
                 holds = truth(size_node(part, self._named))
                 self.effect.fails = either(self.effect.fails, k.apply("bitwise_invert", holds))
+
+    def _rule_out_overflow(self, condition: Size) -> None:
+        if self._facts.is_exact(condition):
+            return
+        names = sorted(symbols_of(condition), key=str)
+        for most in 2**61, 2**30:
+            if self._facts.given(*(most + n * x for x in names for n in (1, -1))).is_exact(
+                condition
+            ):
+                for x in names:
+                    is_huge = truth(size_node(any_of(lt(x, -most), lt(most, x)), self._named))
+                    self.effect.fails = either(self.effect.fails, is_huge)
+                self.effect.bounded += names
+                return
+        raise Obstacle(OVERFLOWS)
 
     def _branch(self, condition: Node, *sides: list[Step]) -> None:
         before = self.effect
@@ -116,6 +131,7 @@ class Execution:
                 is_speculative=write.is_speculative and last.is_speculative
             )
         old.assumptions += new.assumptions
+        old.bounded += new.bounded
         old.fails, old.ops = either(old.fails, new.fails), old.ops + new.ops
 
     def _resolved(self, node: Node) -> Node:

@@ -30,7 +30,7 @@ from ..kernel_ir.plan import (
 from .closing import effect_of
 from .dependence import has_own_part
 from .distribution import distributed
-from .effects import NEVER, Effect, Obstacle, Place, Write, needed_by
+from .effects import NEVER, OVERFLOWS, Effect, Obstacle, Place, Write, needed_by
 from .proving import Site, each_of, with_inner_loops, with_loops
 
 #: Within another loop, a reduction of fewer terms is faster one by one.
@@ -75,6 +75,8 @@ def _check_safe(effect: Effect, around: tuple[Repeat, ...]) -> None:
     written = {place.buffer for place in effect.writes}
     if any(isinstance(x, Load) and x.buffer in written for x in needed_by([effect.fails])):
         raise Obstacle("a check in it depends on what it writes")
+    if effect.bounded and any(x.buffer in written for x in effect.loads()):
+        raise Obstacle(OVERFLOWS)  # The fallback might succeed, so it must find its inputs intact.
 
 
 def _pays(loop: Repeat, effect: Effect, kernels: list[Kernel], is_nested: bool) -> Iterator[Size]:

@@ -349,3 +349,14 @@ def test_short_distances_run_across_their_results():
     check("f64[n, d], f64[m, d]", distances, *calls)
     _, step = work_at(pt.op("f64[n, d], f64[m, d]")(distances), n=99, m=99, d=5)
     assert step.best.vector_axis is step.kernel.axes[-1]
+
+
+def test_a_kernel_leaves_huge_python_integers_to_the_fallback():
+    def quantise(x):
+        out = np.empty(len(x), np.int64)
+        for i in range(len(x)):
+            out[i] = max(int(x[i] * 0.5) + 5, 0)
+        return out
+
+    odd = [np.concatenate([numbers(40), [x]]) for x in (1, 2.0**63, np.nan)]
+    assert not loops(check("f64[n]", quantise, *((x,) for x in odd)))
