@@ -84,7 +84,7 @@ class _Inputs:
             roots += new.kernel.roots if isinstance(new, Launch) and new is not step else ()
         used = k.walk(roots, lambda x: x not in self._moves)
         #: The largest of the nodes.
-        self.values = [
+        self.values: list[Node] = [
             x for x in used if self._moves.get(x) and isinstance(x, Apply) and x not in self.hopes
         ]
 
@@ -112,8 +112,8 @@ class _Inputs:
             case Check(condition) if condition in held and held[condition].dtype == BOOL:
                 self.hopes.append(held[condition])
             case _:
-                for x in (x for inner in flattened([step]) for x in inner.writes()):
-                    held.pop(x.buffer, None)
+                for buffer, _ in (y for inner in flattened([step]) for y in inner.writes()):
+                    held.pop(buffer, None)
         return step
 
     def _guards(self, check: Check) -> bool:
