@@ -12,7 +12,7 @@ from . import cache
 from .build import Job, Runtime
 from .header import header as c_header
 from .sources import Source
-from .standalone import stub
+from .stubs import stub
 from .targets import Targets
 
 
