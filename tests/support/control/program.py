@@ -124,11 +124,6 @@ class Control(Program):
         else:
             assert_same(got, wanted, what, zero_signs=not _REORDERED.search(self.source()))
 
-    def excuse(self, engine, world, got):
-        if isinstance(got, TypeError) and "may or may not reach" in str(got):
-            return "a write may or may not reach an array that is used later"
-        return None
-
     def simpler(self):
         fewer = ([x for x in self.results if x != y] for y in self.results)
         yield from (replace(self, results=x) for x in fewer if x)
@@ -178,7 +173,7 @@ class Hazard(Control):
                 return "a written argument overlaps another"
         if engine != "interpreter" and "falsely.prange(" in self.source():
             return "a promise is false"
-        return super().excuse(engine, world, got)
+        return None
 
 
 class _Hoisting(ast.NodeTransformer):
