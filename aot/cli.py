@@ -5,26 +5,24 @@ from __future__ import annotations
 import argparse
 import io
 import sys
-import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from ..codegen.explain.words import printable
 from ..ir.canonicalise import canonicalise
-from ..ir.errors import CHECK_ERRORS, BuildError
+from ..ir.errors import BuildError
 from ..ir.printer import print_ir
 from . import VERSION, settings
 from .arguments import outcome_text, type_text
 from .building import cache
 from .building.outputs import write_outputs
+from .building.reporting import reporting_errors
 from .building.sources import read_ir, read_op, read_source
 from .building.targets import DEFAULT_ARCHITECTURES, NAMES, parse_targets
 from .doctor import describe_cache, report
 from .explain import STAGES, TARGETS, explain
 from .format import artifact
-
-_EXPECTED: tuple[type[Exception], ...] = (*CHECK_ERRORS, BuildError, OSError)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,18 +30,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="surrogateescape")
     arguments = _parser().parse_args(argv)
     return reporting_errors(arguments.run, arguments)
-
-
-def reporting_errors(command: Callable[..., None], *arguments: object) -> int:
-    """The exit status."""
-    try:
-        command(*arguments)
-    except _EXPECTED as error:
-        if _raised_by_user_code(error):
-            raise
-        print(f"opkiln: error: {error}", file=sys.stderr)
-        return 1
-    return 0
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -54,7 +40,11 @@ def _parser() -> argparse.ArgumentParser:
     build = commands.add_parser(
         "build", help="compile all the ops of a source into one shared object"
     )
-    build.add_argument("source", metavar="SOURCE", help="a Python file, a module, or a .mlir file")
+    build.add_argument(
+        "source",
+        metavar="SOURCE",
+        help="a Python file, a module, a .mlir file, or a pyproject.toml with [tool.opkiln]",
+    )
     build.add_argument(
         "-o", "--output", metavar="DIR", type=Path, required=True, help="the folder to write to"
     )
@@ -77,6 +67,18 @@ def _parser() -> argparse.ArgumentParser:
     )
     build.add_argument(
         "--header", action="store_true", help="also write a header for C and C++ programs"
+    )
+    build.add_argument(
+        "--root",
+        metavar="DIR",
+        type=Path,
+        help="for a pyproject.toml: the folder of its packages, relative to it (default: src or .)",
+    )
+    build.add_argument(
+        "--depfile",
+        metavar="FILE",
+        type=Path,
+        help="for a pyproject.toml: list the files that the build ran, as a rule for make",
     )
     build.set_defaults(run=_build)
 
@@ -129,11 +131,28 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _build(arguments: argparse.Namespace) -> None:
+    if Path(arguments.source).name == "pyproject.toml":
+        _build_project(arguments)
+        return
+    if arguments.root or arguments.depfile:
+        raise ValueError("--root and --depfile are only for building a pyproject.toml")
     targets = parse_targets(arguments.target or ["cpu"], arguments.cuda_arch)
     source = read_source(arguments.source)
     options = {"standalone": arguments.standalone, "header": arguments.header}
     stem = source.name.rpartition(".")[2] if arguments.standalone else source.name
     print(*write_outputs(source, arguments.output, stem, targets, **options), sep="\n")
+
+
+def _build_project(arguments: argparse.Namespace) -> None:
+    from .plugins.for_others import prebuild_into
+
+    if arguments.target or arguments.cuda_arch or arguments.standalone or arguments.header:
+        raise ValueError(
+            "[tool.opkiln] says what to build for a pyproject.toml, so it takes no --target, "
+            "--cuda-arch, --standalone or --header"
+        )
+    pyproject = Path(arguments.source)
+    print(*prebuild_into(pyproject, arguments.root, arguments.output, arguments.depfile), sep="\n")
 
 
 def _size(text: str) -> tuple[str, int]:
@@ -198,10 +217,3 @@ def _opt(arguments: argparse.Namespace) -> None:
 
 def _doctor(_: argparse.Namespace) -> None:
     print(*report(), sep="\n")
-
-
-def _raised_by_user_code(error: BaseException) -> bool:
-    """Our own errors say where the fault is. For the user's, only a traceback does."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    return package != "opkiln" and package not in sys.stdlib_module_names

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import inspect
 import os
 import sys
 import unicodedata
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
 from ...ir.graph import Func
 from ...ir.parser import parse_ir
+from .import_plan import parsed
+from .importing import importing_from, importing_only
 
 
 class Source(NamedTuple):
@@ -28,7 +32,7 @@ def read_source(source: str) -> Source:
     if path.suffix.lower() == ".mlir":
         return Source(path.stem, read_ir(path), {})
     with _imported(source) as module:
-        found = ops_in(module.__name__, vars(module))
+        found = ops_in(path.stem if _is_file(path) else module.__name__, vars(module))
     if not found.funcs:
         raise ValueError(f"{source} defines no ops; decorate a top-level function with @pt.op")
     return found
@@ -74,33 +78,78 @@ def ops_in(name: str, namespace: Mapping[str, object]) -> Source:
     return source
 
 
-@contextmanager
-def importing_from(folder: Path) -> Iterator[None]:
-    """Only for a while, or a user's `signal.py` would stand in for Python's in the compiler."""
-    before = list(sys.path)
-    sys.path.insert(0, str(folder))
-    try:
-        yield
-    finally:
-        sys.path[:] = before
+def _is_file(path: Path) -> bool:
+    return path.suffix.lower() == ".py" or path.is_file()
 
 
 @contextmanager
 def _imported(source: str) -> Iterator[ModuleType]:
-    path = Path(source)
-    is_file = path.suffix.lower() == ".py" or path.is_file()
-    with importing_from(path.resolve().parent if is_file else Path.cwd()):
-        with _imported_file(path) if is_file else nullcontext(_import_module(source)) as module:
+    if not _is_file(path := Path(source)):
+        with importing_from(Path.cwd()), importing_only(_root_of(source), [source]):
+            yield _import_module(source)
+    elif not path.is_file():
+        raise FileNotFoundError(f"{path}: no such file")
+    elif path.suffix.lower() != ".py":
+        raise ValueError(f"{path}: a source is a .py file, a .mlir file or the name of a module")
+    elif top := _package_around(path):
+        with _imported_in_package(path, top) as module:
             yield module
+    else:
+        with importing_from(path.resolve().parent), _imported_file(path) as module:
+            yield module
+
+
+def _root_of(module: str) -> Path:
+    """The folder that holds the top-level package of a module."""
+    if not all(part.isidentifier() for part in module.split(".")):
+        raise FileNotFoundError(f"{module}: no such file or module")
+    top = module.partition(".")[0]
+    spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
+    folders = [Path(x) for x in (spec and spec.submodule_search_locations) or ()]
+    return next((folder.parent for folder in folders if folder.name == top), Path.cwd())
+
+
+def _package_around(path: Path) -> Path | None:
+    """The folder of the file's top-level package, if its imports would fail outside that."""
+    nodes, folders = list(ast.walk(parsed(path))), Path(os.path.abspath(path)).parents
+    froms = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+    level = max((node.level for node in froms), default=0)
+    depth = min(level, len(folders) - 1)
+    while depth < len(folders) - 1 and (folders[depth] / "__init__.py").is_file():
+        depth += 1
+    if not depth:
+        return None
+    names = [x.name for node in nodes if isinstance(node, ast.Import) for x in node.names]
+    names += [node.module or "" for node in froms]
+    top = folders[depth - 1]
+    is_named = any(name.partition(".")[0] == top.name for name in names)
+    is_found = is_named and (top.name in sys.modules or find_spec(top.name))
+    return top if level or (is_named and not is_found) else None
+
+
+@contextmanager
+def _imported_in_package(path: Path, top: Path) -> Iterator[ModuleType]:
+    file = Path(os.path.abspath(path))
+    parts = [*file.parent.relative_to(top.parent).parts, *[file.stem] * (file.stem != "__init__")]
+    if dotted := [part for part in parts if "." in part]:
+        raise ValueError(f"{path} imports from its package, but {dotted[0]!r} cannot name a module")
+    if top.name in sys.modules:
+        raise ValueError(
+            f"{path} imports from its package, but another module has the name {top.name!r}"
+        )
+    name = ".".join(parts)
+    try:
+        with importing_from(top.parent), importing_only(top.parent, [name]):
+            sys.path.append(str(file.parent))  # As for any file, its neighbours can be imported.
+            yield importlib.import_module(name)
+    finally:
+        for loaded in [x for x in sys.modules if x.partition(".")[0] == top.name]:
+            del sys.modules[loaded]
 
 
 @contextmanager
 def _imported_file(path: Path) -> Iterator[ModuleType]:
     """Run the text as `python FILE` does, never cached bytecode, but not as `__main__`."""
-    if not path.is_file():
-        raise FileNotFoundError(f"{path}: no such file")
-    if path.suffix.lower() != ".py":
-        raise ValueError(f"{path}: a source is a .py file, a .mlir file or the name of a module")
     module = ModuleType(path.stem)
     module.__file__ = os.path.abspath(path)
     added = sys.modules.setdefault(path.stem, module) is module
@@ -113,10 +162,9 @@ def _imported_file(path: Path) -> Iterator[ModuleType]:
 
 
 def _import_module(name: str) -> ModuleType:
-    if all(part.isidentifier() for part in name.split(".")):
-        try:
-            return importlib.import_module(name)
-        except ModuleNotFoundError as error:
-            if not f"{name}.".startswith(f"{error.name}."):
-                raise  # The module is there, and what it imports is not.
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # The module is there, and what it imports is not.
     raise FileNotFoundError(f"{name}: no such file or module")

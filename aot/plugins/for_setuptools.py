@@ -37,19 +37,54 @@ def _hook(distribution: Any, project: Project) -> None:
     theirs = distribution.get_command_class("build")
 
     def run(command: Any) -> None:
-        """An editable install runs only the sub-commands, and so leaves ops to the cache."""
+        """An editable install runs only the sub-commands, and not this."""
         theirs.run(command)
         try:
             project.prebuild(Path(command.build_lib), _metadata(distribution))
         except BuildError as error:
             raise SystemExit(f"error: {error}") from None
 
-    distribution.cmdclass["build"] = type("build", (theirs,), {"run": run})
+    members: dict[str, Any] = {"run": run}
+    if project.is_built_editable:
+        distribution.cmdclass["opkiln_editable"] = _editable_command(project)
+        members["sub_commands"] = [*theirs.sub_commands, ("opkiln_editable", None)]
+    distribution.cmdclass["build"] = type("build", (theirs,), members)
     if not distribution.has_ext_modules():  # Otherwise the project's own extensions set the tags.
         distribution.has_ext_modules = lambda: True
         options = distribution.get_option_dict("bdist_wheel")
         options.setdefault("py_limited_api", ("opkiln", "cp311"))
         options.setdefault("plat_name", ("opkiln", project.system.wheel_tag))
+
+
+def _editable_command(project: Project) -> type:
+    from setuptools import Command
+
+    from ...ir.errors import BuildError
+    from .editable import write_editable
+
+    class Editable(Command):  # type: ignore[misc]
+        def initialize_options(self) -> None:
+            self.editable_mode = False
+
+        def finalize_options(self) -> None:
+            pass
+
+        def run(self) -> None:
+            if not self.editable_mode:
+                return
+            build, files = self.get_finalized_command("build"), {}
+            for command in map(self.get_finalized_command, build.get_sub_commands()):
+                mapping: dict[str, str] = getattr(command, "get_output_mapping", dict)() or {}
+                for built, source in mapping.items():
+                    if Path(built).is_relative_to(build.build_lib):
+                        files[str(Path(built).relative_to(build.build_lib))] = source
+            site = Path(self.get_finalized_command("install").install_lib)
+            try:
+                write_editable(project, files, _metadata(self.distribution), site)
+            except BuildError as error:
+                raise SystemExit(f"error: {error}") from None
+
+    return Editable
 
 
 def _metadata(distribution: Any) -> Metadata:

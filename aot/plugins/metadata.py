@@ -17,10 +17,14 @@ class Metadata(NamedTuple):
     core: str
     entry_points: str
 
+    @property
+    def normalised_name(self) -> str:
+        return re.sub(r"[^A-Za-z0-9]+", "_", self.name).lower()
+
     @contextmanager
     def installed_in(self, tree: Path) -> Iterator[None]:
         """The folder's name has no version, so any later build removes one that a crash left."""
-        folder = tree / f"{re.sub(r'[-_.]+', '_', self.name).lower()}.dist-info"
+        folder = tree / f"{self.normalised_name}.dist-info"
         files = [path.relative_to(tree) for path in sorted(tree.rglob("*")) if path.is_file()]
         folder.mkdir(parents=True, exist_ok=True)
         try:

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import importlib
+import json
 import os
 import sys
 from pathlib import Path
 
+from ..building.import_plan import source_file
+from ..building.importing import importing_from, importing_only, is_unrun
 from ..building.outputs import write_outputs
-from ..building.sources import importing_from, ops_in
-from ..cli import reporting_errors
+from ..building.reporting import reporting_errors
+from ..building.sources import ops_in
 from ..installed import digest
 from .fingerprints import Recorder
 from .project import Project, read_project
 from .watch import Watch
 
 
-def prebuild(project: Project, tree: Path) -> None:
+def prebuild(project: Project, tree: Path) -> list[str]:
+    """Gives the files of the tree that it ran."""
     watch = Watch()
-    with importing_from(tree), watch.environment():
+    with importing_from(tree), importing_only(tree, project.modules), watch.environment():
         files = {name: _file_of(name, tree) for name in project.modules}
         modules = {name: importlib.import_module(name) for name in project.modules}
         # A standalone module replaces its source, so its ops have no functions to differ from.
@@ -29,8 +33,11 @@ def prebuild(project: Project, tree: Path) -> None:
             found = [ops_in(name, vars(module)) for name, module in modules.items()]
         for recorder in recorders.values():
             recorder.record()
-    paths = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
-    imported = sorted({Path(path) for path in paths if path and Path(path).is_relative_to(tree)})
+    paths = ((getattr(module, "__file__", None), module) for module in list(sys.modules.values()))
+    ours = {
+        Path(path): module for path, module in paths if path and Path(path).is_relative_to(tree)
+    }
+    imported = sorted(ours)
     for source in found:
         file = files[source.name]
         if not source.funcs:
@@ -52,19 +59,18 @@ def prebuild(project: Project, tree: Path) -> None:
             sources=sources,
             fingerprints=recorders[source.name].as_json() if recorders else None,
         )
+    return [str(path.relative_to(tree)) for path in imported if not is_unrun(ours[path])]
 
 
 def _file_of(module: str, tree: Path) -> Path:
-    stem = tree.joinpath(*module.split("."))
-    for file in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")):
-        if file.is_file():
-            return file
+    if file := source_file(tree, module):
+        return file
     raise FileNotFoundError(f"[tool.opkiln] names the module {module}, which is not in the wheel")
 
 
-def _main(pyproject: str, tree: str) -> None:
+def _main(pyproject: str, tree: str, report: str = os.devnull) -> None:
     if project := read_project(Path(pyproject)):
-        prebuild(project, Path(tree).resolve())
+        Path(report).write_text(json.dumps(prebuild(project, Path(tree).resolve())))
 
 
 if __name__ == "__main__":

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import json
+import shutil
 import subprocess
 import sys
+import tempfile
 import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -24,6 +29,12 @@ _KEYS = {
 }
 
 
+class Prebuilt(NamedTuple):
+    added: list[Path]
+    #: The files that the build ran, as paths within the tree.
+    run: list[str]
+
+
 class Project(NamedTuple):
     pyproject: Path
     modules: list[str]
@@ -34,25 +45,46 @@ class Project(NamedTuple):
     def system(self) -> System:
         return SYSTEMS[self.targets.system]
 
-    def prebuild(self, tree: Path, metadata: Metadata) -> list[Path]:
-        """Add kernels to a tree that is laid out as it will be installed. Gives the new files.
+    @property
+    def is_built_editable(self) -> bool:
+        """Other projects depend on opkiln, so an editable install leaves their ops to the cache."""
+        return self.standalone and self.targets.system == parse_targets(["cpu"]).system
+
+    def prebuild(self, tree: Path, metadata: Metadata) -> Prebuilt:
+        """Add kernels to a tree that is laid out as it will be installed.
 
         The project's code runs in a process of its own.
         """
-        for module in self.modules:  # What an earlier build left would be imported instead.
-            stem = tree.joinpath(*module.split("."))
-            for suffix in (SUFFIX, self.system.module_suffix):
-                stem.with_name(stem.name + suffix).unlink(missing_ok=True)
+        self.remove_kernels(tree)
         before = {path: path.stat().st_mtime_ns for path in tree.rglob("*") if path.is_file()}
         command = [sys.executable, "-B", "-P", "-m", f"{__package__}.prebuild"]
-        with metadata.installed_in(tree):
-            done = subprocess.run([*command, str(self.pyproject), str(tree)])
+        with metadata.installed_in(tree), tempfile.NamedTemporaryFile(prefix="opkiln-") as report:
+            done = subprocess.run([*command, str(self.pyproject), str(tree), report.name])
+            run = report.read()
         if done.returncode:
             raise BuildError(
                 f"opkiln could not prebuild {', '.join(self.modules)}; the cause is above"
             )
         files = (path for path in sorted(tree.rglob("*")) if path.is_file())
-        return [path for path in files if before.get(path) != path.stat().st_mtime_ns]
+        added = [path for path in files if before.get(path) != path.stat().st_mtime_ns]
+        return Prebuilt(added, json.loads(run))
+
+    def remove_kernels(self, tree: Path) -> None:
+        """What an earlier build left would be imported instead."""
+        for module in self.modules:
+            stem = tree.joinpath(*module.split("."))
+            for suffix in (SUFFIX, self.system.module_suffix):
+                stem.with_name(stem.name + suffix).unlink(missing_ok=True)
+
+
+@contextmanager
+def staged(files: Mapping[str, str]) -> Iterator[Path]:
+    """A temporary tree, with a copy of each file at the path that is its key."""
+    with tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
+        for path, source in files.items():
+            (target := Path(folder, path)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+        yield Path(folder)
 
 
 def read_project(pyproject: Path) -> Project | None:
