@@ -20,6 +20,8 @@ class Parameter(NamedTuple):
     #: Numbers and names, or None for a scalar.
     shape: Sequence[int | str] | None
     written: bool = False
+    #: Whether it may have more axes than `shape`.
+    batched: bool = False
 
     @property
     def code(self) -> int:
@@ -27,7 +29,8 @@ class Parameter(NamedTuple):
         return dtypes.code(dtypes.parse(self.dtype)) if self.shape is None else -self.written
 
     def __str__(self) -> str:
-        return self.dtype + ("" if self.shape is None else f"[{', '.join(map(str, self.shape))}]")
+        sizes = ", ".join([*["..."] * self.batched, *map(str, self.shape or ())])
+        return self.dtype + ("" if self.shape is None else f"[{sizes}]")
 
 
 def type_text(entry: Mapping[str, Any]) -> str:
@@ -52,7 +55,7 @@ def outcome_text(entry: Mapping[str, Any]) -> str:
 
 
 class Overload:
-    """One signature of a loaded op. An address is 0 where it has no code for that target."""
+    """One function of an artifact. An address is 0 where it has no code for that target."""
 
     def __init__(self, entry: Mapping[str, Any], address: Callable[[str], int]) -> None:
         symbols = entry["symbol"], entry["cuda_symbol"]
@@ -68,13 +71,27 @@ class Overload:
         self.lacks_dtype = any(dtype is dtypes.BF16_STAND_IN for dtype, _ in self.results)
         self.returns_tuple: bool = entry["returns_tuple"]
         self.sized_by_data: bool = entry["sized_by_data"]
-        codes = [p.code for p in self.parameters]
-        #: What follows its address in the table that `codegen.runtime.entry` reads.
-        self.row = [len(codes), len(self.results), int(self.returns_tuple), *codes]
+        self.structure = entry.get("structure")
+        #: What makes that of its tensors.
+        self.build: Callable[[Sequence[Any]], Any] | None = None
+        if self.structure:
+            from .structures import builder
+
+            self.build = builder(self.structure)
+
+    def row(self, is_strict: bool = False) -> list[int]:
+        """What follows its address in the table that `codegen.runtime.entry` reads."""
+        units = sum(size == 1 for p in self.parameters for size in p.shape or ())
+        head = len(self.parameters), len(self.results), int(self.returns_tuple)
+        return [*head, units if is_strict else -1, *(p.code for p in self.parameters)]
 
 
 def bind(
-    op: str, names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+    op: str,
+    names: Sequence[str],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    defaults: Mapping[str, Any],
 ) -> list[Any]:
     """The arguments in order."""
     expected = f"{op} takes {len(names)} argument{'s' * (len(names) != 1)} ({', '.join(names)})"
@@ -85,6 +102,7 @@ def bind(
             raise TypeError(
                 f"{expected}, got {'two values for' if name in names else 'unknown'} {name}"
             )
+    kwargs = {**defaults, **kwargs}
     if missing := [name for name in names[len(args) :] if name not in kwargs]:
         raise TypeError(f"{expected}, but {', '.join(missing)} is missing")
     return [*args, *(kwargs[name] for name in names[len(args) :])]
@@ -172,68 +190,3 @@ def number_problem(dtype: dtypes.DType, x: Any) -> tuple[type[Exception], str] |
         if type(x) is int and not lo <= x <= hi
         else None
     )
-
-
-class _Problem:
-    """Why an overload does not match. Of several, that with the most `progress` is reported."""
-
-    def __init__(
-        self,
-        progress: tuple[int, int],
-        error: type[Exception],
-        parameter: Parameter,
-        got: str,
-        note: str = "",
-    ) -> None:
-        self.progress, self.error, self.parameter = progress, error, parameter
-        self.got, self.note = got, note
-
-
-def mismatch(op: str, calls: Sequence[tuple[Sequence[Parameter], Sequence[Any]]]) -> Exception:
-    """The error for a call that fits no overload. Each has its parameters and their arguments."""
-    problems = [found for call in calls if (found := first_problem(*call))]
-    assert len(problems) == len(calls), "the arguments match, but the compiled op refused them"
-    best = max(problems, key=lambda problem: problem.progress)
-    wanted = dict.fromkeys(str(p.parameter) for p in problems if p.progress == best.progress)
-    return best.error(
-        f"{op}: {best.parameter.name} must be {' or '.join(wanted)}, got {best.got}{best.note}"
-    )
-
-
-def first_problem(parameters: Sequence[Parameter], values: Sequence[Any]) -> _Problem | None:
-    sizes: dict[str, tuple[int, str]] = {}
-    for n, (parameter, x) in enumerate(zip(parameters, values, strict=True)):
-        dtype, got = dtypes.parse(parameter.dtype), described(x)
-        if parameter.shape is None:
-            if problem := number_problem(dtype, x):
-                error, note = problem
-                return _Problem((n, error is OverflowError), error, parameter, got, note)
-        elif x.dtype != dtype:
-            return _Problem((n, 0), TypeError, parameter, got)
-        elif len(x.shape) != len(parameter.shape):
-            return _Problem((n, 1), ValueError, parameter, got)
-        for size, actual in zip(parameter.shape or (), getattr(x, "shape", ()), strict=True):
-            known, source = (
-                (size, "")
-                if isinstance(size, int)
-                else sizes.setdefault(size, (actual, parameter.name))
-            )
-            if actual != known or actual > 2**60:
-                note = (
-                    f"; {size} is {known} in {source}" if actual != known else "; that is too long"
-                )
-                return _Problem((n, 2), ValueError, parameter, got, note if source else "")
-    return None
-
-
-def described(x: Any) -> str:
-    if (
-        hasattr(x, "strides")
-        and hasattr(x, "dtype")
-        and not isinstance(x, np.generic)
-        and x.dtype.kind != "O"
-    ):
-        return f"{dtypes.name(x.dtype)}[{', '.join(map(str, x.shape))}]"
-    x = x.item() if isinstance(x, np.ndarray) and not x.ndim else x
-    small = type(x) in (bool, float, complex) or (type(x) is int and x.bit_length() < 256)
-    return repr(x) if small else f"a value of type {type(x).__name__}"

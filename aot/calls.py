@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from ..ir import dtypes
 from ..ir.errors import BuildError, located
-from . import arguments
+from . import arguments, routing
 from .arguments import Overload, Parameter
+from .interface import Case, cases_of, python_signature, signatures_of
+from .mismatches import Problem, described, first_problem, mismatch
 from .runtime import native
+
+if TYPE_CHECKING:
+    import inspect
+
+    from .batches import Batch
 
 
 class Tensors(Protocol):
@@ -24,6 +31,18 @@ class Tensors(Protocol):
     def reduce(self, library: Any, name: str | None) -> tuple[Any, ...]: ...
 
 
+class _Call(NamedTuple):
+    """The arguments by name: as they were given, and as one case takes them."""
+
+    given: dict[str, Any]
+    values: dict[str, Any]
+    out: Any
+    axis: int
+
+    def problem(self, case: Case) -> Problem | None:
+        return first_problem(case, {n: _storage(x) for n, x in self.values.items()}, self.axis)
+
+
 class CompiledOp:
     """`__call__` is a slot that holds a builtin function, so no Python frame lies on the way in."""
 
@@ -34,25 +53,35 @@ class CompiledOp:
         self, name: str, entry: Mapping[str, Any], address: Callable[[str], int], tensors: Tensors
     ) -> None:
         self.__name__, self.__doc__, self._tensors = name, entry["doc"], tensors
-        self._overloads = [Overload(overload, address) for overload in entry["overloads"]]
-        self._tables = {overload: _table([overload]) for overload in self._overloads}
-        self.__call__ = self._entry(self._call)
+        self._entries, self._cases = entry["overloads"], cases_of(entry["overloads"], address)
+        self._tables: dict[Overload, bytes] = {}
+        self.__call__ = routing.entry(self._cases, self._call)
 
     def __repr__(self) -> str:
-        signatures = (", ".join(map(str, o.parameters)) for o in self._overloads)
-        return f"<opkiln op {self.__name__}({' | '.join(signatures)})>"
+        return f"<opkiln op {self.__name__}({' | '.join(self.signatures)})>"
 
-    def _entry(self, fallback: Callable[..., Any]) -> Callable[..., Any]:
-        """A native function that gives `fallback` every call which it cannot run as it stands."""
-        return native.bind((_table(self._overloads), fallback))
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """So that `help` takes it for a function."""
+        return self
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return python_signature(self._cases)
+
+    @property
+    def signatures(self) -> list[str]:
+        return signatures_of(self._entries)
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call_any(self._cases, args, kwargs)
+
+    def _call_any(
+        self, cases: Sequence[Case], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         name, bound, unbound = self.__name__, [], []
-        for overload in self._overloads:
-            names, named = [p.name for p in overload.parameters], dict(kwargs)
-            out = None if "out" in names else named.pop("out", None)
+        for case in cases:
             try:
-                bound.append((overload, arguments.bind(name, names, args, named), out))
+                bound.append((case, *case.bind(name, args, kwargs)))
             except TypeError as error:
                 unbound.append(error)
         if not bound:
@@ -61,20 +90,68 @@ class CompiledOp:
         # A 0-d array is a number only if no overload takes it as a tensor.
         for as_number in (arguments.python_number, arguments.unboxed):
             tried = []
-            for overload, given, out in bound:
-                values = [
-                    as_number(x) if parameter.shape is None else self._array(parameter, x, arrays)
-                    for parameter, x in zip(overload.parameters, given, strict=True)
-                ]
-                if (result := self._run(overload, given, values, out)) is not NotImplemented:
+            for case, given, out, axis in bound:
+                call = _Call(given, dict(given), out, _checked_axis(name, axis))
+                for x in case.parameters:
+                    value = given[x.name]
+                    is_number = x.shape is None
+                    call.values[x.name] = (
+                        as_number(value) if is_number else self._array(x, value, arrays)
+                    )
+                if (result := self._try(case, call)) is not NotImplemented:
                     return result
-                tried.append((overload.parameters, list(map(_storage, values))))
-        raise arguments.mismatch(name, tried)
+                tried.append((case, call))
+        problems = [found for case, call in tried if (found := call.problem(case))]
+        assert len(problems) == len(tried), "the arguments match, but the compiled op refused them"
+        raise mismatch(name, problems)
+
+    def _try(self, case: Case, call: _Call) -> Any:
+        """The machine code itself tells whether a plain call fits."""
+        is_plain = False in case.code and not case.fixed and not case.is_batched
+        if not is_plain and call.problem(case):
+            return NotImplemented
+        given, values = ([x[p.name] for p in case.parameters] for x in (call.given, call.values))
+        outs = (
+            None if call.out is None else call.out if isinstance(call.out, tuple) else (call.out,)
+        )
+        batch = self._batch(case, values, call.axis) if case.is_batched else None
+        overload = self._code(case, bool(batch and batch.is_columns))
+        if refusal := self._refusal(overload, given, values, outs):
+            if call.problem(case):
+                return NotImplemented
+            raise refusal
+        targets = [_writable(self.__name__, x) for x in outs or ()]
+        if batch:
+            returned = self._run(overload, batch.arguments(overload.parameters), targets, False)
+            tensors = batch.results(_listed(overload, returned))
+            returned = tuple(tensors) if overload.returns_tuple else next(iter(tensors), None)
+        elif (returned := self._run(overload, values, targets, True)) is NotImplemented:
+            return returned
+        if outs is not None:
+            for result, target in zip(_listed(overload, returned), targets, strict=True):
+                self._copy_out(_storage(result), target)
+            returned = outs if overload.returns_tuple else outs[0]
+        return overload.build(returned) if overload.build else returned
+
+    def _code(self, case: Case, columns: bool) -> Overload:
+        return case.code[columns]
+
+    def _batch(self, case: Case, values: Sequence[Any], axis: int) -> Batch:
+        from .batches import Batch
+
+        is_bare = (
+            not isinstance(x, np.ndarray) and arguments.is_on_gpu(x) and x is _storage(x)
+            for x in values
+        )
+        tensors = [self._tensors.wrap(x) if y else x for x, y in zip(values, is_bare, strict=True)]
+        return Batch(self.__name__, case, tensors, axis)
 
     def _array(self, parameter: Parameter, x: Any, arrays: dict[int, Any]) -> Any:
         """Converting may copy, so `arrays` keeps each result for the other overloads, by `id`."""
         if (type(x) is np.ndarray and x.dtype.isnative) or isinstance(x, native.TensorBase):
             return x
+        if parameter.batched and type(x) in arguments.number_types(dtypes.parse(parameter.dtype)):
+            return np.array(x, dtypes.parse(parameter.dtype))  # As for a ufunc, it is weak.
         if id(x) not in arrays:
             try:
                 arrays[id(x)] = arguments.any_array(x)
@@ -83,34 +160,25 @@ class CompiledOp:
                 raise located(kind(error), f"{self.__name__}: {parameter.name}") from None
         return arrays[id(x)]
 
-    def _run(self, overload: Overload, given: list[Any], values: list[Any], out: Any) -> Any:
-        name, outs = self.__name__, () if out is None else out if isinstance(out, tuple) else (out,)
-        targets = [_writable(name, x) for x in outs]
-        pairs = zip(overload.parameters, map(_storage, values), strict=True)
+    def _run(
+        self, overload: Overload, values: list[Any], targets: list[Any], may_fill: bool
+    ) -> Any:
+        """Only if it `may_fill` them are results written straight to the `targets`."""
+        name, pairs = self.__name__, zip(overload.parameters, map(_storage, values), strict=True)
         inputs = {p.name: x for p, x in pairs if p.shape is not None}
         device = _one_device(name, [*inputs.items(), *(("out", x) for x in targets)])
         if not (overload.address if device == "cpu" else overload.cuda_address):
             target = str(device).partition(":")[0]
             raise BuildError(f"{name} has no code for {target}; build it with `--target {target}`")
-        if refusal := self._refusal(overload, given, values, None if out is None else outs):
-            if arguments.first_problem(overload.parameters, list(map(_storage, values))):
-                return NotImplemented
-            raise refusal
         direct = [
             x if _is_direct(x, [*inputs.values(), *targets[:n], *targets[n + 1 :]]) else None
-            for n, x in enumerate(targets)
+            for n, x in enumerate(targets if may_fill else ())
         ]
-        if device == "cpu":
-            returned = native.run(self._tables[overload], tuple(direct) or None, *values)
-        else:
-            returned = self._run_on_gpu(overload, device, values, direct)
-        if out is None or returned is NotImplemented:
-            return returned
-        for result, target in zip(
-            returned if overload.returns_tuple else [returned], targets, strict=True
-        ):
-            self._copy_out(_storage(result), target)
-        return outs if overload.returns_tuple else outs[0]
+        if device != "cpu":
+            return self._run_on_gpu(overload, device, values, direct)
+        if overload not in self._tables:
+            self._tables[overload] = routing.table_of([overload])
+        return native.run(self._tables[overload], tuple(direct) or None, *values)
 
     def _refusal(
         self, overload: Overload, given: list[Any], values: list[Any], outs: tuple[Any, ...] | None
@@ -142,7 +210,7 @@ class CompiledOp:
     def _copy_out(self, result: Any, target: Any) -> None:
         if (result.dtype, result.shape) != (target.dtype.newbyteorder("="), target.shape):
             error = TypeError if result.shape == target.shape else ValueError
-            wanted, got = arguments.described(result), arguments.described(target)
+            wanted, got = described(result), described(target)
             raise error(f"{self.__name__}: out must be {wanted}, got {got}")
         if result is target:
             return
@@ -152,10 +220,14 @@ class CompiledOp:
             self._tensors.assign(target, result)
 
 
-def _table(overloads: Sequence[Overload]) -> bytes:
-    usable = (o for o in overloads if o.address and not o.lacks_dtype)
-    words = [word for o in usable for word in (o.address, *o.row)]
-    return struct.pack(f"{len(words) + 1}q", *words, 0)
+def _checked_axis(op: str, axis: Any) -> int:
+    if not hasattr(type(axis), "__index__"):
+        raise TypeError(f"{op}: axis must be an integer, got {described(axis)}")
+    return int(axis.__index__())
+
+
+def _listed(overload: Overload, returned: Any) -> Sequence[Any]:
+    return returned if overload.returns_tuple else [returned] * len(overload.results)
 
 
 def _one_device(op: str, arrays: Sequence[tuple[str, Any]]) -> Any:
@@ -188,9 +260,7 @@ def _writable(op: str, out: Any) -> Any:
         array = np.asarray(array)
     elif array is out:
         if not arguments.is_on_gpu(out):
-            raise TypeError(
-                f"{op}: out must be an ndarray or a Tensor, got {arguments.described(out)}"
-            )
+            raise TypeError(f"{op}: out must be an ndarray or a Tensor, got {described(out)}")
         array = arguments.any_array(out)
     if not arguments.is_writable(array):
         raise ValueError(f"{op}: out is read-only")

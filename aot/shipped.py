@@ -12,7 +12,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from .arguments import type_text
+from .interface import signatures_of
 from .loader import Library
 from .provenance import digests
 from .provenance.fingerprint import MEMO, OPEN, Walk, is_written, place_of, root_of
@@ -42,11 +42,7 @@ class Shipped:
             if (version := _version_of(path)) and _digest(path, version) != built:
                 return f"{file} has changed"
         op, manifest = vars(module)[name], self.library.manifest
-        signatures = [
-            ", ".join(map(type_text, entry["arguments"]))
-            for entry in manifest["ops"][name]["overloads"]
-        ]
-        if op.__opkiln_definition__()[1] != signatures:
+        if op.__opkiln_definition__()[1] != signatures_of(manifest["ops"][name]["overloads"]):
             return f"the signature of {name} has changed"
         walk = (_Check if manifest.get("fingerprints") else _SourceCheck)(self, root_of(module))
         walk.names = (manifest.get("fingerprints") or {}).get("names", {}).get(name, walk.names)

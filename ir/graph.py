@@ -109,6 +109,8 @@ class Func:
     location: Location | None = None
     #: The names of the arguments that it writes.
     written: tuple[str, ...] = ()
+    #: How Python calls it, as keys of its entry in a manifest. The text form leaves this out.
+    interface: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def returned(self) -> tuple[Value, ...]:

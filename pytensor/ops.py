@@ -5,34 +5,42 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, overload
 
-from ..aot.arguments import is_on_gpu
-from ..ir.errors import BuildError, Location
-from ..ir.signature import parse_signature
-from ..ir.types import TensorType
+from ..aot.arguments import Overload, bind, is_on_gpu
+from ..ir.errors import CHECK_ERRORS, BuildError, Location
+from ..ir.signature import dtype_variables, variants
 from .core.operands import holds_traced
 from .pickles import TENSORS
+from .variants import Slots, Variant
 
 if TYPE_CHECKING:
     from ..aot.building.build import Job
-    from ..aot.calls import CompiledOp
     from ..aot.explain import Explanation
     from ..aot.loader import Kernels, Library
     from ..ir.graph import Func
+    from .lazy import LazyOp
+
+_P = ParamSpec("_P")
 
 
-def op(*signatures: str) -> Callable[[Callable[..., Any]], Op]:
+@overload
+def op(function: Callable[_P, Any], /) -> Op[_P]: ...
+@overload
+def op(*signatures: str, **variables: str) -> Callable[[Callable[_P, Any]], Op[_P]]: ...
+def op(*signatures: Any, **variables: str) -> Any:
     """Compile a function for each of `signatures`, such as `"f32[n, 768], f32[768], f64"`.
 
     `f32[n, 768]` is a tensor, in which a name is a symbolic size. `f32[]` is a 0-d tensor, and
-    `f64` a Python number. The function is traced at its first call, and compiled unless the cache
-    has it.
+    `f64` a Python number. `T[..., n]` has batch axes and a dtype variable, given as `T="f32 f64"`.
+    `'sum' | 'max' | None` is a choice. With no signature, each call gives its own. An overload is
+    traced when a call first needs it, and compiled unless the cache has it.
     """
-    if not signatures or callable(signatures[0]):
-        raise TypeError('pt.op needs at least one signature, as in @pt.op("f32[n], f32[n]")')
-    return lambda function: Op(function, signatures)
+    if len(signatures) == 1 and callable(signatures[0]) and not variables:
+        return Op(signatures[0], (), {})
+    named = dtype_variables(variables, signatures)
+    return lambda function: Op(function, signatures, named)
 
 
 def load(path: str | os.PathLike[str]) -> Kernels:
@@ -42,14 +50,27 @@ def load(path: str | os.PathLike[str]) -> Kernels:
     return loader.load(path, TENSORS)
 
 
-class Op:
+class Op(Generic[_P]):
     """A function that runs as machine code. Call it as the function, or with `out=` as well."""
 
     # `__call__` is a slot, and comes to hold a native function, so no Python frame lies between.
     __slots__ = ("__call__", "__dict__", "__weakref__")
-    __call__: Callable[..., Any]
+    if TYPE_CHECKING:
 
-    def __init__(self, function: Callable[..., Any], signatures: Sequence[str]) -> None:
+        @overload
+        def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> Any: ...
+        @overload
+        def __call__(self, *args: Any, out: Any, **kwargs: Any) -> Any: ...
+        @overload
+        def __call__(self, *args: Any, axis: int, **kwargs: Any) -> Any: ...
+        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def __init__(
+        self,
+        function: Callable[_P, Any],
+        signatures: Sequence[str],
+        variables: Mapping[str, Sequence[str]] = {},
+    ) -> None:
         if not callable(function):
             raise TypeError(f"pt.op decorates a callable, got {type(function).__name__}")
         inner = function
@@ -62,17 +83,26 @@ class Op:
         self._location = Location(code.co_filename, code.co_firstlineno, 1) if code else None
         #: The plain function, which runs eagerly and so can be stepped through.
         self.__wrapped__ = function
-        self._slots = _slots(function)
-        self._overloads = [self._parameters(text) for text in signatures]
+        self._slots = slots = Slots(self.__name__, function)
+        self._variants = [slots.variant(x, y) for y in signatures for x in variants(y, variables)]
+        self._is_bare = not signatures
+        #: For a bare op: the variants that it has met, and the numbers whose values tracing needs.
+        self._met: dict[Hashable, Variant] = {}
+        self._needed: set[str] = set()
         self._packages = _importing_packages()
-        self._funcs: list[Func] | None = None
+        self._cores: dict[Variant, Func] = {}
         #: For the CPU under False, and for GPUs under True.
-        self._compiled: dict[bool, CompiledOp] = {}
+        self._compiled: dict[bool, LazyOp] = {}
         #: The same for pickles, which have every CPU level, and under True code for GPUs as well.
         self._portable: dict[bool, tuple[Library, str]] = {}
         #: Its code in a wheel, or what has changed since that was built.
         self._shipped: tuple[Library, str] | str | None = None
-        self.__call__ = self._call
+        self._enter_by(self._call)
+
+    @property
+    def signatures(self) -> list[str]:
+        """Those declared or met so far, each with one value of its variables and its choices."""
+        return [str(x) for x in self._variants if x.can_be_spelt]
 
     def ir(self) -> str:
         """The canonical IR of every signature, as MLIR text."""
@@ -97,7 +127,7 @@ class Op:
         return explain(self._traced(), stage, target, sizes)
 
     def __repr__(self) -> str:
-        return f"<opkiln op {self.__name__}({' | '.join(self._signatures())})>"
+        return f"<opkiln op {self.__name__}({' | '.join(self.signatures)})>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It comes back as a loaded op. That has code for GPUs if this one has run on any."""
@@ -107,10 +137,10 @@ class Op:
             self._portable[on_gpu] = found
         return TENSORS.reduce(*self._portable[on_gpu])
 
-    def __copy__(self) -> Op:
+    def __copy__(self) -> Op[_P]:
         return self
 
-    def __deepcopy__(self, memo: object) -> Op:
+    def __deepcopy__(self, memo: object) -> Op[_P]:
         return self
 
     def __dask_tokenize__(self) -> object:
@@ -123,38 +153,112 @@ class Op:
         """How `opkiln build` gets the overloads, under the name that the op is bound to."""
         from dataclasses import replace
 
+        if self._is_bare:
+            raise TypeError(
+                f"{name} has no signatures, so it cannot be built ahead of time. Call it as your "
+                f"program does, print {name}.signatures, and give those to @pt.op"
+            )
         return [replace(func, name=name) for func in self._traced()]
 
     def __opkiln_definition__(self) -> tuple[Callable[..., Any], list[str]]:
         """What a wheel's code for this op must have been built from."""
-        return self.__wrapped__, self._signatures()
+        return self.__wrapped__, [] if self._is_bare else self.signatures
 
-    def _signatures(self) -> list[str]:
-        return [", ".join(map(str, types.values())) for types in self._overloads]
+    def _enter_by(self, function: Callable[..., Any]) -> None:
+        self.__call__ = function  # type: ignore[method-assign]
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The first call, and any later one that the native entry cannot take as it stands."""
+        """The first call, and any later one that the quick entry cannot take as it stands."""
         if holds_traced([*args, *kwargs.values()]):
-            from .tracing.inlining import inline
+            from .tracing.inlining import inline, inline_bare
 
-            return inline(self.__name__, self._run, self._overloads, args, kwargs)
+            if self._is_bare:
+                return inline_bare(self._run, self._bound(args, kwargs))
+            return inline(self.__name__, self._run, self._variants, args, kwargs)
         on_gpu = any(map(is_on_gpu, [*args, *kwargs.values()]))
         if on_gpu not in self._compiled:
-            library, name = self._library(on_gpu)
-            self._compiled[on_gpu] = library.op(name, TENSORS)
-            if not on_gpu:
-                self.__call__ = self._compiled[on_gpu]._entry(self._call)
-        return self._compiled[on_gpu]._call(*args, **kwargs)
+            from .lazy import LazyOp
 
-    def _library(self, on_gpu: bool) -> tuple[Library, str]:
-        """The op's machine code, from its wheel, the cache or the compiler; and its name there."""
+            supplier = functools.partial(self._machine_code, on_gpu)
+            self._compiled[on_gpu] = LazyOp(self.__name__, supplier, self._is_bare)
+        compiled, candidates = self._compiled[on_gpu], self._variants
+        if self._is_bare:
+            from .inference import as_arguments
+
+            out = {x: kwargs.pop(x) for x in {"out"} & kwargs.keys() - {*self._slots.names(0)}}
+            given = self._bound(args, kwargs)
+            candidates = [self._inferred(given)]
+            args, kwargs = (*as_arguments(given, self._needed).values(),), out
+        try:
+            return compiled.call(candidates, args, kwargs)
+        finally:
+            if compiled.has_grown and not on_gpu:
+                self._enter_by(compiled.entry(self._call))
+
+    def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        names = self._slots.names(len(args))
+        given = bind(self.__name__, names, args, kwargs, self._slots.defaults)
+        return dict(zip(names, given, strict=True))
+
+    def _inferred(self, given: Mapping[str, Any]) -> Variant:
+        """If tracing fails, the values of some numbers may be what it lacks."""
+        import numpy as np
+
+        from . import inference
+
+        def variant(needed: Collection[str]) -> Variant:
+            entries = inference.entries_of(
+                self.__name__, inference.as_arguments(given, needed), needed
+            )
+            if (key := inference.key_of(entries)) not in self._met:
+                self._core(new := Variant(entries, self._slots.defaults))
+                self._met[key] = new
+            return self._met[key]
+
+        def traces(more: Collection[str]) -> bool:
+            try:
+                return bool(variant({*self._needed, *more}))
+            except CHECK_ERRORS:
+                return False
+
+        try:
+            found = variant(self._needed)
+        except TypeError:
+            kinds = (int, float, complex, np.integer, np.bool_)
+            numbers = [
+                n for n, x in given.items() if isinstance(x, kinds) and n not in self._needed
+            ]
+            if not numbers:
+                raise
+            variant({*self._needed, *numbers})
+            self._needed.update(inference.needed_numbers(numbers, traces))
+            found = variant(self._needed)
+        if found not in self._variants:
+            self._variants = sorted([*self._variants, found], key=inference.specificity)
+            self._portable.clear()
+        return found
+
+    def _machine_code(self, on_gpu: bool, variant: Variant, columns: bool) -> Overload:
+        """From its wheel, the cache or the compiler."""
         if found := self._prebuilt(on_gpu):
-            return found
+            from ..aot.interface import cases_of
+
+            library, name = found
+            cases = cases_of(library.manifest["ops"][name]["overloads"], library.address)
+            return cases[self._variants.index(variant)].code[columns]
+        from dataclasses import replace
+
         from ..aot.building.build import Job
         from ..aot.building.targets import these_gpus, this_cpu
+        from .tracing.overloads import in_layout
 
-        job = Job(self.__name__, self._traced(), these_gpus() if on_gpu else this_cpu())
-        return self._load(job)
+        func = in_layout(self._core(variant), variant, columns)
+        alone = {key: x for key, x in func.interface.items() if key in ("structure", "sizes")}
+        job = Job(
+            self.__name__, [replace(func, interface=alone)], these_gpus() if on_gpu else this_cpu()
+        )
+        library, name = self._load(job)
+        return Overload(library.manifest["ops"][name]["overloads"][0], library.address)
 
     def _load(self, job: Job) -> tuple[Library, str]:
         try:
@@ -169,7 +273,9 @@ class Op:
         """Once an op has run or has been found, later changes to its globals do not count."""
         from ..aot.installed import find_prebuilt
 
-        if self._shipped is None or (isinstance(self._shipped, str) and not self._compiled):
+        if self._is_bare:
+            return None
+        if self._shipped is None or (isinstance(self._shipped, str) and not self._cores):
             self._shipped = find_prebuilt(self, self._packages)
         if not isinstance(self._shipped, tuple):
             return None
@@ -187,44 +293,33 @@ class Op:
         return Job(self.__name__, self._traced(), targets, docs)
 
     def _traced(self) -> list[Func]:
-        from .tracing.draws.watch import refusing_draws
-        from .tracing.flow.entry import with_control_flow
-        from .tracing.tracer import trace
+        """Every function that an artifact of it has."""
+        from .tracing.overloads import in_layout
 
-        if self._funcs is None:
-            name, at = self.__name__, self._location
-            run = refusing_draws(self._run, self.__wrapped__)
-            self._funcs = [
-                with_control_flow(functools.partial(trace, name, run, types, at), self.__wrapped__)
-                for types in self._overloads
-            ]
-        return self._funcs
+        if not (spelt := [x for x in self._variants if x.can_be_spelt]):
+            raise TypeError(
+                f"{self.__name__} has no signatures yet. Call it first, with no function among its "
+                "arguments, or give some to @pt.op"
+            )
+        return [
+            in_layout(self._core(x), x, columns)
+            for x in spelt
+            for columns in (False, True)[: 1 + x.case().takes_axis]
+        ]
 
-    def _run(self, *arguments: Any) -> Any:
+    def _core(self, variant: Variant) -> Func:
+        from .tracing.overloads import trace_variant
+
+        if variant not in self._cores:
+            self._cores[variant] = trace_variant(
+                self.__name__, self.__wrapped__, self._run, variant, self._location
+            )
+        return self._cores[variant]
+
+    def _run(self, arguments: Mapping[str, Any]) -> Any:
         from .tracing.flow.entry import prepared
 
-        slots = list(zip(self._slots, arguments, strict=False))
-        named = {slot.name: x for slot, x in slots if slot.kind is slot.KEYWORD_ONLY}
-        function = prepared(self.__wrapped__)
-        return function(*arguments[: len(arguments) - len(named)], **named)
-
-    def _parameters(self, signature: str) -> dict[str, TensorType]:
-        """Name each entry of a signature after the function's parameter in that place."""
-        types, slots = parse_signature(signature), self._slots
-        names = [slot.name for slot in slots if slot.kind is not slot.VAR_POSITIONAL]
-        if len(names) < len(slots):
-            names += [f"{slots[-1].name}_{n}" for n in range(len(types) - len(names))]
-        lacking = [
-            slot
-            for slot in slots[len(types) :]
-            if slot.name in names and slot.default is slot.empty
-        ]
-        if len(types) > len(names) or lacking:
-            raise TypeError(
-                f"{self.__name__} has the parameters ({', '.join(names)}), but the signature "
-                f"{signature!r} has {len(types)} entries"
-            )
-        return dict(zip(names, types, strict=False))
+        return self._slots.call(prepared(self.__wrapped__), arguments)
 
 
 def _importing_packages() -> set[str]:
@@ -234,13 +329,3 @@ def _importing_packages() -> set[str]:
         if frame.f_code.co_name == "<module>":
             packages.add(str(frame.f_globals.get("__name__")).partition(".")[0])
     return packages
-
-
-def _slots(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """The parameters that a signature's entries go to, in order. None follows `*args`."""
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except ValueError:
-        return [inspect.Parameter("arg", inspect.Parameter.VAR_POSITIONAL)]
-    ends = [n + 1 for n, p in enumerate(parameters) if p.kind is p.VAR_POSITIONAL]
-    return [p for p in parameters[: ends[0] if ends else None] if p.kind is not p.VAR_KEYWORD]

@@ -38,6 +38,7 @@ def describe(
             "returns_tuple": func.returns_tuple,
             "sized_by_data": _is_sized_by_data(func),
         }
+        overload |= {key: x for key, x in func.interface.items() if key != "sizes"}
         if raises := _further_errors(func):
             overload["raises"] = raises
         op = ops.setdefault(func.name, {"doc": docs.get(func.name), "overloads": []})
@@ -70,7 +71,10 @@ def c_name(text: str) -> str:
 
 def _argument(func: Func, name: str) -> dict[str, Any]:
     written = {"written": True} if name in func.written else {}
-    return {"name": name, **_type(func.arguments[name].type), **written}
+    argument = {"name": name, **_type(func.arguments[name].type), **written}
+    if argument["shape"]:  # An expression is passed as a size of its own, and then checked.
+        argument["shape"] = [func.interface.get("sizes", {}).get(x, x) for x in argument["shape"]]
+    return argument
 
 
 def _type(type: TensorType) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import struct
 import sys
+from itertools import takewhile
 from types import ModuleType
 from typing import Any
 
@@ -17,9 +18,21 @@ class Op:
     __slots__ = ("__call__", "__dict__")
     __call__: Any
 
-    def __init__(self, module: str, name: str, doc: str | None) -> None:
+    def __init__(self, module: str, name: str, doc: str | None, general: Any) -> None:
         self.__name__ = self.__qualname__ = name
-        self.__module__, self.__doc__ = module, doc
+        self.__module__, self.__doc__, self._general = module, doc, general
+
+    def __get__(self, instance: object, owner: type | None = None) -> Op:
+        """So that `help` takes it for a function."""
+        return self
+
+    @property
+    def __signature__(self) -> Any:
+        return self._general().__signature__
+
+    @property
+    def signatures(self) -> Any:
+        return self._general().signatures
 
     def __repr__(self) -> str:
         return f"<op {self.__module__}.{self.__name__}>"
@@ -53,24 +66,30 @@ def start(
             made = sys.modules.setdefault(made.__name__, made)
         return made
 
-    def fallback(name: str) -> Any:
+    def new_op(name: str, entry: dict[str, Any]) -> Op:
         compiled: list[Any] = []
 
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def general() -> Any:
             if not compiled:
                 embedded(".aot.runtime").native = native
                 *_, calls = map(embedded, ["", ".ir", ".aot", *sources])
-                compiled.append(calls.CompiledOp(name, ops[name], addresses.__getitem__, None))
-            return compiled[0]._call(*args, **kwargs)
+                compiled.append(calls.CompiledOp(name, entry, addresses.__getitem__, None))
+                op.__call__ = compiled[0].__call__
+            return compiled[0]
 
-        return call
+        symbols = [x["symbol"] for x in takewhile(_is_plain, entry["overloads"])]
+        words = [word for symbol in symbols for word in (addresses[symbol], *rows[symbol])]
+        table = struct.pack(f"{len(words) + 1}q", *words, 0)
+        op = Op(module.__name__, name, entry["doc"], general)
+        op.__call__ = native.bind((table, lambda *args, **kwargs: general()(*args, **kwargs)))
+        return op
 
     embedded(".aot.settings").start_runtime(native)
-    for name, entry in ops.items():
-        # A bf16 result needs ml_dtypes, which only the fallback looks for.
-        plain = (o for o in entry["overloads"] if all(r["dtype"] != "bf16" for r in o["results"]))
-        symbols = [overload["symbol"] for overload in plain]
-        words = [word for symbol in symbols for word in (addresses[symbol], *rows[symbol])]
-        op = vars(module)[name] = Op(module.__name__, name, entry["doc"])
-        op.__call__ = native.bind((struct.pack(f"{len(words) + 1}q", *words, 0), fallback(name)))
+    vars(module).update((name, new_op(name, entry)) for name, entry in ops.items())
     vars(module)["__all__"] = list(ops)
+
+
+def _is_plain(overload: dict[str, Any]) -> bool:
+    """Whether native code alone can serve it. A bf16 result needs ml_dtypes."""
+    is_bf16 = any(x["dtype"] == "bf16" for x in overload["results"])
+    return not is_bf16 and overload.keys().isdisjoint(["fixed", "batch", "structure"])

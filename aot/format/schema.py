@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Any
 
 from ...ir import dtypes
@@ -15,7 +16,7 @@ from ...ir import dtypes
 _Check = Callable[[Any], None]
 _DTYPES = frozenset([*map(dtypes.name, dtypes.SUPPORTED), "bf16"])
 #: What the native entry has room for: arguments or results, and axes.
-_MAX_OPERANDS, _MAX_RANK = 256, 64
+_MAX_OPERANDS, _MAX_RANK, _MAX_NESTING = 256, 64, 16
 
 
 def parse_manifest(text: bytes, version: int) -> dict[str, Any]:
@@ -32,7 +33,7 @@ def parse_manifest(text: bytes, version: int) -> dict[str, Any]:
     if version < oldest_runtime(manifest):
         raise ValueError(
             f"its manifest is of version {version}, in which an op must have one result, or return "
-            'a tuple, and has neither "written" nor "raises"'
+            'a tuple, and has no "written", "raises", "fixed", "batch" or "structure"'
         )
     return manifest
 
@@ -41,7 +42,9 @@ def oldest_runtime(manifest: Mapping[str, Any]) -> int:
     """Version 1 would let an op write to a copy. It also has no None, and fewer exceptions."""
     for entry in (entry for op in manifest["ops"].values() for entry in op["overloads"]):
         writes = any(x.get("written") for x in entry["arguments"])
-        if writes or entry.get("raises") or not (entry["results"] or entry["returns_tuple"]):
+        if writes or any(key in entry for key in ("fixed", "batch", "structure")):
+            return 2
+        if entry.get("raises") or not (entry["results"] or entry["returns_tuple"]):
             return 2
     return 1
 
@@ -94,6 +97,50 @@ def _overload(x: Any) -> None:
     _at("raises", _list(_TEXT), x.get("raises", []))
     if not x["returns_tuple"] and len(x["results"]) > 1:
         raise ValueError(" must have one result or none, or return a tuple")
+    names = [argument["name"] for argument in x["arguments"]]
+    _at("declared", _TEXT, x.get("declared", ""))
+    _at("fixed", _object(_LITERAL), x.get("fixed", {}))
+    _at("defaults", _object(_default), x.get("defaults", {}))
+    _at("parameters", _list(_TEXT), x.get("parameters", names))
+    if sorted(x.get("parameters", names)) != sorted([*names, *x.get("fixed", ())]):
+        raise ValueError(" must list each argument and each fixed name among its parameters")
+    if "batch" in x:
+        _at("batch", _object(arguments=_list(_TEXT, least=1), columns=_FLAG), x["batch"])
+        batched = [y for y in x["arguments"] if y["name"] in x["batch"]["arguments"]]
+        if not batched or any(len(y["shape"] or ()) < 2 for y in [*batched, *x["results"]]):
+            raise ValueError(" must give its batched arguments and its results two batch axes")
+    if "structure" in x:
+        is_nested = type(x["structure"]) is dict and x["returns_tuple"]
+        if not is_nested or _tensors_in(x["structure"]) != len(x["results"]):
+            raise ValueError(" must have a structure with a place for each of its results")
+
+
+def _overloads(x: Any) -> None:
+    _list(_overload, least=1)(x)
+    for before, entry in pairwise(list[Any]([{}, *x])):
+        batch = entry.get("batch", {})
+        if batch.get("columns") and before.get("batch") != {**batch, "columns": False}:
+            raise ValueError(" must have one for rows before each for columns")
+
+
+def _default(x: Any) -> None:
+    if type(x) is dict and "number" in x:
+        _object(number=_TEXT)(x)
+    elif type(x) is dict:
+        _object(bytes=_TEXT, dtype=_TYPE["dtype"], shape=_or_null(_list(_LENGTH)))(x)
+    elif type(x) is not float:
+        _LITERAL(x)
+
+
+def _tensors_in(x: Any, depth: int = 0) -> int:
+    if x is None or x == "tensor":
+        return int(x is not None)
+    match x if depth <= _MAX_NESTING else None:
+        case {"tuple": list(parts)}:
+            return sum(_tensors_in(part, depth + 1) for part in parts)
+        case {"dict": dict(named)} | {"namedtuple": dict(named), "module": str(), "name": str()}:
+            return sum(_tensors_in(part, depth + 1) for part in named.values())
+    raise ValueError(" has a malformed structure")
 
 
 def _argument(x: Any) -> None:
@@ -110,6 +157,8 @@ def _fingerprints(x: Any) -> None:
 
 _TEXT = _value("a string", lambda x: type(x) is str)
 _FLAG = _value("true or false", lambda x: type(x) is bool)
+_LITERAL = _value("a choice", lambda x: x is None or type(x) in (bool, int, str))
+_LENGTH = _value("a length", lambda x: type(x) is int and x >= 0)
 _SYMBOL = _value(
     "the C name of an op",
     lambda x: type(x) is str and x.startswith("opkiln_") and x.isascii() and x.isidentifier(),
@@ -135,7 +184,7 @@ _MANIFEST = _object(
     levels=_list(_TEXT),
     architectures=_list(_TEXT),
     sources=_object(_TEXT),
-    ops=_object(_object(doc=_or_null(_TEXT), overloads=_list(_overload, least=1))),
+    ops=_object(_object(doc=_or_null(_TEXT), overloads=_overloads)),
 )
 _STEP = _value("a step of a read", lambda x: type(x) is list and len(x) in (2, 4))
 _FINGERPRINTS = _object(reads=_object(_list(_list(_STEP, least=1))), values=_object(_list(_TEXT)))

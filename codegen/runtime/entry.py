@@ -31,8 +31,9 @@ from .cpython import FASTCALL, KEYWORDS, METHOD, Python, define_method, fastcall
 
 #: An op's table holds one of these for each overload, each followed by a word for each argument:
 #: 0 for a tensor, -1 for one that is written, and the dtype's code for a scalar. An address of 0
-#: ends the table.
-_OVERLOAD = Struct(address=PTR, arguments=I64, results=I64, returns_tuple=I64)
+#: ends the table. Unless `units` is -1, the tensors must have just so many axes of size 1, and each
+#: number must be of its dtype's own kind.
+_OVERLOAD = Struct(address=PTR, arguments=I64, results=I64, returns_tuple=I64, units=I64)
 _INT, _UINT = (dtypes.code(dtype) & 255 for dtype in (dtypes.I64, dtypes.U64))
 _FLOATS = {
     dtypes.BF16_CODE: BF16,
@@ -106,7 +107,8 @@ def _dispatch(b: Function, table: Value, arguments: Value, count: Value, outs: V
         cursor.value = codes + overload["arguments"]
         with b.if_(overload["arguments"].ne(count)):
             b.goto(skip)
-        gives_tensors = b.variable(False, BOOL)
+        gives_tensors, units = b.variable(False, BOOL), b.variable(0)
+        is_strict = overload["units"] >= 0
         with b.loop(count) as n:
             with b.if_(codes[n] <= 0):
                 array = arrays.storage(arguments[n])
@@ -117,11 +119,17 @@ def _dispatch(b: Function, table: Value, arguments: Value, count: Value, outs: V
                         b.return_(_no_match(py))
                 arrays.describe(array, tensors.sibling(n))
                 gives_tensors.value |= array.ne(arguments[n])
+                with b.if_(is_strict), b.loop(tensors.sibling(n)["rank"].to(I64)) as axis:
+                    units.value += tensors.sibling(n)["shape"][axis].eq(1).to(I64)
             with b.else_():
+                with b.if_(is_strict), b.if_(~_is_own_kind(py, arguments[n], codes[n])):
+                    b.goto(skip)
                 slot = (scalars + n).pointing_to(I64)
                 with b.if_(~b.helper("scalar", BOOL, _scalar, arguments[n], codes[n], slot)):
                     b.goto(skip)
                 tensors.sibling(n).set(data=slot, rank=0, dtype=codes[n].to(I32))
+        with b.if_(is_strict & units.value.ne(overload["units"])):
+            b.goto(skip)
         results = ours["results"]
         with b.loop(overload["results"]) as n:
             results[n] = 0
@@ -138,6 +146,14 @@ def _dispatch(b: Function, table: Value, arguments: Value, count: Value, outs: V
             b.return_(0)
         b.place(skip)
     return _no_match(py)
+
+
+def _is_own_kind(py: Python, number: Value, code: Value) -> Value:
+    kinds = {dtypes.BOOL: "Bool", dtypes.I64: "Long", dtypes.F64: "Float", dtypes.C128: "Complex"}
+    found = py.b.const(BOOL, False)
+    for dtype, name in kinds.items():
+        found |= code.eq(dtypes.code(dtype)) & py.is_a(number, py.object(f"Py{name}_Type"))
+    return found
 
 
 def _scalar(b: Function, number: Value, code: Value, slot: Value) -> Value:

@@ -20,9 +20,9 @@ from .shards import HALF_OPS, IN_PLACE, cpu_shard, op_name
 
 
 @cache
-def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op]]]:
+def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op[...]]]]:
     """The ops of each shard, by name. Each is made when it is wanted."""
-    shards: defaultdict[str, dict[str, Callable[[], Op]]] = defaultdict(dict)
+    shards: defaultdict[str, dict[str, Callable[[], Op[...]]]] = defaultdict(dict)
     stored = [*SUPPORTED, dtypes.bfloat16()]
     computed = [dtype for dtype in stored if not dtypes.is_half(dtype)]
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from ...aot.arguments import number_types
+from ...aot.structures import flattened, is_plain
 from ...ir import dtypes, shapes
 from ...ir.canonicalise import canonicalise
 from ...ir.dtypes import I64, U64, DType
@@ -506,13 +508,12 @@ def trace(
     builder = RegionBuilder(name, parameters, definition)
     builder.locate = lambda: locations.of_caller(trace.__code__) or definition
     backend = Trace(builder)
-    token = tracing.set(backend)
+    token, leaves = tracing.set(backend), list[Any]()
     try:
         returned = function(*map(backend.argument, parameters))
         returned = _spread(returned) if isinstance(returned, SymbolicList) else returned
-        several = isinstance(returned, tuple | list)
-        listed = returned if several else [] if returned is None else [returned]
-        results = [backend.value(_result(x)) for x in listed]
+        structure = flattened(tuple(returned) if isinstance(returned, list) else returned, leaves)
+        results = [backend.value(_result(x)) for x in leaves]
         written = backend.written_arguments()
     except CHECK_ERRORS as error:
         is_check = type(error) in (*CHECK_ERRORS, np.exceptions.AxisError)
@@ -528,7 +529,9 @@ def trace(
         raise
     finally:
         tracing.reset(token)
-    return canonicalise(builder.finish([*results, *written.values()], several, [*written]))
+    several = isinstance(structure, dict)
+    func = canonicalise(builder.finish([*results, *written.values()], several, [*written]))
+    return func if is_plain(structure) else replace(func, interface={"structure": structure})
 
 
 def _spread(items: Any) -> list[Any]:
@@ -541,6 +544,6 @@ def _result(x: Any) -> Array:
         raise TypeError("an op cannot return a list that changes at run time; use np.array")
     if not operands.is_operand(x) or isinstance(x, list | tuple):
         raise TypeError(
-            f"an op returns a tensor or a flat tuple of tensors, or None, got {type(x).__name__}"
+            f"an op returns a tensor, None, or a tuple or a dict of those, got {type(x).__name__}"
         )
     return operands.tensor(x)

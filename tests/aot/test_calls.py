@@ -54,7 +54,7 @@ def raises(error, message):
         ((ROWS[:, 1:], ROW), ValueError, "x must be f32[n, 768], got f32[64, 767]"),
         ((ROWS, pt.asarray(X)), ValueError, "scale must be f32[768], got f32[3]"),
         ((ROWS, ROW.astype("f2")), TypeError, "scale must be f32[768], got f16[768]"),
-        ((None, ROW), TypeError, "x must be f32[n, 768], got a value of type NoneType"),
+        ((None, ROW), TypeError, "x must be f32[n, 768], got None"),
     ],
 )
 def test_a_mismatch_names_the_op_the_argument_and_both_types(arguments, error, message):

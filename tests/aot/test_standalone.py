@@ -76,22 +76,18 @@ def test_a_standalone_module(tmp_path):
     path = build(tmp_path, "--standalone")
     assert (path.name, path.stat().st_size < 500_000) == ("ops.abi3.so", True)
     code = """
-import contextlib, inspect, pickle, sys
+import pickle, sys
 sys.modules["opkiln"] = None
 import numpy as np, ops
 x = np.float32([[0, 0], [-np.inf, 1]])
 assert ops.softmax(x, 2).tolist() == [[0.5, 0.5], [0, 1]]
 assert not [name for name in sys.modules if name.endswith(".calls")], "a plain call needs no Python"
+tables = [op.__call__.__self__[0] for op in (ops.softmax, ops.positives, ops.pick)]
 assert ops.softmax(double=2, x=x.T.astype(">f8"), out=(out := np.ones((2, 2)))) is out
 assert out[0, 0] == 1
 assert [a.tolist() for a in ops.positives(x[1])] == [[1], [1]]
-(calls,) = (module for name, module in sys.modules.items() if name.endswith(".calls"))
-for op in ops.softmax, ops.positives, ops.pick:
-    table, general = op.__call__.__self__
-    with contextlib.suppress(TypeError):
-        general()
-    (compiled,) = inspect.getclosurevars(general).nonlocals["compiled"]
-    assert table == calls._table(compiled._overloads), "the start-up code's table has drifted"
+for op, table in zip((ops.softmax, ops.positives, ops.pick), tables):
+    assert table == op._general().__call__.__self__[0], "the start-up code's table has drifted"
 assert pickle.loads(pickle.dumps(ops.pick)) is ops.pick
 print(ops.__all__, ops.softmax.__doc__[:21])
 ops.pick(np.ones((3, 2), "i4"), x)

@@ -8,7 +8,4 @@ from processes import run
 
 def test_all_but_the_one_with_a_list_compile():
     done = run(sys.executable, ROOT / "benchmarks/compare_programs.py", "--check-only")
-    *lines, summary = done.stdout.splitlines()
-    (refused,) = (line for line in lines if not line.endswith("right"))
-    assert refused.split()[:2] == ["spaced_peaks", "TypeError:"]
-    assert summary == "15 passed, 1 failed"
+    assert done.stdout.splitlines()[-1] == "16 passed, 0 failed", done.stdout

@@ -1,0 +1,143 @@
+"""The quick way to machine code, for calls whose arguments need no converting.
+
+A call with all its arguments by position stays in native code. One with a name, a default or a
+choice takes one Python frame, which remembers how calls of its form have been bound.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import itemgetter
+from types import BuiltinFunctionType, FunctionType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .arguments import Overload, bind
+from .interface import Case, is_same
+from .runtime import native
+
+#: A table of overloads, what picks their arguments, and what makes a result of their tensors.
+_Route: TypeAlias = "tuple[bytes, Callable[[Any], Any], Callable[[Any], Any] | None]"
+#: An integer that is no choice would otherwise leave a route for each of its values.
+_MOST_ROUTES = 256
+_KEYS = (str, int, FunctionType, BuiltinFunctionType, type, np.ufunc)
+
+
+def entry(
+    cases: Sequence[Case], general: Callable[..., Any], is_strict: bool = False
+) -> Callable[..., Any]:
+    """A function that gives `general` every call that it cannot run as it stands.
+
+    If it `is_strict`, a number must be of its parameter's very kind, and only a literal 1 takes an
+    axis of size 1.
+    """
+    forms: dict[object, _Form] = {}
+    run, no_match = native.run, NotImplemented
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        shape = (len(args), *kwargs) if kwargs else len(args)
+        if (form := forms.get(shape)) is None:
+            if len(forms) > _MOST_ROUTES:
+                forms.clear()
+            form = forms[shape] = _Form(cases, len(args), [*kwargs], is_strict)
+        values = (*args, *kwargs.values(), *form.tail) if kwargs else args + form.tail
+        key: tuple[Any, ...] = ()
+        for n, kinds in form.choices:
+            key += (type(x), x) if type(x := values[n]) in kinds else (None,)
+        table, pick, build = form.routes.get(key) or form.route(key, values)
+        if (result := run(table, None, *pick(values))) is no_match:
+            return general(*args, **kwargs)
+        return build(result) if build else result
+
+    plain = _usable(cases, lambda x: not x.fixed and not x.code[False].structure, is_strict)
+    return native.bind((table_of(plain, is_strict), call)) if plain else call
+
+
+class _Form:
+    """The calls with so many arguments by position, and then with these names."""
+
+    def __init__(
+        self, cases: Sequence[Case], count: int, names: list[str], is_strict: bool
+    ) -> None:
+        defaults = {name: x for case in cases for name, x in case.defaults.items()}
+        places = {name: count + n for n, name in enumerate(names)}
+        later = {name: count + len(names) + n for n, name in enumerate(defaults)}
+        #: These follow the arguments of a call.
+        self.tail, self._is_strict = (*defaults.values(),), is_strict
+        self._places: dict[Case, Mapping[str, int]] = {}
+        kinds: dict[int, set[type]] = {}
+        for case in cases:
+            try:
+                own = {name: later[name] for name in case.defaults}
+                found = bind("", case.names, range(count), places, own)
+            except TypeError:
+                continue
+            self._places[case] = at = dict(zip(case.names, found, strict=True))
+            for name, value in case.fixed.items():
+                kinds.setdefault(at[name], set()).update([type(value)] * _is_key(value))
+        #: Each place that may hold a choice, and the types of its alternatives.
+        self.choices = [*kinds.items()]
+        self.routes: dict[tuple[Any, ...], _Route] = {}
+
+    def route(self, key: tuple[Any, ...], values: Sequence[Any]) -> _Route:
+        """The overloads that take the same arguments as the first that could fit."""
+        literals = {n: values[n] for n, kinds in self.choices if type(values[n]) in kinds}
+
+        def could_fit(case: Case) -> bool:
+            at = self._places[case]
+            others = (literals.get(at[x.name], 0) for x in case.parameters)
+            return all(isinstance(x, int) for x in others) and all(
+                not _is_key(x) or (at[name] in literals and is_same(literals[at[name]], x))
+                for name, x in case.fixed.items()
+            )
+
+        def shape(case: Case) -> tuple[list[int], Any]:
+            return [self._places[case][x.name] for x in case.parameters], case.code[False].structure
+
+        cases = list(filter(could_fit, self._places))
+        known = [x for x in cases if x.code and all(map(_is_key, x.fixed.values()))]
+        places, structure = shape(known[0]) if known else ([], None)
+        usable = _usable(
+            cases, lambda x: x in known and shape(x) == (places, structure), self._is_strict
+        )
+        pick = itemgetter(*places) if places[1:] else itemgetter(slice(*_span(places)))
+        if len(self.routes) > _MOST_ROUTES:
+            self.routes.clear()
+        self.routes[key] = (
+            table_of(usable, self._is_strict),
+            pick,
+            usable[0].build if usable else None,
+        )
+        return self.routes[key]
+
+
+def _span(places: list[int]) -> tuple[int, int]:
+    return (places[0], places[0] + 1) if places else (0, 0)
+
+
+def _is_key(value: Any) -> bool:
+    """Whether all that equal it, and have its type, are the same to a trace."""
+    return value is None or isinstance(value, _KEYS)
+
+
+def _usable(
+    cases: Iterable[Case], is_wanted: Callable[[Case], bool], is_strict: bool
+) -> list[Overload]:
+    """Leaves out each case that might take a call from an earlier one that is left out."""
+    usable, others = list[Overload](), list[Case]()
+    for case in cases:
+        code = case.code.get(False)
+        is_ready = code and code.address and not code.lacks_dtype and not case.is_batched
+        if is_ready and is_wanted(case) and (is_strict or not any(map(case.may_overlap, others))):
+            usable.append(case.code[False])
+        else:
+            others.append(case)
+    return usable
+
+
+def table_of(overloads: Iterable[Overload], is_strict: bool = False) -> bytes:
+    """As `codegen.runtime.entry` reads it."""
+    words = [word for x in overloads for word in (x.address, *x.row(is_strict))]
+    return struct.pack(f"{len(words) + 1}q", *words, 0)
