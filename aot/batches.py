@@ -7,7 +7,7 @@ Arguments are ndarrays or Tensors, so this uses only the Array API.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -89,6 +89,44 @@ class Batch:
         before, after = self.shape[: self._before], self.shape[self._before :]
         cores = (x.shape[1:-1] if self.is_columns else x.shape[2:] for x in tensors)
         return [x.reshape((*before, *core, *after)) for x, core in zip(tensors, cores, strict=True)]
+
+
+def whole_arrays(
+    case: Case, places: Sequence[int], axis_place: int | None, runs: Sequence[Callable[..., Any]]
+) -> Callable[[Sequence[Any]], Any]:
+    """The quick way for C-ordered ndarrays with the same batch axes, and otherwise NotImplemented.
+
+    It takes the values of a call, and `runs` the machine code for rows or for columns on them.
+    """
+    ranks = [(n, len(x.shape or ())) for n, x in enumerate(case.parameters) if x.batched]
+    code = case.any_code
+
+    def route(values: Sequence[Any]) -> Any:
+        given, batch = [values[n] for n in places], None
+        if type(axis := -1 if axis_place is None else values[axis_place]) is not int:
+            return NotImplemented
+        for n, rank in ranks:
+            x = given[n]
+            if type(x) is not np.ndarray or not x.flags.c_contiguous or x.ndim < rank:
+                return NotImplemented
+            shape, count = x.shape, x.ndim - rank
+            if not -count - 1 <= axis <= count:
+                return NotImplemented
+            at = axis % (count + 1)
+            before, core, after = shape[:at], shape[at : at + rank], shape[at + rank :]
+            if (batch := batch or (before, after)) != (before, after):
+                return NotImplemented
+            rows, columns = math.prod(before), math.prod(after)
+            given[n] = x.reshape((rows, 1, *core) if columns == 1 else (rows, *core, columns))
+        if (result := runs[columns != 1](*given)) is NotImplemented or result is None:
+            return result
+        own = slice(2, None) if columns == 1 else slice(1, -1)
+        if not code.returns_tuple:
+            return result.reshape(before + result.shape[own] + after)
+        result = tuple([x.reshape(before + x.shape[own] + after) for x in result])
+        return code.build(result) if code.build else result
+
+    return route
 
 
 def _xp(x: Any) -> Any:

@@ -34,6 +34,11 @@ class Case:
         #: Its machine code so far. Under True is that for a core axis that is not the last.
         self.code: dict[bool, Overload] = {}
 
+    @property
+    def any_code(self) -> Overload:
+        """All that it has give the same results."""
+        return next(iter(self.code.values()))
+
     def __str__(self) -> str:
         types = {x.name: str(x) for x in self.parameters}
         return ", ".join(types.get(name) or repr(self.fixed[name]) for name in self.names)

@@ -1,13 +1,14 @@
 """The quick way to machine code, for calls whose arguments need no converting.
 
 A call with all its arguments by position stays in native code. One with a name, a default or a
-choice takes one Python frame, which remembers how calls of its form have been bound.
+choice goes through Python, which remembers how calls of its form have been bound.
 """
 
 from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, TypeAlias
@@ -18,8 +19,8 @@ from .arguments import Overload, bind
 from .interface import Case, is_same
 from .runtime import native
 
-#: A table of overloads, what picks their arguments, and what makes a result of their tensors.
-_Route: TypeAlias = "tuple[bytes, Callable[[Any], Any], Callable[[Any], Any] | None]"
+#: What runs a call: from all its values to its result, or to NotImplemented.
+_Route: TypeAlias = "Callable[[Any], Any]"
 #: An integer that is no choice would otherwise leave a route for each of its values.
 _MOST_ROUTES = 256
 _KEYS = (str, int, FunctionType, BuiltinFunctionType, type, np.ufunc)
@@ -34,25 +35,28 @@ def entry(
     axis of size 1.
     """
     forms: dict[object, _Form] = {}
-    run, no_match = native.run, NotImplemented
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        shape = (len(args), *kwargs) if kwargs else len(args)
+        shape = (len(args), tuple(kwargs)) if kwargs else len(args)
         if (form := forms.get(shape)) is None:
             if len(forms) > _MOST_ROUTES:
                 forms.clear()
             form = forms[shape] = _Form(cases, len(args), [*kwargs], is_strict)
-        values = (*args, *kwargs.values(), *form.tail) if kwargs else args + form.tail
+        values = (args + tuple(kwargs.values()) if kwargs else args) + form.tail
         key: tuple[Any, ...] = ()
         for n, kinds in form.choices:
             key += (type(x), x) if type(x := values[n]) in kinds else (None,)
-        table, pick, build = form.routes.get(key) or form.route(key, values)
-        if (result := run(table, None, *pick(values))) is no_match:
-            return general(*args, **kwargs)
-        return build(result) if build else result
+        result = (form.routes.get(key) or form.route(key, values))(values)
+        return general(*args, **kwargs) if result is NotImplemented else result
 
-    plain = _usable(cases, lambda x: not x.fixed and not x.code[False].structure, is_strict)
-    return native.bind((table_of(plain, is_strict), call)) if plain else call
+    plain = _usable(cases, _is_plain, is_strict)
+    return (
+        native.bind((table_of((x.code[False] for x in plain), is_strict), call)) if plain else call
+    )
+
+
+def _is_plain(case: Case) -> bool:
+    return not (case.fixed or case.is_batched or case.code[False].structure)
 
 
 class _Form:
@@ -66,12 +70,14 @@ class _Form:
         later = {name: count + len(names) + n for n, name in enumerate(defaults)}
         #: These follow the arguments of a call.
         self.tail, self._is_strict = (*defaults.values(),), is_strict
+        self._axis = places.get("axis")
         self._places: dict[Case, Mapping[str, int]] = {}
         kinds: dict[int, set[type]] = {}
         for case in cases:
             try:
                 own = {name: later[name] for name in case.defaults}
-                found = bind("", case.names, range(count), places, own)
+                named = {x: n for x, n in places.items() if x != "axis" or not case.takes_axis}
+                found = bind("", case.names, range(count), named, own)
             except TypeError:
                 continue
             self._places[case] = at = dict(zip(case.names, found, strict=True))
@@ -93,28 +99,46 @@ class _Form:
                 for name, x in case.fixed.items()
             )
 
-        def shape(case: Case) -> tuple[list[int], Any]:
-            return [self._places[case][x.name] for x in case.parameters], case.code[False].structure
+        def shape(case: Case) -> object:
+            cores = [len(x.shape or ()) if x.batched else None for x in case.parameters]
+            places = [self._places[case][x.name] for x in case.parameters]
+            return places, cores, case.takes_axis, case.any_code.structure
 
         cases = list(filter(could_fit, self._places))
         known = [x for x in cases if x.code and all(map(_is_key, x.fixed.values()))]
-        places, structure = shape(known[0]) if known else ([], None)
-        usable = _usable(
-            cases, lambda x: x in known and shape(x) == (places, structure), self._is_strict
-        )
-        pick = itemgetter(*places) if places[1:] else itemgetter(slice(*_span(places)))
+        alike = [x for x in known if shape(x) == shape(known[0])]
         if len(self.routes) > _MOST_ROUTES:
             self.routes.clear()
-        self.routes[key] = (
-            table_of(usable, self._is_strict),
-            pick,
-            usable[0].build if usable else None,
+        route = self.routes[key] = self._through(cases, alike)
+        return route
+
+    def _through(self, cases: list[Case], alike: list[Case]) -> _Route:
+        def table(columns: bool) -> bytes:
+            usable = _usable(cases, lambda x: x in alike and columns in x.code, self._is_strict)
+            return table_of((x.code[columns] for x in usable), self._is_strict)
+
+        if not alike:
+            return lambda values: NotImplemented
+        first, run, rows = alike[0], native.run, table(False)
+        places, build = (
+            [self._places[first][x.name] for x in first.parameters],
+            first.any_code.build,
         )
-        return self.routes[key]
+        if first.is_batched:
+            from .batches import whole_arrays
 
+            axis = self._axis if first.takes_axis else None
+            return whole_arrays(
+                first, places, axis, [partial(run, x, None) for x in (rows, table(True))]
+            )
+        start = places[0] if places else 0
+        pick = itemgetter(*places) if places[1:] else itemgetter(slice(start, start + len(places)))
 
-def _span(places: list[int]) -> tuple[int, int]:
-    return (places[0], places[0] + 1) if places else (0, 0)
+        def route(values: Any) -> Any:
+            result = run(rows, None, *pick(values))
+            return build(result) if build and result is not NotImplemented else result
+
+        return route
 
 
 def _is_key(value: Any) -> bool:
@@ -124,14 +148,13 @@ def _is_key(value: Any) -> bool:
 
 def _usable(
     cases: Iterable[Case], is_wanted: Callable[[Case], bool], is_strict: bool
-) -> list[Overload]:
+) -> list[Case]:
     """Leaves out each case that might take a call from an earlier one that is left out."""
-    usable, others = list[Overload](), list[Case]()
+    usable, others = list[Case](), list[Case]()
     for case in cases:
-        code = case.code.get(False)
-        is_ready = code and code.address and not code.lacks_dtype and not case.is_batched
+        is_ready = case.code and case.any_code.address and not case.any_code.lacks_dtype
         if is_ready and is_wanted(case) and (is_strict or not any(map(case.may_overlap, others))):
-            usable.append(case.code[False])
+            usable.append(case)
         else:
             others.append(case)
     return usable

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 TENSOR, MAX_DEPTH = "tensor", 16
@@ -78,10 +78,8 @@ def _maker(structure: dict[str, Any]) -> Callable[[Sequence[Any]], Any]:
     for part in name.split("."):
         kind = getattr(kind, part, None)
     is_found = isinstance(kind, type) and getattr(kind, "_fields", None) == fields
-    make: Callable[[Sequence[Any]], Any] = (
-        _traced.get(key) or (kind if is_found else _stand_in(name, fields))
-    )._make  # type: ignore[union-attr]
-    return make
+    found: Any = _traced.get(key) or (kind if is_found else _stand_in(name, fields))
+    return partial(tuple.__new__, found)
 
 
 @cache

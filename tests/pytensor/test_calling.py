@@ -48,7 +48,9 @@ def test_defaults(shipped):
     for args, kwargs in 2 * [((), {}), ((3,), {}), ((), {"cap": 4.0}), ((), {"bias": x})]:
         assert_same(op(x, *args, **kwargs), scale(x, *args, **kwargs))
     assert op(x=x, out=(out := np.empty(2))) is out
-    assert python_frames(lambda: op(x)) == python_frames(lambda: op(x, cap=4.0)) == ["call"]
+    assert (
+        python_frames(lambda: op(x)) == python_frames(lambda: op(x, cap=4.0)) == ["call", "route"]
+    )
     assert python_frames(lambda: op(x, 1.0, 2.0, x)) == []
     with pytest.raises(TypeError, match="but x is missing"):
         op()
@@ -70,7 +72,7 @@ def test_choices_and_size_expressions(shipped):
     heights, edges = np.array([1.0, 2.0]), np.array([0.0, 5.0, 6.0])
     for args in 2 * [(), (edges,), (edges, "max"), (None, np.str_("max"))]:
         assert op(heights, *args) == total(heights, *args)
-    assert python_frames(lambda: op(heights, edges, "max")) == ["call", "<lambda>"]
+    assert python_frames(lambda: op(heights, edges, "max")) == ["call", "route", "<lambda>"]
     assert op.signatures[::3] == ["f64[n], f64[n + 1], 'sum'", "f64[n], None, 'max'"]
     for args, cause in [
         ((heights,), r"edges must be f64\[n \+ 1\], got shape \(2,\); n is 2"),
@@ -123,7 +125,7 @@ def test_batch_axes(shipped):
     for x in whole, whole[0, 0, 0], whole[:, 1:, ::2], whole.T, whole[:, :1], whole[1, 1]:
         for axis in range(-x.ndim, x.ndim):
             batch = np.ptp(x, axis).shape
-            for by in 2, numbers(*batch[-1:], dtype=np.float32):
+            for by in 2, *(numbers(*x, dtype=np.float32) for x in (batch[-1:], batch)):
                 wanted = np.asarray(np.ptp(x, axis) * by), x.cumsum(axis)
                 assert_same(op(x, by, axis=axis), wanted)
     assert [y.shape for y in op(whole[:0], 1.0)] == [(0, 3, 4), (0, 3, 4, 6)]
@@ -152,6 +154,13 @@ def test_a_batched_argument_may_be_written():
             assert_same(ours, wanted)
     with pytest.raises(ValueError, match="writes to into, which must have all the batch axes"):
         add(np.ones(3), np.ones((2, 3)), np.ones(1))
+
+
+def test_whole_arrays_take_the_quick_way():
+    op, x = pt.op("f64[..., n], f64")(lambda row, k=2.0: row.cumsum() * k), numbers(2, 3, 4)
+    for axis in 2 * [0, 1, -1]:
+        assert_same(op(x, axis=axis), x.cumsum(axis) * 2)
+        assert "_call" not in python_frames(lambda: op(x, axis=axis))  # noqa: B023
 
 
 def test_two_core_sizes_take_no_axis():
@@ -184,7 +193,7 @@ def test_no_signature():
         assert_same(op(x), centre(x))
     assert op.signatures == ["f32[n0], i64", "f64[n0, n1], i64"]
     assert python_frames(lambda: op(x, 2)) == []
-    assert python_frames(lambda: op(x)) == ["call"]
+    assert python_frames(lambda: op(x)) == ["call", "route"]
     assert_same(pickle.loads(pickle.dumps(op))(x), centre(x))
     with pytest.raises(TypeError, match=r"print centre\.signatures"):
         op.__opkiln_ir__("centre")
