@@ -14,11 +14,11 @@ from ..ir.canonicalise import canonicalise
 from ..ir.errors import BuildError
 from ..ir.printer import print_ir
 from . import VERSION, settings
-from .arguments import outcome_text, type_text
 from .building import cache
 from .building.outputs import write_outputs
 from .building.reporting import reporting_errors
 from .building.sources import read_ir, read_op, read_source
+from .building.summaries import call_text, declared_overloads
 from .building.targets import DEFAULT_ARCHITECTURES, NAMES, parse_targets
 from .doctor import describe_cache, report
 from .explain import STAGES, TARGETS, explain
@@ -199,9 +199,7 @@ def _summary(verified: artifact.Verified) -> Iterator[str]:
     yield f"runtime:  version {verified.oldest_runtime} or later"
     yield f"targets:  {manifest['system']}: {', '.join([*manifest['levels'], *gpus])}"
     for name, op in manifest["ops"].items():
-        for entry in op["overloads"]:
-            takes = ", ".join(f"{x['name']}: {type_text(x)}" for x in entry["arguments"])
-            yield f"{name}({takes}) -> {outcome_text(entry)}"
+        yield from (call_text(name, *x) for x in declared_overloads(op["overloads"]))
 
 
 def _cache(arguments: argparse.Namespace) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,7 +10,9 @@ from typing import Any
 
 from ...ir import dtypes
 from ..arguments import outcome_text, type_text
+from .c_names import function_names, unique_name
 from .manifest import c_name, defaults_symbol
+from .summaries import batched_names, default_text, fitting_defaults, is_for_columns, result_paths
 
 _C_TYPES = {
     "bool": "uint8_t",
@@ -20,6 +23,7 @@ _C_TYPES = {
     "c64": "opkiln_c64",
     "c128": "opkiln_c128",
 }
+_C_SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
 
 
 def header(manifest: Mapping[str, Any]) -> str:
@@ -33,11 +37,11 @@ def header(manifest: Mapping[str, Any]) -> str:
         f"void {defaults_symbol(manifest['name'])}(opkiln_context *context);",
     ]
     taken = set(re.findall(r"\w+", "\n".join(lines[1:])))
+    names = function_names(manifest, taken)
     for name, op in manifest["ops"].items():
-        for entry in op["overloads"]:
-            first = [x["dtype"] for x in entry["arguments"][:1]] if len(op["overloads"]) > 1 else []
-            function = _unique_name(c_name("_".join([manifest["name"], name, *first])), taken)
+        for entry, (function, *others) in zip(op["overloads"], names[name], strict=True):
             lines += ["", *_overload(manifest["name"], function, op["doc"], entry)]
+            lines += [f"#define {other} {function}" for other in others]
     return "\n".join([*lines, "\n#ifdef __cplusplus\n}\n#endif\n#endif\n"])
 
 
@@ -48,17 +52,16 @@ def _overload(
         yield f"int32_t {symbol}(opkiln_context *context, const opkiln_tensor *arguments);"
     # Our own names end in no underscore, so these cannot clash with them or with C's keywords.
     taken: set[str] = set()
-    arguments = {_unique_name(c_name(x["name"]), taken) + "_": x for x in entry["arguments"]}
-    named = dict.fromkeys(
-        n for x in entry["arguments"] for n in x["shape"] or () if isinstance(n, str)
-    )
-    sizes = {size: _unique_name(c_name(size), taken) + "_" for size in named}
+    arguments = {unique_name(c_name(x["name"]), taken) + "_": x for x in entry["arguments"]}
+    axes = (str(n) for x in entry["arguments"] for n in x["shape"] or ())
+    named = dict.fromkeys(filter(str.isidentifier, axes))
+    sizes = {size: unique_name(c_name(size), taken) + "_" for size in named}
     parameters, body = [], []
     for n, (name, x) in enumerate(arguments.items()):
         type, code = _c_type(x["dtype"]), dtypes.code(dtypes.parse(x["dtype"]))
         pointer = f"{type} *" if x.get("written") else f"const {type} *"
         parameters.append(f"{type} {name}" if x["shape"] is None else pointer + name)
-        shape = [sizes.get(size, str(size)) for size in x["shape"] or ()]
+        shape = [_c_size(str(size), sizes) for size in x["shape"] or ()]
         data = f"&{name}" if x["shape"] is None else name
         body.append(f"int64_t layout{n}[{2 * len(shape) + 1}] = {{{', '.join(shape) or 0}}};")
         body.append(f"arguments[{n}] = opkiln_dense({data}, {code}, {len(shape)}, layout{n});")
@@ -78,10 +81,8 @@ def _overload(
             f"*result{n} = ({_c_type(x['dtype'])} *)results[{n}].data;"
             for n, x in enumerate(entry["results"])
         ]
-    takes, gives = ", ".join(map(type_text, entry["arguments"])), outcome_text(entry)
-    yield f"/* {_comment(takes)} -> {_comment(gives)}" + (
-        f"\n\n{_comment(doc)} */" if doc else " */"
-    )
+    description = _comment("\n   ".join(_description(entry)))
+    yield f"/* {description}" + (f"\n\n{_comment(doc)} */" if doc else " */")
     yield f"static inline int32_t {function}({', '.join([*parameters, 'opkiln_error *error'])}) {{"
     yield f"    opkiln_tensor arguments[{len(arguments) + 1}] = {{{{NULL, NULL, NULL, 0, 0}}}};"
     yield f"    opkiln_result results[{count + 1}] = {{{{NULL, NULL}}}};\n    int32_t status;"
@@ -89,16 +90,52 @@ def _overload(
     yield "}"
 
 
+def _description(entry: Mapping[str, Any]) -> Iterator[str]:
+    yield f"{', '.join(map(type_text, entry['arguments']))} -> {outcome_text(entry)}"
+    fixed = entry.get("fixed", {})
+    if fixed:
+        yield f"For {', '.join(f'{name} = {x!r}' for name, x in fixed.items())}."
+    defaults = [(name, x) for name, x in fitting_defaults(entry).items() if name not in fixed]
+    if defaults:
+        listed = ", ".join(f"{name} = {default_text(x)}" for name, x in defaults)
+        yield f"Python's defaults, which C must pass: {listed}."
+    if batched := batched_names(entry):
+        shape = next(x["shape"] for x in entry["arguments"] if x["name"] in batched)
+        outer, inner = shape[0], shape[-1 if is_for_columns(entry) else 1]
+        mapped = ", ".join([*batched, *["each result"] * bool(entry["results"])])
+        if is_for_columns(entry):
+            yield f"The batch axes of {mapped} are the first and the last: [{outer}, ..., {inner}]."
+            yield f"For the columns of a matrix, {outer} is 1."
+        else:
+            yield f"The batch axes of {mapped} are the first two: [{outer}, {inner}, ...]."
+            yield f"For one batch axis, {inner} is 1."
+    for n, path in enumerate(result_paths(entry.get("structure"))):
+        yield f"result{n} is Python's result{path}."
+
+
+def _c_size(size: str, names: Mapping[str, str]) -> str:
+    """A number, a name, or an expression of those, in which division rounds down."""
+
+    def spelt(node: ast.expr) -> str:
+        match node:
+            case ast.Constant(int(number)):
+                return str(number)
+            case ast.Name(name) if name in names:
+                return names[name]
+            case ast.UnaryOp(ast.USub(), x):
+                return f"(-{spelt(x)})"
+            case ast.BinOp(x, sign, y) if type(sign) in _C_SIGNS:
+                return f"({spelt(x)} {_C_SIGNS[type(sign)]} {spelt(y)})"
+            case ast.Call(ast.Name("floordiv" | "mod" as name), [x, y]):
+                rest = f"(({spelt(x)} % {spelt(y)} + {spelt(y)}) % {spelt(y)})"
+                return rest if name == "mod" else f"(({spelt(x)} - {rest}) / {spelt(y)})"
+        raise ValueError(f"a header cannot compute the size {size}")
+
+    return names.get(size) or spelt(ast.parse(size, mode="eval").body)
+
+
 def _c_type(name: str) -> str:
     return _C_TYPES.get(name) or f"{dtypes.parse(name).name}_t"
-
-
-def _unique_name(name: str, taken: set[str]) -> str:
-    name = name if name[:1].isalpha() else f"v{name}"
-    while name in taken:
-        name += str(len(taken))
-    taken.add(name)
-    return name
 
 
 def _comment(text: str) -> str:
