@@ -116,6 +116,9 @@ def _description(entry: Mapping[str, Any]) -> Iterator[str]:
 def _c_size(size: str, names: Mapping[str, str]) -> str:
     """A number, a name, or an expression of those, in which division rounds down."""
 
+    def remainder(x: str, y: str) -> str:
+        return f"(({x} % {y} + {y}) % {y})"
+
     def spelt(node: ast.expr) -> str:
         match node:
             case ast.Constant(int(number)):
@@ -126,9 +129,10 @@ def _c_size(size: str, names: Mapping[str, str]) -> str:
                 return f"(-{spelt(x)})"
             case ast.BinOp(x, sign, y) if type(sign) in _C_SIGNS:
                 return f"({spelt(x)} {_C_SIGNS[type(sign)]} {spelt(y)})"
-            case ast.Call(ast.Name("floordiv" | "mod" as name), [x, y]):
-                rest = f"(({spelt(x)} % {spelt(y)} + {spelt(y)}) % {spelt(y)})"
-                return rest if name == "mod" else f"(({spelt(x)} - {rest}) / {spelt(y)})"
+            case ast.Call(ast.Name("mod"), [x, y]) | ast.BinOp(x, ast.Mod(), y):
+                return remainder(spelt(x), spelt(y))
+            case ast.Call(ast.Name("floordiv"), [x, y]) | ast.BinOp(x, ast.FloorDiv(), y):
+                return f"(({spelt(x)} - {remainder(spelt(x), spelt(y))}) / {spelt(y)})"
         raise ValueError(f"a header cannot compute the size {size}")
 
     return names.get(size) or spelt(ast.parse(size, mode="eval").body)
