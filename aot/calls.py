@@ -87,13 +87,15 @@ class CompiledOp:
         if not bound:
             raise unbound[0]
         arrays: dict[int, Any] = {}
-        # A 0-d array is a number only if no overload takes it as a tensor.
+        # A 0-d array is a number, and a number takes a batched argument's dtype, only if it must.
         for as_number in (arguments.python_number, arguments.unboxed):
             tried = []
             for case, given, out, axis in bound:
                 call = _Call(given, dict(given), out, _checked_axis(name, axis))
                 for x in case.parameters:
                     value = given[x.name]
+                    if x.batched and as_number is arguments.unboxed:
+                        value = _weak(value, dtypes.parse(x.dtype))
                     is_number = x.shape is None
                     call.values[x.name] = (
                         as_number(value) if is_number else self._array(x, value, arrays)
@@ -150,8 +152,6 @@ class CompiledOp:
         """Converting may copy, so `arrays` keeps each result for the other overloads, by `id`."""
         if (type(x) is np.ndarray and x.dtype.isnative) or isinstance(x, native.TensorBase):
             return x
-        if parameter.batched and type(x) in arguments.number_types(dtypes.parse(parameter.dtype)):
-            return np.array(x, dtypes.parse(parameter.dtype))  # As for a ufunc, it is weak.
         if id(x) not in arrays:
             try:
                 arrays[id(x)] = arguments.any_array(x)
@@ -218,6 +218,10 @@ class CompiledOp:
             target[...] = result
         else:
             self._tensors.assign(target, result)
+
+
+def _weak(x: Any, dtype: dtypes.DType) -> Any:
+    return np.array(x, dtype) if type(x) in arguments.number_types(dtype) else x
 
 
 def _checked_axis(op: str, axis: Any) -> int:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from . import dtypes
 from .errors import located
-from .expr import MAX_SIZE, Size, Symbol, symbol, symbols_of
+from .expr import MAX_SIZE, Call, Size, Symbol, symbol, symbols_of, terms
 from .shapes import require_now, valid
 from .sizes import floordiv
 from .types import TensorType
@@ -31,17 +31,11 @@ class Batched(NamedTuple):
 
     core: TensorType
 
-    def __str__(self) -> str:
-        return f"{dtypes.name(self.core.dtype)}[{', '.join(['...', *map(str, self.core.shape)])}]"
-
 
 class Fixed(NamedTuple):
     """An argument whose value the function is traced with."""
 
     value: Any
-
-    def __str__(self) -> str:
-        return repr(self.value)
 
 
 Entry: TypeAlias = TensorType | Batched | Fixed
@@ -50,6 +44,25 @@ Entry: TypeAlias = TensorType | Batched | Fixed
 def type_of(entry: TensorType | Batched) -> TensorType:
     """What the function sees."""
     return entry.core if isinstance(entry, Batched) else entry
+
+
+def entry_text(entry: Entry) -> str:
+    """As a signature has it."""
+    if isinstance(entry, Fixed):
+        return repr(entry.value)
+    type, dots = type_of(entry), ["..."] * isinstance(entry, Batched)
+    sizes = "" if type.scalar else f"[{', '.join([*dots, *map(size_text, type.shape)])}]"
+    return dtypes.name(type.dtype) + sizes
+
+
+def size_text(size: Size) -> str:
+    if isinstance(size, Call):
+        dividend, divisor = map(size_text, size.arguments)
+        return f"{dividend if dividend.isidentifier() else f'({dividend})'} // {divisor}"
+    text = str(size)
+    for call in sorted({x for atoms in terms(size) for x in atoms}, key=lambda x: -len(x.text)):
+        text = text.replace(call.text, f"({size_text(call)})") if isinstance(call, Call) else text
+    return text
 
 
 def variants(text: str, variables: Mapping[str, Sequence[str]]) -> list[tuple[Entry, ...]]:
@@ -136,7 +149,8 @@ def _size(text: str) -> Size:
         return symbol(text)
     if text.isascii() and len(text) <= _LONGEST_SIZE:
         size = int(text) if text.isdigit() else _expression(text)
-        if size is not None and (not isinstance(size, int) or 0 <= size <= MAX_SIZE):
+        is_spelt = size is not None and not re.search(r"(min|max|select|mod)\(", str(size))
+        if size is not None and is_spelt and (not isinstance(size, int) or 0 <= size <= MAX_SIZE):
             return size
     raise ValueError(
         "a size is an ASCII name, a whole number up to 2**60, or such as `2 * n + 1` or `n // 2`, "
@@ -174,4 +188,6 @@ def _check_sizes(entries: Sequence[Entry]) -> None:
     sizes = [n for x in entries if not isinstance(x, Fixed) for n in type_of(x).shape]
     for size in sizes:
         for name in sorted(symbols_of(size) - {x for x in sizes if isinstance(x, Symbol)}, key=str):
-            raise ValueError(f"a size is {size}, so {name} must be the size of some axis")
+            raise ValueError(
+                f"a size is {size_text(size)}, so {name} must be the size of some axis"
+            )

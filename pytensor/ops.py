@@ -145,6 +145,8 @@ class Op(Generic[_P]):
 
     def __dask_tokenize__(self) -> object:
         """Dask would otherwise pickle the op, and so compile it for CPUs that may never run it."""
+        if self._is_bare:  # Its signatures change, and its answers do not.
+            return "opkiln op", self.__wrapped__
         if found := self._prebuilt(on_gpu=False):
             return found[0].token(found[1])
         return self._portable_job(on_gpu=False).key, self.__name__
@@ -290,13 +292,13 @@ class Op(Generic[_P]):
         architectures = these_gpus().architectures if on_gpu else ()
         targets = parse_targets(["cpu"])._replace(architectures=architectures)
         docs = {self.__name__: inspect.cleandoc(self.__doc__)} if self.__doc__ else None
-        return Job(self.__name__, self._traced(), targets, docs)
+        return Job(self.__name__, self._traced(only_spelt=True), targets, docs)
 
-    def _traced(self) -> list[Func]:
-        """Every function that an artifact of it has."""
+    def _traced(self, only_spelt: bool = False) -> list[Func]:
+        """A function for each layout of each variant."""
         from .tracing.overloads import in_layout
 
-        if not (spelt := [x for x in self._variants if x.can_be_spelt]):
+        if not (spelt := [x for x in self._variants if x.can_be_spelt or not only_spelt]):
             raise TypeError(
                 f"{self.__name__} has no signatures yet. Call it first, with no function among its "
                 "arguments, or give some to @pt.op"

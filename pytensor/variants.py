@@ -9,7 +9,7 @@ from typing import Any
 from ..aot.arguments import Parameter
 from ..aot.interface import Case
 from ..ir import dtypes
-from ..ir.signature import Batched, Entry, Fixed, type_of
+from ..ir.signature import Batched, Entry, Fixed, entry_text, size_text, type_of
 from ..ir.types import TensorType
 
 
@@ -23,7 +23,7 @@ class Variant:
         self.types = {name: type_of(x) for name, x in entries.items() if not isinstance(x, Fixed)}
 
     def __str__(self) -> str:
-        return ", ".join(map(str, self.entries.values()))
+        return ", ".join(map(entry_text, self.entries.values()))
 
     @property
     def can_be_spelt(self) -> bool:
@@ -40,7 +40,7 @@ class Variant:
 
 
 def _sizes(x: TensorType) -> list[int | str] | None:
-    return None if x.scalar else [n if isinstance(n, int) else str(n) for n in x.shape]
+    return None if x.scalar else [n if isinstance(n, int) else size_text(n) for n in x.shape]
 
 
 class Slots:

@@ -12,7 +12,7 @@ from ...aot.structures import builder, flattened
 from ...ir import shapes
 from ...ir.dtypes import U64
 from ...ir.expr import Size, Symbol
-from ...ir.signature import Batched
+from ...ir.signature import Batched, entry_text
 from ...ir.sizes import all_of, eq, substitute
 from ...ir.types import TensorType
 from ..core import operands
@@ -47,7 +47,7 @@ def inline(
                     own in variant.batched,
                 )
                 given[own] = (
-                    _batched(name, own, wanted, x, axis)
+                    _batched(name, own, wanted, x, axis, as_number is _unboxed)
                     if is_batched
                     else _fitted(name, own, wanted, x)
                 )
@@ -65,14 +65,20 @@ def inline_bare(body: Callable[[Mapping[str, Any]], Any], given: Mapping[str, An
     return _fresh(body(given))
 
 
-def _batched(op: str, name: str, wanted: TensorType, x: Any, axis: int) -> Array:
-    """With its core last."""
-    is_weak = (x.kind if isinstance(x, Number) else type(x)) in number_types(wanted.dtype)
+def with_scalars(given: Mapping[str, Any], variant: Variant) -> dict[str, Any]:
+    """For `T[...]` the function sees an element, which `+=` does not write through."""
+    elements = (name for name in variant.batched if not variant.types[name].rank)
+    return {**given, **{name: given[name].copy()._as_scalar() for name in elements}}
+
+
+def _batched(op: str, name: str, wanted: TensorType, x: Any, axis: int, is_weak: bool) -> Array:
+    """With its core last. If it `is_weak`, a Python number takes the wanted dtype."""
+    is_weak &= (x.kind if isinstance(x, Number) else type(x)) in number_types(wanted.dtype)
     tensor = operands.as_dtype(x, wanted.dtype, current()) if is_weak else operands.tensor(x)
     if tensor.dtype != wanted.dtype or tensor.ndim < wanted.rank:
         error = ValueError if tensor.dtype == wanted.dtype else TypeError
         got = TensorType(tensor.dtype, tensor._shape)
-        raise error(f"{op}: {name} must be {Batched(wanted)}, got {got}")
+        raise error(f"{op}: {name} must be {entry_text(Batched(wanted))}, got {got}")
     tensor = current().adopt(tensor)._viewable()
     return moveaxis(tensor, axis, -1) if wanted.rank == 1 else tensor
 
@@ -93,7 +99,7 @@ def _mapped(
     def over(depth: int, tensors: Mapping[str, Array]) -> list[Array]:
         if depth == len(batch):
             leaves: list[Any] = []
-            returned = body({**given, **tensors})
+            returned = body(with_scalars({**given, **tensors}, variant))
             structures[:] = [
                 flattened(tuple(returned) if type(returned) is list else returned, leaves)
             ]
@@ -160,7 +166,8 @@ def _size_checks(
     checks = []
     for name, row in pairs.items():
         fits, shape = all_of(*(eq(substitute(w, known), s) for w, s in row)), found[name]
-        text = f"{op}: {name} must be {variant.entries[name]}, got shape {shapes.holes(shape)}"
+        wanted = entry_text(variant.entries[name])
+        text = f"{op}: {name} must be {wanted}, got shape {shapes.holes(shape)}"
         shapes.require_now(fits, ValueError, text, *shape)
         checks.append((fits, text, shape))
     return checks

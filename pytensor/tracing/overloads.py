@@ -13,12 +13,14 @@ from ...ir.errors import Location
 from ...ir.expr import Size, Symbol, symbol, symbols_of
 from ...ir.graph import Func
 from ...ir.shapes import holes
+from ...ir.signature import entry_text, size_text
 from ...ir.sizes import eq, maximum
 from ...ir.slices import Span
 from ..core.backend import current
 from ..variants import Variant
 from .draws.watch import refusing_draws
 from .flow.entry import with_control_flow
+from .inlining import with_scalars
 from .tracer import trace
 
 
@@ -36,7 +38,8 @@ def trace_variant(
         given = dict(zip(variant.types, values, strict=True))
         for key in given if stand_ins else ():
             given[key] = _as_declared(key, given[key], variant, stand_ins)
-        return body({key: given.get(key, variant.fixed.get(key)) for key in variant.entries})
+        given = with_scalars(given, variant) | variant.fixed
+        return body({key: given[key] for key in variant.entries})
 
     types = {
         key: x._replace(shape=tuple(stand_ins.get(n, n) for n in x.shape))
@@ -74,7 +77,8 @@ def _as_declared(name: str, x: Any, variant: Variant, stand_ins: Mapping[Size, S
         if size in stand_ins:
             names = sorted(symbols_of(size), key=str)
             known = " and ".join(f"{y} is {{}}" for y in names)
-            text = f"{name} must be {variant.entries[name]}, got shape {holes(x._shape)}; {known}"
+            wanted = entry_text(variant.entries[name])
+            text = f"{name} must be {wanted}, got shape {holes(x._shape)}; {known}"
             backend.require(eq(stand_ins[size], size), ValueError, text, *x._shape, *names)
             x = backend.slice(x, axis, Span(0, 1, maximum(size, 0)))
     return x
@@ -87,7 +91,7 @@ def _interface(variant: Variant, stand_ins: Mapping[Size, Symbol]) -> dict[str, 
     if variant.can_be_spelt and variant.fixed:
         interface |= {"parameters": [*variant.entries], "fixed": variant.fixed}
     if stand_ins:
-        interface["sizes"] = {x.text: str(size) for size, x in stand_ins.items()}
+        interface["sizes"] = {x.text: size_text(size) for size, x in stand_ins.items()}
     for name, default in variant.defaults.items():
         with suppress(TypeError, ValueError):  # No entry could take it, so it must be passed.
             value = encoded(default)

@@ -13,7 +13,7 @@ from opkiln.ir.errors import CHECK_ERRORS
 from opkiln.ir.ops import OPS
 from opkiln.ir.parser import parse_ir
 from opkiln.ir.printer import print_ir
-from opkiln.ir.signature import parse_signature
+from opkiln.ir.signature import entry_text, parse_signature
 from opkiln.ir.systems import SYSTEMS
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -91,7 +91,7 @@ def test_signatures(count):
         except (TypeError, ValueError) as error:
             message = str(error)
         else:
-            assert parse_signature(", ".join(map(str, types))) == types
+            assert parse_signature(", ".join(map(entry_text, types))) == types
             accepted += 1
             continue
         assert message.startswith(f"in the signature {text!r}: ")

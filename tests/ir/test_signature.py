@@ -5,7 +5,7 @@ import re
 import pytest
 
 import opkiln.pytensor as pt
-from opkiln.ir.signature import parse_signature
+from opkiln.ir.signature import entry_text, parse_signature
 
 
 @pytest.mark.parametrize(
@@ -15,12 +15,13 @@ from opkiln.ir.signature import parse_signature
         ("f32[n, 768], f32[], f32", ["f32[n, 768]", "f32[]", "f32"]),
         (" u8 [ h,w , 3, ] ,\n bool[0],", ["u8[h, w, 3]", "bool[0]"]),
         ("float64[n], np.int32, numpy.uint64[1], double", ["f64[n]", "i32", "u64[1]", "f64"]),
+        ("u8[n, n//2, (n+1)//2, n-n//3]", ["u8[n, n // 2, (n + 1) // 2, n - (n // 3)]"]),
         ("f32[..., n], u8[ ... ], i8[(n+1)*2]", ["f32[..., n]", "u8[...]", "i8[2 * n + 2]"]),
         ("""'a, b | c', "it's", None, True, -3""", ["'a, b | c'", '"it\'s"', "None", "True", "-3"]),
     ],
 )
 def test_spellings(text, types):
-    assert list(map(str, parse_signature(text))) == types
+    assert list(map(entry_text, parse_signature(text))) == types
 
 
 def test_one_name_is_one_size():

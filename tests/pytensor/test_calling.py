@@ -163,6 +163,18 @@ def test_whole_arrays_take_the_quick_way():
         assert "_call" not in python_frames(lambda: op(x, axis=axis))  # noqa: B023
 
 
+def test_an_element_is_a_scalar():
+    @pt.op("T[...], T[...]", T="f32 f64")
+    def bump(x, by):
+        x += by
+        return x
+
+    x = np.ones(3, np.float32)
+    assert_same(bump(x, 0.1), x + 0.1)
+    assert x.tolist() == [1, 1, 1]
+    assert bump(1.0, 0.1) == 1.1
+
+
 def test_two_core_sizes_take_no_axis():
     op = pt.op("f64[..., m, n], f64[..., n]")(lambda a, v: a @ v)
     a, v = numbers(2, 1, 3, 4), numbers(5, 4)
