@@ -16,6 +16,8 @@ _LOAD, _DYNAMIC, _RELRO = 1, 2, 0x6474E552
 _PAGE = 4096
 _ENTRY = struct.Struct("<QQ")
 _NEEDED = 1
+#: Stored checksums cover this text, so it can never change.
+_SYMBOL = "Symbol(name={!a}, kind={}, visibility={}, defined={}, address={})"
 #: The tags of the dynamic table that tools may add or change: STRSZ, SONAME, RPATH and RUNPATH.
 _EDITED = (10, 14, 15, 29)
 #: And those that hold an address: PLTGOT, HASH, STRTAB, SYMTAB, RELA, JMPREL, GNU_HASH, VERSYM and
@@ -35,7 +37,8 @@ def parts(file: Elf) -> Iterator[tuple[str, bytes | memoryview]]:
             if name == ".dynamic":
                 yield name, ascii(sorted(_entries(file, loaded))).encode()
             elif name == ".dynsym":
-                yield name, ascii(named_symbols(file, name, ".dynstr")).encode()
+                rows = (_SYMBOL.format(*x) for x in named_symbols(file, name, ".dynstr"))
+                yield name, f"[{', '.join(rows)}]".encode()
             elif name != ".dynstr" and section.type != NOBITS:
                 yield name, file.content(name)
     except (KeyError, ValueError, struct.error):

@@ -11,8 +11,6 @@ _SYMBOL = struct.Struct("<IBBHQQ")
 
 
 class ElfSymbol(NamedTuple):
-    """Content checksums cover its `repr`, so its name and its fields' names must stay."""
-
     name: str
     kind: int
     visibility: int

@@ -3,6 +3,7 @@
 For a new one, run `opkiln build` on the ops below, and compress the result with `xz`.
 """
 
+import collections
 import lzma
 import pickle
 
@@ -41,6 +42,16 @@ def drain(x):
     before = x * 2
     x[:] = 0
     return before
+
+
+# Its second sample, for the keys of signatures, has this one.
+Parts = collections.namedtuple("Parts", "areas rest")
+
+
+@pt.op("f64[..., n], f64[n + 1] | None, 'sum' | 'max', f64")
+def area(heights, edges=None, how="sum", cap=np.inf):
+    areas = heights if edges is None else heights * np.diff(edges)
+    return {"value": min(getattr(np, how)(areas), cap), "parts": Parts(areas, None)}
 
 
 def unpacked(name, folder, tail=b""):
@@ -88,6 +99,18 @@ def test_version_2(tmp_path, tail):
         kernels.add_to(x, x[::-1])
     with pytest.raises(ValueError, match="drain writes to x, which is read-only"):
         kernels.drain(np.broadcast_to(1.0, 1))
+
+
+@pytest.mark.parametrize("tail", [b"", b"\0"])
+def test_version_2_with_signatures(tmp_path, tail):
+    kernels, x = (
+        pt.load(unpacked("artifact-2-signatures.xz", tmp_path, tail)),
+        np.arange(6.0).reshape(2, 3),
+    )
+    assert kernels.area(x)["value"].tolist() == [3, 12]
+    result = kernels.area(x, [0.0, 1, 3], how="max", cap=9, axis=0)
+    assert result["value"].tolist() == [6, 8, 9]
+    assert (result["parts"].areas.tolist(), result["parts"].rest) == ([[0, 1, 2], [6, 8, 10]], None)
 
 
 def test_version_2_on_cuda(tmp_path, cuda):
