@@ -48,7 +48,7 @@ class Recorder(Walk):
 
     def _named_facts(self, label: str, name: str, op: object) -> list[tuple[str, str]]:
         """A name may reach a method, which has more names, so this walks until none is new."""
-        is_unwatched = name not in self._names and vars(op).get("_funcs")  # It ran at import.
+        is_unwatched = name not in self._names and vars(op).get("_cores")  # It ran at import.
         self._named = self._names.setdefault(name, {ANY} if is_unwatched else set())
         while True:
             self.names, self._unnamed = frozenset(self._named), set()

@@ -140,3 +140,20 @@ def test_a_package_with_the_name_of_another_module(tmp_path):
     file = write_module(tmp_path / "os/k.py", "from .config import GAIN" + SCALE)
     with pytest.raises(ValueError, match="another module has the name 'os'"):
         read_source(str(file))
+
+
+def test_what_an_op_read_while_it_ran_at_import_is_checked(tmp_path):
+    source = """
+    class Settings: ...
+    SETTINGS, KEY = Settings(), "gain"
+    vars(SETTINGS)[KEY] = 2.0
+    scale = pt.op("f64[n]")(lambda x: x * getattr(SETTINGS, KEY))
+    if "WARM_UP" in os.environ:
+        scale(np.ones(1))
+    """
+    write_module(tmp_path / "tree/warm.py", source)
+    (tmp_path / "pyproject.toml").write_text('[tool.opkiln]\nmodules = ["warm"]')
+    plugin = ("-m", "opkiln.aot.plugins.prebuild")
+    output(sys.executable, *plugin, "pyproject.toml", "tree", cwd=tmp_path, WARM_UP=1)
+    code = "import warm; warm.SETTINGS.gain = 3.0; print(warm.scale(np.ones(1)))"
+    assert python(code, cwd=tmp_path / "tree") == "[3.]"
