@@ -32,10 +32,12 @@ from .kernel_ir.plan import Plan
 from .llvm import Module
 from .loops.if_conversion import convert_branches
 from .loops.placing import place_loops
+from .nests.bands import vectorise_outer_loops
 from .nests.borders import split_borders
 from .nests.chunking import chunk_accumulations
 from .nests.fills import drop_dead_fills
 from .nests.fission import compute_ahead
+from .nests.forwarding import forward_rows
 from .nests.promotion import promote_elements
 from .nests.proving import prove_checks, prove_guarded_checks
 from .nests.raising import raise_loops
@@ -50,12 +52,19 @@ _IR = TypeVar("_IR", Func, Plan)
 #: On the tensor IR. Then `lower` fuses it into kernels and a host plan.
 TENSOR_PASSES = (canonicalise, convert_branches, accumulate_in_f32, contract_products, place_loops)
 #: On that plan, for every target.
-PLAN_PASSES = (allocate_buffers, skip_work_for_empty_results, prove_checks, drop_dead_fills)
+PLAN_PASSES = (
+    allocate_buffers,
+    skip_work_for_empty_results,
+    prove_checks,
+    drop_dead_fills,
+    forward_rows,
+)
 #: Then on its loops. A GPU's threads take a border in their stride, and there are more of them.
 CPU_NEST_PASSES = (
     split_borders,
     raise_loops,
     drop_dead_fills,
+    vectorise_outer_loops,
     partial(chunk_accumulations, chunks=64),
     prove_guarded_checks,
     version_loops,

@@ -23,6 +23,7 @@ from .emit.recurrences import LoopEmitter
 from .host import CpuHost, stack_bytes
 from .levels import Level
 from .planning.launches import ScheduledLaunch
+from .tasks import Numbers
 
 #: An innermost loop of at most so many steps need not count them toward the next poll.
 _SHORT_LOOP = 64
@@ -88,8 +89,11 @@ class NativeHost(CpuHost):
                 yield
                 self.countdown.spend()
             return
-        with self.counted(step, control, *map(self.size, step.span)):
+        with self.counted(step, control, *self.span(step)):
             yield
+
+    def span(self, step: Repeat) -> tuple[Value, Value]:
+        return self.size(step.span[0]), self.size(step.span[1])
 
     @contextmanager
     def counted(
@@ -148,7 +152,8 @@ class NativeHost(CpuHost):
             super().run(step)
             self.poll()
             return
-        if step.best.shared_axes or isinstance(step.kernel.kind, Selection):
+        is_small = self._kept is not None and step.tasks(Numbers(lambda x: bounds(x)[1])) == 1
+        if (step.best.shared_axes and not is_small) or isinstance(step.kernel.kind, Selection):
             super().run(step)
         else:
             self._inline(step)

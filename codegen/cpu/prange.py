@@ -1,19 +1,22 @@
 """Threads share the steps of a loop whose steps are independent.
 
 Its body is outlined as a host of its own, which runs a range of the steps. If several ranges fail,
-the caller gets the error of the earliest, as it would with one thread.
+the caller gets the error of the earliest, as it would with one thread. If there are more tasks than
+steps, and a step is just another such loop, several tasks share each step.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import count
+from typing import NamedTuple
 
-from ...ir.expr import LoopCounter, Symbol
+from ...ir.expr import LoopCounter, Size, Symbol, symbols_of
+from ...ir.sizes import substitute
 from .. import abi
 from ..host import entry_point
 from ..kernel_ir.nodes import Buffer
-from ..kernel_ir.plan import Independent, Plan, Repeat
+from ..kernel_ir.plan import Check, Independent, Let, Plan, Repeat
 from ..llvm import I32, I64, PTR, U8, VOID, Function, Module, Struct, Value
 from .host import allowed_level
 from .levels import Level
@@ -47,7 +50,10 @@ class _Outer(NativeHost):
             return
         b, steps, symbols = self.b, self.size(step.span[1] - step.span[0]), [*self.symbols]
         buffers = [x for x in step.shared if x.kind != "constant" and not x.is_unsized]
-        tasks = b.max(b.min(tasks_for(loop_work(step, symbols), self.numbers), steps), 1)
+        wanted, steps = tasks_for(loop_work(step, symbols), self.numbers), b.max(steps, 1)
+        tasks = b.min(wanted, steps)
+        if inner := _sole_loop(step):
+            tasks *= b.max(b.min(wanted // steps, self.size(inner.steps)), 1)
         failure = _FAILURE.local(b).set(lock=0, task=tasks, status=abi.OK)
         name = f"{b.name}.steps{next(self._numbers)}"
         body = b.module.function(name, I32, [PTR, PTR, PTR, I64, I64], cpu=b.cpu)
@@ -59,6 +65,26 @@ class _Outer(NativeHost):
             b.libc("memcpy", self.report.field("text"), failure.field("text"), abi.MESSAGE_SIZE)
             self.leave(failure["status"])
         self.countdown.spend(tasks)
+
+
+class _Inner(NamedTuple):
+    loop: Repeat
+    #: In sizes from outside the loop around it.
+    steps: Size
+
+
+def _sole_loop(outer: Repeat) -> _Inner | None:
+    """The independent loop that is all of its body, but for what any task may do again."""
+    loop = outer.body[-1] if outer.body else None
+    if not isinstance(loop, Repeat) or not isinstance(loop.order, Independent):
+        return None
+    steps = loop.span[1] - loop.span[0]
+    for step in reversed(outer.body[:-1]):
+        if isinstance(step, Let):
+            steps = substitute(steps, {step.symbol: step.value})
+        elif not isinstance(step, Check):
+            return None
+    return None if outer.counter in symbols_of(steps) else _Inner(loop, steps)
 
 
 def _task(body: Function) -> Function:
@@ -86,6 +112,9 @@ class _Steps(NativeHost):
     `malloc`, and uses the pool only if it is the one task.
     """
 
+    #: An inner loop of which this task runs only a part: which one, and of how many.
+    _share: tuple[Repeat, Value, Value] | None = None
+
     def emit_range(self, step: Repeat, buffers: list[Buffer], symbols: list[Symbol]) -> None:
         b, counter, (_, report, data, task, tasks) = self.b, step.control, self.b.arguments
         assert isinstance(counter, LoopCounter)
@@ -95,11 +124,23 @@ class _Steps(NativeHost):
             self.pointers |= {x: next(words).to(PTR) for x in buffers}
             self.pointers |= {x: self.shared(x) for x in buffers}
             self.symbols |= {x: next(words) for x in symbols}
-            start, stop = map(self.size, step.span)
-            begin, end = abi.share(b.max(stop - start, 0), task, tasks)
+            start, stop = self.span(step)
+            steps = b.max(stop - start, 0)
+            if inner := _sole_loop(step):
+                ways = b.max(tasks // b.max(steps, 1), 1)
+                self._share = inner.loop, task % ways, ways
+                task, tasks = task // ways, tasks // ways
+            begin, end = abi.share(steps, task, tasks)
             with self.keeping_memory(), self.counted(step, counter, start + begin, start + end):
                 self.block(step.body)
         self.tune()
+
+    def span(self, step: Repeat) -> tuple[Value, Value]:
+        start, stop = super().span(step)
+        if not self._share or self._share[0] is not step:
+            return start, stop
+        begin, end = abi.share(self.b.max(stop - start, 0), *self._share[1:])
+        return start + begin, start + end
 
     def acquire(self, size: Value) -> Value:
         return self.b.libc("malloc", self.b.max(size, 1))

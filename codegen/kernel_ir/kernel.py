@@ -169,6 +169,10 @@ class Kernel:
     def loads(self) -> list[Load]:
         return [node for node in k.walk(self.roots) if isinstance(node, Load)]
 
+    def places(self) -> list[tuple[Buffer, Size]]:
+        """The buffer and the offset of each load and store."""
+        return [*((x.buffer, x.index) for x in self.loads()), *(x[:2] for x in self.stores)]
+
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(x.buffer for xs in (self.loads(), self.stores) for x in xs))
 

@@ -37,6 +37,8 @@ def _region(region: Region, path: str) -> Region:
 
 
 def _placed(op: Operation, used: set[Value], path: str) -> list[Operation]:
+    if op.attributes.get("independent") and op["axes"]:  # In a kernel, they would run in order.
+        return [in_form(op, OnHost(f"{ON_HOST}, as it stacks independent steps"))]
     try:
         before, loop, after = hoist_checks(op, path)
         used = used.union(*(x.operands for x in after))

@@ -37,7 +37,7 @@ def effect_of(loop: Repeat, facts: Facts) -> Effect:
         return _while(loop, counter, step)
     whole = _for(loop, counter, step)
     whole.assumptions += (at_both_ends(x, loop) for x in hoped)
-    whole.assumptions += (x for y in step.assumptions for x in _throughout(y, loop, counter, facts))
+    whole.assumptions += (x for y in step.assumptions for x in throughout(y, loop, facts))
     if 0 in whole.assumptions:
         raise Obstacle("an index in it leaves its array, wraps, or meets one that it writes")
     return whole
@@ -55,9 +55,9 @@ def _unwrapped(loop: Repeat) -> Iterator[Size]:
             yield x
 
 
-def _throughout(
-    condition: Size, loop: Repeat, counter: LoopCounter, facts: Facts
-) -> Iterator[Size]:
+def throughout(condition: Size, loop: Repeat, facts: Facts) -> Iterator[Size]:
+    """Conditions from before the loop, under which that holds at every step."""
+    counter = loop.counter
     for part in conjuncts(condition):
         slack = margin(part)
         if counter not in symbols_of(part):

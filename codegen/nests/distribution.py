@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ...ir.expr import Symbol
+from ...ir.sizes import stride_of
 from ..kernel_ir import nodes as k
+from ..kernel_ir.analysis import bounding_axes
 from ..kernel_ir.kernel import Kernel, Recurrence, Store
 from ..kernel_ir.nodes import Apply, Buffer, Load, Loop, Node, Reduce, limit
 from ..kernel_ir.transforms import replaced
@@ -29,7 +31,9 @@ def distributed(effect: Effect) -> tuple[list[Buffer], list[Kernel]]:
     scratch = _hand_over_terms(kernels) if () in kernels else []
     _check_size(list(effect.nodes()))
     _check_unshared(kernels.values())
-    return scratch, [_with_kind(x) for x in _ordered(list(kernels.values()), scratch)]
+    return scratch, [
+        _with_kind(_interchanged(x)) for x in _ordered(list(kernels.values()), scratch)
+    ]
 
 
 def _hand_over_terms(kernels: dict[tuple[Symbol, ...], Kernel]) -> list[Buffer]:
@@ -93,6 +97,16 @@ def _read(kernel: Kernel) -> set[Buffer]:
 
 def _written(kernel: Kernel) -> set[Buffer]:
     return {x.buffer for x in kernel.stores}
+
+
+def _interchanged(kernel: Kernel) -> Kernel:
+    """The axis along which all its accesses are dense goes last, unless a loop pins the order."""
+    if _has_loops(k.walk(kernel.roots)) or bounding_axes(kernel):
+        return kernel
+    for axis in kernel.axes[::-1]:
+        if {stride_of(offset, axis) for _, offset in kernel.places()} - {0} == {1}:
+            return replace(kernel, axes=(*(x for x in kernel.axes if x is not axis), axis))
+    return kernel
 
 
 def _with_kind(kernel: Kernel) -> Kernel:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import NoReturn
 
 from ...ir.expr import Size, Symbol, symbols_of
 from ...ir.facts import Facts, conjuncts
@@ -23,8 +24,12 @@ from .size_nodes import size_node, truth
 _DEPENDS_ON_DATA = "an index or a size in it depends on its data"
 
 
+def _refuse(loop: Repeat) -> NoReturn:
+    raise Obstacle("a branch in it holds a loop")
+
+
 class Execution:
-    def __init__(self, facts: Facts, effect_of: Callable[[Repeat], Effect]) -> None:
+    def __init__(self, facts: Facts, effect_of: Callable[[Repeat], Effect] = _refuse) -> None:
         """`effect_of` is for inner loops."""
         self.effect, self._facts, self._effect_of = Effect(), facts, effect_of
         #: What each `Read` has named.

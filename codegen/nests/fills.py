@@ -72,7 +72,7 @@ def _covers(step: Step, buffer: Buffer, extents: Mapping[Symbol, Size]) -> bool:
     match step:
         case Launch(kernel) if kernel.is_pointwise:
             extents = {**extents, **{x: k.limit(x) for x in kernel.axes}}
-            return any(x.buffer is buffer and _is_whole(x, extents) for x in kernel.stores)
+            return any(x.buffer is buffer and is_whole(x, extents) for x in kernel.stores)
         case Repeat(body, LoopCounter() as counter) if step.span[0] == 0 and not step.rotations:
             return any(_covers(x, buffer, {**extents, counter: step.span[1]}) for x in body)
         case Branch() | Conditional():
@@ -80,7 +80,8 @@ def _covers(step: Step, buffer: Buffer, extents: Mapping[Symbol, Size]) -> bool:
     return False
 
 
-def _is_whole(store: Store, extents: Mapping[Symbol, Size]) -> bool:
+def is_whole(store: Store, extents: Mapping[Symbol, Size]) -> bool:
+    """Whether it meets each element of its buffer once, in loops over the `extents`."""
     buffer = store.buffer
     if buffer.storage or substitute(store.offset, dict.fromkeys(extents, 0)) != 0:
         return False

@@ -68,10 +68,7 @@ def _fixed_places(buffer: Buffer, loop: Repeat) -> list[Place]:
 
 
 def _accesses(step: Step) -> list[Place]:
-    if not isinstance(step, Launch):
-        return []
-    loads = (Place(x.buffer, x.index) for x in step.kernel.loads())
-    return [*loads, *(Place(x.buffer, x.offset) for x in step.kernel.stores)]
+    return [Place(*x) for x in step.kernel.places()] if isinstance(step, Launch) else []
 
 
 def _copy(sources: dict[Place, Place]) -> Launch:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NoReturn
-
 from ...ir.dtypes import F32, F64
 from ...ir.facts import Facts
 from ..kernel_ir import nodes as k
 from ..kernel_ir.analysis import node_cost
 from ..kernel_ir.kernel import Kernel, Store
 from ..kernel_ir.nodes import Apply, Load, Node
-from ..kernel_ir.plan import Check, Conditional, Launch, Plan, Repeat, Step, flattened
+from ..kernel_ir.plan import Check, Conditional, Launch, Plan, Step, flattened
 from .effects import Obstacle
 from .execution import Execution
 from .proving import with_loops
@@ -42,7 +40,7 @@ def _converted(branch: Conditional, facts: Facts, loaded: frozenset[Node]) -> La
     if any(isinstance(x, Check) for x in flattened([branch])):
         return None
     try:
-        effect = Execution(facts, _refuse).run([branch])
+        effect = Execution(facts).run([branch])
     except Obstacle:
         return None
     nodes = list(k.walk(x.value for x in effect.writes.values()))
@@ -68,7 +66,3 @@ def _off_the_chain(node: Node) -> Node:
                 nothing = k.const(node.dtype, -0.0 if new.fn == "add" else 0.0)
                 return k.apply(new.fn, old, k.apply("where", condition, b, nothing))
     return node
-
-
-def _refuse(loop: Repeat) -> NoReturn:
-    raise Obstacle("a branch in it holds a loop")

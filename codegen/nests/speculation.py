@@ -108,8 +108,7 @@ class _Scale:
     def __init__(self, loop: Repeat, counter: LoopCounter) -> None:
         self._loop, self._counter = loop, counter
         kernels = [x.kernel for x in flattened(loop.body) if isinstance(x, Launch)]
-        accesses = [(x.buffer, x.index) for kernel in kernels for x in kernel.loads()]
-        accesses += [(x.buffer, x.offset) for kernel in kernels for x in kernel.stores]
+        accesses = [place for kernel in kernels for place in kernel.places()]
         self._counted = _growing(loop.span[1] - loop.span[0])
         self._indexed = _growing(*(n for x, at in accesses for n in _along(x, at, counter)))
 

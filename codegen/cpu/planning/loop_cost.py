@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 from ....ir.expr import LoopCounter, Size, Symbol, bounds, symbols_of
 from ....ir.sizes import floordiv, maximum, substitute
-from ...kernel_ir.plan import Branch, Repeat, Step
+from ...kernel_ir.plan import Branch, Let, Repeat, Step
 from ..tasks import Workload
 from .blocks import Blocks
 from .launches import ScheduledLaunch
@@ -20,16 +21,22 @@ _SCALAR = 4
 
 def loop_work(loop: Repeat, known: Collection[Symbol]) -> Workload:
     """In terms of the `known` sizes alone."""
-    work: Workload = Counter()
-    for sizes, weight in _work([loop]).items():
-        work[tuple(_estimate(size, known) for size in sizes)] += weight
-    return work
+    return _changed(_work([loop]), partial(_estimate, known=known))
 
 
-def _work(steps: Iterable[Step]) -> Workload:
+def _changed(work: Workload, change: Callable[[Size], Size]) -> Workload:
+    new: Workload = Counter()
+    for sizes, weight in work.items():
+        new[tuple(map(change, sizes))] += weight
+    return new
+
+
+def _work(steps: Sequence[Step]) -> Workload:
     total: Workload = Counter()
-    for step in steps:
+    for step in reversed(steps):
         match step:
+            case Let(name, value):
+                total = _changed(total, partial(substitute, values={name: value}))
             case ScheduledLaunch() if not step.kernel.axes:
                 total += Counter({key: x * (1 if key else _SCALAR) for key, x in step.work.items()})
             case ScheduledLaunch() | Blocks():
@@ -41,7 +48,7 @@ def _work(steps: Iterable[Step]) -> Workload:
             case Branch(otherwise=otherwise):
                 total += _work(otherwise)
             case _:
-                total += Counter({(): _SCALAR}) + _work(x for xs in step.blocks() for x in xs)
+                total += Counter({(): _SCALAR}) + _work([x for xs in step.blocks() for x in xs])
     return total
 
 
