@@ -88,4 +88,18 @@ def _stand_in(name: str, fields: tuple[str, ...]) -> Any:
     make: Any = namedtuple
     kind = make("Result", fields, rename=True)
     kind.__name__ = kind.__qualname__ = name.rpartition(".")[2]
+    kind.__reduce__ = lambda self: (_Recipe(kind), tuple(self))
     return kind
+
+
+class _Recipe:
+    """Pickles as a call that makes such a class, so that no module need have it."""
+
+    def __init__(self, kind: Any) -> None:
+        self._kind = kind
+
+    def __call__(self, *items: Any) -> Any:
+        return self._kind(*items)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return namedtuple, (self._kind.__name__, self._kind._fields)

@@ -129,6 +129,10 @@ class Op(Generic[_P]):
     def __repr__(self) -> str:
         return f"<opkiln op {self.__name__}({' | '.join(self.signatures)})>"
 
+    def __get__(self, instance: object, owner: type | None = None) -> Op[_P]:
+        """So that `help` takes it for a function."""
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         """It comes back as a loaded op. That has code for GPUs if this one has run on any."""
         on_gpu = True in self._compiled
@@ -277,13 +281,16 @@ class Op(Generic[_P]):
 
         if self._is_bare:
             return None
-        if self._shipped is None or (isinstance(self._shipped, str) and not self._cores):
+        if self._shipped is None or (isinstance(self._shipped, str) and not self._has_code()):
             self._shipped = find_prebuilt(self, self._packages)
         if not isinstance(self._shipped, tuple):
             return None
         library, name = self._shipped
         overload = library.manifest["ops"][name]["overloads"][0]
         return self._shipped if overload["cuda_symbol" if on_gpu else "symbol"] else None
+
+    def _has_code(self) -> bool:
+        return any(case.code for x in self._compiled.values() for case in x._cases)
 
     def _portable_job(self, on_gpu: bool) -> Job:
         from ..aot.building.build import Job

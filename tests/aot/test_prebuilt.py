@@ -488,7 +488,10 @@ def test_the_check_imports_little(site):
     """
     walk = (f"provenance.{name}" for name in ("digests", "fingerprint", "reads", "values"))
     names = ("installed", "provenance", *walk, "shipped")
-    assert without_compiler(site, code).split() == [f"opkiln.aot.{name}" for name in names]
+    assert without_compiler(site, code).split() == [
+        *(f"opkiln.aot.{name}" for name in names),
+        "opkiln.pytensor.lazy",
+    ]
 
 
 EDIT = """

@@ -110,6 +110,7 @@ def test_version_2_with_signatures(tmp_path, tail):
     assert kernels.area(x)["value"].tolist() == [3, 12]
     result = kernels.area(x, [0.0, 1, 3], how="max", cap=9, axis=0)
     assert result["value"].tolist() == [6, 8, 9]
+    assert pickle.loads(pickle.dumps(result))["parts"]._fields == ("areas", "rest")
     assert (result["parts"].areas.tolist(), result["parts"].rest) == ([[0, 1, 2], [6, 8, 10]], None)
 
 

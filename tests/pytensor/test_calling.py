@@ -56,8 +56,10 @@ def test_defaults(shipped):
         op()
 
 
-def test_a_loaded_op_shows_its_parameters():
-    op = pickle.loads(pickle.dumps(pt.op("f64[2], f64, f64")(scale)))
+def test_an_op_shows_its_parameters():
+    op = pt.op("f64[2], f64, f64")(scale)
+    assert "scale(x, factor=2.0, *, cap=inf" in pydoc.plain(pydoc.render_doc(op))
+    op = pickle.loads(pickle.dumps(op))
     assert str(inspect.signature(op)) == "(x, factor=2.0, cap=inf, *, out=None)"
     assert re.search(r"(?s)scale\(x, factor=2.0, .*Scales", pydoc.plain(pydoc.render_doc(op)))
 
