@@ -14,6 +14,7 @@ from opkiln.aot.cli import main
 from opkiln.ir import dtypes
 from opkiln.ir.builder import Builder
 from opkiln.ir.errors import Location
+from opkiln.ir.graph import nested
 from opkiln.ir.ops import OPS
 from opkiln.ir.parser import parse_ir
 from opkiln.ir.printer import print_ir
@@ -58,10 +59,23 @@ def every_fn():
     return print_ir([builder.finish(results, True)])
 
 
+GROWING = {"unsize", "measure", "splice"}
+
+
+def test_a_list_round_trips():
+    @pt.op("f64[n]")
+    def positives(x):
+        return np.array([value for value in x if value > 0])
+
+    (parsed,) = parse_ir(positives.ir())
+    assert {op.name for op in nested(parsed.operations)} >= GROWING
+    assert print_ir([parsed]) == positives.ir()
+
+
 def test_every_op_round_trips_with_its_location():
     (parsed,) = parse_ir(every_op.ir())
     # In test_loops, test_stride_op, test_stencils, test_bitcast and test_bufferisation.
-    elsewhere = {"for", "while", "stride", "let", "bitcast", "range", "if"}
+    elsewhere = {"for", "while", "stride", "let", "bitcast", "range", "if", *GROWING}
     assert {op.name for op in parsed.operations} == set(OPS) - elsewhere
     assert all(op.location.file.endswith("ir_samples.py") for op in parsed.operations)
     assert print_ir([parsed]) == every_op.ir()

@@ -6,6 +6,6 @@ from folders import ROOT
 from processes import run
 
 
-def test_all_but_the_one_with_a_list_compile():
+def test_all_are_right():
     done = run(sys.executable, ROOT / "benchmarks/compare_programs.py", "--check-only")
     assert done.stdout.splitlines()[-1] == "16 passed, 0 failed", done.stdout
