@@ -17,7 +17,8 @@ from ..ir.signature import Entry, Fixed
 from ..ir.types import TensorType
 from .variants import Variant
 
-_NUMBERS = {bool: dtypes.BOOL, int: dtypes.I64, float: dtypes.F64, complex: dtypes.C128}
+#: A bool is a flag, which may choose a dtype or a rank, so it always specialises.
+_NUMBERS = {int: dtypes.I64, float: dtypes.F64, complex: dtypes.C128}
 _IMMUTABLE = (int, float, complex, str, bytes, np.dtype, np.generic, Enum)
 _ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__cuda_array_interface__", "__array_interface__")
 

@@ -104,6 +104,27 @@ def test_structured_results(shipped):
         pt.op("f64[n]")(lambda x: {1: x})(x)
 
 
+def test_each_return_may_spell_out_a_dict():
+    def first_above(x, limit):
+        for i in range(len(x)):
+            if x[i] > limit:
+                return {"at": i, "value": x[i]}
+        return {"at": -1, "value": np.nan}
+
+    op, x = pt.op(first_above), np.arange(5.0)
+    assert op(x, 2) == {"at": 3, "value": 3}
+    assert op(x, 9)["at"] == -1
+
+
+def test_with_no_signature_a_flag_specialises():
+    op = pt.op(lambda x, wide: x.astype(np.float32) if wide else x.astype(np.int8))
+    assert [op(np.ones(2), x).dtype for x in (True, False, True)] == [
+        np.float32,
+        np.int8,
+        np.float32,
+    ]
+
+
 def test_an_overload_is_traced_when_it_is_first_needed():
     seen = []
 
@@ -261,3 +282,12 @@ def test_type_checkers_see_the_parameters(tmp_path):
         check=False,
     )
     assert re.findall(r"user.py:(\d+): error", done.stdout) == ["5"], done.stdout
+
+
+def test_batch_axes_and_choices_on_cuda(cuda):
+    op = pt.op("f32[..., n], f32[...] | None")(lambda row, by=None: row.cumsum() * (by or 1))
+    x = numbers(2, 3, 4, dtype=np.float32)
+    on_gpu = pt.asarray(x, device="cuda")
+    assert_same(np.asarray(op(on_gpu, axis=1).to("cpu")), x.cumsum(1))
+    assert_same(np.asarray(op(on_gpu, on_gpu[:, :1, 0].copy() * 0 + 2).to("cpu")), x.cumsum(2) * 2)
+    assert_same(np.asarray(pt.op(centre)(on_gpu).to("cpu")), centre(x))

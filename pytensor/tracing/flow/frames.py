@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 from types import CellType, FunctionType
 from typing import Any
 
@@ -47,8 +48,21 @@ class Frame:
         self.update(dict.fromkeys(self._names - live, UNUSED))
 
 
-def jump(frame: Frame, kind: str, live: frozenset[str], value: Any) -> None:
+class _Record(tuple[Any, ...]):
+    """The values of a dict that a `return` has spelt out. Nothing else holds it, so it can meet."""
+
+    names: tuple[str, ...]
+
+
+@cache
+def _record(names: tuple[str, ...]) -> type[_Record]:
+    return type("dict", (_Record,), {"names": names})
+
+
+def jump(frame: Frame, kind: str, live: frozenset[str], value: Any, is_display: bool) -> None:
     frame.update(dict.fromkeys(_FLAGS[kind], True))
+    if is_display and all(type(key) is str for key in value):
+        value = _record((*value,))(value.values())
     if kind == "return":
         frame.update({RESULT: value})
     if is_controlled():
@@ -61,7 +75,8 @@ def cancel_jumps(frame: Frame) -> None:
 
 
 def result(frame: Frame) -> Any:
-    return None if frame[RESULT] is UNUSED else read(frame[RESULT], RESULT)
+    x = None if frame[RESULT] is UNUSED else read(frame[RESULT], RESULT)
+    return dict(zip(x.names, x, strict=True)) if isinstance(x, _Record) else x
 
 
 def read(x: Any, name: str) -> Any:

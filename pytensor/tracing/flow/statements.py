@@ -132,7 +132,9 @@ class _Function:
             case ast.Break() | ast.Continue() | ast.Return() if self._has_frame:
                 live = self._names(self._live.statements[node].jumped)
                 value = visit(node.value) if isinstance(node, ast.Return) and node.value else None
-                return [_call("jump", node, type(node).__name__.lower(), live, value)]
+                kind = type(node).__name__.lower()
+                is_display = isinstance(node, ast.Return) and isinstance(node.value, ast.Dict)
+                return [_call("jump", node, kind, live, value, is_display)]
         blocks = syntax.blocks_of(node)
         if not blocks:
             return [*self._expressions.guards(node), visit(node)]
