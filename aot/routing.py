@@ -93,8 +93,8 @@ class _Form:
 
         def could_fit(case: Case) -> bool:
             at = self._places[case]
-            others = (literals.get(at[x.name], 0) for x in case.parameters)
-            return all(isinstance(x, int) for x in others) and all(
+            others = (literals[at[x.name]] for x in case.parameters if at[x.name] in literals)
+            return all(isinstance(x, int) and not self._is_strict for x in others) and all(
                 not _is_key(x) or (at[name] in literals and is_same(literals[at[name]], x))
                 for name, x in case.fixed.items()
             )
