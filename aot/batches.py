@@ -41,15 +41,13 @@ class Batch:
         self._written: list[tuple[Any, Any]] = []
 
     def _cheapest_split(self) -> int:
-        """The last at which no more is copied than at any other."""
+        """The first at which no more is copied than at any other, as lanes go along B1."""
 
         def copied(split: int) -> int:
             apart = (n for n in self._moved if not self._collapses(n, split))
             return sum(math.prod(self._core(n)) for n in apart)
 
-        return (
-            min(range(len(self.shape), -1, -1), key=copied) if self.shape[1:] else len(self.shape)
-        )
+        return min(range(len(self.shape)), key=copied) if self.shape[1:] else 0
 
     def _core(self, n: int) -> tuple[int, ...]:
         x = self._moved[n]
@@ -117,7 +115,7 @@ def whole_arrays(
             if (batch := batch or (before, after)) != (before, after):
                 return NotImplemented
             rows, columns = math.prod(before), math.prod(after)
-            given[n] = x.reshape((rows, 1, *core) if columns == 1 else (rows, *core, columns))
+            given[n] = x.reshape((1, rows, *core) if columns == 1 else (rows, *core, columns))
         if (result := runs[columns != 1](*given)) is NotImplemented or result is None:
             return result
         own = slice(2, None) if columns == 1 else slice(1, -1)
