@@ -32,7 +32,7 @@ from .kernel_ir.plan import Plan
 from .llvm import Module
 from .loops.if_conversion import convert_branches
 from .loops.placing import place_loops
-from .nests.bands import vectorise_outer_loops
+from .nests.bands.vectorising import vectorise_outer_loops
 from .nests.borders import split_borders
 from .nests.chunking import chunk_accumulations
 from .nests.fills import drop_dead_fills

@@ -101,6 +101,12 @@ def test_columns_go_across_lanes():
     assert has_lanes(check("f64[n, m], i64", down_columns, *calls, (numbers(4, 9), -1)))
 
 
+def test_many_long_rows_go_across_lanes():
+    shapes = [(3, 70, 4), (131, 70, 4), (131, 64, 99), (131, 9, 2), (131, 70, -1)]
+    plan = check("f64[m, n], i64", along_rows, *((numbers(m, n), w) for m, n, w in shapes))
+    assert any(kernel.stores_at_steps() for kernel in kernels(plan))
+
+
 def test_a_check_in_a_varying_branch_raises_only_where_the_branch_is_taken():
     x, labels = numbers(4, 40), np.array([2, 7, -1, 5])
     x[[1, 3]] = 0

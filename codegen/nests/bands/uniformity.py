@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...ir.expr import Size, Symbol, symbols_of
-from ..kernel_ir import nodes as k
-from ..kernel_ir.kernel import Kernel, Parallel, Scatter, Selection, Store
-from ..kernel_ir.nodes import Buffer, Indexed, Load, Node, limit
-from ..kernel_ir.plan import (
+from ....ir.expr import Size, Symbol, symbols_of
+from ...kernel_ir import nodes as k
+from ...kernel_ir.kernel import Kernel, Parallel, Scatter, Selection, Store
+from ...kernel_ir.nodes import Buffer, Indexed, Load, Node, limit
+from ...kernel_ir.plan import (
     Allocate,
     Branch,
     Check,
@@ -21,7 +21,7 @@ from ..kernel_ir.plan import (
     Step,
     flattened,
 )
-from .effects import Obstacle
+from ..effects import Obstacle
 
 _DEPENDS_ON_DATA = "an index or a size in it depends on its data"
 
@@ -29,10 +29,11 @@ _DEPENDS_ON_DATA = "an index or a size in it depends on its data"
 class Uniformity:
     """Raises `Obstacle` unless all steps have the same loops, and indices that move together."""
 
-    def __init__(self, loop: Repeat) -> None:
+    def __init__(self, loop: Repeat, varying: Iterable[Buffer] = ()) -> None:
+        """Some temporaries may be taken to be `varying`, though they are not."""
         self._loop = loop
         #: The symbols, and the temporaries of the body.
-        self._varying: set[Symbol | Buffer] = {loop.counter}
+        self._varying: set[Symbol | Buffer] = {loop.counter, *varying}
         known = 0
         while known < len(self._varying):
             known = len(self._varying)

@@ -1,0 +1,1 @@
+"""Outer-loop vectorisation: a band of neighbouring steps of a `prange` gets a lane for each."""
