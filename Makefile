@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 comma := ,
 LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold || command -v mold),,$(comma)linker)
 
-.PHONY: demo test test-all gpu fuzz lint bench minilm build public-api
+.PHONY: demo test test-all gpu fuzz lint bench minilm rolling build public-api
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -55,6 +55,12 @@ minilm: build
 	$(BIN)/opkiln build examples/minilm/minilm.py -o build/minilm
 	$(BIN)/python examples/minilm/similar.py build/minilm "A cat sat on the mat." "Stocks fell." "A kitten lay on the rug."
 	$(BIN)/python benchmarks/minilm.py build/minilm
+
+# Builds the wheel of examples/rolling into build/rolling, and checks and times the library beside numbagg.
+rolling: $(VENV)/.with-dev build
+	$(BIN)/python -m pip install --quiet bottleneck numbagg
+	$(BIN)/python -m build --wheel --no-isolation --skip-dependency-check -o build/rolling examples/rolling
+	$(BIN)/python benchmarks/rolling.py
 
 # Rebuilds whatever part of the native runtime and the eager library is stale.
 build: $(VENV)/.with-compile
