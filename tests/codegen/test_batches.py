@@ -107,6 +107,17 @@ def test_many_long_rows_go_across_lanes():
     assert any(kernel.stores_at_steps() for kernel in kernels(plan))
 
 
+def test_rows_that_only_carry_a_choice_have_no_lanes():
+    def last_positive(x):
+        out, last = np.empty_like(x), 0.0
+        for i in range(len(x)):
+            out[i] = last = x[i] if x[i] > 0 else last
+        return out
+
+    assert not has_lanes(plan_of("f64[n]", last_positive, columns=False))
+    assert has_lanes(plan_of("f64[n]", last_positive, columns=True))
+
+
 def test_a_check_in_a_varying_branch_raises_only_where_the_branch_is_taken():
     x, labels = numbers(4, 40), np.array([2, 7, -1, 5])
     x[[1, 3]] = 0

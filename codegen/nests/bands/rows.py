@@ -11,7 +11,7 @@ from ....ir.expr import LoopCounter, Size, index, symbols_of
 from ....ir.sizes import all_of, le, lt, maximum, stride_of
 from ...kernel_ir import nodes as k
 from ...kernel_ir.kernel import Kernel, Recurrence
-from ...kernel_ir.nodes import Buffer
+from ...kernel_ir.nodes import Apply, Buffer, Node
 from ...kernel_ir.plan import (
     Allocate,
     Definition,
@@ -86,8 +86,8 @@ def _recurrence(loop: Repeat, step: Kernel) -> Kernel:
     axis = index(f"{counter}.raised", maximum(stop - start, 0))
     step = step.substituted({counter: start + axis})
     carried = [x for x in step.stores if axis not in symbols_of(x.offset)]
-    if not any(x.buffer.dtype.kind == "f" for x in carried):
-        raise Obstacle("an inner loop carries no float, so it is as fast one row at a time")
+    if not any(_is_arithmetic(x) for x in k.walk(x.value for x in carried)):
+        raise Obstacle("an inner loop has no latency to hide, so it is as fast one row at a time")
     (lane,), first = step.axes, [Place(x.buffer, x.offset).content for x in carried]
     states = {x: k.state(x.dtype, axis, n, lane) for n, x in enumerate(first)}
     current = k.rewriting(lambda x: states.get(x, x))
@@ -97,3 +97,7 @@ def _recurrence(loop: Repeat, step: Kernel) -> Kernel:
     stores = [x._replace(value=current(x.value)) for x in step.stores if x not in carried]
     stores += (x._replace(value=k.final(node, n)) for n, x in enumerate(carried))
     return replace(step, stores=(*stores,), kind=Recurrence(node))
+
+
+def _is_arithmetic(x: Node) -> bool:
+    return isinstance(x, Apply) and x.dtype.kind == "f" and x.fn not in ("where", "cast")
