@@ -46,9 +46,8 @@ def trace_variant(
         for key, x in variant.types.items()
     }
     reach = partial(function, *variant.fixed.values()) if variant.fixed else function
-    func = with_control_flow(
-        partial(trace, name, refusing_draws(run, reach), types, location), function
-    )
+    tracing = partial(trace, name, refusing_draws(run, reach), types, location)
+    func = with_control_flow(tracing, function, any(map(callable, variant.fixed.values())))
     return replace(func, interface={**_interface(variant, stand_ins), **func.interface})
 
 

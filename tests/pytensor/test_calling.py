@@ -261,6 +261,11 @@ def test_with_no_signature_a_value_that_tracing_needs_specialises():
     ]
 
 
+def test_a_function_argument_may_be_numbas():
+    add = pytest.importorskip("numba").njit(lambda a, b: a + b)
+    assert pt.op(lambda x, fn: fn(x[0], x[1]))(np.array([1.0, 2.0]), add) == 3
+
+
 def test_type_checkers_see_the_parameters(tmp_path):
     lines = [
         "import opkiln.pytensor as pt",

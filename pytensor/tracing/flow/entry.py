@@ -18,9 +18,13 @@ from .session import Lessons, Retrace, Session, active, is_controlled
 from .survey import needs_rewriting, package_of, underlying
 
 
-def with_control_flow(trace: Callable[[], Func], function: Any) -> Func:
-    """`trace` traces `function`, which it calls through `prepared`."""
+def with_control_flow(trace: Callable[[], Func], function: Any, is_open: bool = False) -> Func:
+    """`trace` traces `function`, which it calls through `prepared`.
+
+    It `is_open` if it is given functions, which its own code says nothing of.
+    """
     lessons, package = Lessons(), package_of(inspect.unwrap(underlying(function)))
+    lessons.thorough = is_open
     before_unrolling: Exception | None = None
     while True:
         token, refused = active.set(session := Session(lessons, package)), refusals.set([])
