@@ -94,6 +94,8 @@ def bind(
     defaults: Mapping[str, Any],
 ) -> list[Any]:
     """The arguments in order."""
+    if len(args) == len(names) and not kwargs:
+        return [*args]
     expected = f"{op} takes {len(names)} argument{'s' * (len(names) != 1)} ({', '.join(names)})"
     if len(args) > len(names):
         raise TypeError(f"{expected}, got {len(args)}")

@@ -91,7 +91,7 @@ class Batch:
 
 def whole_arrays(
     case: Case, places: Sequence[int], axis_place: int | None, runs: Sequence[Callable[..., Any]]
-) -> Callable[[Sequence[Any]], Any]:
+) -> Callable[..., Any]:
     """The quick way for C-ordered ndarrays with the same batch axes, and otherwise NotImplemented.
 
     It takes the values of a call, and `runs` the machine code for rows or for columns on them.
@@ -99,7 +99,7 @@ def whole_arrays(
     ranks = [(n, len(x.shape or ())) for n, x in enumerate(case.parameters) if x.batched]
     code = case.any_code
 
-    def route(values: Sequence[Any]) -> Any:
+    def route(*values: Any) -> Any:
         given, batch = [values[n] for n in places], None
         if type(axis := -1 if axis_place is None else values[axis_place]) is not int:
             return NotImplemented

@@ -112,13 +112,13 @@ class CompiledOp:
         is_plain = False in case.code and not case.fixed and not case.is_batched
         if not is_plain and call.problem(case):
             return NotImplemented
-        given, values = ([x[p.name] for p in case.parameters] for x in (call.given, call.values))
+        values = [call.values[p.name] for p in case.parameters]
         outs = (
             None if call.out is None else call.out if isinstance(call.out, tuple) else (call.out,)
         )
         batch = self._batch(case, values, call.axis) if case.is_batched else None
         overload = self._code(case, bool(batch and batch.is_columns))
-        if refusal := self._refusal(overload, given, values, outs):
+        if refusal := self._refusal(overload, call.given, values, outs):
             if call.problem(case):
                 return NotImplemented
             raise refusal
@@ -181,7 +181,11 @@ class CompiledOp:
         return native.run(self._tables[overload], tuple(direct) or None, *values)
 
     def _refusal(
-        self, overload: Overload, given: list[Any], values: list[Any], outs: tuple[Any, ...] | None
+        self,
+        overload: Overload,
+        given: dict[str, Any],
+        values: list[Any],
+        outs: tuple[Any, ...] | None,
     ) -> Exception | None:
         """Why `overload` must not run, even if the arguments match it."""
         name, count = self.__name__, len(overload.results)
@@ -225,6 +229,8 @@ def _weak(x: Any, dtype: dtypes.DType) -> Any:
 
 
 def _checked_axis(op: str, axis: Any) -> int:
+    if type(axis) is int:
+        return axis
     if not hasattr(type(axis), "__index__"):
         raise TypeError(f"{op}: axis must be an integer, got {described(axis)}")
     return int(axis.__index__())
@@ -243,10 +249,10 @@ def _one_device(op: str, arrays: Sequence[tuple[str, Any]]) -> Any:
 
 
 def _write_refusal(
-    op: str, parameters: Sequence[Parameter], given: Sequence[Any], values: Sequence[Any]
+    op: str, parameters: Sequence[Parameter], given: Mapping[str, Any], values: Sequence[Any]
 ) -> Exception | None:
     """The op itself refuses arguments that overlap, but it sees only a copy of a swapped one."""
-    rows = list(zip(parameters, given, map(_storage, values), strict=True))
+    rows = [(p, given[p.name], _storage(x)) for p, x in zip(parameters, values, strict=True)]
     swapped = [(p, x) for p, x, _ in rows if isinstance(x, np.ndarray) and not x.dtype.isnative]
     for parameter, x, array in (row for row in rows if row[0].written):
         if problem := arguments.write_problem(x, array):

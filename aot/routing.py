@@ -1,7 +1,7 @@
 """The quick way to machine code, for calls whose arguments need no converting.
 
 A call with all its arguments by position stays in native code. One with a name, a default or a
-choice goes through Python, which remembers how calls of its form have been bound.
+choice takes one Python frame, which remembers how calls of its form have been bound.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from .arguments import Overload, bind
 from .interface import Case, is_same
 from .runtime import native
 
-#: What runs a call: from all its values to its result, or to NotImplemented.
-_Route: TypeAlias = "Callable[[Any], Any]"
+#: What runs a call or gives NotImplemented, what picks its arguments, and what shapes its result.
+_Route: TypeAlias = "tuple[Callable[..., Any], Callable[[Any], Any], Callable[[Any], Any] | None]"
 #: An integer that is no choice would otherwise leave a route for each of its values.
 _MOST_ROUTES = 256
 _KEYS = (str, int, FunctionType, BuiltinFunctionType, type, np.ufunc)
@@ -46,8 +46,10 @@ def entry(
         key: tuple[Any, ...] = ()
         for n, kinds in form.choices:
             key += (type(x), x) if type(x := values[n]) in kinds else (None,)
-        result = (form.routes.get(key) or form.route(key, values))(values)
-        return general(*args, **kwargs) if result is NotImplemented else result
+        run, pick, build = form.routes.get(key) or form.route(key, values)
+        if (result := run(*pick(values))) is NotImplemented:
+            return general(*args, **kwargs)
+        return build(result) if build else result
 
     plain = _usable(cases, _is_plain, is_strict)
     return (
@@ -117,28 +119,22 @@ class _Form:
             usable = _usable(cases, lambda x: x in alike and columns in x.code, self._is_strict)
             return table_of((x.code[columns] for x in usable), self._is_strict)
 
+        rows = partial(native.run, table(False), None)
         if not alike:
-            return lambda values: NotImplemented
-        first, run, rows = alike[0], native.run, table(False)
-        places, build = (
-            [self._places[first][x.name] for x in first.parameters],
-            first.any_code.build,
-        )
+            return rows, tuple, None
+        first = alike[0]
+        places = [self._places[first][x.name] for x in first.parameters]
         if first.is_batched:
             from .batches import whole_arrays
 
-            axis = self._axis if first.takes_axis else None
-            return whole_arrays(
-                first, places, axis, [partial(run, x, None) for x in (rows, table(True))]
+            axis, columns = (
+                self._axis if first.takes_axis else None,
+                partial(native.run, table(True), None),
             )
+            return whole_arrays(first, places, axis, [rows, columns]), tuple, None
         start = places[0] if places else 0
         pick = itemgetter(*places) if places[1:] else itemgetter(slice(start, start + len(places)))
-
-        def route(values: Any) -> Any:
-            result = run(rows, None, *pick(values))
-            return build(result) if build and result is not NotImplemented else result
-
-        return route
+        return rows, pick, first.any_code.build
 
 
 def _is_key(value: Any) -> bool:

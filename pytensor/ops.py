@@ -8,6 +8,8 @@ import os
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, overload
 
+import numpy as np
+
 from ..aot.arguments import Overload, bind, is_on_gpu
 from ..ir.errors import CHECK_ERRORS, BuildError, Location
 from ..ir.signature import dtype_variables, variants
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from .lazy import LazyOp
 
 _P = ParamSpec("_P")
+_ON_HOST = (np.ndarray, float, int)
 
 
 @overload
@@ -175,13 +178,13 @@ class Op(Generic[_P]):
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """The first call, and any later one that the quick entry cannot take as it stands."""
-        if holds_traced([*args, *kwargs.values()]):
+        if holds_traced(values := [*args, *kwargs.values()]):
             from .tracing.inlining import inline, inline_bare
 
             if self._is_bare:
                 return inline_bare(self._run, self._bound(args, kwargs))
             return inline(self.__name__, self._run, self._variants, args, kwargs)
-        on_gpu = any(map(is_on_gpu, [*args, *kwargs.values()]))
+        on_gpu = any(is_on_gpu(x) for x in values if type(x) not in _ON_HOST)
         if on_gpu not in self._compiled:
             from .lazy import LazyOp
 
@@ -208,8 +211,6 @@ class Op(Generic[_P]):
 
     def _inferred(self, given: Mapping[str, Any]) -> Variant:
         """If tracing fails, the values of some numbers may be what it lacks."""
-        import numpy as np
-
         from . import inference
 
         def variant(needed: Collection[str]) -> Variant:

@@ -48,9 +48,7 @@ def test_defaults(shipped):
     for args, kwargs in 2 * [((), {}), ((3,), {}), ((), {"cap": 4.0}), ((), {"bias": x})]:
         assert_same(op(x, *args, **kwargs), scale(x, *args, **kwargs))
     assert op(x=x, out=(out := np.empty(2))) is out
-    assert (
-        python_frames(lambda: op(x)) == python_frames(lambda: op(x, cap=4.0)) == ["call", "route"]
-    )
+    assert python_frames(lambda: op(x)) == python_frames(lambda: op(x, cap=4.0)) == ["call"]
     assert python_frames(lambda: op(x, 1.0, 2.0, x)) == []
     with pytest.raises(TypeError, match="but x is missing"):
         op()
@@ -74,7 +72,7 @@ def test_choices_and_size_expressions(shipped):
     heights, edges = np.array([1.0, 2.0]), np.array([0.0, 5.0, 6.0])
     for args in 2 * [(), (edges,), (edges, "max"), (None, np.str_("max"))]:
         assert op(heights, *args) == total(heights, *args)
-    assert python_frames(lambda: op(heights, edges, "max")) == ["call", "route", "<lambda>"]
+    assert python_frames(lambda: op(heights, edges, "max")) == ["call", "<lambda>"]
     assert op.signatures[::3] == ["f64[n], f64[n + 1], 'sum'", "f64[n], None, 'max'"]
     for args, cause in [
         ((heights,), r"edges must be f64\[n \+ 1\], got shape \(2,\); n is 2"),
@@ -228,7 +226,7 @@ def test_no_signature():
         assert_same(op(x), centre(x))
     assert op.signatures == ["f32[n0], i64", "f64[n0, n1], i64"]
     assert python_frames(lambda: op(x, 2)) == []
-    assert python_frames(lambda: op(x)) == ["call", "route"]
+    assert python_frames(lambda: op(x)) == ["call"]
     assert_same(pickle.loads(pickle.dumps(op))(x), centre(x))
     with pytest.raises(TypeError, match=r"print centre\.signatures"):
         op.__opkiln_ir__("centre")
