@@ -239,11 +239,11 @@ def life(board):
     out = np.zeros_like(board)
     for i in prange(h):
         for j in range(w):
-            around = -int(board[i, j])
+            around = 0
             for di in range(-1, 2):
                 for dj in range(-1, 2):
                     around += int(board[(i + di) % h, (j + dj) % w])
-            if around == 3 or (around == 2 and board[i, j]):
+            if around == 3 or (around == 4 and board[i, j]):
                 out[i, j] = 1
     return out
 

@@ -772,3 +772,15 @@ def test_a_generator_function_is_named():
         yield from range(k)
 
     refused("i64", lambda k: sum(upto(k)), "what a generator yields")
+
+
+def test_a_long_known_sum_of_python_integers_is_a_loop():
+    def total(grid):
+        whole = 5
+        for i in range(1, 64):
+            for j in range(37):
+                whole += int(grid[i, j])
+        return whole
+
+    grid = np.arange(64 * 37, dtype=np.int32).reshape(64, 37)
+    assert pt.op("i32[64, 37]")(total)(grid) == total(grid)

@@ -39,6 +39,8 @@ def with_control_flow(trace: Callable[[], Func], function: Any, is_open: bool = 
             _add_cause(error, session)
             if NEEDS_IDENTITIES in refusals.get() and not lessons.identifies:
                 lessons.identifies = True
+            elif session.has_probed and not lessons.narrows and "is too complicated" in str(error):
+                lessons.narrows = True
             elif lessons.spared:
                 lessons.spared = None
             elif refusals.get() and not lessons.thorough and isinstance(error, CHECK_ERRORS):

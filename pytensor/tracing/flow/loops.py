@@ -206,6 +206,7 @@ class _Loop:
         session = active.get()
         decisions, exact, token = session.decisions, session.exact, spellings.set([])
         # Unrolled, integers have any number of bits. That is kept wherever it is to be had.
+        is_too_long |= session.lessons.narrows
         is_narrow = probe.decides or is_too_long or (in_statement() and not session.is_wide)
         was_wide, session.is_wide = session.is_wide, not is_narrow
 

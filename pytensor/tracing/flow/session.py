@@ -40,6 +40,8 @@ class Lessons:
     identifies: bool = False
     #: Whether every function is rewritten, and not only those that evidently need it.
     thorough: bool = False
+    #: Whether unrolling, for integers of any number of bits, has made a size too complicated.
+    narrows: bool = False
     #: Whether a loop with a known count is simply unrolled, unless its body is in `deciding`.
     unrolls: bool = False
     #: The bodies of such loops in which a run-time value decides something.
