@@ -58,9 +58,9 @@ def test_the_users_own_exception_passes_through():
         pt.op("f32[4]")(fails).ir()
 
 
-@pytest.mark.parametrize("result", ["text", {}, ((1, 2), 3)], ids=repr)
+@pytest.mark.parametrize("result", ["text", {"a": "text"}, ([1, 2], 3)], ids=repr)
 def test_an_op_returns_tensors(result):
-    with pytest.raises(TypeError, match="an op returns a tensor or a flat tuple"):
+    with pytest.raises(TypeError, match="an op returns a tensor, None, or a tuple or a dict"):
         pt.op("f32[4]")(lambda x: result).ir()
 
 
