@@ -178,6 +178,8 @@ X86_64_LINUX = System(
             pthread_cond_broadcast="GLIBC_2.3.2",
             pthread_cond_wait="GLIBC_2.3.2",
             sched_getaffinity="GLIBC_2.3.4",
+            sched_getcpu="GLIBC_2.6",
+            sched_setaffinity="GLIBC_2.3.4",
         ),
     ),
     linker=_elf_linker(cross="x86_64-linux-gnu-ld"),

@@ -23,6 +23,8 @@ LIBC = {
     "malloc": Prototype(PTR, (I64,)),
     "memcpy": Prototype(PTR, (PTR, PTR, I64)),
     "memset": Prototype(PTR, (PTR, I32, I64)),
+    "sched_getcpu": Prototype(I32, ()),
+    "sched_setaffinity": Prototype(I32, (I32, I64, PTR)),
     "sched_yield": Prototype(I32, ()),
     "sigfillset": Prototype(I32, (PTR,)),
     "snprintf": Prototype(I32, (PTR, I64, PTR), variadic=True),

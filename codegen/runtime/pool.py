@@ -27,6 +27,8 @@ _POOL = Struct(
     busy=I64,
     workers=I64,
     sleepers=I64,
+    # Where the thread that last woke them was running.
+    callers_cpu=I64,
     # All zeros is a ready mutex and a ready condition variable.
     mutex=(I64, 8),
     wake=(I64, 8),
@@ -133,6 +135,7 @@ def _run_on_workers(b: Function, context: Value, task: Value, data: Value, count
     system.save_float_mode(b, pool.field("float_mode"))
     b.atomic("xchg", pool.field("tickets"), count * _HIGH)
     with b.if_(b.atomic_load(pool.field("sleepers")) > 0):
+        b.atomic("xchg", pool.field("callers_cpu"), b.libc("sched_getcpu").to(I64))
         _wake_all(b, pool, "wake")
     theirs = b.variable(count)
     with b.forever() as none_left:
@@ -221,6 +224,7 @@ def _worker(module: Module) -> Function:
                 _sleep(b, pool)
                 with b.if_(b.atomic_load(pool.field("closing")).ne(0), rare=True):
                     b.return_(0)
+                _leave(b, b.atomic_load(pool.field("callers_cpu")))
                 deadline.value = system.now(b) + _SPIN_NANOSECONDS
     return b
 
@@ -250,6 +254,23 @@ def _sleep(b: Function, pool: Record) -> None:
         b.libc("pthread_cond_wait", pool.field("wake"), pool.field("mutex"))
     b.atomic("sub", pool.field("sleepers"), 1)
     b.libc("pthread_mutex_unlock", pool.field("mutex"))
+
+
+def _leave(b: Function, cpu: Value) -> None:
+    """Move off `cpu`, if this thread is on it and may be elsewhere. Its affinity stays as it was.
+
+    Linux wakes a thread on the waker's core if no other is idle, as none is for a while after a
+    call of OpenBLAS, whose threads spin.
+    """
+    this, size = b.const(I32, 0), MAX_THREADS // 8
+    with b.if_(b.libc("sched_getcpu").to(I64).eq(cpu) & (cpu >= 0) & (cpu < MAX_THREADS)):
+        mask = b.array(I64, MAX_THREADS // 64)
+        with b.if_(b.libc("sched_getaffinity", this, size, mask).eq(0)):
+            word = mask[cpu >> 6]
+            mask[cpu >> 6] = word & ~(b.const(I64, 1) << (cpu & 63))
+            with b.if_(b.libc("sched_setaffinity", this, size, mask).eq(0)):
+                mask[cpu >> 6] = word
+                b.libc("sched_setaffinity", this, size, mask)
 
 
 def _spin(b: Function, yields: Value) -> None:
