@@ -120,7 +120,7 @@ class _Launch(NamedTuple):
 def _is_listed(launch: _Launch) -> bool:
     """A loop's scalar statements are no kernels, but instructions of the loop."""
     last = launch.work[-1]
-    is_scalar = isinstance(last, Launch) and not any(last.kernel.variables())
+    is_scalar = isinstance(last, Launch) and last.kernel.is_scalar
     return not (launch.loops and is_scalar) or isinstance(launch.passes[-1], DeviceLoop)
 
 

@@ -153,6 +153,11 @@ class Kernel:
         return isinstance(self.kind, Parallel)
 
     @property
+    def is_scalar(self) -> bool:
+        """Whether it has no axis, no inner loop and no lookup."""
+        return not any(self.variables())
+
+    @property
     def is_pointwise(self) -> bool:
         """Whether all that it does is to store one value of each expression at each point."""
         return isinstance(self.kind, Parallel | Recurrence) and not self.stores_at_steps()

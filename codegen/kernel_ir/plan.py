@@ -510,6 +510,11 @@ def flattened(steps: Iterable[Step]) -> Iterator[Step]:
             yield from flattened(block)
 
 
+def named_in(steps: Iterable[Step]) -> set[Symbol]:
+    """The symbols that they define, however deep. No loop's counter is among those."""
+    return {x.symbol for x in flattened(steps) if isinstance(x, Definition)}
+
+
 def with_scratch(buffers: Sequence[Buffer], steps: Iterable[Step]) -> list[Step]:
     return [*map(Allocate, buffers), *steps, *map(Release, buffers)]
 

@@ -16,7 +16,7 @@ from ..kernel_ir import nodes as k
 from ..kernel_ir.accumulations import nested, reduced
 from ..kernel_ir.kernel import Rewrite
 from ..kernel_ir.nodes import Buffer, Indexed, Loop, Node, Reduce, State, limit
-from ..kernel_ir.plan import Definition, Independent, Repeat, flattened
+from ..kernel_ir.plan import Independent, Repeat, flattened, named_in
 from .dependence import fields_apart, passes_by, private
 from .effects import NEVER, OVERFLOWS, Effect, Obstacle, Place, Write, either, needed_by
 from .execution import Execution
@@ -48,7 +48,7 @@ def _unwrapped(loop: Repeat) -> Iterator[Size]:
     if not isinstance(counter := loop.control, LoopCounter):
         return
     steps = list(flattened(loop.body))
-    inner = {x.symbol for x in steps if isinstance(x, Definition)}
+    inner = named_in(loop.body)
     counters = [x.control for x in steps if isinstance(x, Repeat)]
     for x in dict.fromkeys(x for step in steps for x in wrapped(step)):
         if stride_of(x, counter) not in (None, 0) and symbols_of(x).isdisjoint([*inner, *counters]):

@@ -21,16 +21,16 @@ from ..kernel_ir.nodes import Apply, Buffer, Const, Index, Load, Node
 from ..kernel_ir.plan import (
     Check,
     Conditional,
-    Definition,
     Launch,
     Plan,
     Read,
     Repeat,
     Step,
     flattened,
+    named_in,
     with_scratch,
 )
-from .proving import Site, proved, with_inner_loops, with_loops
+from .proving import Site, proved, with_innermost_loops
 
 _STRIP, _MOST_VALUES = 256, 8
 #: In additions: the least work that pays, for each value and in all. An inner loop may be short.
@@ -41,13 +41,11 @@ _LOW, _HIGH = k.const(I64, -_MODERATE), k.const(I64, _MODERATE)
 
 
 def compute_ahead(plan: Plan) -> Plan:
-    return with_loops(plan, _innermost)
+    return with_innermost_loops(plan, _distributed)
 
 
-def _innermost(loop: Repeat, site: Site) -> list[Step]:
-    if not loop.is_innermost:
-        return [with_inner_loops(loop, site, _innermost)]
-    if isinstance(loop.control, Buffer) or loop.rotations or loop.is_threaded:
+def _distributed(loop: Repeat, site: Site) -> list[Step]:
+    if loop.rotations or loop.is_threaded:
         return [loop]
     inputs = _Inputs(loop)
     cost = sum(
@@ -66,7 +64,7 @@ class _Inputs:
 
     def __init__(self, loop: Repeat) -> None:
         steps = list(flattened(loop.body))
-        self._loop, self._named = loop, {x.symbol for x in steps if isinstance(x, Definition)}
+        self._loop, self._named = loop, named_in(loop.body)
         self._written = {x.buffer.memory for step in steps for x in step.writes()}
         #: Whether each node that depends only on inputs changes with the step.
         self._moves: dict[Node, bool] = {}
@@ -91,7 +89,7 @@ class _Inputs:
     def _meet(self, step: Step) -> Step:
         held = self._held
         match step:
-            case Launch(kernel) if not any(kernel.variables()):
+            case Launch(kernel) if kernel.is_scalar:
                 kernel = kernel.rewritten(
                     k.rewriting(lambda x: held.get(x.buffer, x) if isinstance(x, Load) else x)
                 )
@@ -162,7 +160,7 @@ def _in_strips(loop: Repeat, inputs: _Inputs, facts: Facts) -> Repeat:
 
 
 def _knowing(step: Step, values: dict[Node, Node]) -> Step:
-    if not isinstance(step, Launch) or any(step.kernel.variables()):
+    if not isinstance(step, Launch) or not step.kernel.is_scalar:
         return step
     done = dict(values)
     for node in k.walk(step.kernel.roots, lambda x: x not in values):

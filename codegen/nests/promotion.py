@@ -13,21 +13,28 @@ from ...ir.sizes import eq, lt
 from ..kernel_ir import nodes as k
 from ..kernel_ir.kernel import Kernel, Store
 from ..kernel_ir.nodes import Buffer, Load, Node
-from ..kernel_ir.plan import Definition, Launch, Plan, Repeat, Step, branch, flattened, with_scratch
+from ..kernel_ir.plan import (
+    Launch,
+    Plan,
+    Repeat,
+    Step,
+    branch,
+    flattened,
+    named_in,
+    with_scratch,
+)
 from .effects import Place
-from .proving import Site, with_inner_loops, with_loops
+from .proving import Site, with_innermost_loops
 
 _MOST_ELEMENTS = 8
 
 
 def promote_elements(plan: Plan) -> Plan:
-    return with_loops(plan, _innermost)
+    return with_innermost_loops(plan, _promoted)
 
 
-def _innermost(loop: Repeat, site: Site) -> list[Step]:
-    if not loop.is_innermost:
-        return [with_inner_loops(loop, site, _innermost)]
-    if isinstance(loop.control, Buffer) or loop.rotations or loop.is_threaded:
+def _promoted(loop: Repeat, site: Site) -> list[Step]:
+    if loop.rotations or loop.is_threaded:
         return [loop]
     written = dict.fromkeys(x.buffer for x in loop.writes() if x.buffer.shape)
     places = [place for buffer in written for place in _fixed_places(buffer, loop)]
@@ -57,12 +64,12 @@ def _fixed_places(buffer: Buffer, loop: Repeat) -> list[Place]:
         return []
     places = list(dict.fromkeys(x for step in users for x in _accesses(step) if x.buffer is buffer))
     offsets: list[Size] = [x.offset for x in places]
-    varying = {loop.counter, *(x.symbol for x in steps if isinstance(x, Definition))}
+    varying = {loop.counter, *named_in(loop.body)}
     if k.loop_variables(*offsets) or not varying.isdisjoint(symbols_of(*offsets)):
         return []
     for place in places:
         first = next(x for x in loop.body if any(place in _accesses(y) for y in flattened([x])))
-        if not isinstance(first, Launch) or any(first.kernel.variables()):
+        if not isinstance(first, Launch) or not first.kernel.is_scalar:
             return []
     return places if all(isinstance(x - offsets[0], int) for x in offsets) else []
 

@@ -40,6 +40,17 @@ def with_loops(plan: Plan, rewrite: LoopRewrite) -> Plan:
     )
 
 
+def with_innermost_loops(plan: Plan, rewrite: LoopRewrite) -> Plan:
+    """The same for each counted loop that has none inside it."""
+
+    def each(loop: Repeat, site: Site) -> list[Step]:
+        if not loop.is_innermost:
+            return [with_inner_loops(loop, site, each)]
+        return rewrite(loop, site) if isinstance(loop.control, LoopCounter) else [loop]
+
+    return with_loops(plan, each)
+
+
 def with_inner_loops(loop: Repeat, site: Site, rewrite: LoopRewrite) -> Repeat:
     return replace(loop, body=_block(loop.body, rewrite, site.inside(loop)))
 

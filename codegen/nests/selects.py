@@ -28,9 +28,9 @@ def _block(steps: list[Step], facts: Facts, loaded: frozenset[Node]) -> list[Ste
         step = step.with_blocks(lambda block: _block(block, facts, loaded))  # noqa: B023
         if isinstance(step, Conditional):
             step = _converted(step, facts, loaded) or step
-        elif isinstance(step, Launch) and not any(step.kernel.variables()):
+        elif isinstance(step, Launch) and step.kernel.is_scalar:
             loaded |= {x for x in step.kernel.loads() if not x.buffer.storage}
-        if isinstance(step, Launch) and not any(step.kernel.variables()):
+        if isinstance(step, Launch) and step.kernel.is_scalar:
             step = Launch(step.kernel.rewritten(k.rewriting(_off_the_chain)))
         new.append(step)
     return new

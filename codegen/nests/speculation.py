@@ -16,7 +16,7 @@ from ...ir.facts import Facts, calls_in, conjuncts, margin
 from ...ir.sizes import floordiv, is_condition, stride_of, substitute
 from ..kernel_ir import nodes as k
 from ..kernel_ir.nodes import Buffer, Index
-from ..kernel_ir.plan import Check, Definition, Launch, Repeat, Step, flattened
+from ..kernel_ir.plan import Check, Launch, Repeat, Step, flattened, named_in
 from .proving import proved, within
 
 #: In an imagined call: a length that the loop goes along, any other size, and the widest border.
@@ -78,7 +78,7 @@ def least(x: Size, loop: Repeat) -> Size | None:
         if not isinstance(stride := stride_of(x, axis), int):
             return None
         x = substitute(x, {axis: 0 if stride > 0 else k.limit(axis) - 1})
-    named = {x.symbol for x in steps if isinstance(x, Definition)}
+    named = named_in(loop.body)
     named |= {x.control for x in steps if isinstance(x, Repeat) and isinstance(x.control, Symbol)}
     is_known = named.isdisjoint(symbols_of(x)) and not k.loop_variables(x)
     return x if is_known and stride_of(x, loop.counter) is not None else None

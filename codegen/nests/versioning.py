@@ -10,28 +10,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...ir.expr import LoopCounter, Size, symbols_of
+from ...ir.expr import Size, symbols_of
 from ...ir.facts import Facts
 from ...ir.sizes import stride_of
-from ..kernel_ir.plan import Branch, Definition, Plan, Repeat, Step, flattened
-from .proving import Site, at_both_ends, each_of, proved, with_inner_loops, with_loops
+from ..kernel_ir.plan import Branch, Plan, Repeat, Step, named_in
+from .proving import Site, at_both_ends, each_of, proved, with_innermost_loops
 from .speculation import checked, guesses, wrapped
 
 
 def version_loops(plan: Plan) -> Plan:
-    return with_loops(plan, _versions)
+    return with_innermost_loops(plan, _versions)
 
 
 def _versions(loop: Repeat, site: Site) -> list[Step]:
-    if not loop.is_innermost:
-        return [with_inner_loops(loop, site, _versions)]
-    if not isinstance(counter := loop.control, LoopCounter):
-        return [loop]
-    inner = {x.symbol for x in flattened(loop.body) if isinstance(x, Definition)}
+    inner = named_in(loop.body)
     hoped = [
         x
         for x in dict.fromkeys(_hopes(loop, site.facts))
-        if inner.isdisjoint(symbols_of(x)) and stride_of(x, counter) is not None
+        if inner.isdisjoint(symbols_of(x)) and stride_of(x, loop.counter) is not None
         if at_both_ends(x, loop) != 0
     ]
     if not hoped:

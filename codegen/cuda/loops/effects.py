@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ...kernel_ir.nodes import Buffer
-from ...kernel_ir.plan import Allocate, Exchange, Repeat, Resize, Step, flattened
+from ...kernel_ir.plan import Allocate, Exchange, Resize, Step, flattened
 
 
 def allocated(steps: Iterable[Step]) -> list[Buffer]:
@@ -13,10 +13,7 @@ def allocated(steps: Iterable[Step]) -> list[Buffer]:
 
 
 def written(steps: Iterable[Step]) -> set[Buffer]:
-    """A loop's state counts, even if it gets its next value only by a swap."""
-    inner = list(flattened(steps))
-    states = (x for step in inner if isinstance(step, Repeat) for x, _ in step.states)
-    return {*states, *(x.buffer.memory for step in inner for x in step.writes())}
+    return {x.buffer.memory for step in flattened(steps) for x in step.writes()}
 
 
 def changed_vectors(nest: Step) -> list[Buffer]:

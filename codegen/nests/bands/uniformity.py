@@ -108,5 +108,5 @@ class Uniformity:
 
 def _parts(kernel: Kernel) -> list[Kernel]:
     """Each store of a scalar kernel can be made alone."""
-    is_scalar = isinstance(kernel.kind, Parallel) and not any(kernel.variables())
+    is_scalar = isinstance(kernel.kind, Parallel) and kernel.is_scalar
     return [Kernel((), (x,)) for x in kernel.stores] if is_scalar else [kernel]

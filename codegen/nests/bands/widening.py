@@ -124,7 +124,7 @@ class _Run(Execution):
                 self._done.append(Allocate(self._band.wide(buffer)))
             case Release():
                 pass
-            case Launch(kernel) if any(kernel.variables()) or not kernel.is_parallel:
+            case Launch(kernel) if not kernel.is_scalar or not kernel.is_parallel:
                 self._flush()
                 self._done.append(self._array_statement(kernel))
             case Launch(kernel):
