@@ -11,7 +11,6 @@ import numpy as np
 
 from ..core.backend import tracing
 from ..functions import assignment
-from . import arithmetic, grids, linear, making, selecting, shaping, solving, statistics  # noqa: F401 (the table)
 from .results import as_numpys
 from .table import FUNCTIONS, signature_of, unsupported, with_options, writable
 

@@ -1,11 +1,11 @@
-"""NumPy's functions that choose, sort, search, count and put."""
+"""NumPy's functions that choose, count and put."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from ...ir import dtypes, shapes
-from ...ir.dtypes import BOOL, C128, F64, I64, U8, U64
+from ...ir.dtypes import BOOL, C128, F64, I64, U8
 from ...ir.expr import product
 from ...ir.sizes import all_of, le, lt, maximum
 from ..core.array import Array
@@ -21,7 +21,7 @@ from ..core.operands import (
     tensor,
 )
 from ..core.predication import require_all
-from ..functions import assignment, indexing, ranges, rearranging, sets, sorting
+from ..functions import assignment, indexing, ranges, rearranging, sorting
 from ..functions import elementwise as e
 from ..functions.creation import asarray, zeros
 from ..functions.manipulation import broadcast_to, concat, flip, moveaxis, reshape, slice_axis
@@ -29,19 +29,12 @@ from .statistics import mask_for
 from .table import FUNCTIONS, as_float64, implements, require_rank, unsupported, writable
 
 FUNCTIONS.update(
-    argsort=lambda a, axis=-1, kind=None, stable=None: sorting.argsort(a, axis),
     argwhere=lambda a: indexing.nonzero(a, as_tuple=False),
     compress=lambda condition, a, axis=None: indexing.take(
         a, indexing.nonzero(require_rank("compress", tensor(condition), 1, 1))[0], axis
     ),
     flatnonzero=lambda a: indexing.nonzero(reshape(a, -1))[0],
     nonzero=indexing.nonzero,
-    searchsorted=sorting.searchsorted,
-    sort=lambda a, axis=-1, kind=None, stable=None: sorting.sort(a, axis),
-    unique_all=sets.unique_all,
-    unique_counts=sets.unique_counts,
-    unique_inverse=sets.unique_inverse,
-    unique_values=sets.unique_values,
 )
 
 
@@ -140,34 +133,7 @@ def _fill_diagonal(a: Any, val: Any) -> None:
     target[steps, steps] = val
 
 
-# Sets and bins
-
-
-@implements("unique")
-def _unique(
-    ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
-) -> Any:
-    found = sets.Runs(ar, equal_nan=True)
-    wanted = [
-        (return_index, found.indices),
-        (return_inverse, found.inverse),
-        (return_counts, found.counts),
-    ]
-    more = [make() for flag, make in wanted if flag]
-    return (found.values, *more) if more else found.values
-
-
-@implements("isin")
-def _isin(element: Any, test_elements: Any, invert: bool = False) -> Array:
-    x, table = tensor(element), tensor(test_elements)
-    possible = ~e.isnan(x)
-    if {x.dtype.kind, table.dtype.kind} == {*"iu"} and U64 in (x.dtype, table.dtype):
-        # No dtype holds both. Equal bits are equal numbers, unless the top one is set.
-        x, table = converted(x, I64), converted(table, I64)
-        possible = x >= 0
-    table = sorting.sort(table, None)
-    first, end = (sorting.searchsorted(table, x, side) for side in ("left", "right"))
-    return ((first < end) & possible) != bool(invert)
+# Bins
 
 
 def _in_order(x: Array) -> Array:
@@ -261,16 +227,6 @@ def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
     return concat(
         [slice_axis(x, along, None, at, 1), new, slice_axis(x, along, at, None, 1)], along
     )
-
-
-@implements("lexsort")
-def _lexsort(keys: Any) -> Array:
-    first, *later = (require_rank("lexsort", tensor(key), 1, 1) for key in keys)
-    order = sorting.argsort(first)
-    for key in later:
-        shapes.same(backend_of(key, order).require, "the keys' shapes", [key._shape, order._shape])
-        order = order[sorting.argsort(key[order])]
-    return order
 
 
 def _bins_of(x: Array, edges: Array) -> Array:

@@ -7,18 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 from ...ir import dtypes, shapes
-from ...ir.dtypes import BOOL, I64, DType
+from ...ir.dtypes import BOOL, DType
 from ...ir.expr import product
 from ...ir.scalar import REDUCTIONS
 from ...ir.sizes import eq
 from ..core.array import Array
 from ..core.backend import backend_of
-from ..core.operands import as_axes, as_number, common_dtype, converted, operand, promoted, tensor
+from ..core.operands import as_axes, as_number, common_dtype, converted, promoted, tensor
 from ..core.predication import require_all
 from ..functions import elementwise as e
-from ..functions import reductions, sorting
+from ..functions import reductions
 from ..functions.creation import asarray
-from ..functions.indexing import take
 from ..functions.manipulation import broadcast_to, concat, expand_dims, moveaxis, reshape, squeeze
 from .table import FUNCTIONS, implements, require_rank, unsupported, widened
 
@@ -49,7 +48,7 @@ def _widened_floats(a: Any, out: Array | None) -> Array:
     return tensor(a) if tensor(a).dtype.kind in "biu" else widened(a, out)
 
 
-def _as_rows(x: Array, axis: Any) -> Array:
+def as_rows(x: Array, axis: Any) -> Array:
     """With the axes of `axis` as one last axis. Reduced axes stay before it, as 1."""
     axes = sorted(as_axes(axis, x.ndim))
     kept = [1 if n in axes else size for n, size in enumerate(x._shape)]
@@ -79,7 +78,7 @@ def _total(fn: str, combine: Callable[[Array, Array], Array]) -> Callable[..., A
         x = _masked(a, where, identity)
         working = x.dtype if dtype is None else dtypes.supported(dtype)
         if initial is not None and _starts_from_initial(fn, working):
-            rows = _as_rows(converted(x, working), axis)
+            rows = as_rows(converted(x, working), axis)
             first = broadcast_to(asarray(initial, working), (*rows._shape[:-1], 1))
             total = reduce(concat([first, rows], -1), -1)
             return total if keepdims else squeeze(total, as_axes(axis, x.ndim))
@@ -286,52 +285,6 @@ def _average(a: Any, axis: Any = None, weights: Any = None, keepdims: bool = Fal
     total = sum(w, axis, dtype, keepdims)
     require_all(total != 0, "np.average: the weights sum to zero", ZeroDivisionError)
     return sum(converted(x, dtype) * converted(w, dtype), axis, None, keepdims) / total
-
-
-# Order statistics
-
-
-def _finished(result: Array, rows: Array, axis: Any, keepdims: bool) -> Array:
-    """NaN for each row that has one."""
-    if rows.dtype.kind not in "biu":
-        result = e.where(any(e.isnan(rows[..., -1:]), -1), math.nan, result)
-    rank = rows.ndim - 1
-    return result if keepdims else squeeze(result, [n - rank for n in as_axes(axis, rank)])
-
-
-@implements("median")
-def _median(a: Any, axis: Any = None, keepdims: bool = False, out: Array | None = None) -> Array:
-    rows = sorting.sort(_as_rows(tensor(a), axis))
-    n = rows.shape[-1]
-    middle = rows[..., (n - 1) // 2 : n // 2 + 1]
-    return _finished(mean(middle, -1, out=out), rows, axis, keepdims)
-
-
-@implements("quantile")
-def _quantile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Array:
-    rows, share = sorting.sort(_as_rows(tensor(a), axis)), operand(q)
-    dtype = common_dtype([rows, share, 0.0])
-    share, last = tensor(share), rows.shape[-1] - 1
-    require_all((share >= 0) & (share <= 1), "a quantile is from 0 to 1, a percentile to 100")
-
-    def at(places: Array) -> Array:
-        found = take(rows, e.minimum(places, last), -1)
-        return moveaxis(found, range(-share.ndim, 0), range(share.ndim))
-
-    if share.dtype.kind in "biu":  # The ends need no interpolation, and keep their dtype.
-        return _finished(at(converted(share, I64) * last), rows, axis, keepdims)
-    place = share * last
-    below = e.floor(place).astype(I64)
-    low, high = at(below), at(below + 1)
-    t = reshape(place - e.floor(place), share._shape + (1,) * (rows.ndim - 1))
-    gap = high - low
-    from_low, from_high = low + gap * converted(t, dtype), high - gap * converted(1 - t, dtype)
-    return _finished(e.where(t >= 0.5, from_high, from_low), rows, axis, keepdims)
-
-
-@implements("percentile")
-def _percentile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Array:
-    return _quantile(a, operand(q) / 100, axis, keepdims)
 
 
 # Covariance
