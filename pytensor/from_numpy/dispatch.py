@@ -11,6 +11,18 @@ import numpy as np
 
 from ..core.backend import tracing
 from ..functions import assignment
+from . import (  # noqa: F401 (the table)
+    arithmetic,
+    grids,
+    linear,
+    making,
+    ordering,
+    quantiles,
+    selecting,
+    shaping,
+    solving,
+    statistics,
+)
 from .results import as_numpys
 from .table import FUNCTIONS, signature_of, unsupported, with_options, writable
 
