@@ -77,7 +77,7 @@ class Host(ABC):
 
     @abstractmethod
     def argument(self, buffer: Buffer, tensor: Record) -> Value:
-        """The argument's data with a dense last axis. Gives its stride symbols their values."""
+        """The argument's data. Gives its stride symbols their values."""
 
     @abstractmethod
     def constant(self, buffer: Buffer) -> Value: ...
@@ -92,6 +92,11 @@ class Host(ABC):
 
     @abstractmethod
     def count(self, position: Symbol) -> Value: ...
+
+    def take_arguments(self, tensors: list[Record]) -> None:
+        for buffer, tensor in zip(self.plan.arguments, tensors, strict=True):
+            take = self.scalar if buffer.kind == "scalar" else self.argument
+            self.pointers[buffer] = take(buffer, tensor)
 
     def scalar(self, buffer: Buffer, tensor: Record) -> Value:
         return tensor["data"]
@@ -115,9 +120,7 @@ class Host(ABC):
             self._match(buffer, tensor)
         self._refuse_overlaps(tensors)
         self.begin()
-        for buffer, tensor in zip(self.plan.arguments, tensors, strict=True):
-            take = self.scalar if buffer.kind == "scalar" else self.argument
-            self.pointers[buffer] = take(buffer, tensor)
+        self.take_arguments(tensors)
         self.block(self.plan.steps)
         for buffer in self.plan.written:
             self.write_back(buffer, tensors[buffer.position])

@@ -30,6 +30,7 @@ from .kernel_ir.empty_results import skip_work_for_empty_results
 from .kernel_ir.liveness import allocate_buffers
 from .kernel_ir.plan import Plan
 from .llvm import Module
+from .loops.forms import has_host_control
 from .loops.if_conversion import convert_branches
 from .loops.placing import place_loops
 from .nests.bands.vectorising import vectorise_outer_loops
@@ -86,13 +87,13 @@ CUDA_NEST_PASSES = (
 class Target(NamedTuple):
     #: They fit a plan to it. The last gives each piece of work its schedule.
     passes: Sequence[Callable[[Plan], Plan]]
-    #: Whether its host copies any argument whose last axis is not dense.
-    dense_rows: bool
+    #: For which functions its host copies each argument whose last axis is not dense.
+    dense_rows: Callable[[Func], bool]
     nest_passes: Sequence[Callable[[Plan], Plan]] = CPU_NEST_PASSES
 
 
-def cpu(levels: Sequence[Level]) -> Target:
-    """`levels` go from the lowest up."""
+def cpu(levels: Sequence[Level], any_layout: bool = True) -> Target:
+    """`levels` go from the lowest up. Kernels get versions for `any_layout`, but loops never do."""
     tiles = shared_tiles(levels)
     passes: list[Callable[[Plan], Plan]] = [
         partial(block_row_chains, tiles=tiles),
@@ -104,7 +105,7 @@ def cpu(levels: Sequence[Level]) -> Target:
         split_scans,
         partial(schedule_work, levels=levels),
     ]
-    return Target(passes, dense_rows=True)
+    return Target(passes, dense_rows=lambda func: not any_layout or has_host_control(func))
 
 
 CUDA = Target(
@@ -115,14 +116,15 @@ CUDA = Target(
         gpu.sort_scatters,
         schedule_grids,
     ],
-    dense_rows=False,
+    dense_rows=lambda func: False,
     nest_passes=CUDA_NEST_PASSES,
 )
 
 
 def plans(func: Func, target: Target, in_place: bool = False) -> tuple[Plan, Plan]:
     """The plan that fusion gives, and that plan as the target runs it."""
-    lowered = lower(_run(TENSOR_PASSES, func), target.dense_rows, in_place)
+    func = _run(TENSOR_PASSES, func)
+    lowered = lower(func, target.dense_rows(func), in_place)
     fused = _run([*PLAN_PASSES, *target.nest_passes], lowered)
     return fused, _run(target.passes, fused)
 
@@ -134,12 +136,16 @@ def _run(passes: Iterable[Callable[[_IR], _IR]], ir: _IR) -> _IR:
 
 
 def add_cpu(
-    module: Module, funcs: Mapping[str, Func], levels: Sequence[Level], in_place: bool = False
+    module: Module,
+    funcs: Mapping[str, Func],
+    levels: Sequence[Level],
+    in_place: bool = False,
+    any_layout: bool = True,
 ) -> None:
     """Export each verified function under its key, with kernels for `levels`."""
     levels = sorted(levels, key=lambda level: level.number)
     for symbol, func in funcs.items():
-        _, plan = plans(func, cpu(levels), in_place)
+        _, plan = plans(func, cpu(levels, any_layout), in_place)
         if is_native(plan):
             emit_native(module, plan, symbol, levels)
         else:

@@ -54,6 +54,7 @@ def _jobs(targets: Targets, only: Sequence[str] = ()) -> list[Job]:
                     funcs,
                     baseline if shard.endswith(shards.RARE_SUFFIX) else targets,
                     in_place=shard.removesuffix(shards.RARE_SUFFIX) == shards.IN_PLACE,
+                    any_layout=False,
                 )
             )
     return jobs

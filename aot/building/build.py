@@ -36,14 +36,18 @@ class Job:
         sources: Mapping[str, str] | None = None,
         fingerprints: Mapping[str, object] | None = None,
         in_place: bool = False,
+        any_layout: bool = True,
     ) -> None:
-        """`in_place` is for the eager library: each op writes to its first argument."""
-        self.name, self._targets, self._runtime, self._in_place = name, targets, runtime, in_place
+        """The last two are for the eager library. With `in_place`, each op writes to its first
+        argument. Without `any_layout`, one whose last axis is not dense is always copied.
+        """
+        self.name, self._targets, self._runtime = name, targets, runtime
+        self._options = in_place, any_layout
         self.manifest = manifest.describe(name, funcs, targets, docs or {}, sources or {})
         self.manifest |= {"fingerprints": fingerprints} if fingerprints else {}
         texts = (print_ir([func], locations=False) for func in funcs)
         self._texts = dict(zip(manifest.symbols(name, funcs), texts, strict=True))
-        recipe = json.dumps([self.manifest, runtime, in_place])
+        recipe = json.dumps([self.manifest, runtime, *self._options])
         self.key = cache.key(recipe, *self._texts.values())
 
     def build(self, parallel: bool = False) -> bytes:
@@ -79,7 +83,7 @@ class Job:
             )
 
         def compile_part(texts: Mapping[str, str]) -> bytes:
-            return compiler.run(self.name, "object", texts, self._targets, self._in_place)
+            return compiler.run(self.name, "object", texts, self._targets, *self._options)
 
         if parallel:
             parts = [dict([item]) for item in self._texts.items()]

@@ -29,11 +29,13 @@ from .manifest import CUDA_SUFFIX, defaults_symbol
 from .targets import Targets
 
 
-def build_object(texts: Mapping[str, str], targets: Targets, in_place: bool) -> bytes:
+def build_object(
+    texts: Mapping[str, str], targets: Targets, in_place: bool, any_layout: bool
+) -> bytes:
     """`texts` has the IR of each function, by its symbol."""
     module, funcs = Module(SYSTEMS[targets.system]), {s: parse_ir(t)[0] for s, t in texts.items()}
     if targets.levels:
-        add_cpu(module, funcs, [LEVELS[name] for name in targets.levels], in_place)
+        add_cpu(module, funcs, [LEVELS[name] for name in targets.levels], in_place, any_layout)
     if targets.architectures:
         on_gpu = {symbol + CUDA_SUFFIX: func for symbol, func in funcs.items()}
         add_cuda(module, on_gpu, targets.architectures, in_place)

@@ -13,7 +13,7 @@ from ..kernel_ir.analysis import longest
 from ..kernel_ir.kernel import Count, Fill
 from ..kernel_ir.nodes import Buffer, limit
 from ..kernel_ir.plan import Plan, Work
-from ..llvm import F64, I64, U8, Function, Module, Record, Value, Variable
+from ..llvm import BOOL, F64, I64, U8, Function, Module, Record, Value, Variable
 from .cpuid import cpu_level
 from .emit.block_tasks import MAX_SLOTS, emit_blocks, task_words
 from .emit.loops import emit_task, task_data
@@ -40,6 +40,8 @@ class CpuHost(Host):
             max=b.max,
         )
         self._kernels = 0
+        #: Those of each argument, in elements.
+        self._strides: dict[Buffer, Value] = {}
         #: For each selection, its number of tasks and where each of them starts to fill.
         self._counts: dict[Symbol, tuple[Variable, Value]] = {}
 
@@ -55,19 +57,45 @@ class CpuHost(Host):
         message = f"this code needs {lowest.name}, which the CPU lacks or OPKILN_CPU rules out"
         self.fail_if(self._level < lowest.number, abi.ERRORS["RuntimeError"], message)
 
+    def take_arguments(self, tensors: list[Record]) -> None:
+        """Whether a copy pays may depend on the strides of all the arguments."""
+        super().take_arguments(tensors)
+        for buffer, condition in self.plan.copies.items():
+            if not isinstance(condition, int):
+                data = self.b.variable(self.pointers[buffer])
+                with self.b.if_(self.size(buffer.strides[-1]).ne(1), rare=True):
+                    with self.b.if_(self.size(condition).ne(0)):
+                        data.value = self._place(buffer, tensors[buffer.position], rows=True)
+                self.pointers[buffer] = data.value
+                self._name_strides(buffer)
+
     def argument(self, buffer: Buffer, tensor: Record) -> Value:
+        self._strides[buffer] = self.b.array(I64, max(len(buffer.shape), 1))
+        data = self._place(buffer, tensor, rows=self.plan.copies.get(buffer) == 1)
+        self._name_strides(buffer)
+        return data
+
+    def _place(self, buffer: Buffer, tensor: Record, rows: bool) -> Value:
+        """Its data, or a copy that is aligned and, with `rows`, has a dense last axis."""
         b, itemsize = self.b, self.b.const(I64, buffer.dtype.itemsize)
-        strides = b.array(I64, max(len(buffer.shape), 1))
-        data = dense_rows(self.context.address, tensor.address, itemsize, strides)
+        data = dense_rows(
+            self.context.address,
+            tensor.address,
+            itemsize,
+            self._strides[buffer],
+            b.const(BOOL, rows),
+        )
         with b.if_(data.ne(tensor["data"]), rare=True):
             message = f"cannot allocate a contiguous copy of {buffer.name}"
             self.fail_if(data.eq(0), abi.ERRORS["MemoryError"], message)
             self.owner(buffer).value = data
             self._leave_if_stopped()
+        return data
+
+    def _name_strides(self, buffer: Buffer) -> None:
         for axis, stride in enumerate(buffer.strides):
             if isinstance(stride, Symbol):
-                self.symbols[stride] = strides[axis]
-        return data
+                self.symbols[stride] = self._strides[buffer][axis]
 
     def write_back(self, buffer: Buffer, tensor: Record) -> None:
         with self.b.if_(self.pointers[buffer].ne(tensor["data"]), rare=True):

@@ -40,7 +40,7 @@ class Sizes:
             stride: dense
             for x in plan.arguments
             for stride, dense in zip(x.strides, dense_strides(x.shape), strict=True)
-            if isinstance(stride, Symbol)
+            if isinstance(stride, Symbol) and stride.text not in given
         }
         for step in plan.steps:
             if isinstance(step, Stride):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir.expr import Size, Symbol, bounds, product
+from ...ir.expr import Size, Symbol, bounds, product, symbols_of
 from ...ir.scalar import SCALAR_OPS
 from ...ir.sizes import ceildiv, stride_of, substitute
 from . import nodes as k
 from .kernel import Kernel
-from .nodes import Apply, Const, Indexed, Node, limit
+from .nodes import Apply, Buffer, Const, Indexed, Node, limit
 
 #: What we take a size to be when we know nothing about it.
 _TYPICAL_SIZE = 1000
@@ -46,6 +46,11 @@ def lane_stride(node: Indexed, axis: Symbol) -> Size | None:
     """The distance between neighbours along `axis`, or None if it varies."""
     looked_up = any(axis in operand.variables for operand in node.operands)
     return None if looked_up else stride_of(node.index, axis)
+
+
+def is_along_rows(stride: Size, buffer: Buffer) -> bool:
+    """Whether it is a known number of elements of a row."""
+    return symbols_of(stride) <= symbols_of(*buffer.strides[-1:])
 
 
 def bounding_axes(kernel: Kernel) -> frozenset[Symbol]:

@@ -465,6 +465,8 @@ class Plan:
     arguments: list[Buffer]
     results: list[Buffer]
     steps: list[Step]
+    #: For an argument, when the host first copies it unless its last axis is dense.
+    copies: Mapping[Buffer, Size] = field(default_factory=dict)
 
     @property
     def written(self) -> list[Buffer]:
@@ -472,6 +474,9 @@ class Plan:
 
     def lines(self) -> Iterable[str]:
         yield f"plan {self.func.name}({', '.join(map(declared, self.arguments))}):"
+        for x, condition in self.copies.items():
+            if condition != 0 and x.strides[-1] != 1:
+                yield f"  copy {x.name} to dense rows" + f" if {condition}" * (condition != 1)
         yield from listed(self.steps)
 
     def with_work(self, rewrite: Callable[[Work], list[Step]], in_threads: bool = True) -> Plan:

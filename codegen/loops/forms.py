@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
-from ...ir.graph import Operation
+from ...ir.definition import Trait
+from ...ir.graph import Func, Operation
 from ...ir.shapes import Shape
 
 #: How each reason of `OnHost` begins.
@@ -54,3 +55,11 @@ def form_of(loop: Operation) -> Form:
 
 def in_form(loop: Operation, form: Form) -> Operation:
     return replace(loop, attributes={**loop.attributes, "form": form})
+
+
+def has_host_control(func: Func) -> bool:
+    """Whether its host will run a loop or take a branch."""
+    return any(
+        op.has(Trait.BRANCHES) or (op.has(Trait.LOOP) and isinstance(form_of(op), OnHost))
+        for op in func.operations
+    )

@@ -22,7 +22,7 @@ def func_of(op):
 
 
 def fused(func):
-    return pipeline.plans(func, pipeline.Target([], dense_rows=True))[0]
+    return pipeline.plans(func, pipeline.Target([], dense_rows=lambda func: True))[0]
 
 
 def on_cpu(func):
@@ -39,9 +39,30 @@ def work_at(op, **sizes):
     return [step for step, _ in Sizes(plan, sizes).work_in(plan.steps)]
 
 
+def run_on(op, *arrays):
+    """For these ndarrays: the names of those that the host copies, and the steps that run."""
+    plan, sizes, copied = on_cpu(func_of(op)), {}, []
+
+    def lay_out(buffer, array):
+        sizes.update(zip(map(str, buffer.shape), array.shape, strict=True))
+        steps = (stride // array.itemsize for stride in array.strides)
+        sizes.update(zip(map(str, buffer.strides), steps, strict=True))
+
+    by_buffer = dict(zip(plan.arguments, arrays, strict=True))
+    for buffer, array in by_buffer.items():
+        lay_out(buffer, array)
+    for buffer, condition in plan.copies.items():
+        array = by_buffer[buffer]
+        if array.strides[-1] != array.itemsize and Sizes(plan, sizes)(condition):
+            copied.append(buffer.name)
+            lay_out(buffer, array.copy())
+    return copied, [step for step, _ in Sizes(plan, sizes).work_in(plan.steps)]
+
+
 def llvm(op):
-    """As we write it, before LLVM has changed anything."""
-    pipeline.add_cpu(module := Module(SYSTEMS["x86_64-linux"]), {"f": func_of(op)}, [LEVEL])
+    """As we write it, before LLVM has changed anything. Only the kernels for dense rows."""
+    module = Module(SYSTEMS["x86_64-linux"])
+    pipeline.add_cpu(module, {"f": func_of(op)}, [LEVEL], any_layout=False)
     return str(module)
 
 

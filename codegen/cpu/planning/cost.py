@@ -10,11 +10,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from ....ir.expr import Size, Symbol
+from ....ir.expr import Expr, Size, Symbol
 from ....ir.scalar import REDUCTIONS
 from ....ir.sizes import stride_of
 from ...kernel_ir import nodes as k
-from ...kernel_ir.analysis import bounding_axes, lane_stride, longest, node_cost, typical
+from ...kernel_ir.analysis import (
+    bounding_axes,
+    is_along_rows,
+    lane_stride,
+    longest,
+    node_cost,
+    typical,
+)
 from ...kernel_ir.kernel import Kernel, Store
 from ...kernel_ir.nodes import Load, Node, Reduce, limit
 from ..interleaving import neighbours, piece_lanes
@@ -73,7 +80,7 @@ def _estimate(roots: Iterable[Node], axis: Symbol | None, within: Reduce | None 
         if isinstance(node, Reduce):
             total += _reduction_estimate(node, axis) if across else best_reduction_axis(node)[0]
         elif axis and across and isinstance(node, Load):
-            each = _FIELD_COST if node in fields else _load_cost(lane_stride(node, axis))
+            each = _FIELD_COST if node in fields else _load_cost(node, axis)
             total += each * _steps(loops, axis)
         else:
             total += node_cost(node) * _steps(loops, axis)
@@ -99,10 +106,13 @@ def store_runs(stores: Iterable[Store], axis: Symbol) -> Iterator[list[Store]]:
     return (run for _, run in neighbours((x.buffer, x.offset, x) for x in apart) if len(run) > 1)
 
 
-def _load_cost(stride: Size | None) -> float:
+def _load_cost(node: Load, axis: Symbol) -> float:
+    """Lanes that are picked from one row may well share lines."""
+    stride = lane_stride(node, axis)
     if isinstance(stride, int) and can_shuffle(stride):
         return 1 if stride == 1 else 1 + abs(stride)
-    return 1.5 * _LANES
+    is_near = isinstance(stride, Expr) and is_along_rows(stride, node.buffer)
+    return _LANES if is_near else 1.5 * _LANES
 
 
 def _steps(variables: Iterable[Symbol], axis: Symbol | None) -> float:

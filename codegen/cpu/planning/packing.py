@@ -9,7 +9,7 @@ from __future__ import annotations
 from ....ir.expr import Size, Symbol, product
 from ....ir.sizes import all_of, le
 from ...kernel_ir import nodes as k
-from ...kernel_ir.analysis import bounding_axes, lane_stride
+from ...kernel_ir.analysis import bounding_axes, is_along_rows, lane_stride
 from ...kernel_ir.kernel import Kernel, Store
 from ...kernel_ir.nodes import Load, Loop, Node, Reduce, limit
 from ...kernel_ir.plan import Launch, Plan, Step, branch, with_scratch
@@ -31,11 +31,7 @@ def _packed(kernel: Kernel) -> list[Step]:
     if any(x.dot if isinstance(x, Reduce) else x.stops for x in loops):
         return [Launch(kernel)]
     inner = {y for x in loops for y in x.axes}
-    strided = [
-        x
-        for x in kernel.loads()
-        if x.variables & inner and not isinstance(lane_stride(x, axis), int)
-    ]
+    strided = [x for x in kernel.loads() if x.variables & inner and not _is_near(x, axis)]
     condition = all_of(le(_FEWEST_RESULTS, limit(axis)), *(_pays(x, axis, kernel) for x in strided))
     if not strided or condition == 0:
         return [Launch(kernel)]
@@ -49,6 +45,11 @@ def _packed(kernel: Kernel) -> list[Step]:
     new = Launch(kernel.rewritten(k.rewriting(lambda x: packed.get(x, x))))
     scratch = [x.buffer for x in packed.values() if isinstance(x, Load)]
     return branch(condition, with_scratch(scratch, [*copies, new]), [Launch(kernel)])
+
+
+def _is_near(load: Load, axis: Symbol) -> bool:
+    """Whether its lanes are a known distance apart, if its rows are dense."""
+    return (stride := lane_stride(load, axis)) is not None and is_along_rows(stride, load.buffer)
 
 
 def _pays(load: Load, axis: Symbol, kernel: Kernel) -> Size:

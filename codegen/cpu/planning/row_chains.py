@@ -20,6 +20,7 @@ from ...kernel_ir.plan import Allocate, Check, Launch, Plan, Release, Step, bran
 from ..levels import Tiles
 from . import cost, matmul
 from .blocks import Blocks, Window
+from .layouts import row_major
 from .unrolling import simplified
 
 #: With fewer blocks than this, threads do better to share each kernel.
@@ -75,7 +76,7 @@ def _find_chain(steps: Sequence[Step], start: int) -> Chain | None:
     """The chain that starts with an allocation at `start`, and a launch after it."""
     match steps[start : start + 2]:
         case [Allocate(first), Launch(kernel)] if first.kind == "temporary":
-            found = matmul.find_product(kernel)
+            found = matmul.find_product(row_major(kernel).kernel)
         case _:
             return None
     if not found or kernel.axes[-2:] != found[1:] or [s.buffer for s in kernel.stores] != [first]:
@@ -98,7 +99,7 @@ def _find_chain(steps: Sequence[Step], start: int) -> Chain | None:
             case Launch(kernel) if not (live | written).isdisjoint(kernel.buffers()):
                 if not (outer := _outer_axes(kernel, live | written, rows)):
                     return None
-                chain.links.append(Link(kernel, outer))
+                chain.links.append(Link(row_major(kernel).kernel, outer))
                 chain.inside.append(step)
                 written.update(store.buffer for store in kernel.stores)
             case Launch(kernel) if not any(_changes(kernel, x.kernel) for x in chain.links):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from ....ir.expr import Symbol
 from ....ir.sizes import ceildiv, stride_of, substitute
@@ -10,7 +11,7 @@ from ...kernel_ir import nodes as k
 from ...kernel_ir.analysis import lane_stride, typical
 from ...kernel_ir.kernel import Kernel
 from ...kernel_ir.nodes import Load, Node, limit
-from ...kernel_ir.plan import Launch, Plan
+from ...kernel_ir.plan import Launch, Plan, Step
 from ..levels import Tiles
 from ..memory import can_shuffle
 from . import cost
@@ -22,11 +23,23 @@ _SKEW = 16
 _SHORTEST = 8
 
 
+class Transposes(NamedTuple):
+    """The stores are dense along `column`, and the loads of `sources` along `row`."""
+
+    row: Symbol
+    column: Symbol
+    sources: dict[Load, Matrix]
+
+
 def tile_transposes(plan: Plan, tiles: Tiles) -> Plan:
-    return plan.with_kernels(lambda kernel: [_tiled_if_worthwhile(kernel, tiles) or Launch(kernel)])
+    def tiled(kernel: Kernel) -> list[Step]:
+        found = find_transposes(kernel)
+        return [_tiled(kernel, *found, tiles.transposed) if found else Launch(kernel)]
+
+    return plan.with_kernels(tiled)
 
 
-def _tiled_if_worthwhile(kernel: Kernel, tiles: Tiles) -> Blocks | None:
+def find_transposes(kernel: Kernel) -> Transposes | None:
     nodes = list(k.walk(kernel.roots))
     if not kernel.is_parallel or k.reductions(nodes) or len(kernel.axes) < 2:
         return None
@@ -43,7 +56,7 @@ def _tiled_if_worthwhile(kernel: Kernel, tiles: Tiles) -> Blocks | None:
     ]
     for row in reversed(long):
         if sources := {x: source for x in across if (source := as_matrix(x, column, row))}:
-            return _tiled(kernel, row, column, sources, tiles.transposed)
+            return Transposes(row, column, sources)
     return None
 
 

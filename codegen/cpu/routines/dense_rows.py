@@ -7,18 +7,22 @@ its own, which a compiling process makes once and links into each artifact.
 from __future__ import annotations
 
 from ... import abi
-from ...llvm import I64, PTR, VOID, Module, Value
+from ...llvm import BOOL, I64, PTR, VOID, Module, Value
 from . import strided
 
-_NAME, _PARAMETERS = "opkiln.dense_rows", (PTR, PTR, I64, PTR)
+_NAME, _PARAMETERS = "opkiln.dense_rows", (PTR, PTR, I64, PTR, BOOL)
 _BACK_NAME, _BACK_PARAMETERS = "opkiln.copy_back", (PTR, I64, PTR)
 
 
-def dense_rows(context: Value, tensor: Value, itemsize: Value, strides: Value) -> Value:
-    """A tensor's data, or a copy if it is misaligned or its last axis is not dense; null if there
-    is no memory for that. Writes the strides in elements: the dense ones where they cannot matter.
+def dense_rows(
+    context: Value, tensor: Value, itemsize: Value, strides: Value, rows: Value
+) -> Value:
+    """A tensor's data, or a copy if it is misaligned or, with `rows`, its last axis is not dense.
+
+    Null if there is no memory for that. Writes the strides in elements: the dense ones where they
+    cannot matter.
     """
-    return context.b.extern(_NAME, PTR, _PARAMETERS, context, tensor, itemsize, strides)
+    return context.b.extern(_NAME, PTR, _PARAMETERS, context, tensor, itemsize, strides, rows)
 
 
 def copy_back(tensor: Value, itemsize: Value, copy: Value) -> None:
@@ -37,7 +41,7 @@ def define_dense_rows(module: Module) -> None:
 def _define_copy(module: Module) -> None:
     b = module.function(_NAME, PTR, _PARAMETERS)
     b.share_within_library()
-    context, source, itemsize, strides = b.arguments
+    context, source, itemsize, strides, rows = b.arguments
     tensor, rank = abi.TENSOR.at(source), abi.TENSOR.at(source)["rank"].to(I64)
     shift, strides = b.intrinsic("ctpop", itemsize - 1), strides.pointing_to(I64)
 
@@ -55,7 +59,7 @@ def _define_copy(module: Module) -> None:
     last = b.variable(1)
     with b.if_(rank > 0):
         last.value = strides[rank - 1]
-    with b.if_(count.eq(0) | (aligned & last.value.eq(1))):
+    with b.if_(count.eq(0) | (aligned & (last.value.eq(1) | ~rows))):
         b.return_(tensor["data"])
     set_strides(keep=False)
     copy = abi.allocate(abi.CONTEXT.at(context), count * itemsize)
