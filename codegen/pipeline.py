@@ -24,6 +24,7 @@ from .cuda import planner as gpu
 from .cuda.host import CudaHost
 from .cuda.loops.independence import prove_independence
 from .cuda.loops.offloading import offload_loops
+from .cuda.routines import expand_routines
 from .cuda.scheduling import schedule_grids
 from .host import entry_point
 from .kernel_ir.empty_results import skip_work_for_empty_results
@@ -110,6 +111,7 @@ def cpu(levels: Sequence[Level], any_layout: bool = True) -> Target:
 
 CUDA = Target(
     [
+        expand_routines,
         offload_loops,
         gpu.specialise_layouts,
         gpu.split_reductions_and_scans,

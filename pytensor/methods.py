@@ -324,11 +324,15 @@ class _ArrayMethods(Array):
     conjugate = conj
     argsort, diagonal, dot = map(_numpy_method, ("argsort", "diagonal", "dot"))
     repeat, round, searchsorted = map(_numpy_method, ("repeat", "round", "searchsorted"))
-    take, trace = map(_numpy_method, ("take", "trace"))
+    argpartition, take, trace = map(_numpy_method, ("argpartition", "take", "trace"))
 
     def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
         """In place."""
         self[...] = _numpy_method("sort")(self, operands.as_axis(axis, self.ndim))
+
+    def partition(self, kth: Any, axis: int = -1) -> None:
+        """In place."""
+        self[...] = _numpy_method("partition")(self, kth, operands.as_axis(axis, self.ndim))
 
     def clip(self, min: Any = None, max: Any = None) -> Array:
         return elementwise.clip(self, min, max)

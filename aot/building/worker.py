@@ -13,6 +13,7 @@ from typing import Any, assert_never
 
 from ...codegen.cpu.levels import LEVELS
 from ...codegen.cpu.routines.dense_rows import define_dense_rows
+from ...codegen.cpu.routines.library import Instance, instances_in
 from ...codegen.llvm import Module
 from ...codegen.llvm.machine import object_code
 from ...codegen.pipeline import add_cpu, add_cuda
@@ -51,6 +52,7 @@ def build_artifact(objects: Sequence[bytes], manifest: dict[str, Any], runtime: 
     elif runtime == "python":
         define_standalone(module, name.rpartition(".")[2], *standalone.start_up_code(manifest))
     objects = [*objects, object_code(str(module)), _shared_code(system)]
+    objects += _library_code(objects, system)
     linked = link(objects, system, runtime == "python")
     match system.format:
         case ElfFormat():
@@ -64,6 +66,24 @@ def build_artifact(objects: Sequence[bytes], manifest: dict[str, Any], runtime: 
 @cache
 def _shared_code(system: System) -> bytes:
     define_dense_rows(module := Module(system))
+    return object_code(str(module))
+
+
+def _library_code(objects: Sequence[bytes], system: System) -> list[bytes]:
+    """The library's functions that `objects` call, and those that they call in turn."""
+    found: dict[Instance, bytes] = {}
+    unread = list(objects)
+    while unread:
+        for instance in instances_in(unread.pop()):
+            if instance not in found:
+                found[instance] = _instance_code(instance, system)
+                unread.append(found[instance])
+    return [*found.values()]
+
+
+@cache
+def _instance_code(instance: Instance, system: System) -> bytes:
+    instance.define(module := Module(system))
     return object_code(str(module))
 
 

@@ -192,6 +192,9 @@ class CpuHost(Host):
         self.distribute(task, data, tasks)
         self._leave_if_stopped()
 
+    def may_use_pool(self) -> Value:
+        return self.b.const(BOOL, True)
+
     def distribute(self, task: Value, data: Value, tasks: Value) -> None:
         abi.run_tasks(self.b, self.context, task, data, tasks)
 

@@ -148,6 +148,9 @@ class _Steps(NativeHost):
     def give_back(self, memory: Value) -> None:
         self.b.libc("free", memory)
 
+    def may_use_pool(self) -> Value:
+        return self._is_alone
+
     def distribute(self, task: Value, data: Value, tasks: Value) -> None:
         with self.b.if_(self._is_alone):
             super().distribute(task, data, tasks)

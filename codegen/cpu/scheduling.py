@@ -10,7 +10,7 @@ from .planning.blocks import Blocks
 from .planning.launches import ScheduledLaunch
 from .routines.calls import CpuCall
 from .routines.searching import Search
-from .routines.sorting import Sort
+from .routines.sorting.call import Sort
 
 _ROUTINES: dict[str, type[CpuCall]] = {"sort": Sort, "search": Search}
 

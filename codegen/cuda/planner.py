@@ -8,7 +8,7 @@ from ...ir.dtypes import I64
 from ...ir.expr import product
 from ...ir.shapes import dense_strides
 from ...ir.sizes import all_of, ceildiv, lt, maximum, minimum
-from ..kernel_ir import routines, transforms
+from ..kernel_ir import transforms
 from ..kernel_ir.analysis import typical
 from ..kernel_ir.kernel import Kernel, Scan, Scatter, Store
 from ..kernel_ir.nodes import dense_buffer, limit, offset
@@ -17,6 +17,7 @@ from ..kernel_ir.specialise import by_layout
 from . import templates, tiles
 from .geometry import LONGEST_UNROLLED
 from .launches import GridLaunch
+from .routines import merge_sort
 from .scheduling import is_by_rows
 
 #: Rows, each with its own block, and columns, each with a lane of a thread, that fill a large GPU.
@@ -52,7 +53,7 @@ def _scatter(kernel: Kernel) -> list[Step]:
         dense_buffer(name, "temporary", I64, (product(shape),))
         for name in ("places", "keys", "order")
     )
-    here, sort = offset(axes, dense_strides(shape)), routines.sort(keys, order)
+    here, sort = offset(axes, dense_strides(shape)), merge_sort(keys, order)
     steps: list[Step] = [
         Launch(Kernel(axes, tuple(Store(x, here, scatter.place) for x in (places, keys)))),
         sort,

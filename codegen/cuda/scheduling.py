@@ -21,7 +21,7 @@ from .loops.launch import DeviceLoop
 from .reductions import shared_axis
 from .sorting import Search, Sort
 
-_ROUTINES: dict[str, type[GpuCall]] = {"sort": Sort, "search": Search}
+_ROUTINES: dict[str, type[GpuCall]] = {"merge_sort": Sort, "search": Search}
 
 
 def schedule_grids(plan: Plan) -> Plan:

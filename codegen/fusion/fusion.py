@@ -48,6 +48,7 @@ from .policy import Policy
 
 #: How many of the most recent kernels a stored value may try to join.
 _JOIN_WINDOW = 8
+_KEYS = "a sort or a search takes its keys from memory"
 _POSITIONS = "what uses the positions is more than one pass over them, in order"
 
 
@@ -186,12 +187,21 @@ class Fusion:
             self.reasons |= dict.fromkeys(op.results, _POSITIONS)
 
     def _call(self, op: Operation, rule: Routine) -> None:
-        *others, last = op.operands
-        copy = replace(self._temporary(last), reason=f"a {op.name} takes its keys from memory")
-        group = self._group(CallOf(op, rule, copy))
-        self._place(last, Placement.whole(copy), after=group.number)
-        for x in others:
+        keys = op.operands[rule.keys]
+        if (buffer := self._inputs.get(keys)) and self._is_read_directly(buffer, rule):
+            group = self._group(CallOf(op, rule, buffer))
+        else:
+            copy = replace(self._temporary(keys), reason=_KEYS)
+            group = self._group(CallOf(op, rule, copy))
+            self._place(keys, Placement.whole(copy), after=group.number)
+        for x in (x for n, x in enumerate(op.operands) if n != rule.keys):
             self._want(x, group.root_use())
+
+    def _is_read_directly(self, buffer: Buffer, rule: Routine) -> bool:
+        is_written = any(placement.buffer is buffer for _, placement in self.outputs)
+        return (
+            buffer.kind == "argument" and len(buffer.shape) <= rule.direct_rank and not is_written
+        )
 
     def _loop(self, op: Operation) -> None:
         for x in op.results:

@@ -48,8 +48,8 @@ class CallOf(NamedTuple):
 
     op: Operation
     rule: Routine
-    #: The copy of its last operand.
-    copy: Buffer
+    #: Where it reads that operand: an argument, or a copy.
+    keys: Buffer
 
 
 class HostRead(NamedTuple):

@@ -81,8 +81,10 @@ class _Lowering:
             case CheckLoop(op):
                 body = lower_fused(Fusion(op["body"].operations, {}, []), {1})
                 return [Repeat(body, op["counter"], (), (), InOrder("it holds only checks"))]
-            case CallOf(op, routine, copy):
-                inputs = [*(buffers[x] for x in op.operands[:-1]), copy]
+            case CallOf(op, routine, keys):
+                inputs = [
+                    keys if n == routine.keys else buffers[x] for n, x in enumerate(op.operands)
+                ]
                 return [routine.call(op, *inputs, *(buffers[x] for x in op.results))]
             case HostRead():
                 return []

@@ -1,22 +1,26 @@
-"""What each routine takes. Every back end has a table of its own with these names."""
+"""What each routine takes. Every back end has its own code for these names."""
 
 from __future__ import annotations
 
-from .nodes import Buffer, dense_buffer
+from collections.abc import Sequence
+
+from .nodes import Buffer
 from .plan import RoutineCall
 
 
-def sort(keys: Buffer, order: Buffer) -> RoutineCall:
-    """Fill `order` with the positions that sort each row of `keys`, which it may overwrite.
+def sort(
+    inputs: Sequence[Buffer], target: Buffer, positions: bool, descending: bool
+) -> RoutineCall:
+    """Fill the dense `target` with the rows of the first input in order, or with their `positions`.
 
-    Both are dense and of one shape, and each has a spare of its own kind.
+    A second input has ranks. If there are any, the rows need only be partitioned at each.
     """
-    spares = tuple(dense_buffer("spare", "temporary", x.dtype, x.shape) for x in (keys, order))
-    return RoutineCall("sort", (keys,), (order,), spares)
+    options = {"positions": int(positions), "descending": int(descending)}
+    return RoutineCall("sort", tuple(inputs), (target,), options=options)
 
 
 def search(table: Buffer, queries: Buffer, places: Buffer, right: bool) -> RoutineCall:
-    """Fill `places` with the place in `table` of each of the dense `queries`.
+    """Fill `places` with the place in `table` of each of the `queries`.
 
     With `right`, a query goes after the elements that equal it.
     """

@@ -107,10 +107,14 @@ class Nest:
 
 @dataclass(frozen=True)
 class Routine:
-    """A back end's routine takes its operands from memory, the last as a dense copy of its own."""
+    """A back end's routine takes its operands from memory."""
 
     #: Takes the op, and a buffer for each operand and then each result.
     call: Callable[..., RoutineCall]
+    #: The number of the operand that it gets as a dense copy of its own.
+    keys: int
+    #: An argument with at most so many axes needs no such copy, and is read where it lies.
+    direct_rank: int
 
 
 @dataclass(frozen=True)

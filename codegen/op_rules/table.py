@@ -8,7 +8,7 @@ from ...ir.graph import Operation
 from ...ir.scalar import SCALAR_OPS
 from ..kernel_ir import nodes as k
 from ..kernel_ir import routines
-from ..kernel_ir.plan import Let, Read, Stride
+from ..kernel_ir.plan import Let, Read, RoutineCall, Stride
 from . import assembly, elements, index_maps, nests
 from .kinds import (
     Assembled,
@@ -25,6 +25,15 @@ from .kinds import (
 )
 
 _view = partial(Inline, element=elements.first_operand, cost=lambda op: 0, is_free=True)
+
+
+def _sorting(positions: bool) -> Routine:
+    def call(op: Operation, *buffers: k.Buffer) -> RoutineCall:
+        descending = bool(op.attributes.get("descending"))
+        return routines.sort(buffers[:-1], buffers[-1], positions, descending)
+
+    return Routine(call, keys=0, direct_rank=2)
+
 
 RULES: dict[str, Rule] = {
     "constant": Constant(),
@@ -52,11 +61,15 @@ RULES: dict[str, Rule] = {
     "cumulative": Nest(lambda op: op.operands[0].type.shape, nests.same_point, nests.scan),
     "nonzero": Nest(lambda op: op.operands[0].type.shape, nests.same_point, nests.selection),
     "scatter": Nest(lambda op: op.operands[1].type.shape, nests.scatter_needs, nests.scatter),
-    "sort": Routine(lambda op, keys, order: routines.sort(keys, order)),
+    "sort": _sorting(positions=True),
+    "order": _sorting(positions=True),
+    "arrange": _sorting(positions=False),
     "search": Routine(
         lambda op, table, queries, places: routines.search(
             table, queries, places, op["side"] == "right"
-        )
+        ),
+        keys=1,
+        direct_rank=1,
     ),
     "for": Looping(),
     "range": Looping(),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -148,8 +149,41 @@ def _comparable(x: Any) -> Any:
 @define(1, reference=lambda x: np.argsort(_comparable(x), kind="stable"))
 def _sort(require: Require, x: TensorType) -> TensorType:
     """The positions that put the last axis in ascending order. Equal elements keep theirs."""
+    _check_ordering("sort", x, (), 0)
+    return TensorType(I64, x.shape)
+
+
+def _stable_order(x: Any, *ranks: Any, descending: int) -> Any:
+    """Sorting all is one way to partition."""
+    if descending:
+        return x.shape[-1] - 1 - _stable_order(x[..., ::-1], descending=0)[..., ::-1]
+    return np.argsort(_comparable(x), kind="stable")
+
+
+def _arranged(x: Any, *ranks: Any, descending: int) -> Any:
+    return np.take_along_axis(x, _stable_order(x, descending=descending), -1)
+
+
+def _check_ordering(name: str, x: TensorType, ranks: Sequence[TensorType], descending: int) -> None:
     if x.dtype.kind == "c" or not x.shape:
-        raise TypeError(f"sort needs a real tensor with at least one axis, got {x}")
+        raise TypeError(f"{name} needs a real tensor with at least one axis, got {x}")
+    if len(ranks) > 1 or any((each.dtype, each.rank) != (I64, 1) for each in ranks):
+        raise TypeError(f"{name} takes one i64 vector of ranks, got {', '.join(map(str, ranks))}")
+    if descending not in (0, 1):
+        raise ValueError(f"descending is 0 or 1, got {descending}")
+
+
+@define(1, more=True, since=4, descending="int", reference=_arranged)
+def _arrange(require: Require, x: TensorType, *ranks: TensorType, descending: int) -> TensorType:
+    """Its last axis, stably sorted. If there are ranks, it need only be partitioned at each."""
+    _check_ordering("arrange", x, ranks, descending)
+    return TensorType(x.dtype, x.shape)
+
+
+@define(1, more=True, since=4, descending="int", reference=_stable_order)
+def _order(require: Require, x: TensorType, *ranks: TensorType, descending: int) -> TensorType:
+    """The positions of the elements of an `arrange`. Of equal ones, the earlier is the lesser."""
+    _check_ordering("order", x, ranks, descending)
     return TensorType(I64, x.shape)
 
 

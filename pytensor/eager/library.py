@@ -62,7 +62,10 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op[...]]]]:
         define("nonzero", f"rank{rank}", [BOOL], f"T[{sizes}]", lambda mask: mask.nonzero())
     define("iota", "iota", [I64], "T", lambda n: current().iota(n.as_size()))
     real = [dtype for dtype in stored if dtype.kind != "c"]
-    define("sort", "rows", real, "T[outer, n]", lambda x: current().apply("sort", x))
+    for op in ("arrange", "order"):
+        for form, descending in (("ascending", 0), ("descending", 1)):
+            body = partial(_sort, op, descending)
+            define("sort", f"{op}_{form}", real, "T[outer, n], i64[k]", body)
     for side in ("left", "right"):
         define("search", side, real, "T[n], T[m]", partial(_search, side))
     for fn, over in (("set", WORDS), ("add", stored)):
@@ -102,6 +105,10 @@ def _fill(dtype: DType, number: Any) -> Any:
 def _scatter(fn: str, x: Array, values: Array, indices: Array) -> Array:
     current().scatter(fn, result := _cast(x.dtype, x), result, values, [indices], 1)
     return result
+
+
+def _sort(op: str, descending: int, x: Array, ranks: Array) -> Array:
+    return current().apply(op, x, ranks, descending=descending)
 
 
 def _search(side: str, table: Array, queries: Array) -> Array:

@@ -235,9 +235,19 @@ class EagerPrimitives(EagerBackend):
         return _computed(result.view(x.dtype).reshape(shape))
 
     def sort(self, x: Array) -> Array:
-        return wrap(
-            self._run_canonical("sort", self._data(x), x.ndim - 1, x.ndim).reshape(x._shape)
-        )
+        return self.order(x, descending=0)
+
+    def arrange(self, x: Array, *ranks: Array, descending: int) -> Array:
+        return self._sort("arrange", x, ranks, descending)
+
+    def order(self, x: Array, *ranks: Array, descending: int) -> Array:
+        return self._sort("order", x, ranks, descending)
+
+    def _sort(self, op: str, x: Array, ranks: Sequence[Array], descending: int) -> Array:
+        data, form = self._data(x), f"{op}_{'descending' if descending else 'ascending'}"
+        rows = self._reshaped(data, (prod(data.shape[:-1]), data.shape[-1]))
+        wanted = self._data(ranks[0]) if ranks else self._empty((0,), I64)
+        return wrap(self._run("sort", form, data.dtype, rows, wanted).reshape(data.shape))
 
     def search(self, table: Array, queries: Array, *, side: str) -> Array:
         flat = self._reshaped(self._data(queries), (queries.size,))

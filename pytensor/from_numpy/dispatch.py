@@ -27,7 +27,7 @@ from .results import as_numpys
 from .table import FUNCTIONS, signature_of, unsupported, with_options, writable
 
 #: Options that cannot change a result, as an op has one class of array and chooses its own plan.
-_HARMLESS = ("subok", "optimize", "overwrite_input", "assume_unique", "like")
+_HARMLESS = ("subok", "optimize", "overwrite_input", "like")
 
 
 def has(function: Callable[..., Any]) -> bool:

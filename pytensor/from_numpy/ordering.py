@@ -5,16 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from ...ir import shapes
-from ...ir.dtypes import I64, U64
+from ...ir.dtypes import BOOL
 from ..core.array import Array
 from ..core.backend import backend_of
-from ..core.operands import converted, tensor
-from ..functions import elementwise as e
+from ..core.operands import tensor
 from ..functions import sets, sorting
+from ..functions.creation import ones
+from ..functions.manipulation import concat, reshape
+from .membership import isin
 from .table import FUNCTIONS, implements, require_rank
 
 FUNCTIONS.update(
+    argpartition=lambda a, kth, axis=-1: sorting.argpartition(a, kth, axis),
     argsort=lambda a, axis=-1, kind=None, stable=None: sorting.argsort(a, axis),
+    partition=lambda a, kth, axis=-1: sorting.partition(a, kth, axis),
     searchsorted=sorting.searchsorted,
     sort=lambda a, axis=-1, kind=None, stable=None: sorting.sort(a, axis),
     unique_all=sets.unique_all,
@@ -38,7 +42,7 @@ def _lexsort(keys: Any) -> Array:
 def _unique(
     ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
 ) -> Any:
-    found = sets.Runs(ar, equal_nan=True)
+    found = sets.Runs(ar, equal_nan=True, positions=return_index or return_inverse)
     wanted = [
         (return_index, found.indices),
         (return_inverse, found.inverse),
@@ -48,14 +52,29 @@ def _unique(
     return (found.values, *more) if more else found.values
 
 
-@implements("isin")
-def _isin(element: Any, test_elements: Any, invert: bool = False) -> Array:
-    x, table = tensor(element), tensor(test_elements)
-    possible = ~e.isnan(x)
-    if {x.dtype.kind, table.dtype.kind} == {*"iu"} and U64 in (x.dtype, table.dtype):
-        # No dtype holds both. Equal bits are equal numbers, unless the top one is set.
-        x, table = converted(x, I64), converted(table, I64)
-        possible = x >= 0
-    table = sorting.sort(table, None)
-    first, end = (sorting.searchsorted(table, x, side) for side in ("left", "right"))
-    return ((first < end) & possible) != bool(invert)
+@implements("union1d")
+def _union1d(ar1: Any, ar2: Any) -> Any:
+    return _unique(concat([ar1, ar2], None))
+
+
+@implements("intersect1d")
+def _intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
+    both = _merged(ar1, ar2, assume_unique)
+    return both[:-1][both[:-1] == both[1:]]
+
+
+@implements("setxor1d")
+def _setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
+    both = _merged(ar1, ar2, assume_unique)
+    end, differs = ones(both[:1].shape, BOOL), both[:-1] != both[1:]
+    return both[concat([end, differs]) & concat([differs, end])]
+
+
+@implements("setdiff1d")
+def _setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
+    x = reshape(ar1, -1) if assume_unique else tensor(_unique(ar1))
+    return x[isin(x, ar2, invert=True)]
+
+
+def _merged(x: Any, y: Any, are_unique: bool) -> Array:
+    return sorting.sort(concat([z if are_unique else _unique(z) for z in (x, y)], None))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from ...ir.dtypes import I64
+from ...ir.dtypes import BOOL, I64
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.operands import tensor
+from .creation import ones_like
 from .elementwise import imag, isnan, real
 from .manipulation import concat, reshape
-from .sorting import sort_order
+from .sorting import arranged, sort_order
 
 __all__ = ["unique_all", "unique_counts", "unique_inverse", "unique_values"]
 
@@ -38,7 +40,7 @@ def unique_all(x: Any, /) -> UniqueAllResult:
     `indices` says where each first occurs in the flattened `x`, and `counts` how often.
     `inverse_indices` has the shape of `x`, and gives each element's place among the values.
     """
-    runs = Runs(x)
+    runs = Runs(x, positions=True)
     return UniqueAllResult(runs.values, runs.indices(), runs.inverse(), runs.counts())
 
 
@@ -50,7 +52,7 @@ def unique_counts(x: Any, /) -> UniqueCountsResult:
 
 def unique_inverse(x: Any, /) -> UniqueInverseResult:
     """The distinct `values` of `x` in ascending order, and `inverse_indices` that give `x` back."""
-    runs = Runs(x)
+    runs = Runs(x, positions=True)
     return UniqueInverseResult(runs.values, runs.inverse())
 
 
@@ -68,29 +70,33 @@ def _lexical_order(z: Array) -> Array:
 class Runs:
     """The runs of equal elements in a tensor that has been flattened and sorted."""
 
-    def __init__(self, x: Any, equal_nan: bool = False) -> None:
+    def __init__(self, x: Any, equal_nan: bool = False, positions: bool = False) -> None:
+        """`indices` and `inverse` need the `positions`, which take longer to sort than values."""
         self.x = tensor(x)
-        flat = reshape(self.x, -1)
+        self.flat = flat = reshape(self.x, -1)
         self.backend = backend = backend_of(flat)
-        self.order = _lexical_order(flat) if flat.dtype.kind == "c" else sort_order(flat)
-        ordered, places = backend.gather(flat, [self.order], 0), backend.iota(flat._shape[0])
-        previous = backend.gather(ordered, [places - 1], 0)
-        differs = ordered != previous
+        if positions or flat.dtype.kind == "c":
+            ordered = backend.gather(flat, [self.order], 0)
+        else:
+            ordered = arranged(flat)
+        before, after = ordered[:-1], ordered[1:]
+        differs = after != before
         if equal_nan:
-            differs = differs & ~(isnan(ordered) & isnan(previous))
-        self.is_start = (places == 0) | differs
-        (self.starts,) = backend.nonzero(self.is_start)
-        self.values = self.at_starts(ordered)
+            differs = differs & ~(isnan(after) & isnan(before))
+        self.is_start = concat([ones_like(ordered[:1], dtype=BOOL), differs])
+        self.values = backend.select(ordered, self.is_start, 0)
 
-    def at_starts(self, x: Array) -> Array:
-        return self.backend.gather(x, [self.starts], 0)
+    @cached_property
+    def order(self) -> Array:
+        return _lexical_order(self.flat) if self.flat.dtype.kind == "c" else sort_order(self.flat)
 
     def indices(self) -> Array:
-        return self.at_starts(self.order)
+        return self.backend.select(self.order, self.is_start, 0)
 
     def counts(self) -> Array:
-        end = reshape(self.backend.size(self.order._shape[0]), 1)
-        return concat([self.starts, end])[1:] - self.starts
+        (starts,) = self.backend.nonzero(self.is_start)
+        end = reshape(self.backend.size(self.flat._shape[0]), 1)
+        return concat([starts, end])[1:] - starts
 
     def inverse(self) -> Array:
         numbers = self.backend.apply("cumulative", self.is_start.astype(I64), fn="sum", axis=0) - 1

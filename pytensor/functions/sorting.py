@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from ...ir import dtypes, shapes
 from ...ir.dtypes import I64, U64
-from ...ir.expr import product
-from ...ir.sizes import all_of, le, lt
+from ...ir.expr import Size, product
+from ...ir.sizes import all_of, any_of, eq, le, lt
 from ...ir.slices import span
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.operands import as_axis, as_dtype, as_number, as_size, common_dtype, converted, tensor
-from .manipulation import broadcast_to, flip, moveaxis, reshape
+from .manipulation import broadcast_to, moveaxis, reshape
 
-__all__ = ["argsort", "searchsorted", "sort", "topk"]
+__all__ = ["argpartition", "argsort", "partition", "searchsorted", "sort", "topk"]
 
 
 class TopKResult(NamedTuple):
@@ -30,7 +31,7 @@ def sort(
     NaN counts as the greatest value. The sort is always stable, whatever `stable` says.
     """
     rows, along = _as_rows(x, axis)
-    return _restored(_taken(rows, sort_order(rows, descending)), along)
+    return _restored(arranged(rows, descending=descending), along)
 
 
 def argsort(
@@ -44,6 +45,26 @@ def argsort(
     return _restored(sort_order(rows, descending), along)
 
 
+def partition(x: Any, /, kth: Any, axis: int | None = -1) -> Array:
+    """A copy of `x` whose element `kth` along `axis` is the one that a sort would put there.
+
+    None before it is greater, and none after it is less. `kth` is an integer, or a vector of them.
+    The order within each part is unspecified, but the same in every run on any number of threads.
+    """
+    rows, along = _as_rows(x, axis)
+    return _restored(arranged(rows, _ranks(rows, kth)), along)
+
+
+def argpartition(x: Any, /, kth: Any, axis: int | None = -1) -> Array:
+    """The int64 indices that partition `x` along `axis`. At `kth` is the index that `argsort` has.
+
+    Of equal elements, the earlier counts as the lesser. All else is as for `partition`.
+    """
+    rows, along = _as_rows(x, axis)
+    ranks = _ranks(rows, kth)
+    return _restored(backend_of(rows, ranks).apply("order", rows, ranks, descending=0), along)
+
+
 def topk(x: Any, /, k: Any, axis: int = -1, largest: bool = True) -> TopKResult:
     """The `k` largest elements along `axis`, or the smallest, in order, and their indices.
 
@@ -53,8 +74,9 @@ def topk(x: Any, /, k: Any, axis: int = -1, largest: bool = True) -> TopKResult:
     backend, size = backend_of(rows, count), rows._shape[-1]
     text = "topk: k must be from 0 to the size of the axis, {}; got {}"
     backend.require(all_of(le(0, count), le(count, size)), ValueError, text, size, count)
-    order = backend.slice(sort_order(rows, largest), rows.ndim - 1, span(0, 1, count)).copy()
-    return TopKResult(*(_restored(z, along) for z in (_taken(rows, order), order)))
+    order = backend.apply("order", rows, backend.iota(count), descending=int(bool(largest)))
+    order = backend.slice(order, rows.ndim - 1, span(0, 1, count)).copy()
+    return TopKResult(*(_restored(z, along) for z in (taken(rows, order), order)))
 
 
 def searchsorted(
@@ -88,8 +110,43 @@ def searchsorted(
 def sort_order(rows: Array, descending: bool = False) -> Array:
     """The stable order of the last axis."""
     if descending:
-        return as_number(rows._shape[-1] - 1) - flip(sort_order(flip(rows, -1)), -1)  # type: ignore[no-any-return]
+        return backend_of(rows).apply("order", rows, descending=1)
     return backend_of(rows).apply("sort", rows)
+
+
+def arranged(rows: Array, *ranks: Array, descending: bool = False) -> Array:
+    """The last axis in order, or just partitioned at a vector of `ranks`."""
+    return backend_of(rows, *ranks).apply("arrange", rows, *ranks, descending=int(bool(descending)))
+
+
+def _ranks(rows: Array, kth: Any) -> Array:
+    """`kth` as a vector of places from the start of a row."""
+    size, text = rows._shape[-1], "kth {} is out of bounds for an axis of size {}"
+    if type(kth) is int:
+        least: Size = kth
+        greatest: Size = kth
+        ranks = reshape(backend_of(rows).size(kth + size * (kth < 0)), 1)
+    else:
+        ranks = tensor(kth)
+        if ranks.dtype.kind not in "iu":
+            raise TypeError(f"kth must hold integers, got {dtypes.name(ranks.dtype)}")
+        if ranks.ndim > 1:
+            raise ValueError(
+                f"kth is an integer or a vector, got shape {shapes.show(ranks._shape)}"
+            )
+        ranks = reshape(converted(ranks, I64), -1)
+        least, greatest = _extremes(ranks)
+        ranks = ranks + (ranks < 0) * as_number(size)
+    backend, is_empty = backend_of(rows, ranks), eq(product(rows._shape), 0)
+    backend.require(any_of(is_empty, le(-size, least)), ValueError, text, least, size)
+    backend.require(any_of(is_empty, lt(greatest, size)), ValueError, text, greatest, size)
+    return ranks
+
+
+def _extremes(indices: Array) -> Iterator[Size]:
+    """The least and the greatest in an i64 vector."""
+    own = backend_of(indices)
+    return (own.read(own.reduce(fn, indices, (0,), I64)) for fn in ("min", "max"))
 
 
 def _as_rows(x: Any, axis: int | None) -> tuple[Array, int]:
@@ -98,7 +155,7 @@ def _as_rows(x: Any, axis: int | None) -> tuple[Array, int]:
     if x.dtype.kind == "c":
         raise TypeError(f"{dtypes.name(x.dtype)} has no order; sort by its real or imaginary part")
     along = as_axis(axis or 0, x.ndim)
-    return moveaxis(x, along, -1), along
+    return x if along == x.ndim - 1 else moveaxis(x, along, -1), along
 
 
 def _restored(rows: Array, axis: int) -> Array:
@@ -106,7 +163,7 @@ def _restored(rows: Array, axis: int) -> Array:
     return rows if axis == rows.ndim - 1 else moveaxis(rows, -1, axis).copy()
 
 
-def _taken(rows: Array, order: Array) -> Array:
+def taken(rows: Array, order: Array) -> Array:
     """From each row, the elements at that row's `order`."""
     backend = backend_of(rows, order)
     if rows.ndim == 1:
@@ -124,8 +181,7 @@ def _permuted(table: Array, sorter: Array) -> Array:
     backend, order = backend_of(table, sorter), converted(sorter, I64)
     what = "searchsorted: the shapes of the tensor and of its sorter"
     (size,) = shapes.same(backend.require, what, [table._shape, order._shape])
-    own = backend_of(order)
-    least, greatest = (own.read(own.reduce(fn, order, (0,), I64)) for fn in ("min", "max"))
+    least, greatest = _extremes(order)
     text = "searchsorted: sorter must lie in range({}), but goes from {} to {}"
     inside = all_of(le(0, least), lt(greatest, size))
     backend.require(inside, ValueError, text, size, least, greatest)

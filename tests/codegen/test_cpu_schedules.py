@@ -110,7 +110,7 @@ def test_a_running_sum_of_positive_terms_never_steps_down():
 @pytest.mark.parametrize("dtype", ["u8", "f32", "i64"])
 def test_threads_share_a_long_sort(dtype):
     op = pt.op(f"{dtype}[n, m]")(lambda x: pt.argsort(x))
-    _, step = work_at(op, n=1, m=70_000)
+    (step,) = work_at(op, n=1, m=70_000)
     sizes = Sizes(on_cpu(func_of(op)), {"n": 1, "m": 70_000})
     assert step.execution(sizes, threads=4).threads == "4 threads on 4 tasks"
     steps = np.repeat([2, 1, 256, 0], 20_000)[None]  # Keys that differ only between its parts.

@@ -163,8 +163,8 @@ def test_the_vector_width_is_that_of_the_code(target, lanes, register):
     [
         (pt.cumulative_sum, 1000, "vector width 8 along n; 1 thread"),
         (pt.cumulative_prod, 10**6, "vector width 1; 1 thread, as the work does not divide"),
-        (pt.argsort, 100, "vector width 8; 1 thread"),
-        (pt.argsort, 10**6, r"vector width 1; \d+ threads? on 32 tasks"),
+        (pt.sort, 100, "vector width 8; 1 thread"),
+        (pt.argsort, 10**6, r"vector width 4; \d+ threads? on 32 tasks"),
     ],
 )
 def test_scans_and_sorts(function, n, expected):

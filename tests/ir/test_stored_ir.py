@@ -52,6 +52,12 @@ def test_version_3_runs(tmp_path):
     assert_same(pt.load(tmp_path).bits(np.float32([1, -0.0])), np.uint32([0x3F800000, 1 << 31]))
 
 
+def test_version_4_runs(tmp_path):
+    assert main(["build", str(STORED / "ir-4.mlir"), "-o", str(tmp_path)]) == 0
+    got = pt.load(tmp_path).ordered(np.float32([2, 1, 2]), np.array([1]))
+    assert_same(got, (np.float32([2, 2, 1]), np.array([1, 0, 2])))
+
+
 SAVED = {
     "CRLF and a byte-order mark": "\ufeff" + TEXT.replace("\n", "\r\n"),
     "CR": TEXT.replace("\n", "\r"),

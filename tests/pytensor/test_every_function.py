@@ -65,6 +65,8 @@ EXACT = [
     "xp.take_along_axis(m, xp.argsort(m != 0, stable=True)[..., :2], axis=-1)",
     "xp.scatter_add(v, xp.arange(v.size) // 3, v)",
     "xp.sort(xp.real(m), stable=True)",
+    "abs(xp.partition(xp.real(m), 1)[..., 1])",
+    "abs(xp.real(v)[xp.argpartition(xp.real(v), -1)[-1]])",
     "xp.argsort(xp.real(m), axis=1, stable=True)",
     "xp.topk(xp.real(v), 1)",
     "xp.searchsorted(xp.sort(xp.real(v)), xp.real(y), side='right')",

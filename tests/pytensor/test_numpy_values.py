@@ -99,7 +99,7 @@ def test_at_takes_no_sort_where_the_dtypes_allow():
         op = pt.op("f32[n], i64[k]")(
             lambda x, i, amount=amount: (np.add.at(t := x.copy(), i, amount), t)[1]
         )
-        assert "sort" not in op.ir()
+        assert "opkiln.sort" not in op.ir()
 
 
 def test_a_mask_with_no_out_broadcasts():

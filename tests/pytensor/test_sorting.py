@@ -55,6 +55,31 @@ def test_topk(mode):
     mode.frugal().check(table, x=values("f32", 4, 9), k=2)
 
 
+def test_partition(mode):
+    table = ["xp.partition(x, k)[:, k]", "xp.sort(xp.partition(x, -2, 0)[:-2], 0)"]
+    table += ["xp.partition(x, [5, -1], None)[[5, -1]]", "xp.partition(x[:, :0], 3)"]
+    table += ["x[0][xp.argpartition(x[0], xp.asarray([k, 1]))][k]", "xp.partition(x, 1.0)"]
+    table += [f"xp.argpartition(x, {kth})" for kth in ("9", "-10", "k + 7", "[[1]]", "[0, 9]")]
+    mode.frugal().check(table, zero_signs=False, x=values("f32", 4, 9), k=2)
+
+
+def test_the_methods_that_partition(mode):
+    def both(x):
+        y = x.copy()
+        y.partition(3, axis=0)
+        return y[3], x.argpartition(-1)[:, -1]
+
+    x = np.random.default_rng(0).random((7, 5))
+    assert_same(mode.run(both, x), both(x))
+
+
+def test_an_argument_is_sorted_in_place():
+    x = shuffled("f32", 1000)
+    wanted = np.sort(x, stable=True)
+    pt.op("f32[n]")(lambda x: x.sort())(x)
+    assert_same(x, wanted)
+
+
 def test_searchsorted(mode):
     x = values("i32", 41)
     table = ["xp.searchsorted(s, q)", "xp.searchsorted(s, q.T, side='right') + 1"]

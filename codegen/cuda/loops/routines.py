@@ -39,6 +39,6 @@ def _listed(*arguments: object) -> str:
 
 
 ROUTINES: dict[str, Callable[[SerialEmitter, RoutineCall], None]] = {
-    "sort": _sort,
+    "merge_sort": _sort,
     "search": _search,
 }

@@ -1,0 +1,76 @@
+"""Brings each call of a routine to the form that the GPU has: dense keys, and an ascending sort."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...ir.dtypes import I64
+from ...ir.expr import Size, index
+from ..kernel_ir import nodes as k
+from ..kernel_ir.kernel import Kernel, Store
+from ..kernel_ir.nodes import Buffer, Indices, Node, dense_buffer, offset
+from ..kernel_ir.plan import Launch, Plan, RoutineCall, Step, Work, with_scratch
+
+
+def merge_sort(keys: Buffer, order: Buffer) -> RoutineCall:
+    """Fill `order` with the positions that sort each row of `keys`, which it may overwrite.
+
+    Both are dense and of one shape, and each has a spare of its own kind.
+    """
+    spares = tuple(dense_buffer("spare", "temporary", x.dtype, x.shape) for x in (keys, order))
+    return RoutineCall("merge_sort", (keys,), (order,), spares)
+
+
+def expand_routines(plan: Plan) -> Plan:
+    def expanded(step: Work) -> list[Step]:
+        match step:
+            case RoutineCall("sort"):
+                return _sort(step)
+            case RoutineCall("search", (table, queries)) if queries.kind == "argument":
+                copy, at = _like(queries, "queries"), _point(queries)
+                search = replace(step, inputs=(table, copy))
+                return with_scratch([copy], [_store(copy, at, _load(queries, at)), search])
+        return [step]
+
+    return plan.with_work(expanded)
+
+
+def _sort(call: RoutineCall) -> list[Step]:
+    """Ranks are ignored. A descending sort is the mirror image of that of the mirrored rows."""
+    (source, *_), (target,) = call.inputs, call.outputs
+    positions, descending = call.options["positions"], call.options["descending"]
+    *outer, place = at = _point(source)
+
+    def mirrored(place: Size) -> Size:
+        return source.shape[-1] - 1 - place if descending else place
+
+    is_plain = positions and not descending
+    keys = source if is_plain and source.kind != "argument" else _like(source, "keys")
+    order = target if is_plain else dense_buffer("order", "temporary", I64, source.shape)
+    steps: list[Step] = [sort := merge_sort(keys, order)]
+    if keys is not source:
+        steps.insert(0, _store(keys, at, _load(source, (*outer, mirrored(place)))))
+    if order is not target:
+        found = index("found", source.shape[-1])
+        lookups = {found: _load(order, (*outer, mirrored(place)))}
+        element = k.load(source, offset((*outer, mirrored(found)), source.strides), lookups)
+        steps.append(
+            _store(target, at, k.index_value(mirrored(found), lookups) if positions else element)
+        )
+    return with_scratch([x for x in sort.buffers() if x not in (source, target)], steps)
+
+
+def _like(x: Buffer, name: str) -> Buffer:
+    return dense_buffer(name, "temporary", x.dtype, x.shape)
+
+
+def _point(x: Buffer) -> Indices:
+    return tuple(0 if size == 1 else index(f"i.{n}", size) for n, size in enumerate(x.shape))
+
+
+def _load(x: Buffer, at: Indices) -> Node:
+    return k.load(x, offset(at, x.strides), {})
+
+
+def _store(x: Buffer, at: Indices, value: Node) -> Launch:
+    return Launch(Kernel(k.axes_of(at), (Store(x, offset(at, x.strides), value),)))
