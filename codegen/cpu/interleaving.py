@@ -44,14 +44,14 @@ def load_fields(firsts: list[Value], count: int) -> list[Value]:
     for start in _starts(count, side):
         pieces = [(first + start).load(side) for first in firsts]
         rows = [joined(pieces[n::side]) for n in range(side)]
-        fields = dict(enumerate(_transposed(rows), start)) | fields
+        fields = dict(enumerate(transposed(rows), start)) | fields
     return [fields[n] for n in range(count)]
 
 
 def store_fields(firsts: list[Value], fields: list[Value]) -> None:
     """From the last lane down, so a live lane overwrites the dead ones that repeat its address."""
     side = piece_lanes(firsts[0].pointee.size)
-    squares = {n: _transposed(fields[n : n + side]) for n in _starts(len(fields), side)}
+    squares = {n: transposed(fields[n : n + side]) for n in _starts(len(fields), side)}
     for lane, first in reversed(list(enumerate(firsts))):
         piece = range(lane - lane % side, lane - lane % side + side)
         for start, rows in squares.items():
@@ -73,7 +73,7 @@ def joined(parts: list[Value]) -> Value:
     return parts[0]
 
 
-def _transposed(rows: list[Value]) -> list[Value]:
+def transposed(rows: list[Value]) -> list[Value]:
     """Transpose each square that the rows form side by side, by interleaving its halves."""
     side, width = len(rows), rows[0].type.lanes
 

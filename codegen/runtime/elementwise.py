@@ -2,6 +2,7 @@
 
 An operand that is dense along a block is used where it lies. Any other is gathered, and cast if
 need be, into a buffer that stays in cache. So the library needs one kernel for each op and dtype.
+A transposed operand is gathered tile by tile, for a band of rows at a time.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from ..cpu.levels import CACHES
 from ..cpu.routines import strided
 from ..cpu.tasks import GRAIN, MAX_TASKS
 from ..llvm import I32, I64, PTR, U8, VOID, Function, Module, Record, Struct, Value
-from . import arrays, context
+from . import allocator, arrays, context
 from .cpython import fastcall
 
 _MAX_INPUTS = 3
@@ -24,8 +25,12 @@ _BLOCK = 1024
 _BUFFER = _BLOCK * 8
 #: A dense run shorter than this is cheaper to gather than to call a kernel for.
 _LONG_RUN = 128
+#: The most that a band may take of the cache, in bytes.
+_MAX_BAND = 1 << 19
 
 _OPERAND = Struct(layout=(U8, strided.LAYOUT.size), code=I32, cast=PTR, cast_code=I32)
+#: One task's dense copy of the positions from `begin` to `end`, in memory for `length` elements.
+_BAND = Struct(data=PTR, length=I64, begin=I64, end=I64)
 #: The operands are the output, then the inputs.
 _JOB = Struct(kernel=PTR, operands=PTR, inputs=I64, streams=I64, status=I32, message=PTR)
 
@@ -81,9 +86,43 @@ def _describe(operand: Record, tensor: Record, out: Record) -> None:
 
 def _define_task(module: Module) -> Function:
     b = module.function("apply_task", VOID, abi.TASK_PARAMETERS)
-    job, slots = _JOB.at(b.arguments[0]), 1 + _MAX_INPUTS
+    job, bands = _JOB.at(b.arguments[0]), _BAND.local(b, 1 + _MAX_INPUTS)
+    operands, count, longest = _OPERAND.at(job["operands"]), job["inputs"] + 1, b.variable(0)
+    out, source = _layout(operands), _layout(operands.sibling(1))
+    with b.loop(count, start=1) as n:
+        band = bands.sibling(n).set(data=0, length=0, end=0)
+        with b.if_(_layout(operands.sibling(n))["rank"] > 1):
+            band["length"] = strided.band(_layout(operands.sibling(n)))
+        longest.value = b.max(longest.value, band["length"])
+    begin, end = b.variable(0), b.variable(out["count"])
+    with b.if_(b.arguments[2] > 1):
+        unit = strided.unit_of_work(out["count"], longest.value)
+        begin.value, end.value = strided.share(out["count"], unit, *b.arguments[1:])
+    with b.if_(job["kernel"].eq(0) & operands.sibling(1)["cast"].eq(0)):
+        for dense, other in (out, source), (source, out):
+            with b.if_(dense["rank"].eq(1) & dense["strides"].eq(dense["itemsize"])):
+                first, length = (
+                    dense["data"] + begin.value * out["itemsize"],
+                    end.value - begin.value,
+                )
+                strided.transfer(other, first, begin.value, length, scatter=other is out)
+                b.return_()
+    with b.if_(longest.value > _BLOCK), b.loop(count, start=1) as n:
+        band, layout = bands.sibling(n), _layout(operands.sibling(n))
+        with b.loop(2), b.if_(band["length"] * layout["itemsize"] > _MAX_BAND):
+            band["length"] >>= 1
+        size = band["length"] * layout["itemsize"]
+        with b.if_((band["length"] > _BLOCK) & (size <= _MAX_BAND)):
+            band["data"] = allocator.acquire(size)  # With no memory, it goes row by row.
+    b.helper("apply_blocks", VOID, _blocks, job.address, bands.address, begin.value, end.value)
+    with b.if_(longest.value > _BLOCK), b.loop(count, start=1) as n:
+        allocator.give_back(bands.sibling(n)["data"])
+    return b
+
+
+def _blocks(b: Function, job_at: Value, bands_at: Value, begin: Value, end: Value) -> None:
+    job, slots = _JOB.at(job_at), 1 + _MAX_INPUTS
     operands, count = _OPERAND.at(job["operands"]), job["inputs"] + 1
-    begin, end = abi.share(_layout(operands)["count"], *b.arguments[1:])
     buffers, data, tensors = (
         b.array(U8, 2 * slots * _BUFFER),
         b.array(PTR, slots),
@@ -93,13 +132,17 @@ def _define_task(module: Module) -> Function:
     with b.loop(count) as n:
         widest = b.max(*(arrays.itemsize(operands.sibling(n)[x]) for x in ("code", "cast_code")))
         block.value = b.select(widest > 8, _BLOCK // 2, block.value)
-    position = b.variable(begin)
+    position, room = b.variable(begin), b.variable(0)
     with b.while_(lambda: position.value < end):
         at, length = position.value, b.variable(end - position.value)
         with b.loop(count) as n:
-            data[n], room = _in_place(operands.sibling(n), at)
-            buffered = data[n].eq(0) | operands.sibling(n)["cast"].ne(0)
-            length.value = b.min(length.value, b.select(buffered, b.min(room, block.value), room))
+            band, operand = _BAND.at(bands_at, n), operands.sibling(n)
+            data[n], room.value = _in_place(operand, at)
+            with b.if_(n > 0), b.if_(band["data"].ne(0)):
+                data[n], room.value = _in_band(band, _layout(operand), at, end)
+            with b.if_(data[n].eq(0) | operand["cast"].ne(0)):
+                room.value = b.min(room.value, block.value)
+            length.value = b.min(length.value, room.value)
         with b.loop(count, start=1) as n:
             operand, buffer = operands.sibling(n), buffers + 2 * n * _BUFFER
             layout, casts = _layout(operand), operand["cast"].ne(0)
@@ -107,13 +150,16 @@ def _define_task(module: Module) -> Function:
             uniform = layout["rank"].eq(1) & layout["strides"].eq(0)
             wanted = b.select(uniform, b.min(end - at, block.value), length.value)
             gathered = b.select(data[n].eq(0), buffer, data[n])
+            # A cast with nothing after it goes straight to the output.
+            is_last = job["kernel"].eq(0) & data[0].ne(0) & ~uniform
+            converted = b.select(is_last, data[0], buffer + _BUFFER)
             with b.if_(~uniform | at.eq(begin)):
                 with b.if_(data[n].eq(0)):
                     strided.transfer(layout, buffer, at, wanted, scatter=False)
                 with b.if_(casts):
                     call.describe(tensors, gathered, operand["code"])
-                    call(operand["cast"], tensors, wanted, buffer + _BUFFER)
-            ready = b.select(casts, buffer + _BUFFER, gathered)
+                    call(operand["cast"], tensors, wanted, converted)
+            ready = b.select(casts, converted, gathered)
             call.describe(
                 tensors.sibling(n), ready, b.select(casts, operand["cast_code"], operand["code"])
             )
@@ -129,7 +175,15 @@ def _define_task(module: Module) -> Function:
         position.value = at + length.value
     with b.if_(job["streams"].ne(0)):
         memory.finish_streams(b)
-    return b
+
+
+def _in_band(band: Record, layout: Record, position: Value, end: Value) -> Sequence[Value]:
+    """As `_in_place`, in a band that is filled when it runs out."""
+    b = position.b
+    with b.if_(position >= band["end"]):
+        band.set(begin=position, end=b.min(position + band["length"], end))
+        strided.transfer(layout, band["data"], position, band["end"] - position, scatter=False)
+    return band["data"] + (position - band["begin"]) * layout["itemsize"], band["end"] - position
 
 
 def _in_place(operand: Record, position: Value) -> Sequence[Value]:

@@ -5,13 +5,17 @@ from __future__ import annotations
 from ....ir.shapes import MAX_RANK
 from ... import abi
 from ...llvm import BOOL, I64, PTR, VOID, Function, Record, Struct, Value
+from ..levels import CACHES
 from ..tasks import BYTES_PER_TASK, MAX_TASKS
+from . import matrices
+from .matrices import Matrix
 
 #: A tensor's axes, innermost first, with neighbours merged where one stride walks both.
 LAYOUT = Struct(
     data=PTR, itemsize=I64, count=I64, rank=I64, shape=(I64, MAX_RANK), strides=(I64, MAX_RANK)
 )
 _COPY = Struct(layout=PTR, dense=PTR)
+_FEW = 4
 
 
 def describe(layout: Record, tensor: Record, itemsize: Value, shape_of: Record) -> None:
@@ -76,57 +80,68 @@ def transfer(layout: Record, dense: Value, begin: Value, count: Value, *, scatte
 def _transfer(
     b: Function, at: Value, start: Value, begin: Value, count: Value, scatter: Value
 ) -> None:
+    """Each step takes as many whole slabs as there are, or else rows, or what is left of a row."""
     layout, indices = LAYOUT.at(at), b.array(I64, MAX_RANK)
     shape, strides, itemsize = layout.field("shape"), layout.field("strides"), layout["itemsize"]
-    address, dense, left = (
-        b.variable(locate(layout, begin, indices)),
-        b.variable(start),
-        b.variable(count),
-    )
-    with b.forever():
-        run = b.min(left.value, shape[0] - indices[0])
-        ends = [(dense.value, itemsize), (address.value, strides[0])]
-        target, source = (
-            [b.select(scatter, x, y) for x, y in zip(*pair, strict=True)]
-            for pair in (ends[::-1], ends)
-        )
-        _copy_run(b, target, source, run, itemsize)
-        dense.value += run * itemsize
-        left.value -= run
-        with b.if_(left.value <= 0):
-            b.return_()
-        # Step to the next row, as an odometer would. Some axis has room, since elements are left.
-        axis = b.variable(0)
-        with b.forever() as stepped:
-            address.value -= indices[axis.value] * strides[axis.value]
-            indices[axis.value] = 0
-            axis.value += 1
-            with b.if_(indices[axis.value] + 1 < shape[axis.value]):
-                indices[axis.value] += 1
-                address.value += strides[axis.value]
-                b.goto(stepped)
+    (tall_axis, slab), width, done = _slabs(layout), shape[0], b.variable(0)
+    with b.while_(lambda: done.value < count):
+        position, left = begin + done.value, count - done.value
+        first = b.variable(locate(layout, position, indices))
+        rows, columns = b.variable(1), b.variable(b.min(left, width - indices[0]))
+        axis, pitch = b.variable(0), b.variable(columns.value)
+        with b.if_(columns.value.eq(width) & (layout["rank"] > 1)):
+            has_slabs = (left >= slab) & (position % slab).eq(0)
+            axis.value = b.select(has_slabs, tall_axis, 1)
+            pitch.value = b.select(has_slabs, slab, width)
+            rows.value = b.min(left // pitch.value, shape[axis.value] - indices[axis.value])
+        with b.loop(pitch.value, step=columns.value) as inside:
+            with b.if_(inside > 0):
+                first.value = locate(layout, position + inside, indices)
+            ends = (
+                Matrix(start + (done.value + inside) * itemsize, pitch.value * itemsize, itemsize),
+                Matrix(first.value, strides[axis.value], strides[0]),
+            )
+            to, of = (
+                Matrix(*(b.select(scatter, x, y) for x, y in zip(*pair, strict=True)))
+                for pair in (ends[::-1], ends)
+            )
+            matrices.copy(to, of, rows.value, columns.value, itemsize)
+        done.value += rows.value * pitch.value
 
 
-def _copy_run(b: Function, target: list[Value], source: list[Value], n: Value, size: Value) -> None:
-    (to, to_step), (of, of_step), done = target, source, b.label()
-    with b.if_(to_step.eq(size) & of_step.eq(size)):
-        b.libc("memcpy", to, of, n * size)
-        b.goto(done)
-    for width in (1, 2, 4, 8, 16):
-        # Elements move as vectors of bytes, because these addresses need not be aligned.
-        with b.if_(size.eq(width)):
-            filled, lanes = b.variable(0), 32 // width
-            with b.if_(to_step.eq(size) & of_step.eq(0)):
-                element = of.load(width)
-                repeated = (
-                    element.shuffle([*range(width)] * lanes) if width > 1 else element.splat(32)
-                )
-                filled.value = n & -lanes
-                with b.loop(filled.value, step=lanes) as i:
-                    (to + i * width).store(repeated)
-            with b.loop(n, start=filled.value) as i:
-                (to + i * to_step).store((of + i * of_step).load(width))
-    b.place(done)
+def _slabs(layout: Record) -> tuple[Value, Value]:
+    """The axis that matrices go down, and the elements in one step of it.
+
+    That is a dense axis, for a transpose; or a long one, where the inner two are short.
+    """
+    b, shape = layout.address.b, layout.field("shape")
+    found, slab, inside = b.variable(1), b.variable(shape[0]), b.variable(shape[0])
+    with b.loop(layout["rank"], start=1) as axis:
+        is_dense = layout.field("strides")[axis].eq(layout["itemsize"]) & (shape[axis] >= _FEW)
+        with b.if_(is_dense | (inside.value < _FEW * _FEW) & (shape[axis] > shape[found.value])):
+            found.value, slab.value = axis, inside.value
+        inside.value *= shape[axis]
+    return found.value, slab.value
+
+
+def band(layout: Record) -> Value:
+    """How many elements to transfer at once if the tensor is transposed, and otherwise 0."""
+    b, (axis, slab), itemsize = layout.address.b, _slabs(layout), layout["itemsize"]
+    is_across = (layout["rank"] > 1) & (abs(layout["strides"]) > itemsize)
+    is_transposed = is_across & layout.field("strides")[axis].eq(itemsize)
+    rows = b.const(I64, matrices.COLUMN_BYTES) // b.max(itemsize, 4)
+    return b.select(is_transposed, slab * b.min(rows, layout.field("shape")[axis]), 0)
+
+
+def share(count: Value, unit: Value, task: Value, tasks: Value) -> tuple[Value, Value]:
+    """`abi.share`, in whole units."""
+    begin, end = abi.share((count + unit - 1) // unit, task, tasks)
+    return count.b.min(begin * unit, count), count.b.min(end * unit, count)
+
+
+def unit_of_work(count: Value, band: Value) -> Value:
+    """Tasks begin on a cache line, and take whole bands if there are enough of those."""
+    return count.b.select((band > 0) & (band <= count >> 2), band, CACHES.line_bytes)
 
 
 def copy_to_dense(context: Record, layout: Record, dense: Value) -> None:
@@ -136,7 +151,8 @@ def copy_to_dense(context: Record, layout: Record, dense: Value) -> None:
         task = b.module.function("copy_task", VOID, abi.TASK_PARAMETERS)
         job = _COPY.at(task.arguments[0])
         source = LAYOUT.at(job["layout"])
-        begin, end = abi.share(source["count"], *task.arguments[1:])
+        unit = unit_of_work(source["count"], band(source))
+        begin, end = share(source["count"], unit, *task.arguments[1:])
         transfer(
             source, job["dense"] + begin * source["itemsize"], begin, end - begin, scatter=False
         )
