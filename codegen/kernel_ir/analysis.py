@@ -13,10 +13,14 @@ from .nodes import Apply, Buffer, Const, Indexed, Node, limit
 
 #: What we take a size to be when we know nothing about it.
 _TYPICAL_SIZE = 1000
+#: The scalar ops of `divmod`. For integers they are a few products, and cost so many additions.
+DIVISIONS, _INTEGER_DIVISION = ("floor_divide", "remainder"), 10
 
 
 def node_cost(node: Node) -> int:
     """In additions, for one scalar or one dense vector."""
+    if isinstance(node, Apply) and node.fn in DIVISIONS and node.dtype.kind in "iu":
+        return _INTEGER_DIVISION
     if isinstance(node, Apply) and node.fn in SCALAR_OPS:
         return SCALAR_OPS[node.fn].cost
     if isinstance(node, Apply) and node.fn == "multiply_add":
