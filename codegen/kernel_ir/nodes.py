@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from ...ir import sizes
 from ...ir.dtypes import BOOL, F32, F64, I64, DType
-from ...ir.expr import Size, Symbol, bounds, symbols_of, total
+from ...ir.expr import Call, Size, Symbol, bounds, symbol, symbols_of, total
 from ...ir.graph import Operation
 from ...ir.scalar import REDUCTIONS, SCALAR_OPS
 from ...ir.shapes import Shape, dense_strides
@@ -132,6 +132,15 @@ class Reduce(Node):
     def is_ordered(self) -> bool:
         """Whether its terms must be taken one by one, in the row-major order of `axes`."""
         return REDUCTIONS[self.fn].is_ordered(self.dtype)
+
+    @property
+    def is_search(self) -> bool:
+        """Whether the first term that is `sought` settles it."""
+        return self.body.dtype == BOOL
+
+    @property
+    def sought(self) -> bool:
+        return not REDUCTIONS[self.fn].identity(BOOL)
 
 
 class State(Indexed):
@@ -282,10 +291,32 @@ def _bind(index: Size, lookups: Bindings) -> tuple[Size, dict[Symbol, Node]]:
     """Keep the lookups that `index` uses. One whose value is a known index becomes that index."""
     used = {s: lookups[s] for s in sorted(symbols_of(index), key=str) if s in lookups}
     known: dict[Symbol, Size] = {}
-    for symbol, node in used.items():
-        if isinstance(node, Index) and not node.lookups and sizes.within(node.index, limit(symbol)):
-            known[symbol] = node.index
+    for lookup, node in used.items():
+        if (value := _as_index(node)) is not None and _is_within(value, limit(lookup)):
+            known[lookup] = value
     return substituted_index(index, known), {s: node for s, node in used.items() if s not in known}
+
+
+def _as_index(node: Node) -> Size | None:
+    """Its value, if it is an index or the sum of two, as in a sliding window."""
+    parts = node.operands if isinstance(node, Apply) and node.fn == "add" else [node]
+    indices = [x.index for x in parts if isinstance(x, Index) and not x.lookups]
+    return total(indices) if len(indices) == len(parts) else None
+
+
+def _is_within(value: Size, size: Size) -> bool:
+    """A loop of `max(n, 0)` steps takes one only if that is `n`, which the prover cannot see."""
+    if sizes.within(value, size):
+        return True
+    running = {
+        x: symbol(x.text, x.lo, x.hi, next(n for n in x.limit.arguments if n != 0))
+        for x in loop_variables(value)
+        if isinstance(x.limit, Call)
+        and x.limit.function == "max"
+        and len(x.limit.arguments) == 2
+        and 0 in x.limit.arguments
+    }
+    return bool(running) and sizes.within(sizes.substitute(value, running), size)
 
 
 # Traversal

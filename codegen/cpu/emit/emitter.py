@@ -23,6 +23,7 @@ from ..planning.schedule import Schedule
 from ..planning.vectors import Widths
 from .reductions import emit_reductions
 from .scalar import lower_scalar
+from .searches import emit_searches
 
 
 class Emitter(Hoister[Value, Lanes]):
@@ -103,7 +104,11 @@ class Emitter(Hoister[Value, Lanes]):
     # Values
 
     def reduce(self, nodes: list[Reduce]) -> None:
-        emit_reductions(self, nodes)
+        across = self.schedule.reduction_axes[nodes[0]] if self.width(nodes[0]) == 1 else None
+        if across and limit(across) != 0 and all(node.is_search for node in nodes):
+            emit_searches(self, nodes, across)
+        else:
+            emit_reductions(self, nodes)
         self._row_readable |= self._row_written and self.kernel.axes[-1] not in self.symbols
 
     def reduce_within(self, roots: Sequence[Node]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING
 
 from ....ir.expr import Symbol, bounds
@@ -59,10 +59,7 @@ class _Loops:
         if any(limit(axis) == 0 for axis in self.axes):
             return
         with ExitStack() as nest:
-            runs = b.const(BOOL, True)
-            for axis in self.axes if e.may_be_empty(self.nodes[0]) else ():
-                runs &= e.size(limit(axis)) > 0
-            nest.enter_context(b.if_(runs))
+            nest.enter_context(unless_empty(e, self.nodes[0]))
             for depth, axis in enumerate(self.axes):
                 e.hoist(self.bodies, self.axes[depth:])
                 if axis is not self.axes[-1]:
@@ -73,11 +70,7 @@ class _Loops:
         e, b, size = self.e, self.b, self.e.size(limit(axis))
         step = self.widths.main if self.widths else 1
         whole = size & -step
-        repeated = k.loop_variables(*e.symbols) - set(e.kernel.axes)
-        if not self.nodes[0].dot and not _reads_along(self.bodies, axis, *self.nodes[0].variables):
-            repeated |= self.nodes[0].variables  # Such as all pairs of a tensor's elements.
-        if repeated and _is_long([*repeated, axis]):
-            e.countdown.spend(size // step + 1)
+        pay_for_row(e, self.nodes, axis, step)
         if bounds(limit(axis))[1] >= step:
             with b.loop(whole, step=self.block) as begin:
                 self._block(axis, begin, b.min(begin + self.block, whole), step, tail=False)
@@ -94,8 +87,7 @@ class _Loops:
             lanes = self.widths and (e.tail(axis, i, self.widths) if tail else Lanes(axis, step))
             with e.at(axis, i, lanes):
                 e.reduce_within(self.bodies)
-                if _is_long([axis]) and not _reads_along(self.bodies, axis):
-                    e.countdown.spend()
+                pay_for_step(e, self.nodes, axis)
                 for n, variables in enumerate(partials):
                     old = read(variables)
                     new = self._step(n, old, number.value)
@@ -121,6 +113,28 @@ class _Loops:
         if node.fn == "sum" and (pair := self.e.factors(node.body)):
             return [self.b.muladd(pair[0], pair[1], state[0])]
         return accumulator.step(state, self.e.value(node.body), number)
+
+
+def unless_empty(e: Emitter, node: Reduce) -> AbstractContextManager[None]:
+    runs = e.b.const(BOOL, True)
+    for axis in node.axes if e.may_be_empty(node) else ():
+        runs &= e.size(limit(axis)) > 0
+    return e.b.if_(runs)
+
+
+def pay_for_row(e: Emitter, nodes: Sequence[Reduce], axis: Symbol, step: int) -> None:
+    """Count a loop along `axis` toward the next poll, if memory does not bound its repeats."""
+    first, repeated = nodes[0], k.loop_variables(*e.symbols) - set(e.kernel.axes)
+    if not first.dot and not _reads_along([x.body for x in nodes], axis, *first.variables):
+        repeated |= first.variables  # Such as all pairs of a tensor's elements.
+    if repeated and _is_long([*repeated, axis]):
+        e.countdown.spend(e.size(limit(axis)) // step + 1)
+
+
+def pay_for_step(e: Emitter, nodes: Sequence[Reduce], axis: Symbol) -> None:
+    """Count one step of that loop, if memory does not bound its length."""
+    if _is_long([axis]) and not _reads_along([x.body for x in nodes], axis):
+        e.countdown.spend()
 
 
 def _adds_rows(bodies: Sequence[Node], axis: Symbol) -> bool:

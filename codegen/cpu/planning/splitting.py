@@ -12,6 +12,7 @@ from ...kernel_ir.nodes import Load, limit
 from ...kernel_ir.plan import Launch, Plan, Step, branch, with_scratch
 from ..tasks import MAX_TASKS
 from . import cost
+from .searching import split_search
 
 #: The fewest elements that are worth a chunk of their own.
 _CHUNK_ELEMENTS = 16384
@@ -64,6 +65,8 @@ def _split(kernel: Kernel) -> list[Step]:
         condition = all_of(few, lt(chunk, limit(axis)))
     if condition == 0:
         return [Launch(kernel)]
+    if not across and all(x.is_search for x in whole):
+        return branch(condition, split_search(kernel, axis, chunk), [Launch(kernel)])
     partials, *stages = transforms.split(kernel, axis, chunk)
     return branch(condition, with_scratch(partials, map(Launch, stages)), [Launch(kernel)])
 
@@ -76,8 +79,14 @@ def _reads_columns(kernel: Kernel, whole: list[k.Reduce], across: Symbol) -> boo
         and not node.lookups
         and node.variables == everything
         and lane_stride(node, across) == 1
+        and not _slides(node, across)
         for node in k.outside_reductions(r.body for r in whole)
     )
+
+
+def _slides(load: Load, across: Symbol) -> bool:
+    """Whether it reads a window, which has moved by one element from each lane to the next."""
+    return sum(lane_stride(load, axis) in (1, -1) for axis in load.variables | {across}) > 1
 
 
 def _scan(kernel: Kernel) -> list[Step]:
