@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from guarded import guarded
-from plans import on_cpu, temporaries, traced
+from plans import on_cpu, temporaries, traced, work_at
 
 import opkiln.pytensor as pt
 from opkiln.codegen.cpu.planning.blocks import Blocks, Multiply, Pack, Transpose
@@ -17,6 +17,7 @@ SIZES = [
     *((n, 19, 35) for n in range(15)),
     *((7, k, 17) for k in (0, 1, 2, 3, 255, 256, 257, 600)),
     *((5, 40, m) for m in (0, 1, 2, 15, 16, 17, 63, 64, 65, 300)),
+    *((7, k, m) for k in (0, 32, 33) for m in (3, 32, 33)),
     (1, 1, 1),
     (49, 300, 130),
     (1600, 9, 70),
@@ -26,7 +27,8 @@ SIZES = [
 
 def whole(dtype, *shape):
     """Small integers, whose sums are exact in any order. They end at a guard page."""
-    return guarded(RNG.integers(-4, 5, shape).astype(dtype))
+    x = RNG.integers(-4, 5, shape)
+    return guarded((x + 1j * np.roll(x, 1) if np.dtype(dtype).kind == "c" else x).astype(dtype))
 
 
 def stages(signature, function):
@@ -34,7 +36,7 @@ def stages(signature, function):
     return {type(s) for x in steps if isinstance(x, Blocks) for s in [*x.setup, *x.stages]}
 
 
-@pytest.mark.parametrize("dtype", ["f32", "f64", "i32"])
+@pytest.mark.parametrize("dtype", ["f32", "f64", "i32", "c64", "c128"])
 def test_every_size(dtype):
     op = pt.op(f"{dtype}[n, k], {dtype}[k, m], {dtype}[m]")(lambda x, w, b: x @ w + b)
     dtype = dtypes.parse(dtype)
@@ -55,8 +57,9 @@ def test_every_size(dtype):
         ("f32[n, k], f32[2, k, m]", lambda x, y: (x @ y[0]) * (x @ y[1])),
         ("f32[4, n, 8], f32[32, m]", lambda x, y: x.transpose(1, 0, 2).reshape(-1, 32) @ y),
         ("f32[n, k], f32[k, m]", lambda x, y: x @ y > 0),
+        ("c64[k, n], c64[m, k]", lambda x, y: x.T @ y.T),
     ],
-    ids=["right", "left", "both", "strided", "rows", "batch", "two", "heads", "mask"],
+    ids=["right", "left", "both", "strided", "rows", "batch", "two", "heads", "mask", "complex"],
 )
 def test_every_layout(signature, function):
     op = pt.op(signature)(function)
@@ -70,18 +73,35 @@ def test_every_layout(signature, function):
         np.testing.assert_array_equal(op(*arrays), function(*arrays), strict=True)
 
 
-@pytest.mark.parametrize("view", [lambda w: w[:, :70], lambda w: w.T[:, 5:][:, ::-3]])
-def test_constant_weights_are_packed_at_build_time(view):
-    weights = RNG.integers(-4, 5, (300, 300)).astype(np.float32)
+def test_a_transposed_left_operand_is_not_copied_whole():
+    op = pt.op("f32[k, n], f32[k, m]")(lambda x, y: x.T @ y)
+    assert [type(step) for step in work_at(op, k=500, n=400, m=300)] == [Blocks]
+
+
+def test_small_matrices_are_not_packed():
+    op = pt.op("f32[b, n, k], f32[b, k, m]")(lambda x, y: x @ y)
+    assert Blocks not in map(type, work_at(op, b=1000, n=4, k=4, m=4))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "view"),
+    [
+        ("f32", lambda w: w[:, :70]),
+        ("f32", lambda w: w.T[:, 5:][:, ::-3]),
+        ("c64", lambda w: w[:, :70]),
+    ],
+)
+def test_constant_weights_are_packed_at_build_time(dtype, view):
+    weights, signature = whole(dtypes.parse(dtype), 300, 300), f"{dtype}[n, 300]"
 
     def linear(x):
         return x @ view(pt.asarray(weights))
 
-    assert Multiply in stages("f32[n, 300]", linear)
-    assert Pack not in stages("f32[n, 300]", linear)
-    op = pt.op("f32[n, 300]")(linear)
+    assert Multiply in stages(signature, linear)
+    assert Pack not in stages(signature, linear)
+    op = pt.op(signature)(linear)
     for n in (0, 1, 5, 100):
-        x = whole("f4", n, 300)
+        x = whole(weights.dtype, n, 300)
         np.testing.assert_array_equal(op(x), x @ view(weights))
 
 

@@ -127,7 +127,7 @@ class _Block:
             for x in stage:
                 if isinstance(x, Matrix):
                     words += self.pointers[x.buffer] + self.size(x.start), self.size(x.stride)
-                elif not isinstance(x, bool):
+                else:
                     words.append(self.size(x))
             gemm.call(b, stage, words)
             return

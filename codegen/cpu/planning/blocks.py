@@ -48,14 +48,18 @@ class Transpose(NamedTuple):
 
 
 class Pack(NamedTuple):
-    """Cuts `source` into panels, padded with zeros. Each panel is one row of `target`."""
+    """Cuts `source` into panels, padded with zeros. Each panel is one row of `target`.
+
+    A complex panel has each row twice, the second time multiplied by i. Its product with complex
+    numbers is then a product of real matrices.
+    """
 
     target: Matrix
     source: Matrix
+    #: The distance between neighbours in a row of `source`.
+    step: Size
     depth: Size
     columns: Size
-    #: Whether `source` has a row for each column, not one for each step of the depth.
-    transposed: bool
 
 
 class Multiply(NamedTuple):
@@ -63,6 +67,9 @@ class Multiply(NamedTuple):
 
     target: Matrix
     left: Matrix
+    #: The distance between neighbours in a row of `left`. Unless it is 1, `spare` gets a copy.
+    step: Size
+    spare: Matrix
     panels: Matrix
     rows: Size
     depth: Size

@@ -1,7 +1,8 @@
 """A matmul as blocks: pack a few panels, multiply a strip of rows by them, and run the epilogue.
 
-The left operand is read where it lies. The right one is packed, as a column of a wide matrix
-touches few cache sets, and a transposed one cannot be loaded as vectors at all.
+The left operand is read where it lies if its rows are dense, and otherwise copied a strip at a
+time. The right one is packed, as a column of a wide matrix touches few cache sets, and a transposed
+one cannot be loaded as vectors at all.
 """
 
 from __future__ import annotations
@@ -13,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ....ir.dtypes import F32, F64
+from ....ir.dtypes import C64, C128, F32, F64
 from ....ir.expr import Size, Symbol, product
-from ....ir.sizes import ceildiv, floordiv, maximum, minimum, stride_of, substitute
+from ....ir.sizes import ceildiv, eq, floordiv, maximum, minimum, select, stride_of, substitute
 from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
 from ...kernel_ir.analysis import longest, matmul_axes
@@ -25,14 +26,14 @@ from ...kernel_ir.plan import Launch
 from ..levels import Tiles
 from ..tasks import Workload
 from . import cost
-from .blocks import PANEL_BYTES, Blocks, Matrix, Multiply, Pack, Window, as_matrix
+from .blocks import PANEL_BYTES, Blocks, Matrix, Multiply, Pack, Window
 
 #: The rows for which a task should pack its panels, unless that leaves fewer tasks than these.
 _ROWS_PER_PACKING, _ENOUGH_TASKS = 192, 64
 
 
 class Product(NamedTuple):
-    """A kernel whose reductions are all products of real matrices with these rows and columns."""
+    """A kernel whose reductions are all products of float matrices with these rows and columns."""
 
     kernel: Kernel
     row: Symbol
@@ -60,7 +61,7 @@ def find_product(kernel: Kernel) -> Product | None:
         return None
     found = Product(kernel, *axes)
     for dot in found.dots:
-        is_simple = dot.dtype in (F32, F64) and len(dot.axes) == 1
+        is_simple = dot.dtype in (F32, F64, C64, C128) and len(dot.axes) == 1
         left, right = found.factors(dot)
         if not is_simple or k.reductions(k.walk([dot.body])) or found.row not in left.variables:
             return None
@@ -75,7 +76,7 @@ def with_plain_operands(found: Product) -> tuple[list[Kernel], Product]:
 
     def plain(dot: Reduce, x: Node, own: Symbol) -> Node:
         (depth,) = dot.axes
-        if as_matrix(x, own, depth) or (own is found.column and as_matrix(x, depth, own)):
+        if _strided(x, own, depth):
             return x
         axes = (*(axis for axis in found.batch if axis in x.variables), own, depth)
         buffer = k.dense_buffer("operand", "temporary", x.dtype, tuple(map(limit, axes)))
@@ -96,7 +97,7 @@ def blocked_product(found: Product, tiles: Tiles) -> Blocks:
     kernel, row, column = found
     blocks = Blocks([kernel], work(found))
     at = {axis: blocks.parameter(blocks.axis(limit(axis))) for axis in found.batch}
-    depth = maximum(1, *(_depth(dot) for dot in found.dots))
+    depth = maximum(1, *map(_panel_rows, found.dots))
     fitting = floordiv(tiles.few_panels * tiles.depth, depth)
     wanted = maximum(tiles.few_panels, minimum(tiles.many_panels, fitting))
     lanes = max(map(_lanes, found.dots))
@@ -138,22 +139,29 @@ def add_products(
         (depth,), (left, right), lanes = dot.axes, found.factors(dot), _lanes(dot)
         corner = {**at, row: rows.start, column: columns.start, depth: 0}
 
-        def here(matrix: Matrix | None, corner: Mapping[Symbol, Size] = corner) -> Matrix:
-            assert matrix, "operands have been made plain"
-            return matrix._replace(start=substitute(matrix.start, corner))
+        def here(
+            x: Node, *axes: Symbol, corner: Mapping[Symbol, Size] = corner
+        ) -> tuple[Matrix, Size]:
+            operand = _strided(x, *axes)
+            assert operand, "operands have been made plain"
+            return operand[0]._replace(start=substitute(operand[0].start, corner)), operand[1]
 
         steps = substitute(limit(depth), at)
-        count, length = ceildiv(most[1], lanes), _depth(dot) * lanes
+        count, length = ceildiv(most[1], lanes), _panel_rows(dot) * lanes
         if found.is_prepacked and (data := _constant(found, dot)) is not None:
-            panels = Matrix(_packed(data, lanes), columns.start * steps, length)
+            panels = Matrix(_packed(data, lanes), columns.start * _panel_rows(dot), length)
         else:
             panels = Matrix(blocks.local(dot.dtype, (count, length)), 0, length)
-            upright = as_matrix(right, depth, column)
-            source = here(upright or as_matrix(right, column, depth))
-            blocks.setup.append(Pack(panels, source, steps, columns.size, not upright))
+            blocks.setup.append(Pack(panels, *here(right, depth, column), steps, columns.size))
         out = Matrix(blocks.local(dot.dtype, (most[0], count * lanes)), 0, count * lanes)
-        source = here(as_matrix(left, row, depth))
-        blocks.stages.append(Multiply(out, source, panels, rows.size, steps, columns.size))
+        source, step = here(left, row, depth)
+        spare = source
+        if step != 1:
+            height = select(eq(step, 1), 0, minimum(most[0], limit(row)))
+            stride = (ceildiv(_depth(dot), 2 * lanes) * 2 + 1) * lanes  # Odd, for the cache's sets.
+            spare = Matrix(blocks.local(dot.dtype, (height, stride)), 0, stride)
+        sizes = rows.size, steps, columns.size
+        blocks.stages.append(Multiply(out, source, step, spare, panels, *sizes))
         results[dot] = k.load(out.buffer, rows.within * out.stride + columns.within, {})
     epilogue = transforms.replaced(kernel, results).substituted(
         {**at, row: rows.position, column: columns.position}
@@ -167,13 +175,28 @@ def work(found: Product) -> Workload:
     zeros = {dot: k.const(dot.dtype, 0) for dot in found.dots}
     total = cost.work(transforms.replaced(found.kernel, zeros))
     for dot in found.dots:
-        total[*points, ceildiv(_depth(dot), 2)] += dot.dtype.itemsize // 4
+        total[*points, ceildiv(_panel_rows(dot), 2)] += dot.dtype.itemsize // 4
         total[*map(limit, found.batch), limit(found.column), _depth(dot)] += 2
     return total
 
 
 def _depth(dot: Reduce) -> Size:
     return longest(limit(dot.axes[0]))
+
+
+def _panel_rows(dot: Reduce) -> Size:
+    return _depth(dot) * (2 if dot.dtype.kind == "c" else 1)
+
+
+def _strided(x: Node, row: Symbol, column: Symbol) -> tuple[Matrix, Size] | None:
+    """Where it lies and the step along its rows, if those or its columns are likely to be dense."""
+    if not isinstance(x, Load) or x.lookups:
+        return None
+    stride, step = stride_of(x.index, row), stride_of(x.index, column)
+    if stride is None or step is None or k.loop_variables(stride, step):
+        return None
+    is_likely = 1 in (stride, step) or (isinstance(stride, Symbol) and isinstance(step, Symbol))
+    return (Matrix(x.buffer, x.index, stride), step) if is_likely else None
 
 
 def _lanes(dot: Reduce) -> int:
@@ -196,6 +219,10 @@ def _constant(found: Product, dot: Reduce) -> NDArray[Any] | None:
 
 
 def _packed(matrix: NDArray[Any], lanes: int) -> Buffer:
+    if matrix.dtype.kind == "c":
+        turned = np.empty_like(matrix)
+        turned.real, turned.imag = -matrix.imag, matrix.real
+        matrix = np.stack([matrix, turned], 1).reshape(-1, matrix.shape[1])
     padded = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % lanes)])
     data = padded.reshape(len(matrix), -1, lanes).transpose(1, 0, 2)
     return replace(k.dense_buffer("panels", "constant", data.dtype, data.shape), data=data)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from ....ir.expr import product
-from ....ir.sizes import all_of, ceildiv, eq, lt, maximum
+from dataclasses import replace
+
+from ....ir.expr import index, product
+from ....ir.sizes import all_of, ceildiv, eq, le, lt, maximum, minimum
+from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
+from ...kernel_ir.analysis import lane_stride
 from ...kernel_ir.kernel import Kernel
-from ...kernel_ir.nodes import limit
+from ...kernel_ir.nodes import Load, limit
 from ...kernel_ir.plan import Launch, Plan, Step, branch, with_scratch
 from ..levels import Tiles
 from ..tasks import MAX_TASKS
@@ -15,6 +19,8 @@ from .specialising import specialised
 
 #: With fewer results than this, threads must share the sums, in chunks of so many products.
 _SMALL_PRODUCT, _CHUNK_DEPTH = 128 * 128, 1024
+#: A right operand with no more rows and columns than these is not packed.
+_SMALL_SIDE = 32
 
 
 def block_matmuls(plan: Plan, tiles: Tiles) -> Plan:
@@ -28,10 +34,34 @@ def _product(kernel: Kernel, tiles: Tiles) -> list[Step]:
     copies, plain = matmul.with_plain_operands(found)
     copying = [step for copy in copies for step in specialised(copy)]
     steps = with_scratch([x.stores[0].buffer for x in copies], [*copying, *_blocked(plain, tiles)])
+    steps = _unless_small(found, steps)
     for axis in () if found.is_prepacked else (found.row, found.column):
         if (is_vector := eq(limit(axis), 1)) != 0:
             steps = branch(is_vector, [Launch(transforms.at_zero(kernel, axis))], steps)
     return steps
+
+
+def _unless_small(found: matmul.Product, blocked: list[Step]) -> list[Step]:
+    """A small right operand stays in L1 as it is, and a block would spend more on its calls."""
+    kernel, _, column = found
+    rights = [found.factors(dot)[1] for dot in found.dots]
+    if not all(isinstance(x, Load) for x in rights):
+        return blocked
+    steps = [lane_stride(x, column) for x in rights if isinstance(x, Load)]
+    axes = dict.fromkeys([column, *(dot.axes[0] for dot in found.dots)])
+    is_small = all_of(
+        *(le(limit(axis), _SMALL_SIDE) for axis in axes),
+        *(0 if step is None else eq(step, 1) for step in steps),
+    )
+    # The loops of axes that are known to be short need no unrolling and no compensation.
+    short = {axis: index(f"{axis}.short", minimum(limit(axis), _SMALL_SIDE)) for axis in axes}
+    dots = {
+        x: k.reduce(x.fn, [short[x.axes[0]]], k.substitution(short)(x.body), x.dot)
+        for x in found.dots
+    }
+    small = transforms.replaced(kernel, dots).substituted({column: short[column]})
+    small = replace(small, axes=tuple(short[x] if x is column else x for x in kernel.axes))
+    return branch(is_small, [Launch(small)], blocked)
 
 
 def _blocked(found: matmul.Product, tiles: Tiles) -> list[Step]:

@@ -6,25 +6,49 @@ matrix, then its sizes.
 
 from __future__ import annotations
 
-from ...llvm import I64, U8, VOID, Function, Value
+from collections.abc import Callable
+from functools import partial
+
+from ....ir.expr import symbol
+from ...llvm import I64, U8, VOID, Function, Type, Value
 from .. import memory
 from ..interleaving import load_fields, piece_lanes
 from ..levels import LEVELS
 from ..planning.blocks import PANEL_BYTES, Multiply, TileOp, Transpose
 
 _UNROLL = 4
+_COLUMN = symbol("panel.column")
 
 
 def call(b: Function, op: TileOp, arguments: list[Value]) -> None:
-    element = arguments[0].pointee
     if isinstance(op, Multiply):
-        b.helper(f"multiply.{element.mangled}", VOID, _multiply, *arguments)
-    elif isinstance(op, Transpose):
-        transpose(b, *arguments)
-    elif op.transposed:
-        b.helper(f"pack_transposed.{element.mangled}", VOID, _pack_transposed, *arguments)
+        out, (left, stride, step, *spare), (*panels, rows, depth, columns) = (
+            arguments[:2],
+            arguments[2:7],
+            arguments[7:],
+        )
+        if op.step != 1:
+            with b.if_(step.ne(1)):
+                _shared(_copy, *spare, left, stride, step, rows, depth)
+            left, stride = map(partial(b.select, step.eq(1)), (left, stride), spare)
+        real = partial(_as_real, element=left.pointee)
+        matrices = map(real, [*out, left, stride, *panels])
+        _shared(_multiply, *matrices, rows, real(depth), real(columns))
     else:
-        b.helper(f"pack.{element.mangled}", VOID, _pack, *arguments)
+        _shared(_transpose if isinstance(op, Transpose) else _pack, *arguments)
+
+
+def _shared(routine: Callable[..., None], *arguments: Value) -> None:
+    element = arguments[0].pointee
+    name = f"{routine.__name__.strip('_')}.{element.kind}{element.bits}"
+    arguments[0].b.helper(name, VOID, routine, *arguments)
+
+
+def _as_real(x: Value, element: Type) -> Value:
+    """A pointer to elements or a number of them, in terms of their parts if they are complex."""
+    if element.kind != "complex":
+        return x
+    return x.pointing_to(element.part) if x.type.pointee else x * 2
 
 
 # Multiplying
@@ -115,39 +139,57 @@ def _accumulate(sums: list[list[Value]], out: Value, stride: Value, first: Value
 
 
 def _pack(b: Function, *arguments: Value) -> None:
-    panels, panel_stride, source, stride, depth, columns = arguments
+    panels, panel_stride, source, stride, step, depth, columns = arguments
     lanes = PANEL_BYTES // source.pointee.size
     whole = columns // lanes
-    _clear_last_panel(b, panels + whole * panel_stride, depth, columns)
-    with b.loop(depth) as i:
-        row, place = source + i * stride, panels + i * lanes
-        with b.loop(whole) as p:
-            memory.prefetch(row + p * lanes + 16 * stride)
-            (place + p * panel_stride).store((row + p * lanes).load(lanes))
-        with b.loop(columns, start=whole * lanes) as j:
-            (place + whole * panel_stride)[j - whole * lanes] = row[j]
+    with b.if_(step.eq(1)):
+        with b.loop(b.select(whole > 0, depth, 0)) as i:
+            row, place = source + i * stride, panels + i * lanes
+            with b.loop(whole) as p:
+                memory.prefetch(row + p * lanes + 16 * stride)
+                (place + p * panel_stride).store((row + p * lanes).load(lanes))
+        tail = memory.Lanes(_COLUMN, lanes, columns - whole * lanes)
+        with b.if_(whole * lanes < columns), b.loop(depth) as i:
+            padded = memory.load_dense(source + whole * lanes + i * stride, tail)
+            (panels + whole * panel_stride + i * lanes).store(padded)
+    with b.else_():
+        # The padding's products are never used, but a stray subnormal would slow the rest.
+        with b.if_(whole * lanes < columns):
+            b.libc("memset", panels + whole * panel_stride, 0, depth * PANEL_BYTES)
+        with b.loop(columns, step=lanes) as j:
+            target = panels + j // lanes * panel_stride, b.const(I64, lanes)
+            width = b.min(columns - j, lanes)
+            _shared(_copy, *target, source + j * step, stride, step, depth, width)
+    if source.pointee.kind == "complex":
+        with b.loop((columns + lanes - 1) // lanes) as p:
+            _add_turned_rows((panels + p * panel_stride).pointing_to(source.pointee.part), depth)
 
 
-def _pack_transposed(b: Function, *arguments: Value) -> None:
-    panels, panel_stride, source, stride, depth, columns = arguments
-    lanes = PANEL_BYTES // source.pointee.size
-    _clear_last_panel(b, panels + columns // lanes * panel_stride, depth, columns)
-    with b.loop(columns, step=lanes) as j:
-        target = panels + j // lanes * panel_stride, b.const(I64, lanes)
-        transpose(b, *target, source + j * stride, stride, b.min(columns - j, lanes), depth)
+def _add_turned_rows(panel: Value, depth: Value) -> None:
+    """Follow each row of complex numbers with i times itself. It goes backward, to be in place."""
+    b, lanes = panel.b, PANEL_BYTES // panel.pointee.size
+    with b.loop(depth) as n:
+        first = (depth - 1 - n) * lanes
+        row = (panel + first).load(lanes)
+        turned = row.shuffle([i - 1 if i % 2 else lanes + i + 1 for i in range(lanes)], -row)
+        (panel + first * 2).store(row)
+        (panel + first * 2 + lanes).store(turned)
 
 
-def _clear_last_panel(b: Function, panel: Value, depth: Value, columns: Value) -> None:
-    """The padding's products are never used, but a stray subnormal would slow the rest."""
-    with b.if_((columns % (PANEL_BYTES // panel.pointee.size)).ne(0)):
-        b.libc("memset", panel, 0, depth * PANEL_BYTES)
+def _copy(b: Function, *arguments: Value) -> None:
+    """Into dense rows, from rows that are not."""
+    target, target_stride, source, stride, step, rows, columns = arguments
+    with b.if_(stride.eq(1)):
+        transpose(b, target, target_stride, source, step, columns, rows)
+    with b.else_(), b.loop(rows) as i, b.loop(columns) as j:
+        target[i * target_stride + j] = source[i * stride + j * step]
 
 
 # Transposing
 
 
 def transpose(b: Function, *arguments: Value) -> None:
-    b.helper(f"transpose.{arguments[0].pointee.mangled}", VOID, _transpose, *arguments)
+    _shared(_transpose, *arguments)
 
 
 def _transpose(b: Function, *arguments: Value) -> None:
