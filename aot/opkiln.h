@@ -53,6 +53,9 @@ struct opkiln_context {
     int32_t threads; /* how many parallel_for has, or 0 if unknown; no result depends on it */
     /* Usually 0. Otherwise the op may use non-temporal stores, and you issue the fence. */
     int32_t uncached;
+    /* Since version 3, and may be NULL. Asks for zeros in all of a big block from either allocator,
+       as by dropping its pages. If it returns 0, the op writes them itself. */
+    int32_t (*clear)(opkiln_context *, void *, int64_t bytes);
 };
 
 /* The rest serves the plain functions. */

@@ -30,7 +30,7 @@ from .llvm import (
     pointer,
 )
 
-VERSION = 2
+VERSION = 3
 
 #: Strides are in bytes, and `dtype` is `dtypes.code`. A scalar argument has rank 0.
 TENSOR = Struct(data=PTR, shape=pointer(I64), strides=pointer(I64), rank=I32, dtype=I32)
@@ -67,6 +67,9 @@ CONTEXT_FIELDS: dict[str, Type | tuple[Type, int]] = {
     # Since version 2. If not 0, the call is a piece of work that is too big for the cache. It may
     # use non-temporal stores, and leaves the fence after them to the caller.
     "uncached": I32,
+    # Since version 3. int32 (Context *, void *memory, int64 bytes), or NULL: asks for zeros in all
+    # of a big block that an allocator has given. If it gives 0, the op writes them itself.
+    "clear": PTR,
 }
 CONTEXT = Struct(**CONTEXT_FIELDS)
 TASK_PARAMETERS = (PTR, I64, I64)
@@ -120,23 +123,32 @@ def release(context: Record, memory: Value) -> None:
 
 
 def is_stopped(context: Record) -> Value:
-    return _since_version_2(context, "stop").ne(0)
+    return _since_version(2, context, "stop").ne(0)
 
 
 def threads(context: Record) -> Value:
     """For a task to ask. It is 0 if the caller has not said."""
-    return _since_version_2(context, "threads").to(I64)
+    return _since_version(2, context, "threads").to(I64)
 
 
 def is_uncached(context: Record) -> Value:
-    return _since_version_2(context, "uncached").ne(0)
+    return _since_version(2, context, "uncached").ne(0)
 
 
-def _since_version_2(context: Record, name: str) -> Value:
+def clear(context: Record, memory: Value, size: Value) -> Value:
+    """Whether the caller has made `memory` read as zeros, which it may do by dropping its pages."""
+    b, callback = memory.b, _since_version(3, context, "clear")
+    done = b.variable(0, I32)
+    with b.if_(callback.ne(0)):
+        done.value = b.call_pointer(callback, I32, context.address, memory, size)
+    return done.value.ne(0)
+
+
+def _since_version(version: int, context: Record, name: str) -> Value:
     """A field, or 0 where the context is too old to have it."""
     b, field = context.address.b, context.field(name)
     value = b.variable(0, field.pointee)
-    with b.if_(context["version"] > 1):
+    with b.if_(context["version"] >= version):
         value.value = b.atomic_load(field)
     return value.value
 
@@ -148,7 +160,7 @@ def poll(context: Record) -> Value:
 
 def _poll(b: Function, address: Value) -> Value:
     context = CONTEXT.at(address)
-    callback = _since_version_2(context, "poll")
+    callback = _since_version(2, context, "poll")
     with b.if_(callback.ne(0)):
         b.call_pointer(callback, VOID, address)
     return is_stopped(context)

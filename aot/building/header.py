@@ -36,7 +36,9 @@ def header(manifest: Mapping[str, Any]) -> str:
         "/* Fills in all of a context but allocate_result, with this library's own pool. */",
         f"void {defaults_symbol(manifest['name'])}(opkiln_context *context);",
     ]
-    taken = set(re.findall(r"\w+", "\n".join(lines[1:])))
+    # A name may hold the number of these words, so the fields from version 3 on stay out of it.
+    words = re.sub(r"(?s)/\* Since version 3.*?};", "", "\n".join(lines[1:]))
+    taken = set(re.findall(r"\w+", words))
     names = function_names(manifest, taken)
     for name, op in manifest["ops"].items():
         for entry, (function, *others) in zip(op["overloads"], names[name], strict=True):

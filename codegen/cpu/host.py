@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 from ...ir.expr import Symbol, product
-from ...ir.sizes import maximum, minimum
+from ...ir.sizes import all_of, maximum, minimum
 from .. import abi
 from ..host import Host
 from ..kernel_ir.analysis import longest
-from ..kernel_ir.kernel import Count, Fill
+from ..kernel_ir.kernel import Count, Fill, Kernel
 from ..kernel_ir.nodes import Buffer, limit
 from ..kernel_ir.plan import Plan, Work
 from ..llvm import BOOL, F64, I64, U8, Function, Module, Record, Value, Variable
+from . import zeros
 from .cpuid import cpu_level
 from .emit.block_tasks import MAX_SLOTS, emit_blocks, task_words
 from .emit.loops import emit_task, task_data
@@ -142,8 +143,20 @@ class CpuHost(Host):
                 with self.unless_empty([limit(position)]):
                     self._run_kernel(step, tasks.value, starts)
             case _:
-                with self.unless_empty(extents):
+                with self.unless_empty(extents), b.if_(~self.clears(step.kernel)):
                     self._run_kernel(step, step.tasks(self.numbers))
+
+    def clears(self, kernel: Kernel) -> Value:
+        """Whether it is a big fill of zeros, and the caller has done it."""
+        b, buffers = self.b, zeros.cleared_buffers(kernel)
+        if not buffers or (pays := all_of(*(zeros.pays(x, self.plan) for x in buffers))) == 0:
+            return b.const(BOOL, False)
+        done = b.variable(self.size(pays).ne(0))
+        for buffer in buffers:
+            with b.if_(done.value):
+                size = self.size(zeros.size_in_bytes(buffer))
+                done.value = abi.clear(self.context, self.pointer(buffer), size)
+        return done.value
 
     def count(self, position: Symbol) -> Value:
         tasks, starts = self._counts[position]

@@ -13,10 +13,10 @@ from dataclasses import replace
 from ...ir.expr import LoopCounter, bounds, product
 from .. import abi
 from ..kernel_ir import nodes as k
-from ..kernel_ir.kernel import Selection
+from ..kernel_ir.kernel import Kernel, Selection
 from ..kernel_ir.nodes import Buffer, limit
 from ..kernel_ir.plan import Conditional, Plan, Repeat, Step, Work, flattened
-from ..llvm import I64, Function, Record, Value
+from ..llvm import BOOL, I64, Function, Record, Value
 from ..scalar.integers import CheckedIntegers
 from .emit.loops import emit_share
 from .emit.recurrences import LoopEmitter
@@ -131,6 +131,10 @@ class NativeHost(CpuHost):
             super().release(buffer)
         else:
             self._kept[buffer] = None
+
+    def clears(self, kernel: Kernel) -> Value:
+        """In a loop, a buffer keeps its pages, and may have swapped memory with an argument."""
+        return super().clears(kernel) if self._kept is None else self.b.const(BOOL, False)
 
     def scalar(self, buffer: Buffer, tensor: Record) -> Value:
         return self._copy_of(buffer, tensor["data"])

@@ -6,7 +6,8 @@ lock, so it is sound in any thread and after a fork.
 
 from __future__ import annotations
 
-from ..llvm import I64, PTR, U64, VOID, Function, Record, Struct, Value
+from ...ir.systems import ElfFormat
+from ..llvm import BOOL, I64, PTR, U64, VOID, Function, Record, Struct, Value
 
 #: Smaller blocks are left to `malloc`, which reuses them well.
 BIG = 1 << 17
@@ -14,6 +15,7 @@ _MAX_KEPT_BYTES = 1 << 28
 _SLOTS = 16
 _ALIGNMENT = 64
 _HUGE_PAGES_FROM, _MADV_HUGEPAGE, _PAGE = 1 << 22, 14, 4096
+_MADV_DONTNEED, _LARGEST_PAGE = 4, 1 << 16
 
 #: What lies just before each block.
 _HEADER = Struct(start=PTR, capacity=I64)
@@ -32,6 +34,17 @@ def give_back(block: Value) -> None:
 def flush(b: Function) -> None:
     """Free every block that is kept for reuse."""
     _shrink_to(b, b.const(I64, 0))
+
+
+def drop_pages(block: Value, size: Value) -> Value:
+    """Whether a big block now reads as zeros. Only those at its two ends take memory."""
+    b = block.b
+    if not isinstance(b.module.system.format, ElfFormat):  # Only Linux promises zeros.
+        return b.const(BOOL, False)
+    head, tail = -block.to(I64) & _LARGEST_PAGE - 1, (block.to(I64) + size) & _LARGEST_PAGE - 1
+    b.libc("memset", block, 0, head)
+    b.libc("memset", block + (size - tail), 0, tail)
+    return b.libc("madvise", block + head, size - head - tail, _MADV_DONTNEED).eq(0)
 
 
 def capacity(block: Value) -> Value:

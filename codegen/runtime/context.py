@@ -37,6 +37,7 @@ def new_context(b: Function, *, into_target: bool = False, threaded: bool = True
         uncached=0,
         allocate=callback(_allocate, PTR, [PTR, I64]),
         release=callback(_release, VOID, [PTR, PTR]),
+        clear=0 if into_target else callback(_clear, I32, [PTR, PTR, I64]),
         allocate_result=callback(_target if into_target else _result, PTR, RESULT_PARAMETERS),
         parallel_for=callback(_threaded if threaded else _serial, VOID, [PTR, PTR, PTR, I64]),
     )
@@ -60,6 +61,13 @@ def _allocate(b: Function, context: Record, size: Value) -> None:
 
 def _release(b: Function, context: Record, block: Value) -> None:
     allocator.give_back(block)
+
+
+def _clear(b: Function, context: Record, block: Value, size: Value) -> None:
+    """An array of the caller's could be a view of a file, whose pages would come back."""
+    with b.if_(context["outs"].ne(0) | (size < allocator.BIG)):
+        b.return_(0)
+    b.return_(allocator.drop_pages(block, size).to(I32))
 
 
 def _threaded(b: Function, context: Record, task: Value, data: Value, count: Value) -> None:

@@ -27,7 +27,7 @@ def define_defaults(module: Module, name: str) -> None:
         with b.if_(b.compare_and_swap(limit, 0, _thread_count(b))):
             pool.survive_forks(b)
     abi.CONTEXT.at(b.arguments[0]).set(
-        version=abi.VERSION,
+        version=2,  # The program may have the struct from an older library's header.
         cpu_level=0,
         allocate=b.address(allocate),
         release=b.address(release),

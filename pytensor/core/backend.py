@@ -178,6 +178,10 @@ class EagerBackend(Backend):
         return result
 
     @abstractmethod
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        """A new tensor in C order, whose elements are whatever its memory held."""
+
+    @abstractmethod
     def wrap(self, storage: Any) -> Array: ...
 
     @abstractmethod
@@ -197,6 +201,12 @@ class TracingBackend(Backend):
     @abstractmethod
     def every(self, x: Array, axis: int, start: Size, step: Size, count: Size) -> Array:
         """A slice whose step is known only at run time."""
+
+    @abstractmethod
+    def choose(
+        self, test: Array, then: Callable[[], Array], otherwise: Callable[[], Array]
+    ) -> Array:
+        """Computes just one of two tensors of one type. Neither function may write to another."""
 
     @abstractmethod
     def spelled(self, size: Size) -> str:

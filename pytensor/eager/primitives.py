@@ -77,6 +77,9 @@ class EagerPrimitives(EagerBackend):
         shape = data.shape[:first] + data.shape[end:]
         return self._run_canonical(fn, data, first, end).reshape(shape)
 
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        return wrap(self._empty(_static(shape), dtype))
+
     def wrap(self, storage: Data) -> Array:
         return wrap(storage)
 

@@ -11,7 +11,8 @@ from ...ir import dtypes, shapes
 from ...ir.dtypes import F64
 from ..core import operands
 from ..core.array import Array
-from ..core.backend import Backend, backend_of, on_device, tracing
+from ..core.backend import Backend, backend_of, eager, on_device, tracing
+from ..core.memory_order import Order, inverse, is_row_major, kept_order
 from ..core.number import Number, SymbolicList
 from .manipulation import stack
 
@@ -90,7 +91,10 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """A new tensor of zeros, float64 by default."""
-    return full(shape, 0, F64 if dtype is None else dtype, device=device)
+    dtype = F64 if dtype is None else dtype
+    if on_device(device) is eager():
+        return _blank(operands.as_sizes(shape), dtype, (), zeroed=True)
+    return full(shape, 0, dtype, device=device)
 
 
 def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
@@ -108,7 +112,7 @@ def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = No
 
 def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
     """Zeros of `x`'s shape and dtype."""
-    return full_like(x, 0, dtype, device=device)
+    return _blank_like(operands.tensor(x), dtype, device, zeroed=True)
 
 
 def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
@@ -118,12 +122,30 @@ def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
 
 def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """A new tensor, float64 by default, whose elements are not specified."""
+    if on_device(device) is eager():
+        return _blank(operands.as_sizes(shape), F64 if dtype is None else dtype, (), zeroed=False)
     return zeros(shape, dtype, device=device)
 
 
 def empty_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
     """A new tensor of `x`'s shape and dtype, whose elements are not specified."""
-    return zeros_like(x, dtype, device=device)
+    return _blank_like(operands.tensor(x), dtype, device, zeroed=False)
+
+
+def _blank_like(x: Array, dtype: Any, device: Any, zeroed: bool) -> Array:
+    if {backend_of(x), on_device(device, backend_of(x))} != {eager()}:
+        return full_like(x, 0, dtype, device=device)
+    return _blank(x._shape, x.dtype if dtype is None else dtype, eager().memory_order(x), zeroed)
+
+
+def _blank(shape: shapes.Shape, dtype: Any, order: Order, zeroed: bool) -> Array:
+    """Storage on the CPU that nothing has written, so that its pages take no memory yet."""
+    cpu, dtype = eager(), dtypes.supported(dtype)
+    sizes: Any = shapes.valid(cpu.require, shape)
+    if not is_row_major(order):
+        axes = kept_order(len(shape), [(len(shape), order)])
+        return cpu.permute(_blank(tuple(shape[n] for n in axes), dtype, (), zeroed), inverse(axes))
+    return cpu.wrap(np.zeros(sizes, dtype)) if zeroed else cpu.empty(sizes, dtype)
 
 
 def _element(backend: Backend, shape: shapes.Shape, value: Any, dtype: Any) -> Array:

@@ -403,6 +403,17 @@ class Trace(TracingBackend):
             return states
         return self._loop("while", [active, *states], carried, body=region)
 
+    def choose(
+        self, test: Array, then: Callable[[], Array], otherwise: Callable[[], Array]
+    ) -> Array:
+        regions = {}
+        for name, compute in ("then", then), ("otherwise", otherwise):
+            with self.inside(block := self.block(is_statement=False)):
+                block.region.results = (self.value(compute()),)
+            regions[name] = block.region
+        (result,) = self.builder.create("if", self.value(test), **regions)
+        return self._new(result, is_scalar=not result.type.rank)
+
     def region(
         self, states: Sequence[Array], step: Callable[[list[Array]], Sequence[Array]]
     ) -> tuple[Region, list[Alias]]:
