@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import assert_never
 
+from ...ir.definition import Trait
 from ...ir.expr import Call, Size, Symbol, bounds, product, terms
 from ...ir.graph import Operation, Value
 from ...ir.scalar import REDUCTIONS
@@ -95,7 +96,7 @@ class Policy:
             if cost > (0 if in_dot else _BROADCAST) and self._repeated(use, guarded=False):
                 return "it would be computed again all along a broadcast"
         places = {(use.group, use.at) for use in uses}
-        runs = sum(1 if isinstance(group.kind, Stores) else 2 for group, _ in places)
+        runs = sum(1 if _runs_once(group) else 2 for group, _ in places)
         if (runs - 1) * cost > _ROUND_TRIP:
             return f"computing it {runs} times would cost more than storing it"
         return None
@@ -179,6 +180,11 @@ def _needs_memory(group: Group) -> str | None:
         case HostRead():
             return "a size or a check depends on it"
     assert_never(kind)
+
+
+def _runs_once(group: Group) -> bool:
+    kind = group.kind
+    return isinstance(kind, Stores) or (isinstance(kind, NestOf) and kind.op.has(Trait.UPDATES))
 
 
 def _has_room(group: Group, x: Value) -> bool:

@@ -5,7 +5,7 @@ It is plain data and names no target. Its `kind` says what ties its points toget
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, Self, TypeAlias
 
@@ -170,6 +170,13 @@ class Kernel:
         if not isinstance(self.kind, Recurrence):
             return []
         return [x for x in self.stores if self.kind.loop.axis in k.loop_variables(x.offset)]
+
+    def loops_over(self, variables: Iterable[Symbol]) -> set[Symbol]:
+        """Those that give `variables` their values. A scatter's position stands for several."""
+        axes, kind = set(variables), self.kind
+        if isinstance(kind, Scatter) and kind.position in axes:
+            return axes - {kind.position} | set(self.axes[kind.first : kind.end])
+        return axes
 
     def loads(self) -> list[Load]:
         return [node for node in k.walk(self.roots) if isinstance(node, Load)]

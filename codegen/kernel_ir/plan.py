@@ -16,7 +16,7 @@ from ...ir.expr import LoopCounter, Size, Symbol, product
 from ...ir.graph import Func, Operation
 from ...ir.shapes import Shape
 from .analysis import longest
-from .kernel import Kernel, Recurrence, Scatter
+from .kernel import Kernel, Recurrence
 from .nodes import Buffer, limit
 from .text import declared, indented, kernel_lines, ranges
 
@@ -399,11 +399,7 @@ class Launch(Work):
         return self.kernel.buffers()
 
     def _points(self, variables: Iterable[Symbol]) -> Size:
-        """A scatter's position stands for the axes of its indices."""
-        axes, kind = set(variables), self.kernel.kind
-        if isinstance(kind, Scatter) and kind.position in axes:
-            axes = axes - {kind.position} | set(self.kernel.axes[kind.first : kind.end])
-        return product(longest(limit(axis)) for axis in axes)
+        return product(longest(limit(axis)) for axis in self.kernel.loops_over(variables))
 
     def lines(self) -> Iterable[str]:
         return [f"kernel {ranges(self.kernel.axes)}:", *indented(kernel_lines(self.kernel))]

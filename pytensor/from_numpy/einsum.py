@@ -5,17 +5,20 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
 from string import ascii_letters
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from ...ir import dtypes, shapes
-from ...ir.dtypes import F32
+from ...ir.dtypes import F32, F64, DType
 from ...ir.expr import Size, product
 from ..core.array import Array
-from ..core.backend import backend_of
+from ..core.backend import TracingBackend, backend_of
 from ..core.operands import common_dtype, converted, tensor
 from ..functions import assignment
+from ..functions.elementwise import minimum
 from ..functions.manipulation import broadcast_to, permute_dims, reshape
+from .contraction_order import Network, Tree
 from .shaping import writable_diagonal
 
 #: A letter, or for an axis that an ellipsis stands for, its place from the end of those.
@@ -25,7 +28,7 @@ _LETTERS = sorted(ascii_letters)
 _SUBSCRIPTS = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
 
 
-class _Term(NamedTuple):
+class Term(NamedTuple):
     x: Array
     labels: list[_Label]
 
@@ -45,20 +48,43 @@ def einsum(*arguments: Any, dtype: Any = None, out: Array | None = None) -> Arra
     inputs, output = _parse(text, [x.ndim for x in operands])
     everything = operands if out is None else [*operands, out]
     wanted = common_dtype(everything) if dtype is None else dtypes.supported(dtype)
-    # As in NumPy, no product or partial sum is rounded to a half float.
-    working = F32 if dtypes.is_half(wanted) and len(operands) > 1 else wanted
     terms = []
     for x, labels in zip(operands, inputs, strict=True):
-        cast = converted(x, wanted)
-        assignment.check_cast("an operand of np.einsum", x.dtype, cast, "safe")
-        terms.append(_without_repeats(_Term(converted(cast, working), labels)))
-    result, *rest = _broadcast(terms)
-    while rest:
-        # An operand that shares labels comes first, so that no needless outer product is made.
-        shared = [len({*term.labels} & {*result.labels}) for term in rest]
-        other = rest.pop(shared.index(max(shared)))
-        result = _contracted(result, other, {*output, *(n for t in rest for n in t.labels)})
-    return converted(_summed(result, {*output}).grouped(*([label] for label in output)), wanted)
+        y = converted(x, wanted)
+        assignment.check_cast("an operand of np.einsum", x.dtype, y, "safe")
+        terms.append(_without_repeats(Term(y, labels)))
+    return contraction(terms, output, wanted)
+
+
+def contraction(terms: Sequence[Term], output: Sequence[_Label], dtype: DType) -> Array:
+    """The product of `terms`, summed over each label that `output` lacks.
+
+    Where the best order depends on symbolic sizes, each call takes the cheapest of a few.
+    """
+    # As in NumPy, no product or partial sum is rounded to a half float.
+    working = F32 if dtypes.is_half(dtype) and len(terms) > 1 else dtype
+    terms = _broadcast([Term(converted(x, working), labels) for x, labels in terms])
+    backend = backend_of(*(term.x for term in terms))
+    sizes = {label: term.size(label) for term in terms for label in term.labels}
+    network = Network([frozenset(term.labels) for term in terms], frozenset(output), sizes)
+
+    def evaluated(tree: Tree) -> Term:
+        if isinstance(tree, int):
+            return terms[tree]
+        return _contracted(evaluated(tree[0]), evaluated(tree[1]), {*network.kept(tree)})
+
+    def cheapest(first: Tree, *others: Tree) -> Array:
+        def result() -> Array:
+            return _summed(evaluated(first), {*output}).grouped(*([label] for label in output))
+
+        if not others:
+            return result()
+        lengths = {label: converted(backend.size(size), F64) for label, size in sizes.items()}
+        own, *rivals = (network.cost(tree, lengths) for tree in (first, *others))
+        wins = own <= reduce(minimum, rivals)
+        return cast(TracingBackend, backend).choose(wins, result, lambda: cheapest(*others))
+
+    return converted(cheapest(*network.good_orders()), dtype)
 
 
 def _from_lists(arguments: Sequence[Any]) -> list[Any]:
@@ -98,7 +124,7 @@ def _labels(subscripts: str, rank: int) -> list[_Label]:
     return [*before, *range(-hidden, 0), *after]
 
 
-def _without_repeats(term: _Term) -> _Term:
+def _without_repeats(term: Term) -> Term:
     """A label that is repeated takes a diagonal."""
     x, labels = term
     for label in labels:
@@ -108,26 +134,26 @@ def _without_repeats(term: _Term) -> _Term:
             shapes.same(backend_of(x).require, f"np.einsum: the sizes of {label}", sizes)
             left = [own for axis, own in enumerate(labels) if axis not in (first, others[0])]
             diagonal = writable_diagonal(x, 0, first, others[0])
-            return _without_repeats(_Term(diagonal, [*left, label]))
+            return _without_repeats(Term(diagonal, [*left, label]))
     return term
 
 
-def _broadcast(terms: Sequence[_Term]) -> list[_Term]:
+def _broadcast(terms: Sequence[Term]) -> list[Term]:
     """With one size for each label."""
     require, sizes = backend_of(*(term.x for term in terms)).require, dict[_Label, Size]()
     for x, labels in terms:
         known = tuple(sizes.get(label, 1) for label in labels)
         sizes.update(zip(labels, shapes.broadcast(require, [known, x._shape]), strict=True))
-    return [_Term(broadcast_to(x, [sizes[n] for n in labels]), labels) for x, labels in terms]
+    return [Term(broadcast_to(x, [sizes[n] for n in labels]), labels) for x, labels in terms]
 
 
-def _summed(term: _Term, needed: set[_Label]) -> _Term:
+def _summed(term: Term, needed: set[_Label]) -> Term:
     x, labels = term
     axes = tuple(axis for axis, label in enumerate(labels) if label not in needed)
-    return _Term(x.sum(axes, x.dtype), [n for n in labels if n in needed]) if axes else term
+    return Term(x.sum(axes, x.dtype), [n for n in labels if n in needed]) if axes else term
 
 
-def _contracted(a: _Term, b: _Term, needed: set[_Label]) -> _Term:
+def _contracted(a: Term, b: Term, needed: set[_Label]) -> Term:
     a, b = _summed(a, needed | {*b.labels}), _summed(b, needed | {*a.labels})
     inner = [label for label in a.labels if label not in needed]
     batch = [label for label in a.labels if label in b.labels and label in needed]
@@ -136,7 +162,7 @@ def _contracted(a: _Term, b: _Term, needed: set[_Label]) -> _Term:
     labels = batch + rows + columns
     if not inner:
         each = [[label] for label in labels]
-        return _Term(a.grouped(*each) * b.grouped(*each), labels)
+        return Term(a.grouped(*each) * b.grouped(*each), labels)
     each = [[label] for label in batch]
     matrices = a.grouped(*each, rows, inner) @ b.grouped(*each, inner, columns)
-    return _Term(reshape(matrices, [*map(a.size, batch + rows), *map(b.size, columns)]), labels)
+    return Term(reshape(matrices, [*map(a.size, batch + rows), *map(b.size, columns)]), labels)

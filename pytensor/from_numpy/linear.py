@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import Any
 
 from ...ir import dtypes, shapes
 from ...ir.dtypes import F32, F64
-from ...ir.expr import bounds
+from ...ir.expr import Size, bounds, total
 from ...ir.sizes import floordiv, le, lt, maximum, minimum, select
 from ...ir.slices import span
 from ..core.array import Array
@@ -15,11 +16,11 @@ from ..core.backend import backend_of
 from ..core.operands import as_axes, as_number, common_dtype, converted, tensor
 from ..functions import elementwise as e
 from ..functions import products
-from ..functions.creation import zeros_like
+from ..functions.creation import zeros, zeros_like
 from ..functions.manipulation import concat, expand_dims, flip, moveaxis, reshape, squeeze, stack
 from ..functions.ranges import eye
 from . import statistics
-from .einsum import einsum
+from .einsum import Term, contraction, einsum
 from .shaping import diagonal
 from .solving import inv
 from .table import FUNCTIONS, implements, require_rank, unsupported
@@ -42,6 +43,26 @@ def dot(a: Any, b: Any) -> Array:
     if not x.ndim or not y.ndim:
         return x * y
     return x @ y if y.ndim <= 2 else products.tensordot(x, y, (-1, -2))
+
+
+@implements("linalg.multi_dot")
+def _multi_dot(arrays: Any) -> Array:
+    """The first may be a row and the last a column, each with one axis."""
+    if len(arrays) < 2:
+        raise ValueError("np.linalg.multi_dot needs at least two tensors")
+    if len(arrays) == 2:
+        return dot(*arrays)
+    last = len(arrays) - 1
+    chain = [
+        require_rank("linalg.multi_dot", tensor(x), 1 if n in (0, last) else 2, 2)
+        for n, x in enumerate(arrays)
+    ]
+    for x, y in pairwise(chain):
+        what = "np.linalg.multi_dot: the sizes that a product sums over"
+        shapes.same(backend_of(x, y).require, what, [x._shape[-1:], y._shape[:1]])
+    terms = [Term(x, [n, n + 1] if x.ndim == 2 else [max(n, 1)]) for n, x in enumerate(chain)]
+    ends = [label for label, x in ((0, chain[0]), (last + 1, chain[-1])) if x.ndim == 2]
+    return contraction(terms, ends, common_dtype(chain))
 
 
 @implements("trace")
@@ -105,23 +126,49 @@ def _convolve(a: Any, v: Any, mode: str = "full", *, mirrored: bool = False) -> 
     dtype = common_dtype([x, w])
     working = F32 if dtypes.is_half(dtype) else dtype
     signal, taps = _signal_and_taps(converted(x, working), converted(w, working))
-    positions = backend.iota(maximum(count, 0))
-    places = positions[:, None] + as_number(start) - backend.iota(taps._shape[0])
-    terms = backend.gather(signal, [places], 0) * taps
-    inside = (places >= 0) & (places < signal.shape[0])
-    return converted(e.where(inside, terms, False).sum(1, working), dtype)
+    return converted(_sliding_sums(signal, flip(taps), start, maximum(count, 0)), dtype)
 
 
-def _signal_and_taps(x: Array, w: Array) -> tuple[Array, Array]:
-    """Each result has a term for each tap, so the taps must be few, or be the shorter operand."""
+def _signal_and_taps(x: Array, w: Array) -> tuple[list[Array], Array]:
+    """Each result has a term for each tap, so the taps must be few, or be the shorter operand.
+
+    The signal is in pieces, as only a call may know which operand it is.
+    """
     (n,), (m,) = x._shape, w._shape
     if le(m, n) == 1 or (bounds(m)[1] <= _FEW_TAPS and le(n, m) != 1):
-        return x, w
+        return [x], w
     if le(n, m) == 1 or bounds(n)[1] <= _FEW_TAPS:
-        return w, x
-    backend, both, swapped = backend_of(x, w), concat([x, w]), lt(n, m)
-    signal = backend.slice(both, 0, span(select(swapped, n, 0), 1, maximum(n, m)))
-    return signal, backend.slice(both, 0, span(select(swapped, 0, n), 1, minimum(n, m)))
+        return [w], x
+    swapped = lt(n, m)
+    signal = [_first(x, select(swapped, 0, n)), _first(w, select(swapped, m, 0))]
+    taps = [_first(x, select(swapped, n, 0)), _first(w, select(swapped, 0, m))]
+    return signal, _first(concat(taps), minimum(n, m))
+
+
+def _first(x: Array, count: Size) -> Array:
+    return backend_of(x, count).slice(x, 0, span(0, 1, count))
+
+
+def _sliding_sums(signal: list[Array], taps: Array, start: Size, count: Size) -> Array:
+    """The products of `taps` with windows of a signal, the first of which ends at `start`."""
+    backend, (width,), dtype = backend_of(*signal, taps), taps._shape, taps.dtype
+    length = total(piece._shape[0] for piece in signal)
+    before, after = (maximum(size, 0) for size in (width - 1 - start, count + start - length))
+    margins = [zeros(as_number(size), dtype) for size in (before, after)]
+    padded = _first(concat([margins[0], *signal, margins[1]]), count + width - 1)
+
+    def terms(rows: Size) -> tuple[Array, Array]:
+        places = backend.iota(rows)[:, None] + backend.iota(width)
+        return places - as_number(before), backend.gather(padded, [places], 0) * taps
+
+    sums = terms(count)[1].sum(1, dtype)
+    if dtype.kind in "fc" and (before, after) != (0, 0):
+        # A tap that is not finite has made NaN of the margins, so each sum must leave those out.
+        redone = select(backend.read(~e.isfinite(taps).all()), count, 0)
+        places, products = terms(redone)
+        inside = (places >= 0) & (places < as_number(length))
+        backend.assign(sums, _first(sums, redone), e.where(inside, products, 0).sum(1, dtype))
+    return sums
 
 
 @implements("correlate")

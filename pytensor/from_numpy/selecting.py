@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ...ir import dtypes, shapes
-from ...ir.dtypes import BOOL, C128, F64, I64, U8
+from ...ir.dtypes import BOOL, C128, F64, I64, U8, U64
 from ...ir.expr import product
-from ...ir.sizes import all_of, le, lt, maximum
+from ...ir.sizes import all_of, le, lt, maximum, select
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.operands import (
@@ -21,9 +21,9 @@ from ..core.operands import (
     tensor,
 )
 from ..core.predication import require_all
-from ..functions import assignment, indexing, ranges, rearranging, sorting
+from ..functions import assignment, indexing, ranges, rearranging, reductions, sorting
 from ..functions import elementwise as e
-from ..functions.creation import asarray, zeros
+from ..functions.creation import asarray, bitcast, zeros
 from ..functions.manipulation import broadcast_to, concat, flip, moveaxis, reshape, slice_axis
 from .statistics import mask_for
 from .table import FUNCTIONS, as_float64, implements, require_rank, unsupported, writable
@@ -158,20 +158,27 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
     numbers, least = require_rank("bincount", tensor(x), 1, 1), as_size(minlength)
     if numbers.dtype.kind not in "biu":
         raise TypeError(f"np.bincount counts integers, got {dtypes.name(numbers.dtype)}")
-    backend, numbers = backend_of(numbers, least), converted(numbers, I64)
+    backend, bins = backend_of(numbers, least), converted(numbers, I64)
     backend.require(le(0, least), ValueError, "np.bincount: minlength is negative: {}", least)
-    require_all(numbers >= 0, "np.bincount cannot count negative numbers")
-    count = maximum(backend.read(backend.reduce("max", numbers, (0,), I64)), least - 1) + 1
-    return _totals(count, numbers, None if weights is None else as_float64("bincount", weights))
+    # As an unsigned number, a negative one is the greatest, so one pass finds both.
+    word = bitcast(bins, U64) if numbers.dtype.kind == "i" else numbers
+    greatest = backend.read(converted(backend.reduce("max", word, (0,), word.dtype), I64))
+    backend.require(le(0, greatest), ValueError, "np.bincount cannot count negative numbers")
+    count = maximum(select(lt(0, bins._shape[0]), greatest, -1), least - 1) + 1
+    return _totals(count, bins, None if weights is None else as_float64("bincount", weights))
 
 
 def _totals(count: Any, bins: Array, weights: Array | None) -> Array:
+    """The `bins` are known to lie below `count`, so no pass checks them."""
+    backend = backend_of(bins, weights)
     if weights is None:
-        return assignment.scatter_add(zeros(count, I64), bins, 1)
+        weights = broadcast_to(asarray(1, I64), bins._shape)
     what = "the shapes of the values and of their weights"
-    shapes.same(backend_of(bins, weights).require, what, [bins._shape, weights._shape])
+    shapes.same(backend.require, what, [bins._shape, weights._shape])
     wide = {"f": F64, "c": C128}.get(dtypes.kind(weights.dtype), weights.dtype)
-    return converted(assignment.scatter_add(zeros(count, wide), bins, weights), weights.dtype)
+    totals, addends = zeros(count, wide), broadcast_to(converted(weights, wide), bins._shape)
+    backend.scatter("add", totals, totals, addends, [bins], 0)
+    return converted(totals, weights.dtype)
 
 
 @implements("histogram")
@@ -248,8 +255,10 @@ def _even_bins_of(x: Array, edges: Array) -> Array:
 
 def _extremes(x: Array) -> tuple[Any, ...]:
     """With no elements, they are 0 and 1."""
-    flat = concat([x, asarray([0, 1], x.dtype)[: 2 * (x.size == 0)]], None)
-    return flat.min(), flat.max()
+    return tuple(
+        e.where(x.size == 0, asarray(end, x.dtype), reductions.reduce(fn, x, None, keepdims=False))
+        for end, fn in enumerate(("min", "max"))
+    )
 
 
 def _even_edges(x: Array, count: Any, *ends: Any) -> Array:

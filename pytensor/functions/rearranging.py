@@ -7,32 +7,29 @@ from typing import Any
 import numpy as np
 
 from ...ir import shapes
-from ...ir.dtypes import I64
+from ...ir.dtypes import BOOL, I64, U8
 from ...ir.expr import Size
-from ...ir.sizes import any_of, eq, le, lt, maximum, mod
+from ...ir.sizes import le, maximum, mod
 from ...ir.slices import span
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.operands import (
     as_axes,
     as_axis,
-    as_number,
+    as_dtype,
     as_size,
     as_sizes,
     converted,
     static,
     tensor,
 )
-from .creation import asarray
-from .elementwise import abs, clip, minimum, remainder
+from .creation import bitcast
 from .indexing import check_bounds, getitem
 from .manipulation import broadcast_to, concat, expand_dims, reshape
+from .padding import pad
 from .reductions import cumulative_sum
-from .sorting import searchsorted
 
 __all__ = ["diff", "pad", "repeat", "roll", "take_along_axis", "tile", "unstack"]
-
-_PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
 def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
@@ -55,8 +52,24 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
     ends = cumulative_sum(counts)
     lowest = backend.read(backend.reduce("min", ends, (0,), I64))
     backend.require(le(0, lowest), ValueError, "repeats add up to 2**63 or more")
-    sources = searchsorted(ends, backend.iota(total), side="right")
-    return backend.gather(x, [sources], along)
+    if x.ndim > 1 or x.itemsize > 8:
+        return backend.gather(x, [_runs(backend.iota(x._shape[along]), ends, total)], along)
+    if x.dtype == BOOL:
+        return converted(_runs(converted(x, U8), ends, total), BOOL)
+    words = _runs(bitcast(x, np.dtype(f"u{x.itemsize}")), ends, total)
+    return bitcast(words, x.dtype)
+
+
+def _runs(values: Array, ends: Array, total: Size) -> Array:
+    """Each integer up to its end, as the running sum of the steps from one to the next."""
+    backend = backend_of(values, ends)
+    values = backend.adopt(values)
+    steps = backend.contiguous(
+        backend.expand(as_dtype(0, values.dtype, backend), (total + 1,)), True
+    )
+    steps[: values[:1].shape[0]] = values[:1]
+    backend.scatter("add", steps, steps, values[1:] - values[:-1], [ends[:-1]], 0)
+    return backend.apply("cumulative", backend.slice(steps, 0, span(0, 1, total)), fn="sum", axis=0)
 
 
 def tile(x: Any, repetitions: Any, /) -> Array:
@@ -126,70 +139,6 @@ def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Array:
     shape = shapes.broadcast(backend.require, (index._shape for index in grid))
     check_bounds(backend, picks, x._shape[along], along, shape)
     return backend.gather(x, [broadcast_to(index, shape) for index in grid], 0)
-
-
-def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
-    """Extend each axis, as `np.pad` does.
-
-    The modes are "constant", "edge", "reflect", "symmetric" and "wrap".
-    `pad_width` and `constant_values` are each one number, one (before, after) pair, or a pair for
-    each axis.
-    """
-    result = tensor(x)
-    if mode not in _PAD_MODES:
-        raise ValueError(f"pad: the modes are {', '.join(_PAD_MODES)}; got {mode!r}")
-    widths, fills = (
-        _pairs("pad_width", pad_width, result.ndim),
-        _pairs("constant_values", constant_values, result.ndim),
-    )
-    for axis, (pair, fill) in enumerate(zip(widths, fills, strict=True)):
-        before, after = map(as_size, pair)
-        backend, size = backend_of(result, before, after), result._shape[axis]
-        for width in (before, after):
-            backend.require(
-                le(0, width), ValueError, "pad: a width cannot be negative, got {}", width
-            )
-        if mode == "constant":
-            left, right = (
-                _filler(result, axis, *side) for side in zip((before, after), fill, strict=True)
-            )
-        else:
-            text = f"pad: cannot extend the empty axis {axis} in mode {mode!r}"
-            backend.require(any_of(lt(0, size), eq(before + after, 0)), ValueError, text)
-            sides = backend.iota(before) - as_number(before), backend.iota(after) + as_number(size)
-            left, right = (backend.gather(result, [_source(i, size, mode)], axis) for i in sides)
-        result = concat([left, result, right], axis)
-    return result if result.ndim else result.copy()._as_array()
-
-
-def _pairs(name: str, values: Any, rank: int) -> list[list[Any]]:
-    def listed(x: Any) -> list[Any] | None:
-        return list(x) if isinstance(x, list | tuple) or getattr(x, "ndim", None) else None
-
-    outer = listed(values) or [values]
-    rows = [listed(row) for row in outer]
-    pairs = [outer] if None in rows else [row for row in rows if row is not None]
-    if len(pairs) not in (1, rank) or any(len(pair) not in (1, 2) for pair in pairs):
-        raise ValueError(f"pad: {name} must be a number, a pair, or {rank} pairs; got {values!r}")
-    return [[pair[0], pair[-1]] for pair in (pairs * rank)[:rank]]
-
-
-def _filler(x: Array, axis: int, width: Size, value: Any) -> Array:
-    element = backend_of(x, value).adopt(asarray(value, x.dtype))
-    return broadcast_to(element, (*x._shape[:axis], width, *x._shape[axis + 1 :]))
-
-
-def _source(position: Array, size: Size, mode: str) -> Array:
-    """Where a position outside an axis takes its element from."""
-    last = as_number(maximum(size - 1, 0))
-    if mode == "edge":
-        return clip(position, 0, last)
-    if mode == "wrap":
-        return remainder(position, as_number(size))
-    if mode == "symmetric":
-        turn = position % as_number(2 * size)
-        return minimum(turn, as_number(2 * size - 1) - turn)
-    return abs((position + last) % as_number(maximum(2 * size - 2, 1)) - last)
 
 
 def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:

@@ -96,6 +96,7 @@ EXACT = rows("""
     np.inner(x, y); np.outer(x, v); np.tensordot(x, y, axes=(0, 0)); np.kron(x, v); np.kron(v, x)
     np.cross(x[:, :3], v[:3]); np.linalg.cross(x[:3], y[:3], axis=0); np.linalg.matmul(x, v)
     np.linalg.vecdot(x, y); np.matmul(x, y.T); np.vecdot(x, y, axis=0)
+    np.linalg.multi_dot([x, y.T]); np.linalg.multi_dot([v, x.T, y, v]); np.linalg.multi_dot([x, v])
     np.linalg.matrix_power(x[:, :2].T @ x[:, :2] % 3, 3); np.linalg.matrix_power(x.T @ x, 0)
     np.einsum('ij,kj->ik', x, y); np.einsum('ij,ij->i', x, y); np.einsum('ij,ij', x, y)
     np.einsum('ji', x); np.einsum('ij->', x); np.einsum('i,j->ji', v, w); np.einsum('ii', x.T @ x)

@@ -122,7 +122,7 @@ def _steps(variables: Iterable[Symbol], axis: Symbol | None) -> float:
 
 def work(kernel: Kernel) -> Workload:
     def sizes(variables: Iterable[Symbol]) -> tuple[Size, ...]:
-        return tuple(longest(limit(v)) for v in sorted(variables, key=str))
+        return tuple(longest(limit(v)) for v in sorted(kernel.loops_over(variables), key=str))
 
     weights = Counter({sizes(kernel.axes): 1 + len(kernel.stores)})
     for node in k.walk(kernel.roots):
