@@ -11,6 +11,7 @@ from ...ir.graph import Operation, Value
 from ...ir.scalar import REDUCTIONS
 from ...ir.shapes import Shape
 from ...ir.sizes import stride_of
+from ..kernel_ir.analysis import JAMMED, is_short
 from ..kernel_ir.nodes import loop_variables, may_be_empty
 from ..op_rules.index_maps import IndexMaps
 from ..op_rules.kinds import Inline, Reducing
@@ -92,8 +93,7 @@ class Policy:
             return self._reduction_refusal(op.result, uses)
         cost = self._cost[op.result]
         for use in uses:
-            in_dot = any(loop.owner and not _is_plain_reduction(loop.owner) for loop in use.loops)
-            if cost > (0 if in_dot else _BROADCAST) and self._repeated(use, guarded=False):
+            if cost > (0 if _in_dot(use) else _BROADCAST) and self._repeated(use, guarded=False):
                 return "it would be computed again all along a broadcast"
         places = {(use.group, use.at) for use in uses}
         runs = sum(1 if _runs_once(group) else 2 for group, _ in places)
@@ -149,8 +149,13 @@ class Policy:
         return loops
 
     def _repeated(self, use: Use, guarded: bool) -> bool:
-        needed = self._maps.depends_on(use.at)
-        return len(self.hoisted(use, guarded)) > len(needed)
+        """A short last axis outside a reduction does not count, as its copies share that loop."""
+        needed, loops = self._maps.depends_on(use.at), self.hoisted(use, guarded)
+        idle = [loop.axis for loop in loops if loop.axis not in needed]
+        is_shared = isinstance(use.group.kind, Stores) and any(loop.owner for loop in loops)
+        if is_shared and idle == [*use.group.axes[1:][-1:]] and not _in_dot(use):
+            return not all(is_short(axis, JAMMED) for axis in idle)
+        return len(loops) > len(needed)
 
     def _is_affine(self, index: Size) -> bool:
         return all(
@@ -195,6 +200,10 @@ def _has_room(group: Group, x: Value) -> bool:
 
 def _is_plain_reduction(op: Operation) -> bool:
     return isinstance(rule := rule_of(op), Reducing) and not rule.is_dot
+
+
+def _in_dot(use: Use) -> bool:
+    return any(loop.owner and not _is_plain_reduction(loop.owner) for loop in use.loops)
 
 
 def _is_small(x: Value, use: Use) -> bool:

@@ -15,6 +15,8 @@ from .nodes import Apply, Buffer, Const, Indexed, Node, limit
 _TYPICAL_SIZE = 1000
 #: The scalar ops of `divmod`. For integers they are a few products, and cost so many additions.
 DIVISIONS, _INTEGER_DIVISION = ("floor_divide", "remainder"), 10
+#: The results along an axis of up to this many can share the loops of their reductions.
+JAMMED = 8
 
 
 def node_cost(node: Node) -> int:
@@ -30,6 +32,11 @@ def node_cost(node: Node) -> int:
 
 def typical(size: Size) -> int:
     return size if isinstance(size, int) else max(min(bounds(size)[1], _TYPICAL_SIZE), 1)
+
+
+def is_short(axis: Symbol, most: int) -> bool:
+    """Whether its length is known, and from 1 to `most`."""
+    return isinstance(size := limit(axis), int) and 0 < size <= most
 
 
 def longest(size: Size) -> Size:

@@ -10,7 +10,7 @@ from ....ir.expr import Symbol
 from ....ir.scalar import REDUCTIONS
 from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
-from ...kernel_ir.analysis import bounding_axes, lane_stride, node_cost
+from ...kernel_ir.analysis import JAMMED, bounding_axes, is_short, lane_stride, node_cost, typical
 from ...kernel_ir.kernel import Kernel
 from ...kernel_ir.nodes import Load, Node, Reduce, limit
 from . import cost
@@ -26,8 +26,10 @@ def simplified(kernel: Kernel) -> Kernel:
     kernel = transforms.simplify(unflatten(kernel), _LONGEST)
     kernel = kernel.rewritten(k.rewriting(_unrolled_search))
     nodes = list(k.walk(kernel.roots))
-    if not kernel.is_parallel or len(kernel.axes) < 2 or k.reductions(nodes):
+    if not kernel.is_parallel or len(kernel.axes) < 2:
         return kernel
+    if reductions := k.reductions(nodes):
+        return _jammed(kernel, reductions)
     loads = [x for x in nodes if isinstance(x, Load)]
     for axis in reversed(kernel.axes):
         is_inner = axis is kernel.axes[-1] or any(lane_stride(x, axis) == 1 for x in loads)
@@ -36,18 +38,37 @@ def simplified(kernel: Kernel) -> Kernel:
     return kernel
 
 
+def _jammed(kernel: Kernel, reductions: list[Reduce]) -> Kernel:
+    """The components of a force, say, come from one loop, which computes each distance once."""
+    axis = kernel.axes[-1]
+    if (
+        not is_short(axis, JAMMED)
+        or axis in bounding_axes(kernel)
+        or any(x.dot for x in reductions)
+    ):
+        return kernel
+    along = [x for x in reductions if axis in x.variables]
+    inside = ((r, x) for r in along for x in k.walk([r.body]) if not isinstance(x, Load))
+    shares = any(axis not in x.variables and x.variables & {*r.axes} for r, x in inside)
+    return _copies_along(kernel, axis) if shares else kernel
+
+
 def _unrolled(kernel: Kernel, axis: Symbol) -> Kernel | None:
     """At equal cost this wins, as it takes all that a line holds in one visit."""
-    size = limit(axis)
-    if not isinstance(size, int) or not 0 < size <= _LONGEST or axis in bounding_axes(kernel):
+    if not is_short(axis, _LONGEST) or axis in bounding_axes(kernel):
         return None
-    stores = tuple(store for n in range(size) for store in kernel.substituted({axis: n}).stores)
-    axes = tuple(other for other in kernel.axes if other is not axis)
-    flat = transforms.collapse(replace(kernel, axes=axes, stores=stores))
+    flat = _copies_along(kernel, axis)
     is_light = sum(map(node_cost, k.walk(flat.roots))) <= _HEAVIEST
     return (
         flat if is_light and cost.best_axis(flat)[0] <= 1.01 * cost.best_axis(kernel)[0] else None
     )
+
+
+def _copies_along(kernel: Kernel, axis: Symbol) -> Kernel:
+    copies = (kernel.substituted({axis: n}) for n in range(typical(limit(axis))))
+    stores = tuple(store for copy in copies for store in copy.stores)
+    axes = tuple(other for other in kernel.axes if other is not axis)
+    return transforms.collapse(replace(kernel, axes=axes, stores=stores))
 
 
 def _unrolled_search(node: Node) -> Node:
