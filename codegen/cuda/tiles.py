@@ -69,7 +69,8 @@ def tiled_axes(kernel: Kernel) -> tuple[Symbol, Symbol] | None:
     """The rows and the columns of a kernel of matmuls whose tiles fit in shared memory."""
     dots = k.reductions(k.outside_reductions(kernel.roots))
     fits = sum(2 * _DEPTH * _PITCH * dot.dtype.itemsize for dot in dots) <= _SHARED_BYTES
-    return matmul_axes(kernel) if fits else None
+    is_plain = not k.reductions(k.walk(dot.body for dot in dots))
+    return matmul_axes(kernel) if fits and is_plain else None
 
 
 def matmul(e: Emitter, row: Symbol, column: Symbol) -> Size:

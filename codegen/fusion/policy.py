@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from enum import IntEnum
 from typing import assert_never
 
@@ -11,7 +12,7 @@ from ...ir.graph import Operation, Value
 from ...ir.scalar import REDUCTIONS
 from ...ir.shapes import Shape
 from ...ir.sizes import stride_of
-from ..kernel_ir.analysis import JAMMED, is_short
+from ..kernel_ir.analysis import JAMMED, is_short, typical
 from ..kernel_ir.nodes import loop_variables, may_be_empty
 from ..op_rules.index_maps import IndexMaps
 from ..op_rules.kinds import Inline, Reducing
@@ -21,6 +22,8 @@ from .groups import CallOf, CheckLoop, Enclosing, Group, HostRead, KernelLoop, N
 
 #: Costs are in additions. Storing an element and loading it again costs about this much.
 _ROUND_TRIP = 12
+#: And this much for one of all pairs, of which there are too many for a cache.
+_FAR_ROUND_TRIP = 64
 #: The most work worth repeating at each element of a broadcast, instead of one cached load.
 _BROADCAST = 3
 #: Ops in one kernel. LLVM's time grows faster than a function's length.
@@ -37,8 +40,10 @@ class _Weight(IntEnum):
     """The heaviest thing that computing one element involves."""
 
     POINTWISE = 0
-    REDUCTION = 1
-    DOT = 2
+    #: Of a few terms, which back ends unroll.
+    SHORT_REDUCTION = 1
+    REDUCTION = 2
+    DOT = 3
 
 
 class Policy:
@@ -46,6 +51,8 @@ class Policy:
         self._maps = maps
         self._cost: dict[Value, int] = {}
         self._weight: dict[Value, _Weight] = {}
+        #: How many elements the biggest tensor that a value is computed from may typically have.
+        self._source: dict[Value, int] = {}
         #: The shape and the axes of the last reduction behind a value, and whether it is ordered.
         self._reduced: dict[Value, tuple[Shape, tuple[int, ...], bool]] = {}
         for op in operations:
@@ -56,12 +63,19 @@ class Policy:
         """What one element costs if everything behind it is inlined, but for what is broadcast."""
         x, broadcast = op.result, rule.broadcasts(op) if isinstance(rule, Inline) else ()
         behind = dict.fromkeys(y for y in op.operands if y not in broadcast)
-        own = rule.cost(op) if isinstance(rule, Inline) else 1
-        self._cost[x] = min(own + sum(self._cost.get(y, 0) for y in behind), 1 << 20)
+        own, terms = (rule.cost(op), 1) if isinstance(rule, Inline) else (1, _few_terms(op))
+        self._cost[x] = min(
+            (terms or 1) * (own + sum(self._cost.get(y, 0) for y in behind)), 1 << 20
+        )
+        self._source[x] = max((self._source.get(y, _elements(y)) for y in op.operands), default=1)
+        heaviest = max(map(self._weight_of, behind), default=_Weight.POINTWISE)
         if isinstance(rule, Inline):
-            self._weight[x] = max(map(self._weight_of, behind), default=_Weight.POINTWISE)
+            self._weight[x] = heaviest
+        elif terms and heaviest <= _Weight.SHORT_REDUCTION and self._is_pairs(x):
+            self._weight[x] = _Weight.SHORT_REDUCTION
         else:
             self._weight[x] = _Weight.DOT if rule.is_dot else _Weight.REDUCTION
+            self._source[x] = _elements(x)
         if _is_plain_reduction(op):
             is_ordered = REDUCTIONS[op["fn"]].is_ordered(x.type.dtype)
             self._reduced[x] = op.operands[0].type.shape, op["axes"], is_ordered
@@ -70,6 +84,10 @@ class Policy:
 
     def _weight_of(self, x: Value) -> _Weight:
         return self._weight.get(x, _Weight.POINTWISE)
+
+    def _is_pairs(self, x: Value) -> bool:
+        """Whether it is far bigger than all that it is computed from."""
+        return _elements(x) > 64 * self._source[x]
 
     def reduces(self, x: Value) -> bool:
         return self._weight_of(x) > _Weight.POINTWISE
@@ -89,22 +107,26 @@ class Policy:
                 return None
         if any(use.group.size >= _KERNEL_SIZE for use in uses):
             return "its user's kernel is full"
-        if self.reduces(op.result):
-            return self._reduction_refusal(op.result, uses)
-        cost = self._cost[op.result]
+        x, cost = op.result, self._cost[op.result]
+        if self._weight[x] > _Weight.SHORT_REDUCTION:
+            if len({(use.group, use.at, self.hoisted(use, guarded=True)) for use in uses}) > 1:
+                return "it involves a reduction, and several loops use it"
+            return self._reduction_refusal(x, uses[0])
         for use in uses:
-            if cost > (0 if _in_dot(use) else _BROADCAST) and self._repeated(use, guarded=False):
+            if self.reduces(x):
+                if reason := self._reduction_refusal(x, use):
+                    return reason
+            elif cost > (0 if _in_dot(use) else _BROADCAST) and self._repeated(
+                x, use, guarded=False
+            ):
                 return "it would be computed again all along a broadcast"
         places = {(use.group, use.at) for use in uses}
         runs = sum(1 if _runs_once(group) else 2 for group, _ in places)
-        if (runs - 1) * cost > _ROUND_TRIP:
+        if (runs - 1) * cost > (_FAR_ROUND_TRIP if self._is_pairs(x) else _ROUND_TRIP):
             return f"computing it {runs} times would cost more than storing it"
         return None
 
-    def _reduction_refusal(self, x: Value, uses: list[Use]) -> str | None:
-        if len({(use.group, use.at, self.hoisted(use, guarded=True)) for use in uses}) > 1:
-            return "it involves a reduction, and several loops use it"
-        use = uses[0]
+    def _reduction_refusal(self, x: Value, use: Use) -> str | None:
         if isinstance(use.group.kind, KernelLoop):
             return "it involves a reduction, and a loop uses it"
         if isinstance(use.group.kind, NestOf):
@@ -113,18 +135,28 @@ class Policy:
             return "its reduction would be nested within too many others"
         if not all(map(self._is_affine, use.at)):
             return "it involves a reduction, and is read through a gather or a reshape"
-        if self._repeated(use, guarded=True):
+        if self._repeated(x, use, guarded=True):
             return "its reduction would be done again all along a broadcast"
         if self._weight[x] == _Weight.DOT and not self._is_epilogue(use):
             return "a matmul fuses only with what follows it element by element"
         if use.loops and not self._maps.depends_on(use.at) and not _is_small(x, use):
             return "a reduction to one value needs all threads to finish before its users start"
+        if not self._may_share(x, use):
+            return "threads can share a kernel's reductions only if those have the same loops"
         return None
+
+    def _may_share(self, x: Value, use: Use) -> bool:
+        """With a single result, a kernel has only its reductions to divide among threads."""
+        if use.loops or x not in self._reduced or not isinstance(kind := use.group.kind, Stores):
+            return True
+        others = {self._reduced[y] for y, _ in kind.values if y in self._reduced}
+        return others <= {self._reduced[x]} or _is_small(x, use)
 
     def may_store_in_user(self, x: Value, uses: list[Use]) -> bool:
         """Whether the one kernel that makes all of `uses` can store `x` as it goes."""
         group = uses[0].group
-        return _has_room(group, x) and all(use == group.root_use() for use in uses)
+        is_aligned = all(use == group.root_use() for use in uses)
+        return _has_room(group, x) and is_aligned and self._may_share(x, uses[0])
 
     def may_join(self, x: Value, group: Group) -> bool:
         """Whether a kernel that does not use `x` should store it too, to share loops and loads."""
@@ -148,14 +180,18 @@ class Policy:
             loops = loops[:-1]
         return loops
 
-    def _repeated(self, use: Use, guarded: bool) -> bool:
-        """A short last axis outside a reduction does not count, as its copies share that loop."""
-        needed, loops = self._maps.depends_on(use.at), self.hoisted(use, guarded)
-        idle = [loop.axis for loop in loops if loop.axis not in needed]
-        is_shared = isinstance(use.group.kind, Stores) and any(loop.owner for loop in loops)
-        if is_shared and idle == [*use.group.axes[1:][-1:]] and not _in_dot(use):
-            return not all(is_short(axis, JAMMED) for axis in idle)
-        return len(loops) > len(needed)
+    def _repeated(self, x: Value, use: Use, guarded: bool) -> bool:
+        """A short last axis outside a reduction does not count, as its copies share that loop.
+
+        A matmul, though, does better with its microkernel, unless that needs all pairs in memory.
+        """
+        idle = [loop.axis for loop in self.hoisted(use, guarded)]
+        for axis in self._maps.depends_on(use.at) & {*idle}:
+            idle.remove(axis)
+        axes, is_inner = use.group.axes, any(loop.owner for loop in self.hoisted(use, guarded))
+        if is_inner and isinstance(use.group.kind, Stores) and len(axes) > 1 and idle == [axes[-1]]:
+            return not is_short(axes[-1], JAMMED) or (_in_dot(use) and not self._is_pairs(x))
+        return bool(idle)
 
     def _is_affine(self, index: Size) -> bool:
         return all(
@@ -200,6 +236,17 @@ def _has_room(group: Group, x: Value) -> bool:
 
 def _is_plain_reduction(op: Operation) -> bool:
     return isinstance(rule := rule_of(op), Reducing) and not rule.is_dot
+
+
+def _elements(x: Value) -> int:
+    return math.prod(map(typical, x.type.shape))
+
+
+def _few_terms(op: Operation) -> int:
+    """Those of a reduction or a matmul, or 0 unless they are known and few."""
+    shape = op.operands[0].type.shape
+    count = product(shape[axis] for axis in (op["axes"] if _is_plain_reduction(op) else [-1]))
+    return count if isinstance(count, int) and count <= JAMMED else 0
 
 
 def _in_dot(use: Use) -> bool:

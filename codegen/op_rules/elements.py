@@ -8,6 +8,7 @@ from ..kernel_ir.nodes import Indices, Node
 from ..rounding.contraction import is_contracted
 from .index_maps import Access
 from .kinds import Scope
+from .powers import power
 
 
 def position(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:
@@ -35,7 +36,7 @@ def scalar_op(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:
         for x, y in zip(op.operands, operands, strict=True)
     ):
         return _contracted(op, *operands)
-    return k.apply(op["fn"], *operands)
+    return power(*operands) if op["fn"] == "pow" else k.apply(op["fn"], *operands)
 
 
 def _contracted(op: Operation, x: Node, y: Node) -> Node:

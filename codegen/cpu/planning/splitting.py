@@ -6,7 +6,7 @@ from ....ir.expr import Size, Symbol, product
 from ....ir.sizes import all_of, ceildiv, eq, lt, maximum
 from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
-from ...kernel_ir.analysis import lane_stride, typical
+from ...kernel_ir.analysis import lane_stride, longest, typical
 from ...kernel_ir.kernel import Kernel, Scan
 from ...kernel_ir.nodes import Load, limit
 from ...kernel_ir.plan import Launch, Plan, Step, branch, with_scratch
@@ -52,6 +52,8 @@ def _split(kernel: Kernel) -> list[Step]:
     results = product(map(limit, kernel.axes))
     across = cost.best_axis(kernel)[1]
     beside = product(limit(other) for other in whole[0].axes if other is not axis)
+    if within := k.reductions(k.outside_reductions(x.body for x in whole)):
+        beside *= product(longest(limit(other)) for other in within[0].axes)
     chunk: Size
     if across and _reads_columns(kernel, whole, across):
         chunk = maximum(_CHUNK_ROWS, ceildiv(_CHUNK_ELEMENTS, maximum(results * beside, 1)))

@@ -41,11 +41,7 @@ def simplified(kernel: Kernel) -> Kernel:
 def _jammed(kernel: Kernel, reductions: list[Reduce]) -> Kernel:
     """The components of a force, say, come from one loop, which computes each distance once."""
     axis = kernel.axes[-1]
-    if (
-        not is_short(axis, JAMMED)
-        or axis in bounding_axes(kernel)
-        or any(x.dot for x in reductions)
-    ):
+    if not is_short(axis, JAMMED) or axis in bounding_axes(kernel):
         return kernel
     along = [x for x in reductions if axis in x.variables]
     inside = ((r, x) for r in along for x in k.walk([r.body]) if not isinstance(x, Load))
