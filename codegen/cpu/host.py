@@ -14,11 +14,11 @@ from ..kernel_ir.kernel import Count, Fill, Kernel
 from ..kernel_ir.nodes import Buffer, limit
 from ..kernel_ir.plan import Plan, Work
 from ..llvm import BOOL, F64, I64, U8, Function, Module, Record, Value, Variable
-from . import zeros
 from .cpuid import cpu_level
 from .emit.block_tasks import MAX_SLOTS, emit_blocks, task_words
 from .emit.loops import emit_task, task_data
 from .levels import Level
+from .planning import zeros
 from .planning.blocks import Blocks
 from .planning.launches import ScheduledLaunch
 from .routines.calls import CpuCall

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...ir.expr import Size, product
-from ...ir.sizes import le
-from ..kernel_ir.kernel import Kernel
-from ..kernel_ir.nodes import Buffer, Const, limit
-from ..kernel_ir.plan import Launch, Plan, Work, flattened
-from ..nests.fills import is_whole
+from ....ir.expr import Size, product
+from ....ir.sizes import le
+from ...kernel_ir.kernel import Kernel
+from ...kernel_ir.nodes import Buffer, Const, limit
+from ...kernel_ir.plan import Launch, Plan, Work, flattened
+from ...nests.fills import is_whole
 
 #: In bytes. To fault a page in costs far more than to fill it. So a buffer that other work goes on
 #: to use must be so big that `calloc` too would map it afresh.
