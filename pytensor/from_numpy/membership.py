@@ -12,7 +12,7 @@ from typing import Any
 
 from ...ir.dtypes import BOOL, I64, U64
 from ...ir.expr import MAX_SIZE, Size
-from ...ir.sizes import lt, maximum, minimum, select
+from ...ir.sizes import all_of, le, lt, maximum, minimum, select
 from ...ir.slices import span
 from ..core.array import Array
 from ..core.backend import backend_of
@@ -23,8 +23,8 @@ from ..functions.creation import ones, zeros
 from ..functions.manipulation import concat, reshape
 from .table import implements
 
-#: Each element is compared with up to so many values.
-_FEW = 8
+#: Each element is compared with so many values, or with so many.
+_FEWEST, _FEW = 6, 24
 #: A table may have so many flags for each element and value.
 _SPARSEST = 8
 
@@ -49,12 +49,16 @@ def _is_among(x: Array, values: Array) -> Array:
         return reduce(operator.or_, (x == value for value in values), zeros(size, BOOL))
     x, values = backend.adopt(x), backend.adopt(values)
     is_many: Size = lt(_FEW, count)
-    pieces = [_by_comparison(_all_if(1 - is_many, x), values)] if is_many != 1 else []
+    pieces = [
+        _by_comparison(_all_if(applies, x), values, most)
+        for fewer, most in ((-1, _FEWEST), (_FEWEST, _FEW))
+        if (applies := all_of(lt(fewer, count), le(count, most))) != 0
+    ]
     if x.dtype.kind in "biu":
         wide = converted(values, I64)
         least, greatest = (backend.reduce(fn, wide, (0,), I64) for fn in ("min", "max"))
-        most = as_number(minimum(size + count, MAX_SIZE // _SPARSEST // 2) * _SPARSEST)
-        fits = (greatest - least >= 0) & (greatest - least < most) & (as_number(is_many) != 0)
+        limit = as_number(minimum(size + count, MAX_SIZE // _SPARSEST // 2) * _SPARSEST)
+        fits = (greatest - least >= 0) & (greatest - least < limit) & (as_number(is_many) != 0)
         flags = backend.read(e.where(fits, greatest - least + 1, 0))
         tabled = lt(0, flags)
         pieces.append(_by_table(_all_if(tabled, x), _all_if(tabled, values), least, flags))
@@ -67,11 +71,11 @@ def _all_if(condition: Size, x: Array) -> Array:
     return backend_of(x).slice(x, 0, span(0, 1, select(condition, x._shape[0], 0)))
 
 
-def _by_comparison(x: Array, values: Array) -> Array:
+def _by_comparison(x: Array, values: Array, most: int) -> Array:
     """The last value stands in for those that are missing."""
     backend, count = backend_of(x), values.shape[0]
-    padded = concat([values[:_FEW], zeros(1, values.dtype)])
-    few = backend.gather(padded, [e.minimum(backend.iota(_FEW), count - 1)], 0)
+    padded = concat([values[:most], zeros(1, values.dtype)])
+    few = backend.gather(padded, [e.minimum(backend.iota(most), count - 1)], 0)
     return tensor(reduce(operator.or_, (x == value for value in few)) & (count > 0))
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from ...ir import dtypes, shapes
 from ...ir.dtypes import I64, U64
 from ...ir.expr import Size, product
@@ -122,21 +124,16 @@ def arranged(rows: Array, *ranks: Array, descending: bool = False) -> Array:
 def _ranks(rows: Array, kth: Any) -> Array:
     """`kth` as a vector of places from the start of a row."""
     size, text = rows._shape[-1], "kth {} is out of bounds for an axis of size {}"
-    if type(kth) is int:
-        least: Size = kth
-        greatest: Size = kth
-        ranks = reshape(backend_of(rows).size(kth + size * (kth < 0)), 1)
-    else:
-        ranks = tensor(kth)
-        if ranks.dtype.kind not in "iu":
-            raise TypeError(f"kth must hold integers, got {dtypes.name(ranks.dtype)}")
-        if ranks.ndim > 1:
-            raise ValueError(
-                f"kth is an integer or a vector, got shape {shapes.show(ranks._shape)}"
-            )
-        ranks = reshape(converted(ranks, I64), -1)
-        least, greatest = _extremes(ranks)
-        ranks = ranks + (ranks < 0) * as_number(size)
+    if type(kth) is int and type(size) is int and -size <= kth < size:
+        return backend_of(rows).constant(np.array([kth % size], I64))
+    ranks = tensor(kth)
+    if ranks.dtype.kind not in "iu":
+        raise TypeError(f"kth must hold integers, got {dtypes.name(ranks.dtype)}")
+    if ranks.ndim > 1:
+        raise ValueError(f"kth is an integer or a vector, got shape {shapes.show(ranks._shape)}")
+    ranks = reshape(converted(ranks, I64), -1)
+    least, greatest = _extremes(ranks)
+    ranks = ranks + (ranks < 0) * as_number(size)
     backend, is_empty = backend_of(rows, ranks), eq(product(rows._shape), 0)
     backend.require(any_of(is_empty, le(-size, least)), ValueError, text, least, size)
     backend.require(any_of(is_empty, lt(greatest, size)), ValueError, text, greatest, size)

@@ -65,11 +65,16 @@ def _task(module: Module, _: str, level: Level, dtype: DType, right: bool) -> Fu
         for strip in strips(0, length, width):
             strip.store(keys, key := encoding.key(strip.load(queries + start)))
             extremes.add(strip, key)
-        first, last = map(table.place, extremes.result())
+        least, greatest = extremes.result()
+        first, last = table.place(least), table.place(greatest)
         with b.if_(last - first <= _SHORT_PART):
             table.count(first, last, keys, places + start, length)
         with b.else_():
-            table.halve(first, last, keys, places + start, length)
+            table.halve(first, last, queries + start, places + start, length)
+            # If any query is NaN, that is the greatest.
+            for strip in strips(0, length, lanes_of(b, I64)) if dtype.kind == "f" else ():
+                found = strip.load(places + start)
+                strip.store(places + start, b.select(strip.load(keys).eq(greatest), last, found))
         countdown.spend(length)
     return b
 
@@ -80,6 +85,11 @@ class _Table:
 
     def key(self, at: Value) -> Value:
         return self.encoding.key(self.elements[at])
+
+    def comparable(self, word: Value) -> Value:
+        """A float that the CPU can compare is sooner taken as it is than made a key."""
+        is_native = self.encoding.infinity and word.type.bits >= 32
+        return word.bitcast(Type("float", word.type.bits)) if is_native else self.encoding.key(word)
 
     def precedes(self, own: Value, key: Value) -> Value:
         return own <= key if self.right else own < key
@@ -99,8 +109,10 @@ class _Table:
                 before.value += self.precedes(part[n], key).to(word)
             strip.store(places, first + before.value.to(I64))
 
-    def halve(self, first: Value, last: Value, keys: Value, places: Value, length: Value) -> None:
-        """Each query has `choices` of place left, from the one that it holds."""
+    def halve(
+        self, first: Value, last: Value, queries: Value, places: Value, length: Value
+    ) -> None:
+        """Each query has `choices` of place left, from the one that it holds. A NaN stays first."""
         b, width, choices = first.b, lanes_of(first.b, I64), first.b.variable(last - first + 1)
         for strip in strips(0, length, width):
             strip.store(places, first.splat(width))
@@ -108,5 +120,6 @@ class _Table:
             half = choices.value >> 1
             with b.loop(length) as i:
                 beyond = (place := places[i]) + half
-                places[i] = choose(self.precedes(self.key(beyond - 1), keys[i]), beyond, place)
+                own, query = map(self.comparable, (self.elements[beyond - 1], queries[i]))
+                places[i] = choose(self.precedes(own, query), beyond, place)
             choices.value -= half

@@ -62,7 +62,7 @@ class Strip(NamedTuple):
         with b.while_(lambda: left.value.ne(0)):
             bits = left.value
             left.value = bits & (bits - 1)
-            yield self.start + b.extern("llvm.cttz.i64", I64, [I64, BOOL], bits, True)
+            yield self.start + trailing_zeros(bits)
 
     @property
     def _lanes(self) -> Lanes:
@@ -90,12 +90,18 @@ class Extremes:
             held.value = x.b.select(strip.mask, choose(x, held.value), held.value)
 
     def result(self) -> tuple[Value, Value]:
-        return _reduced("min", self._least.value), _reduced("max", self._greatest.value)
+        sign = "s" if self._least.value.type.kind == "int" else "u"
+        return reduced(f"{sign}min", self._least.value), reduced(f"{sign}max", self._greatest.value)
 
 
-def _reduced(fn: str, x: Value) -> Value:
-    name = f"llvm.vector.reduce.{'s' if x.type.kind == 'int' else 'u'}{fn}.{x.type.mangled}"
-    return x.b.extern(name, x.type.scalar, [x.type], x)
+def reduced(fn: str, x: Value) -> Value:
+    """The lanes combined by one of LLVM's reductions."""
+    return x.b.extern(f"llvm.vector.reduce.{fn}.{x.type.mangled}", x.type.scalar, [x.type], x)
+
+
+def trailing_zeros(x: Value) -> Value:
+    """Of an i64 other than 0."""
+    return x.b.extern("llvm.cttz.i64", I64, [I64, BOOL], x, True)
 
 
 def count_of(mask: Value) -> Value:

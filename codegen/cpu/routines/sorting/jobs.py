@@ -31,6 +31,7 @@ JOB = Struct(
     # For positions: how a key and an index are packed into a word, and the function that
     # orders the words of a range by the bits of their keys that did not fit.
     least=I64,
+    shared_bits=I64,
     index_bits=I64,
     dropped=I64,
     refine=PTR,

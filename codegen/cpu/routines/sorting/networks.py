@@ -8,7 +8,8 @@ from ....llvm import I64, PTR, VOID, Function, Type, Value
 from ..library import in_library
 from ..strips import Strip, lanes_of
 
-_MOST_VECTORS = 16
+#: They outnumber the registers of most levels, but spills cost less than a partition would.
+_MOST_VECTORS = 32
 
 
 def capacity(b: Function, word: Type) -> int:

@@ -6,10 +6,10 @@ from ....llvm import BOOL, I32, I64, U8, Type, Value
 from ..strips import count_of, lanes_of
 
 #: The instruction that permutes a register by a vector of indices, and the lanes that it moves.
+#: For a level with none here, LLVM finds it.
 _PERMUTES = {
     "x86-64-v2": ("llvm.x86.ssse3.pshuf.b.128", U8),
     "x86-64-v3": ("llvm.x86.avx2.permd", I32),
-    "x86-64-v4": ("llvm.x86.avx512.permvar.di.512", I64),
     "armv8-a": ("llvm.aarch64.neon.tbl1.v16i8", U8),
 }
 #: A mask of more lanes would need too big a table.
@@ -35,7 +35,7 @@ def partition(keys: Value, count: Value, pivot: Value) -> Value:
         below = vector < pivot
         if live is not None:  # The other lanes go between the two parts, which do not count them.
             below |= b.vector(I32, range(width)) >= live.to(I32)
-        moved, lows = _set_lanes_first(vector, below), count_of(below)
+        moved, lows = set_lanes_first(vector, below), count_of(below)
         (keys + left.value).store(moved)
         (keys + right.value - width).store(moved)
         left.value += lows if live is None else lows + live - width
@@ -59,18 +59,23 @@ def partition(keys: Value, count: Value, pivot: Value) -> Value:
     return left.value
 
 
-def _set_lanes_first(vector: Value, mask: Value) -> Value:
+def set_lanes_first(vector: Value, mask: Value) -> Value:
     """The lanes that `mask` has, in their order, and then the others."""
     b, type = vector.b, vector.type
     if type.lanes > _MOST_TABLED_LANES:
-        name = f"llvm.x86.avx512.mask.compress.{type.mangled}"
-        parameters = [type, type, BOOL.vector(type.lanes)]
-        others = b.extern(name, type, parameters, vector, 0, ~mask).shuffle(range(type.lanes)[::-1])
-        return b.extern(name, type, parameters, vector, others, mask)
-    name, unit = _PERMUTES[b.cpu]
+        name = f"llvm.experimental.vector.compress.{type.mangled}"
+        parameters = [type, BOOL.vector(type.lanes), type]
+        others = b.extern(name, type, parameters, vector, ~mask, 0).shuffle(range(type.lanes)[::-1])
+        return b.extern(name, type, parameters, vector, mask, others)
+    name, unit = _PERMUTES.get(b.cpu, (None, type.scalar))
     units = unit.vector(lanes_of(b, unit))
     table = b.address(b.module.constant(_permutations(type, unit)), U8)
     order = (table + mask.lane_bits().to(I64) * units.lanes).load(units.lanes).to(unit)
+    if name is None:
+        moved = b.poison(type)
+        for lane in range(type.lanes):
+            moved = moved.with_lane(lane, vector.lane(order.lane(lane)))
+        return moved
     return b.extern(name, units, [units, units], vector.bitcast(units), order).bitcast(type)
 
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from .... import abi
 from ....llvm import BOOL, I64, PTR, U64, VOID, Function, Record, Type, Value
 from ..library import in_library
-from ..strips import Extremes, count_of, lanes_of, strips
+from ..strips import Extremes, count_of, lanes_of, reduced, strips, trailing_zeros
 from .jobs import BATCH, JOB, each_batch, run_job, run_tasks
 from .keys import Coding, trend
 from .quicksort import quicksort, sort_keys
@@ -87,31 +87,44 @@ def _long_rows(b: Function, word: Type, job: Record, begin: Value, end: Value) -
         with b.if_(~rises):
             _reverse_runs(coding, source, target, size)
             b.goto(ordered)
-        extremes = Extremes(coding.key(source[0]), lanes_of(b, word))
-        for strip in strips(0, size, lanes_of(b, word)):
-            extremes.add(strip, coding.key(strip.load(source)))
-        least, greatest = (x.to(I64) for x in extremes.result())
-        span = greatest - least
-        with b.if_(span.to(U64) < b.min(size >> 1, _COUNTED_SPAN).to(U64)):
-            _count(coding, source, target, size, least, span)
+        span = _survey(job, coding, source)
+        with b.if_(span.to(U64) < b.min(2 * size, _COUNTED_SPAN).to(U64)):
+            _count(_Packing(job, word, span.like(0)), source, target, size, span)
             b.goto(ordered)
-        job.set(keys=target, least=least, dropped=_left_over(job, _bit_length(span)))
+        job.set(keys=target, dropped=_left_over(job, _bit_length(span)))
         run_tasks(job, pack_task, job["parts"])
         sort_keys(b, I64, job.address)
         run_tasks(job, unpack_task, job["parts"])
         b.place(ordered)
 
 
+def _survey(job: Record, coding: Coding, source: Value) -> Value:
+    """Find the least key, and the low bits that all share. Gives the span of the others."""
+    b, first, width = source.b, source[0], lanes_of(source.b, source.pointee)
+    key = coding.key(first)
+    extremes, varying = Extremes(key, width), b.variable(0, key.type.vector(width))
+    for strip in strips(0, job["size"], width):
+        extremes.add(strip, keys := coding.key(strip.load(source, fill=first)))
+        varying.value |= keys ^ key
+    least, greatest = (x.to(I64) for x in extremes.result())
+    shared = trailing_zeros(reduced("or", varying.value).to(I64) | 1 << 63)
+    job.set(least=least, shared_bits=shared)
+    return ((greatest - least).to(U64) >> shared.to(U64)).to(I64)
+
+
 class _Packing:
-    """A key loses its `dropped` low bits, and any high ones that the words of its run share."""
+    """A key loses the low bits that all keys share, and so many more as are `dropped`."""
 
     def __init__(self, job: Record, word: Type, dropped: Value) -> None:
-        self._coding, self._dropped = Coding(job, word), dropped.to(U64)
+        self._coding, self._shift = Coding(job, word), (job["shared_bits"] + dropped).to(U64)
         self._least, self._index_bits = job["least"], job["index_bits"]
 
+    def kept(self, x: Value) -> Value:
+        return ((self._coding.key(x).to(I64) - self._least).to(U64) >> self._shift).to(I64)
+
     def word(self, x: Value, index: Value) -> Value:
-        kept = (self._coding.key(x).to(I64) - self._least).to(U64) >> self._dropped
-        return (kept.to(I64) << self._index_bits | index) ^ (1 << 63)
+        """Any high bits that overflow are the same throughout the run."""
+        return (self.kept(x) << self._index_bits | index) ^ (1 << 63)
 
 
 def _left_over(job: Record, bits: Value) -> Value:
@@ -137,16 +150,24 @@ def _refine(
     packing = _Packing(job, word, still_dropped)
     for strip in strips(start, end - 1, lanes_of(b, I64)):
         ties = (strip.load(words) | mask).eq(strip.load(words + 1) | mask)
-        with strip.each_place(ties) as first, b.if_(first >= done.value):
-            shared, done.value = words[first] | mask, first + 2
-            with b.while_(
-                lambda: (done.value < end) & shared.eq(words[b.min(done.value, end - 1)] | mask)  # noqa: B023 (it runs at once)
-            ):
-                done.value += 1
+        places = strip.start + b.vector(I64, range(strip.width))
+        with strip.each_place(ties & (places >= done.value)) as first, b.if_(first >= done.value):
+            done.value = _end_of_run(words, first, end, mask)
             with b.loop(done.value, start=first) as i:
                 index = words[i] & mask
                 words[i] = packing.word(source[index], index)
             quicksort(b, I64, address, first, done.value, still_dropped)
+
+
+def _end_of_run(words: Value, first: Value, end: Value, mask: Value) -> Value:
+    b, shared = end.b, words[first] | mask
+    place, found = b.variable(end), b.label()
+    for strip in strips(first, end, lanes_of(b, I64)):
+        with strip.each_place((strip.load(words) | mask).ne(shared)) as other:
+            place.value = other
+            b.goto(found)
+    b.place(found)
+    return place.value
 
 
 def _reverse_runs(coding: Coding, source: Value, target: Value, size: Value) -> None:
@@ -168,9 +189,7 @@ def _reverse_runs(coding: Coding, source: Value, target: Value, size: Value) -> 
     end_run(size)
 
 
-def _count(
-    coding: Coding, source: Value, target: Value, size: Value, least: Value, span: Value
-) -> None:
+def _count(packing: _Packing, source: Value, target: Value, size: Value, span: Value) -> None:
     """Its indices are clamped, as another thread may change the source."""
     b, width = size.b, lanes_of(size.b, I64)
     places, digits, total = b.array(I64, _COUNTED_SPAN), b.array(I64, BATCH), b.variable(0)
@@ -180,8 +199,7 @@ def _count(
         with b.loop(size, step=BATCH) as start:
             count = b.min(size - start, BATCH)
             for strip in strips(0, count, width):
-                key = coding.key(strip.load(source + start)).to(I64)
-                strip.store(digits, (key - least) & (_COUNTED_SPAN - 1))
+                strip.store(digits, packing.kept(strip.load(source + start)) & (_COUNTED_SPAN - 1))
             with b.loop(count) as i:
                 yield start + i, places + digits[i]
 

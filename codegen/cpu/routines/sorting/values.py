@@ -12,10 +12,11 @@ from .... import abi
 from ....llvm import BOOL, I32, I64, PTR, VOID, Function, Record, Type, Value
 from ....scalar.ordering import bisect
 from ..library import in_library
-from ..strips import lanes_of, strips
+from ..strips import Strip, count_of, lanes_of, strips
 from .jobs import BATCH, JOB, each_batch, run_job, run_tasks
 from .keys import Coding, trend
 from .networks import capacity, sort_few
+from .partitioning import set_lanes_first
 from .quicksort import sort_keys
 
 
@@ -136,12 +137,15 @@ def _restore_ties(coding: Coding, source: Value, target: Value, size: Value) -> 
         return bisect(b, size.like(0), size, lambda at: coding.key(target[at]) < key)
 
     zeros, nans = b.variable(start_of(0)), b.variable(start_of(-1))
-    for strip in strips(0, size, lanes_of(b, word)):
-        x = strip.load(source)
+    for strip in strips(0, size, lanes_of(b, key_type(word))):
+        x = strip.load(source, fill=1)
         for place, mask in (zeros, coding.is_zero(x)), (nans, coding.is_nan(x)):
-            with strip.each_place(mask) as i:
-                target[b.min(place.value, size - 1)] = source[i]  # Another thread may change it.
-                place.value += 1
+            with b.if_(mask.any()):
+                # It is clamped, as another thread may change the source.
+                count = b.min(count_of(mask), size - place.value)
+                ties = set_lanes_first(x.to(key_type(word)), mask).to(word)
+                Strip(place.value, strip.width, count).store(target, ties)
+                place.value += count
 
 
 def _reverse(source: Value, target: Value, size: Value) -> None:
