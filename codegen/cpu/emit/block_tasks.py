@@ -20,9 +20,10 @@ from ...kernel_ir.plan import Launch
 from ...llvm import BOOL, I64, PTR, U8, U64, VOID, Function, Module, Record, Value, pointer
 from ...scalar.integers import Integers
 from ..levels import Level
-from ..planning.blocks import Blocks, Matrix, Stage
+from ..planning.blocks import Blocks, Matrix, Stage, Transpose
 from ..planning.launches import ScheduledLaunch
 from ..routines import gemm
+from ..routines.transposing import transpose
 from .loops import emit_task, task_data
 
 MAX_SLOTS = 64
@@ -129,7 +130,10 @@ class _Block:
                     words += self.pointers[x.buffer] + self.size(x.start), self.size(x.stride)
                 else:
                     words.append(self.size(x))
-            gemm.call(b, stage, words)
+            if isinstance(stage, Transpose):
+                transpose(b, *words)
+            else:
+                gemm.call(b, stage, words)
             return
         assert isinstance(stage, ScheduledLaunch)
         scheduled, self._kernels = stage.schedules[self.level], self._kernels + 1

@@ -17,7 +17,7 @@ from ...kernel_ir.nodes import Load, Loop
 from ...llvm import I64, Value
 from .. import memory
 from ..planning.loop_schedule import Access, accesses, is_column, is_row, place_of
-from ..routines import gemm
+from ..routines.transposing import transpose
 from .emitter import Emitter
 
 #: The steps in a strip, and the most tiles that one loop may keep on the stack.
@@ -62,11 +62,11 @@ class Streams:
                 live = b.coerce(lanes.width if lanes.live is None else lanes.live, I64)
                 columns = tile, b.const(I64, lanes.width)
                 if kind is Store:
-                    gemm.transpose(b, *rows, *columns, steps, live)
+                    transpose(b, *rows, *columns, steps, live)
                     continue
                 if lanes.live is not None:  # What the stack held might be slow to compute with.
                     b.libc("memset", tile, 0, STRIP * lanes.width * tile.pointee.size)
-                gemm.transpose(b, *columns, *rows, live, steps)
+                transpose(b, *columns, *rows, live, steps)
 
     def load(self) -> None:
         """At the start of a step."""

@@ -1,4 +1,4 @@
-"""The tile operations of `Blocks`: GEMM's macrokernel and microkernel, packing and transposing.
+"""The tile operations of `Blocks`: GEMM's macrokernel and microkernel, and packing.
 
 A module has one copy of each for each level and dtype. Each takes a pointer and a stride for each
 matrix, then its sizes.
@@ -12,15 +12,15 @@ from functools import partial
 from ....ir.expr import symbol
 from ...llvm import I64, U8, VOID, Function, Type, Value
 from .. import memory
-from ..interleaving import load_fields, piece_lanes
 from ..levels import LEVELS
-from ..planning.blocks import PANEL_BYTES, Multiply, TileOp, Transpose
+from ..planning.blocks import PANEL_BYTES, Multiply, Pack
+from .transposing import transpose
 
 _UNROLL = 4
 _COLUMN = symbol("panel.column")
 
 
-def call(b: Function, op: TileOp, arguments: list[Value]) -> None:
+def call(b: Function, op: Pack | Multiply, arguments: list[Value]) -> None:
     if isinstance(op, Multiply):
         out, (left, stride, step, *spare), (*panels, rows, depth, columns) = (
             arguments[:2],
@@ -35,7 +35,7 @@ def call(b: Function, op: TileOp, arguments: list[Value]) -> None:
         matrices = map(real, [*out, left, stride, *panels])
         _shared(_multiply, *matrices, rows, real(depth), real(columns))
     else:
-        _shared(_transpose if isinstance(op, Transpose) else _pack, *arguments)
+        _shared(_pack, *arguments)
 
 
 def _shared(routine: Callable[..., None], *arguments: Value) -> None:
@@ -183,27 +183,3 @@ def _copy(b: Function, *arguments: Value) -> None:
         transpose(b, target, target_stride, source, step, columns, rows)
     with b.else_(), b.loop(rows) as i, b.loop(columns) as j:
         target[i * target_stride + j] = source[i * stride + j * step]
-
-
-# Transposing
-
-
-def transpose(b: Function, *arguments: Value) -> None:
-    _shared(_transpose, *arguments)
-
-
-def _transpose(b: Function, *arguments: Value) -> None:
-    """Most goes through registers, and what is left at the edges element by element."""
-    target, target_stride, source, stride, rows, columns = arguments
-    side = piece_lanes(source.pointee.size)
-    height = max(min(LEVELS[b.cpu].vector_bits // 8 // source.pointee.size, 8), side)
-    whole_rows, whole_columns = rows & -height if side > 1 else rows.like(0), columns & -side
-    if side > 1:
-        with b.loop(whole_rows, step=height) as i:
-            firsts = [source + (i + n) * stride for n in range(height)]
-            with b.loop(whole_columns, step=side) as j:
-                for n, column in enumerate(load_fields([first + j for first in firsts], side)):
-                    (target + (j + n) * target_stride + i).store(column)
-    with b.loop(rows) as i:
-        with b.loop(columns, start=b.select(i < whole_rows, whole_columns, 0)) as j:
-            target[j * target_stride + i] = source[i * stride + j]
