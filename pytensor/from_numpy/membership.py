@@ -23,7 +23,7 @@ from ..functions.creation import ones, zeros
 from ..functions.manipulation import concat, reshape
 from .table import implements
 
-#: Each element is compared with so many values, or with so many.
+#: Each element is compared with up to `_FEW` values, by a shorter kernel if they are `_FEWEST`.
 _FEWEST, _FEW = 6, 24
 #: A table may have so many flags for each element and value.
 _SPARSEST = 8
@@ -81,7 +81,8 @@ def _by_comparison(x: Array, values: Array, most: int) -> Array:
 
 def _by_table(x: Array, values: Array, least: Array, count: Size) -> Array:
     """One more flag follows the `count`, for all that lies outside them."""
-    backend, last = backend_of(x), converted(backend_of(x).size(count), U64)
+    backend = backend_of(x)
+    last = converted(backend.size(count), U64)
     x, values = (
         converted(e.minimum(converted(converted(z, I64) - least, U64), last), I64)
         for z in (x, values)

@@ -133,7 +133,7 @@ def _ranks(rows: Array, kth: Any) -> Array:
         raise ValueError(f"kth is an integer or a vector, got shape {shapes.show(ranks._shape)}")
     ranks = reshape(converted(ranks, I64), -1)
     least, greatest = _extremes(ranks)
-    ranks = ranks + (ranks < 0) * as_number(size)
+    ranks = tensor(ranks + (ranks < 0) * as_number(size))
     backend, is_empty = backend_of(rows, ranks), eq(product(rows._shape), 0)
     backend.require(any_of(is_empty, le(-size, least)), ValueError, text, least, size)
     backend.require(any_of(is_empty, lt(greatest, size)), ValueError, text, greatest, size)

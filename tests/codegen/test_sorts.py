@@ -128,6 +128,22 @@ def test_every_way_of_isin(name):
         assert_same(isin(x, values), np.isin(x, values), count)
 
 
+def test_in_loops_that_threads_share():
+    @pt.op("i16[m, n], i16[k]")
+    def f(x, values):
+        out = np.zeros(len(x))
+        for i in pt.prange(len(x)):
+            out[i] = (
+                np.median(x[i]) + np.isin(x[i], values).sum() + np.sort(x[i, :i]).cumsum().sum()
+            )
+        return out
+
+    rng = np.random.default_rng(0)
+    for shape in (1, 70_000), (3, 70_000), (40, 9):
+        arguments = rng.integers(0, 999, shape, "i2"), rng.integers(0, 999, 50, "i2")
+        assert_same(f(*arguments), f.__wrapped__(*arguments))
+
+
 def test_a_sort_of_an_argument_needs_no_memory_but_its_result():
     for function in pt.sort, pt.argsort, lambda x: pt.sort(x, descending=True):
         op = pt.op("f32[m, n]")(function)

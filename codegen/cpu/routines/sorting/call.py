@@ -8,9 +8,9 @@ from .....ir import dtypes
 from .....ir.expr import Size, product
 from .....ir.sizes import minimum
 from .... import abi
-from ....kernel_ir.nodes import dense_buffer
+from ....kernel_ir.nodes import Buffer, dense_buffer
 from ....kernel_ir.plan import Execution
-from ....llvm import I16, I64, VOID, Function, Module, Type, Value
+from ....llvm import I64, VOID, Function, Module, Type, Value
 from ...levels import Level
 from ...tasks import Number, Numbers, describe_threads
 from ..calls import CpuCall, Runner
@@ -33,20 +33,17 @@ class Sort(CpuCall):
             "rows": n.size(rows),
             "size": n.size(size),
             "stride": n.size(stride[0]),
-            "scratch": 0,
-            "scratch_bytes": 0,
         }
         for name, count in zip(("tasks", "parts"), self._shares(n), strict=True):
             words[name] = b.select(host.may_use_pool(), count, 1)
-        shape = minimum(rows, MOST_TASKS), minimum(size, counted_size(min(self._word, I16)))
-        scratch = dense_buffer("keys", "temporary", dtypes.I32, shape)
-        if self._key != self._word and not self.options["positions"]:
+        if scratch := self._scratch():
             words["scratch"] = host.allocate(scratch)
-            words["scratch_bytes"] = n.size(shape[1] * scratch.dtype.itemsize)
-        given = (words[name] for name in CALL if name != "context")
+            words["scratch_bytes"] = n.size(scratch.shape[1] * scratch.dtype.itemsize)
+        given = (words.get(name, 0) for name in CALL if name != "context")
         values = [x if isinstance(x, Value) else b.const(I64, x) for x in given]
         host.run_best(self._task, values, b.const(I64, 1))
-        host.release(scratch)
+        if scratch:
+            host.release(scratch)
 
     def execution(self, size: Callable[[Size], int], threads: int) -> Execution:
         tasks, parts = self._shares(Numbers(size))
@@ -55,10 +52,17 @@ class Sort(CpuCall):
 
     def _task(self, module: Module, name: str, level: Level) -> Function:
         b = module.function(name, VOID, abi.TASK_PARAMETERS, cpu=level.name)
-        (sort_positions if self.options["positions"] else sort_values)(
-            b, self._word, b.arguments[0]
-        )
+        function = sort_positions if self.options["positions"] else sort_values
+        function(b, self._word, b.arguments[0])
         return b
+
+    def _scratch(self) -> Buffer | None:
+        """For each task, room for the keys or the counts of a row of narrow elements."""
+        if self.options["positions"] or self._key == self._word:
+            return None
+        rows, size = self._sizes()
+        shape = minimum(rows, MOST_TASKS), minimum(size, counted_size(self._word))
+        return dense_buffer("keys", "temporary", dtypes.I32, shape)
 
     @property
     def _word(self) -> Type:

@@ -47,6 +47,10 @@ _MOST_RANKS = 64
 BATCH = 1024
 
 
+def context_of(job: Record) -> Record:
+    return abi.CONTEXT.at(job["context"])
+
+
 def shares(rows: Number, size: Number, n: Numbers) -> tuple[Number, Number]:
     """The tasks that share the rows, and those that share each row. One of the two is 1.
 
@@ -88,8 +92,7 @@ def run_tasks(
     if (name := body.__name__) not in b.module.functions:
         task = b.module.function(name, VOID, abi.TASK_PARAMETERS, cpu=b.cpu)
         body(task, *task.arguments)
-    context, address = abi.CONTEXT.at(job["context"]), b.address(name)
-    abi.run_tasks(b, context, address, job.address if data is None else data, tasks)
+    abi.run_tasks(b, context_of(job), b.address(name), job.address if data is None else data, tasks)
 
 
 def is_wanted(job: Record, start: Value, end: Value) -> Value:
@@ -105,15 +108,18 @@ def is_wanted(job: Record, start: Value, end: Value) -> Value:
 
 @contextmanager
 def each_batch(
-    job: Record, word: Type, result: Type, begin: Value, end: Value, most: Value | int
+    job: Record, word: Type, result: Type, begin: Value, end: Value, together: bool = False
 ) -> Iterator[tuple[Value, Value, Value]]:
-    """A loop over up to `most` rows that lie together. It gives source, target and size."""
+    """A loop over rows, which gives their source, their target and their number of elements.
+
+    With `together`, a step takes as many as fit in a batch, if there are no gaps between them.
+    """
     b, size, stride = end.b, job["size"], job["stride"]
     source, target = job["source"].pointing_to(word), job["target"].pointing_to(result)
-    context, step = abi.CONTEXT.at(job["context"]), b.select(stride.eq(size), most, 1)
+    step = b.select(stride.eq(size), size.like(BATCH) // size, 1) if together else size.like(1)
 
     def poll() -> None:
-        with b.if_(abi.poll(context)):
+        with b.if_(abi.poll(context_of(job))):
             b.return_()
 
     countdown = abi.Countdown(b, poll)

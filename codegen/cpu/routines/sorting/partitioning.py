@@ -67,11 +67,11 @@ def set_lanes_first(vector: Value, mask: Value) -> Value:
         parameters = [type, BOOL.vector(type.lanes), type]
         others = b.extern(name, type, parameters, vector, ~mask, 0).shuffle(range(type.lanes)[::-1])
         return b.extern(name, type, parameters, vector, mask, others)
-    name, unit = _PERMUTES.get(b.cpu, (None, type.scalar))
+    name, unit = _PERMUTES.get(b.cpu, ("", type.scalar))
     units = unit.vector(lanes_of(b, unit))
     table = b.address(b.module.constant(_permutations(type, unit)), U8)
     order = (table + mask.lane_bits().to(I64) * units.lanes).load(units.lanes).to(unit)
-    if name is None:
+    if not name:
         moved = b.poison(type)
         for lane in range(type.lanes):
             moved = moved.with_lane(lane, vector.lane(order.lane(lane)))

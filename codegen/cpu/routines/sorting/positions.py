@@ -36,11 +36,7 @@ def sort_positions(b: Function, word: Type, call: Value) -> None:
 
 def _short_rows(b: Function, word: Type, job: Record, begin: Value, end: Value) -> None:
     size, coding, keys = job["size"], Coding(job, word), b.array(word, BATCH + _RANKED[-1])
-    with each_batch(job, word, I64, begin, end, size.like(BATCH) // size) as (
-        source,
-        target,
-        count,
-    ):
+    with each_batch(job, word, I64, begin, end, together=True) as (source, target, count):
         for strip in strips(0, count, lanes_of(b, word)):
             strip.store(keys, coding.key(strip.load(source)))
         (keys + count).store(b.const(word.vector(_RANKED[-1]), 0))
@@ -78,7 +74,7 @@ def _long_rows(b: Function, word: Type, job: Record, begin: Value, end: Value) -
     refine = b.module.function("refine", VOID, [PTR, I64, I64, I64], cpu=b.cpu)
     _refine(refine, word, *refine.arguments)
     job.set(index_bits=_bit_length(size - 1), refine=b.address(refine))
-    with each_batch(job, word, I64, begin, end, 1) as (source, target, _):
+    with each_batch(job, word, I64, begin, end) as (source, target, _):
         (rises, falls), ordered = trend(source, size, coding), b.label()
         with b.if_(~falls):
             for strip in strips(0, size, width):

@@ -14,7 +14,7 @@ from .... import abi
 from ....llvm import BOOL, I64, PTR, VOID, Function, Record, Struct, Type, Value
 from ..library import in_library
 from ..strips import Extremes, lanes_of, strips
-from .jobs import JOB, MOST_TASKS, is_wanted, run_tasks
+from .jobs import JOB, MOST_TASKS, context_of, is_wanted, run_tasks
 from .networks import capacity, sort_few, sort_vectors
 from .partitioning import partition
 
@@ -31,6 +31,8 @@ def sort_keys(b: Function, word: Type, address: Value) -> None:
     job = JOB.at(address)
     with b.if_(job["parts"].eq(1)):
         quicksort(b, word, address, 0, job["size"], job["dropped"])
+        b.return_()
+    with b.if_(abi.is_stopped(context_of(job))):  # Some keys may not have been made.
         b.return_()
 
     def split_task(b: Function, data: Value, task: Value, tasks: Value) -> None:
@@ -86,7 +88,7 @@ def split(
     with b.if_(count <= capacity(b, word)):
         sort_few(b, word, keys, keys, count)
         b.goto(settled)
-    with b.if_(count >= _POLLED_SIZE, rare=True), b.if_(abi.poll(abi.CONTEXT.at(job["context"]))):
+    with b.if_(count >= _POLLED_SIZE, rare=True), b.if_(abi.poll(context_of(job))):
         b.return_(_DONE)
     shift = b.select(dropped > 0, job["index_bits"], 0).to(word)
     least, pivot, greatest = (b.variable(x >> shift) for x in _sample(keys, count))

@@ -44,11 +44,7 @@ def _short_rows(b: Function, word: Type, job: Record, begin: Value, end: Value) 
     """Each row goes to other memory, as its loads would wait for the last one's masked stores."""
     key, size = key_type(word), job["size"]
     keys, ordered = b.array(key, BATCH), b.array(key, BATCH)
-    with each_batch(job, word, word, begin, end, size.like(BATCH) // size) as (
-        source,
-        target,
-        count,
-    ):
+    with each_batch(job, word, word, begin, end, together=True) as (source, target, count):
         ambiguous = _call(_encode, BOOL, job, source, keys, count)
         with b.loop(count, step=size) as start:
             sort_few(b, key, keys + start, ordered + start, size)
@@ -73,7 +69,7 @@ def _long_rows(b: Function, word: Type, job: Record, begin: Value, end: Value) -
         keys, target = job["keys"].pointing_to(key), job["target"].pointing_to(word)
         _call(_decode, VOID, job, keys + start, target + start, end - start)
 
-    with each_batch(job, word, word, begin, end, 1) as (source, target, _):
+    with each_batch(job, word, word, begin, end) as (source, target, _):
         (rises, falls), ordered = trend(source, size, coding), b.label()
         job["ambiguous"] = (coding.is_float & falls).to(I64)
         with b.if_(~falls):
@@ -153,9 +149,8 @@ def _reverse(source: Value, target: Value, size: Value) -> None:
     b, width = size.b, lanes_of(size.b, source.pointee)
     with b.loop(size, step=width) as i:
         start = b.min(i, size - width)
-        (target + start).store(
-            (source + (size - width - start)).load(width).shuffle(range(width)[::-1])
-        )
+        mirrored = (source + (size - width - start)).load(width)
+        (target + start).store(mirrored.shuffle(range(width)[::-1]))
 
 
 def _count(coding: Coding, source: Value, target: Value, size: Value, counts: Value) -> None:
