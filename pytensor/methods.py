@@ -20,6 +20,7 @@ from .core import constants, operands, widening
 from .core.array import Array as Array
 from .core.array import Axes
 from .core.number import Number, Symbolic, SymbolicList, refusals
+from .core.replaying import replayed, shortcuts
 from .functions import (
     assignment,
     creation,
@@ -81,19 +82,28 @@ def _array_operator(name: str, reflected: bool = False) -> _Binary:
             return NotImplemented  # Python then repeats the sequence.
         return function(other, self) if reflected else function(self, other)
 
-    return method
+    return _replayed_operator(name, method)
+
+
+def _replayed_operator(name: str, method: _Binary) -> _Binary:
+    return replayed(method) if name == "pow" else replayed(method, first_free=1)
 
 
 def _in_place(name: str) -> _Binary:
     ordinary = _array_operator(name)
 
-    def method(self: Array, other: Any) -> Any:
+    def update(self: Array, other: Any) -> Any:
         if not operands.is_operand(other):
             return NotImplemented
-        if self._is_scalar:
-            return widening.noted(self, ordinary(self, other))
         self._backend.check_writable(self)
         return assignment.update(self, name, ordinary(self, other))
+
+    of_array = _replayed_operator(name, update)
+
+    def method(self: Array, other: Any) -> Any:
+        if self._is_scalar:
+            return widening.noted(self, ordinary(self, other))
+        return of_array(self, other)
 
     return method
 
@@ -283,10 +293,16 @@ class _ArrayMethods(Array):
         return bool(reductions.any(self == value))
 
     def __getitem__(self, key: Any) -> Array:
-        return indexing.getitem(self, key)
+        if (native := shortcuts()) and (found := native.get_item(self, key)) is not None:
+            return found  # type: ignore[no-any-return]
+        return _get_item(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        assignment.setitem(self, key, value)
+        view = native.set_item(self, key, value) if (native := shortcuts()) else None
+        if view is None:
+            _set_item(self, key, value)
+        elif view is not True:  # With no index in its key, one recording serves every row.
+            _set_item(view, ..., value)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -373,6 +389,24 @@ class _ArrayMethods(Array):
         if args and getattr(args[0], "_is_scalar", False) and function not in _WRITE_THEIR_FIRST:
             given[0] = given[0][()]  # Or the result could be a view, through which it would change.
         return implementation(*given, **{name: as_ndarrays(x) for name, x in kwargs.items()})
+
+
+def _replay_members(names: str) -> None:
+    for name in names.split():
+        member = vars(Array)[name]
+        is_property = isinstance(member, property)
+        setattr(
+            Array, name, member.getter(replayed(member.fget)) if is_property else replayed(member)
+        )
+
+
+_replay_members("""
+    T mT real imag __pow__ __neg__ __pos__ __abs__ __invert__ __divmod__ __rdivmod__
+    astype copy reshape ravel flatten swapaxes transpose squeeze diagonal clip round nonzero
+    sum prod mean var std max min argmax argmin all any cumsum cumprod
+    sort argsort searchsorted dot repeat take trace
+""")
+_get_item, _set_item = replayed(indexing.getitem), replayed(assignment.setitem, first_free=2)
 
 
 @_extends(Symbolic)

@@ -7,7 +7,7 @@ import numpy as np
 from ...ir import dtypes
 from ..llvm import I32, I64, PTR, U8, U16, VOID, Function, Record, Struct, Value, pointer
 from . import allocator
-from .cpython import Python
+from .cpython import OBJECT, Python
 
 ARRAY = Struct(
     head=(I64, 2),
@@ -24,7 +24,7 @@ _DTYPE = Struct(
 )
 #: A `Tensor` is a Python object that holds its storage, which on the CPU is an ndarray.
 TENSOR_OBJECT = Struct(head=(I64, 2), storage=PTR, is_scalar=U8)
-CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x101, 0x400
+CONTIGUOUS_AND_ALIGNED, WRITEABLE = 0x101, 0x400
 
 STATE = Struct(
     numpy=pointer(PTR),
@@ -33,12 +33,17 @@ STATE = Struct(
     memory_handler=PTR,
     pool=PTR,
     cpu_level=I32,
+    # The eager calls that are being recorded, and the buffers that tensors have exported.
+    recordings=I64,
+    exports=I64,
 )
 _HANDLER = Struct(
     name=(U8, 127), version=U8, context=PTR, malloc=PTR, calloc=PTR, realloc=PTR, free=PTR
 )
 # Places in NumPy's table of functions.
 _ARRAY_TYPE, _DESCR_FROM_TYPE, _NEW_FROM_DESCR, _DESCR_CONVERTER, _SET_HANDLER = 2, 45, 94, 174, 304
+_DESCR_TYPE, _SCALAR_AS_CTYPE, _SET_BASE = 3, 62, 282
+_SCALAR_TYPES = {"number": 11, "integer": 12}
 
 #: NumPy's built-in dtypes have numbers below this.
 TYPE_NUMBERS = 24
@@ -68,10 +73,27 @@ def storage(object: Value) -> Value:
 def is_writable(object: Value, array: Value) -> Value:
     """Whether an op may write to `object`, whose storage is `array`. A scalar is a value."""
     b = array.b
-    writable = b.variable((ARRAY.at(array)["flags"] & _WRITEABLE).ne(0))
+    writable = b.variable((ARRAY.at(array)["flags"] & WRITEABLE).ne(0))
     with b.if_(array.ne(object)):
         writable.value &= TENSOR_OBJECT.at(object)["is_scalar"].eq(0)
     return writable.value
+
+
+def is_dtype(object: Value) -> Value:
+    return _is_instance(object, _DESCR_TYPE)
+
+
+def is_numpy_scalar(object: Value, kind: str) -> Value:
+    return _is_instance(object, _SCALAR_TYPES[kind])
+
+
+def _is_instance(object: Value, place: int) -> Value:
+    type = state(object.b)["numpy"][place]
+    return Python(object.b)("PyType_IsSubtype", OBJECT.at(object)["type"], type).ne(0)
+
+
+def read_numpy_scalar(scalar: Value, into: Value) -> None:
+    scalar.b.call_pointer(state(scalar.b)["numpy"][_SCALAR_AS_CTYPE], VOID, scalar, into)
 
 
 def type_number(array: Value) -> Value:
@@ -169,6 +191,19 @@ def _new_array(b: Function, code: Value, rank: Value, shape: Value) -> Value:
     py("Py_DecRef", before)
     py("PyErr_Restore", error[0], error[1], error[2])
     return array
+
+
+def new_view(base: Value, dtype: Value, *layout: Value) -> Value:
+    """`layout` is the rank, shape, strides, data and flags. On failure, `b` returns null."""
+    b, py = base.b, Python(base.b)
+    numpy, arguments = state(b)["numpy"], (state(b)["array_type"], py.owned(dtype), *layout)
+    view = py.return_if_null(
+        b.call_pointer(numpy[_NEW_FROM_DESCR], PTR, *arguments, b.const(PTR, 0))
+    )
+    with b.if_(b.call_pointer(numpy[_SET_BASE], I32, view, py.owned(base)) < 0, rare=True):
+        py.release(view)
+        b.return_(0)
+    return view
 
 
 def wrap(array: Value) -> Value:

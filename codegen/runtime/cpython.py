@@ -18,10 +18,15 @@ _API: dict[str, tuple[Type, ...]] = {
     "PyBytes_FromStringAndSize": (PTR, PTR, I64),
     "PyCapsule_GetPointer": (PTR, PTR, PTR),
     "PyCapsule_New": (PTR, PTR, PTR, PTR),
+    "PyCFunction_GetFlags": (I32, PTR),
+    "PyCFunction_GetFunction": (PTR, PTR),
+    "PyCFunction_GetSelf": (PTR, PTR),
     "PyCFunction_NewEx": (PTR, PTR, PTR, PTR),
     "PyComplex_ImagAsDouble": (F64, PTR),
     "PyComplex_RealAsDouble": (F64, PTR),
+    "PyDict_GetItem": (PTR, PTR, PTR),
     "PyDict_New": (PTR,),
+    "PyDict_Next": (I32, PTR, PTR, PTR, PTR),
     "PyDict_SetItem": (I32, PTR, PTR, PTR),
     "PyDict_SetItemString": (I32, PTR, PTR, PTR),
     "PyErr_CheckSignals": (I32,),
@@ -33,6 +38,8 @@ _API: dict[str, tuple[Type, ...]] = {
     "PyEval_RestoreThread": (VOID, PTR),
     "PyEval_SaveThread": (PTR,),
     "PyFloat_AsDouble": (F64, PTR),
+    "PyList_GetItem": (PTR, PTR, I64),
+    "PyList_Size": (I64, PTR),
     "PyLong_AsLongLong": (I64, PTR),
     "PyLong_AsUnsignedLongLong": (I64, PTR),
     "PyLong_FromLongLong": (PTR, I64),
@@ -40,6 +47,8 @@ _API: dict[str, tuple[Type, ...]] = {
     "PyModule_Create2": (PTR, PTR, I32),
     "PyObject_Call": (PTR, PTR, PTR, PTR),
     "PyObject_GetBuffer": (I32, PTR, PTR, I32),
+    "PyObject_GetItem": (PTR, PTR, PTR),
+    "PySlice_Unpack": (I32, PTR, PTR, PTR, PTR),
     "PySys_GetObject": (PTR, PTR),
     "PyThread_get_thread_ident": (I64,),
     "PyTuple_GetItem": (PTR, PTR, I64),
@@ -49,6 +58,7 @@ _API: dict[str, tuple[Type, ...]] = {
     "PyType_FromSpec": (PTR, PTR),
     "PyType_GenericAlloc": (PTR, PTR, I64),
     "PyType_GetSlot": (PTR, PTR, I32),
+    "PyType_IsSubtype": (I32, PTR, PTR),
     "PyUnicode_FindChar": (I64, PTR, I32, I64, I64, I32),
     "PyUnicode_FromString": (PTR, PTR),
 }
@@ -87,6 +97,11 @@ class Python:
     def owned(self, object: Value) -> Value:
         self("Py_IncRef", object)
         return object
+
+    def release(self, *objects: Value) -> None:
+        """Any of them may be null."""
+        for object in objects:
+            self("Py_DecRef", object)
 
     def none(self) -> Value:
         return self.owned(self.object("_Py_NoneStruct"))

@@ -9,24 +9,17 @@ from ...ir import dtypes
 from ...ir.signature import MAX_OPERANDS
 from .. import abi
 from ..llvm import (
-    BF16,
     BOOL,
-    C64,
     C128,
-    F16,
-    F32,
-    F64,
     I32,
     I64,
     PTR,
-    U64,
     Function,
     Module,
     Struct,
     Value,
-    packed,
 )
-from . import arrays, context, signals
+from . import arrays, context, numbers, signals
 from .cpython import FASTCALL, KEYWORDS, METHOD, Python, define_method, fastcall
 
 #: An op's table holds one of these for each overload, each followed by a word for each argument:
@@ -34,14 +27,6 @@ from .cpython import FASTCALL, KEYWORDS, METHOD, Python, define_method, fastcall
 #: ends the table. Unless `units` is -1, the tensors must have just so many axes of size 1, and each
 #: number must be of its dtype's own kind.
 _OVERLOAD = Struct(address=PTR, arguments=I64, results=I64, returns_tuple=I64, units=I64)
-_INT, _UINT = (dtypes.code(dtype) & 255 for dtype in (dtypes.I64, dtypes.U64))
-_FLOATS = {
-    dtypes.BF16_CODE: BF16,
-    dtypes.code(dtypes.F16): F16,
-    dtypes.code(dtypes.F32): F32,
-    dtypes.code(dtypes.F64): F64,
-}
-_COMPLEXES = {dtypes.code(dtypes.C64): C64, dtypes.code(dtypes.C128): C128}
 
 
 def define_bind(module: Module) -> Function:
@@ -125,7 +110,7 @@ def _dispatch(b: Function, table: Value, arguments: Value, count: Value, outs: V
                 with b.if_(is_strict), b.if_(~_is_own_kind(py, arguments[n], codes[n])):
                     b.goto(skip)
                 slot = (scalars + n).pointing_to(I64)
-                with b.if_(~b.helper("scalar", BOOL, _scalar, arguments[n], codes[n], slot)):
+                with b.if_(~numbers.convert(arguments[n], codes[n], slot)):
                     b.goto(skip)
                 tensors.sibling(n).set(data=slot, rank=0, dtype=codes[n].to(I32))
         with b.if_(is_strict & units.value.ne(overload["units"])):
@@ -154,34 +139,6 @@ def _is_own_kind(py: Python, number: Value, code: Value) -> Value:
     for dtype, name in kinds.items():
         found |= code.eq(dtypes.code(dtype)) & py.is_a(number, py.object(f"Py{name}_Type"))
     return found
-
-
-def _scalar(b: Function, number: Value, code: Value, slot: Value) -> Value:
-    """Convert a Python number to the dtype `code`. False if it is of another kind or range."""
-    py, kind, bits = Python(b), code & 255, code >> 8
-    is_bool = py.is_a(number, py.object("PyBool_Type"))
-    is_int = is_bool | py.is_a(number, py.object("PyLong_Type"))
-    is_real = is_int | py.is_a(number, py.object("PyFloat_Type"))
-    fits = b.variable(False, BOOL)
-    for own, type in _FLOATS.items():
-        with b.if_(code.eq(own) & is_real):
-            slot.pointing_to(type).store(py("PyFloat_AsDouble", number).to(type))
-            fits.value = True
-    for own, type in _COMPLEXES.items():
-        with b.if_(code.eq(own) & (is_real | py.is_a(number, py.object("PyComplex_Type")))):
-            parts = (py(f"PyComplex_{part}AsDouble", number) for part in ("Real", "Imag"))
-            slot.pointing_to(type).store(packed.from_parts(*parts).to(type))
-            fits.value = True
-    with b.if_(kind.eq(_INT) & is_int):
-        signed = slot[0] = py("PyLong_AsLongLong", number)
-        fits.value = ((signed << (64 - bits)) >> (64 - bits)).eq(signed)
-    with b.if_((kind.eq(_UINT) & is_int) | (code.eq(dtypes.code(dtypes.BOOL)) & is_bool)):
-        unsigned = slot[0] = py("PyLong_AsUnsignedLongLong", number)
-        fits.value = (unsigned.to(U64) >> (bits - 1).to(U64)) <= 1
-    with b.if_(py("PyErr_Occurred").ne(0), rare=True):
-        py("PyErr_Clear")
-        fits.value = False
-    return fits.value
 
 
 def _package(py: Python, results: Value, count: Value, as_tensors: Value, as_tuple: Value) -> Value:

@@ -7,7 +7,18 @@ from collections.abc import Sequence
 from ...ir.shapes import MAX_RANK
 from ..cpu.cpuid import cpu_level
 from ..llvm import I32, I64, PTR, Function, Module, Struct, Value
-from . import arrays, cuda, elementwise, entry, pool, reductions, signals, tensor
+from . import (
+    arrays,
+    cuda,
+    elementwise,
+    entry,
+    pool,
+    reductions,
+    replay,
+    signals,
+    subscripts,
+    tensor,
+)
 from .cpython import METHOD, Python, define_method, fastcall
 
 NAME = "libopkiln"
@@ -79,6 +90,9 @@ def _create_runtime(py: Python, eager: bool) -> Value:
             cuda.define_run_cuda,
         ]
         definitions += [tensor.define_adopt, tensor.define_learn, tensor.define_wrap]
+        definitions += [replay.define_use_programs, replay.define_recording, replay.define_replay]
+        definitions += [replay.define_view, replay.define_number]
+        definitions += [subscripts.define_get_item, subscripts.define_set_item]
     created = _create_module(py, NAME, "runtime", [define(b.module) for define in definitions])
     capsule = py("PyCapsule_New", pool.shareable(b).address, b.string(_POOL), 0)
     for name, value in {"POOL": capsule, "TensorBase": tensor.create_type(py)}.items():

@@ -69,9 +69,12 @@ def define_learn(module: Module) -> Function:
 
 
 def define_wrap(module: Module) -> Function:
-    """`wrap(storage)`: a new Tensor."""
-    py, arguments, _ = fastcall(module, "wrap")
-    py.b.return_(arrays.wrap(py.owned(arguments[0])))
+    """`wrap(storage, is_scalar=False)`: a new Tensor."""
+    py, arguments, count = fastcall(module, "wrap")
+    tensor = py.return_if_null(arrays.wrap(py.owned(arguments[0])))
+    with py.b.if_(count > 1):
+        TENSOR_OBJECT.at(tensor)["is_scalar"] = arguments[1].eq(py.object("_Py_TrueStruct")).to(U8)
+    py.b.return_(tensor)
     return py.b
 
 
@@ -94,6 +97,7 @@ def _define_get_buffer(module: Module) -> Function:
     b = module.function("tensor_get_buffer", I32, [PTR, PTR, I32])
     py, (tensor, view, flags) = Python(b), b.arguments
     _BUFFER.at(view)["owner"] = 0  # As a failure must leave it.
+    arrays.state(b)["exports"] += 1
     array = arrays.storage(tensor)
     with b.if_(array.eq(0)):
         py.raise_(py.exception("BufferError"), b.string("only a tensor on the CPU has a buffer"))
@@ -110,7 +114,7 @@ def _operate(b: Function, address: Value, left: Value, right: Value) -> Value:
             b.return_(py.call(operator["slow_path"], left, right))
 
     x, y = arrays.storage(left), arrays.storage(right)
-    guard(x.ne(0) & y.ne(0))
+    guard(x.ne(0) & y.ne(0) & arrays.state(b)["recordings"].eq(0))
     first, code, dense = ARRAY.at(x), arrays.dtype_code(x), arrays.CONTIGUOUS_AND_ALIGNED
     rank, shape = first["rank"], first["shape"]
     guard(code.ne(0) & code.eq(arrays.dtype_code(y)) & arrays.has_shape(y, rank, shape))

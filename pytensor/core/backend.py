@@ -9,6 +9,8 @@ from functools import cache
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 from ...ir.dtypes import DType
 from ...ir.expr import Expr, Size
 from ...ir.shapes import Shape
@@ -65,6 +67,10 @@ class Backend(ABC):
 
     @abstractmethod
     def constant(self, value: NDArray[Any]) -> Array: ...
+
+    def number(self, value: complex, dtype: DType) -> Array:
+        """A Python number, which must fit, as a 0-d tensor."""
+        return self.constant(np.array(value, dtype))
 
     @abstractmethod
     def iota(self, size: Size) -> Array: ...
@@ -165,6 +171,10 @@ class Backend(ABC):
         """`read`, for an index."""
         return self.read(x)
 
+    def is_inside(self, index: Array, size: Size) -> bool:
+        """True only if it is known that every element indexes an axis of `size`."""
+        return False
+
     def select(self, x: Array, mask: Array, axis: int) -> Array:
         """The elements where `mask`, which covers the axes from `axis` on, is true."""
         return self.gather(x, self.nonzero(mask), axis)
@@ -180,6 +190,10 @@ class EagerBackend(Backend):
     @abstractmethod
     def empty(self, shape: Shape, dtype: DType) -> Array:
         """A new tensor in C order, whose elements are whatever its memory held."""
+
+    @abstractmethod
+    def zeros(self, shape: Shape, dtype: DType) -> Array:
+        """As `empty`. On the CPU, its pages take no memory until they are written."""
 
     @abstractmethod
     def wrap(self, storage: Any) -> Array: ...

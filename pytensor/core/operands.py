@@ -69,7 +69,7 @@ def as_dtype(x: Operand, dtype: DType, backend: Backend) -> Array:
     """A weak number as a 0-d tensor of `dtype`, which it must fit. A tensor stays as it is."""
     if isinstance(x, Array):
         return x
-    return x.to(dtype) if isinstance(x, Number) else backend.constant(np.array(x, dtype))
+    return x.to(dtype) if isinstance(x, Number) else backend.number(x, dtype)
 
 
 def promotes_as(x: Operand) -> DType | type:

@@ -11,12 +11,14 @@ import numpy as np
 from ...aot.runtime import native
 from ...ir import dtypes
 from ...ir.dtypes import DType
+from ...ir.expr import Size
 from ...ir.scalar import REDUCTIONS, SCALAR_OPS, sum_dtype
+from ...ir.shapes import Shape
 from ..core.array import Array
 from ..core.memory_order import inverse
-from . import shards
+from . import shards, tapes
 from .halves import EagerWithHalves
-from .primitives import Data, stored, wrap
+from .primitives import Data, require_addressable, stored, wrap
 
 #: A view is reduced in place if each call of a kernel gets this many elements, and each pass down
 #: columns this many bytes of a row. With fewer, a copy is faster.
@@ -36,6 +38,27 @@ class EagerCpu(EagerWithHalves):
             return x
         return wrap(stored(x._backend.contiguous(x, copy=False)).download())
 
+    def constant(self, value: Data) -> Array:
+        if tape := tapes.current.get():
+            tape.constant(value)
+        return wrap(value.view())
+
+    def number(self, value: complex, dtype: DType) -> Array:
+        array = np.array(value, dtype)
+        if tape := tapes.current.get():
+            tape.number(value, array)
+        return wrap(array)
+
+    def zeros(self, shape: Shape, dtype: DType) -> Array:
+        require_addressable(shape, dtype)
+        return wrap(tapes.call(np.zeros, shape, dtype))
+
+    def is_inside(self, index: Array, size: Size) -> bool:
+        if not isinstance(size, int) or not size:
+            return False
+        flat = self._reshaped(data := stored(index), (data.size,))
+        return bool(tapes.call(bool, self._run("indices", "inside", dtypes.I64, flat, size)))
+
     def copy(self, source: Data, out: Data) -> Data:
         kernel = 0 if source.dtype == out.dtype else _converter(source.dtype, out.dtype)
         _apply(kernel, 0, out, [source], [source.dtype])
@@ -44,7 +67,7 @@ class EagerCpu(EagerWithHalves):
     _data = staticmethod(stored)
 
     def _empty(self, shape: tuple[int, ...], dtype: DType) -> Data:
-        return native.empty(dtypes.code(dtype), *shape)
+        return tapes.call(native.empty, dtypes.code(dtype), *shape)
 
     def _broadcast(self, data: Data, shape: tuple[int, ...]) -> Data:
         return np.broadcast_to(data, shape)
@@ -62,7 +85,10 @@ class EagerCpu(EagerWithHalves):
         return view
 
     def _run(self, shard: str, form: str, dtype: DType, *arguments: Any) -> Any:
-        return shards.kernel(shard, form, dtype)(*arguments)
+        result = tapes.call(shards.kernel(shard, form, dtype), *arguments)
+        if (tape := tapes.current.get()) and shards.is_sized_by_data(shard, form, dtype):
+            tape.close(result if isinstance(result, tuple) else [result])
+        return result
 
     def _ends_run(self, data: Data, first: int, end: int) -> bool:
         """The rows of a crop are reduced where they lie, and then their results."""
@@ -105,7 +131,7 @@ class EagerCpu(EagerWithHalves):
         dtype = sum_dtype(view.dtype) if fn in ("sum", "prod") else view.dtype
         out = self._empty(tuple(runs), REDUCTIONS[fn].result(dtype))
         kernel = shards.address(fn, view.dtype, "rows" if by_rows else "columns")
-        native.reduce(kernel, out, view)
+        tapes.call(native.reduce, kernel, out, view)
         return out
 
     def _map(
@@ -142,7 +168,7 @@ def _apply(
     for array, dtype in zip(arrays, wanted, strict=True):
         converter = 0 if array.dtype == dtype else _converter(array.dtype, dtype)
         operands += array, converter, dtypes.code(dtype)
-    native.apply(kernel, cost, False, out, *operands)
+    tapes.call(native.apply, kernel, cost, False, out, *operands)
 
 
 def _converter(source: DType, target: DType) -> int:

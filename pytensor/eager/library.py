@@ -57,6 +57,7 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op[...]]]]:
     define("matmul", "transposed", computed, "T[b, n, k], T[b, m, k]", lambda x, y: x @ y.mT)
     define("gather", "rows", WORDS, "T[outer, n], i64[m]", _gather)
     define("gather", "columns", WORDS, "T[outer, n, inner], i64[m]", _gather)
+    define("indices", "inside", [I64], "T[n], T", _is_inside)
     define("select", "select", WORDS, "T[n], bool[n]", lambda x, mask: x[mask])
     for rank, sizes in enumerate(["n", "m, n", "k, m, n"], 1):
         define("nonzero", f"rank{rank}", [BOOL], f"T[{sizes}]", lambda mask: mask.nonzero())
@@ -113,6 +114,10 @@ def _sort(op: str, descending: int, x: Array, ranks: Array) -> Array:
 
 def _search(side: str, table: Array, queries: Array) -> Array:
     return current().apply("search", table, queries, side=side)
+
+
+def _is_inside(indices: Array, size: Any) -> Array:
+    return current().reduce("min", (indices >= -size) & (indices < size), (0,), BOOL)
 
 
 def _gather(x: Array, indices: Array) -> Array:

@@ -24,6 +24,7 @@ from ..core.memory_order import Order, inverse, is_row_major, kept_order, order_
 from ..core.operands import as_axis, tensor
 from ..core.predication import predicated
 from ..functions.manipulation import stack
+from . import tapes
 from .shards import IN_PLACE
 from .tensor import Tensor
 
@@ -80,6 +81,9 @@ class EagerPrimitives(EagerBackend):
     def empty(self, shape: Shape, dtype: DType) -> Array:
         return wrap(self._empty(_static(shape), dtype))
 
+    def zeros(self, shape: Shape, dtype: DType) -> Array:
+        return self.contiguous(self.expand(self.number(0, dtype), shape), copy=True)
+
     def wrap(self, storage: Data) -> Array:
         return wrap(storage)
 
@@ -114,7 +118,7 @@ class EagerPrimitives(EagerBackend):
         return wrap(self._run("iota", "iota", I64, size))
 
     def size(self, value: Size) -> Array:
-        return self.constant(np.array(value, I64))._as_scalar()
+        return self.number(cast(int, value), I64)._as_scalar()
 
     def read(self, x: Array) -> int:
         return int(cast(Tensor, x).item())
@@ -195,8 +199,7 @@ class EagerPrimitives(EagerBackend):
 
     def expand(self, x: Array, shape: Shape) -> Array:
         sizes = _static(shapes.expand(require_now, x._shape, shape))
-        if prod(filter(None, sizes)) * x.itemsize >= 2**63:
-            raise ValueError(f"a tensor of shape {sizes} is too big: its size overflows")
+        require_addressable(sizes, x.dtype)
         return wrap(self._broadcast(self._data(x), sizes))
 
     def reshape(self, x: Array, shape: Shape, copy: bool | None = None) -> Array:
@@ -312,9 +315,8 @@ class EagerPrimitives(EagerBackend):
         if flat.ndim > 1:
             return super().select(flat, flat_mask, axis)
         words = as_words(stored(flat))
-        return wrap(
-            self._run("select", "select", words.dtype, words, stored(flat_mask)).view(x.dtype)
-        )
+        chosen = self._run("select", "select", words.dtype, words, stored(flat_mask))
+        return wrap(tapes.follow(type(chosen).view, chosen, x.dtype))
 
     def for_loop(
         self, count: Size, body: ForBody, states: list[Array], axis: int | None
@@ -367,13 +369,16 @@ def wrap(data: Data) -> Array:
 
 
 def _computed(data: Data) -> Array:
-    result: Tensor = native.wrap(data)
-    result._is_scalar = not data.ndim
-    return result
+    return cast(Tensor, native.wrap(data, not data.ndim))
 
 
 def stored(x: Array) -> Data:
     return cast(Tensor, x)._storage
+
+
+def require_addressable(shape: Shape, dtype: DType) -> None:
+    if prod(filter(None, _static(shape))) * dtype.itemsize >= 2**63:
+        raise ValueError(f"a tensor of shape {shape} is too big: its size overflows")
 
 
 def as_words(data: Data) -> Data:

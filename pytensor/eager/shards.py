@@ -57,6 +57,14 @@ def address(shard: str, dtype: DType, form: str | None = None) -> int:
     return library.address(entry["overloads"][0]["symbol"])
 
 
+def is_sized_by_data(shard: str, form: str, dtype: DType) -> bool:
+    from ...aot.arguments import Overload
+
+    library = load(cpu_shard(shard, dtype))
+    entry = library.manifest["ops"][op_name(form, dtype)]
+    return Overload(entry["overloads"][0], library.address).sized_by_data
+
+
 def is_prebuilt(name: str) -> bool:
     return os.path.exists(os.path.join(FOLDER, name + SUFFIX))
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from ...aot.runtime import native
 from ...ir.dtypes import DType
+from ..core import replaying
 from ..core.backend import Backend, eager, eager_on_gpu
 from ..methods import OPERATORS, Array
 from ..pickles import of_tensor
-from . import shards
+from . import shards, tapes
 from .mixed_operators import UfuncHook
 
 if TYPE_CHECKING:
@@ -47,13 +48,20 @@ class Tensor(native.TensorBase, Array):
     _shape = shape
 
     @property
+    def ndim(self) -> int:
+        return self._storage.ndim  # type: ignore[no-any-return]
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._storage.size  # type: ignore[no-any-return]
+
+    @property
     def dtype(self) -> DType:
         return self._storage.dtype  # type: ignore[no-any-return]
 
     def _twin(self, is_scalar: bool) -> Array:
-        twin: Tensor = native.wrap(self._storage)
-        twin._is_scalar = is_scalar
-        return twin
+        return native.wrap(self._storage, is_scalar)  # type: ignore[no-any-return]
 
     @property
     def device(self) -> str:
@@ -64,6 +72,7 @@ class Tensor(native.TensorBase, Array):
         """An ndarray that shares this tensor's memory, which must be on the CPU."""
         if not isinstance(self._storage, np.ndarray):
             raise TypeError(f'NumPy cannot read a tensor on {self.device}; call .to("cpu") first')
+        tapes.spoil()
         return self._storage.view()
 
     def item(self) -> Any:
@@ -75,7 +84,9 @@ class Tensor(native.TensorBase, Array):
         return self._on_host().tolist()
 
     def _on_host(self) -> NDArray[Any]:
-        return np.asarray(eager().adopt(self))
+        tapes.spoil()
+        is_here = type(self._storage) is np.ndarray
+        return self._storage if is_here else np.asarray(eager().adopt(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.numpy(), dtype, copy=copy)
@@ -149,7 +160,7 @@ class Tensor(native.TensorBase, Array):
     def __reduce__(self) -> tuple[Any, ...]:
         if self._is_scalar:
             return operator.getitem, (self._as_array(), ())
-        return of_tensor(self._on_host(), self.device)
+        return of_tensor(self._on_host().view(), self.device)
 
 
 def _slow_path(place: int, fn: str) -> Any:
@@ -177,3 +188,4 @@ def _slow_path(place: int, fn: str) -> Any:
 #: In the order of their slots in `codegen.runtime.tensor`.
 _NATIVE_OPERATORS = ("add", "subtract", "multiply", "divide")
 native.adopt(Tensor, *(_slow_path(place, fn) for place, fn in enumerate(_NATIVE_OPERATORS)))
+replaying.enable(native)

@@ -11,9 +11,10 @@ from ...ir.dtypes import BOOL, I64
 from ...ir.shapes import Shape
 from ...ir.sizes import all_of, eq
 from ..core.array import Array
-from ..core.backend import backend_of
+from ..core.backend import backend_of, current
 from ..core.number import Number, SymbolicList
 from ..core.operands import Operand, as_axis, common_dtype, converted, operand, tensor
+from ..core.replaying import replay_exports
 from . import indexing
 from .manipulation import broadcast_to, reshape, stack
 
@@ -114,7 +115,9 @@ def _value_for(x: Array, value: Any) -> Array:
         value = value._as_tensor(x.dtype)
     elif isinstance(value, list | tuple) and _holds_tensors(value):
         value = stack([_value_for(x, item) for item in value])
-    elif isinstance(value, int | float | complex | list | tuple):
+    elif isinstance(value, int | float | complex):
+        value = current().number(value, x.dtype)
+    elif isinstance(value, list | tuple):
         value = np.array(value, x.dtype)
     return converted(x._backend.adopt(tensor(value)), x.dtype)._as_array()
 
@@ -134,3 +137,6 @@ def _spread(values: Array, shape: Shape) -> Array:
         values._backend.require(ones, ValueError, text, *own, *shape)
         values = reshape(values, own[extra:])
     return broadcast_to(values, shape)
+
+
+replay_exports(globals())

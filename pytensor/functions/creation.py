@@ -14,6 +14,7 @@ from ..core.array import Array
 from ..core.backend import Backend, backend_of, eager, on_device, tracing
 from ..core.memory_order import Order, inverse, is_row_major, kept_order
 from ..core.number import Number, SymbolicList
+from ..core.replaying import replay_exports
 from .manipulation import stack
 
 __all__ = [
@@ -145,7 +146,7 @@ def _blank(shape: shapes.Shape, dtype: Any, order: Order, zeroed: bool) -> Array
     if not is_row_major(order):
         axes = kept_order(len(shape), [(len(shape), order)])
         return cpu.permute(_blank(tuple(shape[n] for n in axes), dtype, (), zeroed), inverse(axes))
-    return cpu.wrap(np.zeros(sizes, dtype)) if zeroed else cpu.empty(sizes, dtype)
+    return cpu.zeros(sizes, dtype) if zeroed else cpu.empty(sizes, dtype)
 
 
 def _element(backend: Backend, shape: shapes.Shape, value: Any, dtype: Any) -> Array:
@@ -156,3 +157,6 @@ def _element(backend: Backend, shape: shapes.Shape, value: Any, dtype: Any) -> A
     if element.ndim and not shape:
         raise ValueError(f"cannot broadcast shape {shapes.show(element._shape)} to ()")
     return (element if element.dtype == dtype else backend.cast(element, dtype))._as_array()
+
+
+replay_exports(globals(), but=["from_dlpack"], first_free={"full": 1, "full_like": 1})

@@ -15,6 +15,7 @@ from ..core.number import Number
 from ..core.operands import as_dtype, as_number, common_dtype, operand, promotes_as, tensor
 from ..core.predication import zero_inactive
 from ..core.promotion import apply, apply_as, compare, operand_dtype
+from ..core.replaying import replay_exports
 
 __all__ = [
     "abs",
@@ -324,3 +325,6 @@ def _limited(bound: Any, pick: Callable[[Size, Size], Size], end: int) -> Any:
     """An integer that is not known until run time, kept from passing one `end` of a dtype."""
     is_size = isinstance(bound, Number) and bound.kind is int and bound.own_dtype == dtypes.I64
     return as_number(pick(bound.as_size(), end)) if is_size else bound
+
+
+replay_exports(globals(), first_free=dict.fromkeys({*__all__} - {"pow"}, 0))

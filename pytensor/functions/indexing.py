@@ -18,6 +18,7 @@ from ..core.backend import Backend, TracingBackend, backend_of
 from ..core.number import Number
 from ..core.operands import as_axis, converted, holds_traced, tensor
 from ..core.predication import zero_inactive
+from ..core.replaying import replay_exports
 from .manipulation import broadcast_to, moveaxis, reshape, slice_axis, stack
 
 __all__ = ["nonzero", "take"]
@@ -238,6 +239,8 @@ def _fitted_to_mask(backend: Backend, x: Array, mask: Array, axis: int, original
 
 def check_bounds(backend: Backend, index: Array, size: Size, axis: int, used: shapes.Shape) -> None:
     """As in NumPy, indices that broadcast to nothing are not checked."""
+    if backend_of(index).is_inside(index, size):
+        return
     index = zero_inactive(index)
     own, everything = backend_of(index), tuple(range(index.ndim))
     extremes = [own.reduce(fn, index, everything, I64) for fn in ("min", "max")]
@@ -245,3 +248,6 @@ def check_bounds(backend: Backend, index: Array, size: Size, axis: int, used: sh
     unused = any_of(*(eq(length, 0) for length in used)) if index.ndim else 0
     _require_inside(backend, any_of(unused, le(-size, least)), least, size, axis)
     _require_inside(backend, any_of(unused, lt(greatest, size)), greatest, size, axis)
+
+
+replay_exports(globals())

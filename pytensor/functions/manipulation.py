@@ -20,6 +20,7 @@ from ..core.operands import (
     converted,
     tensor,
 )
+from ..core.replaying import replay_exports
 
 __all__ = [
     "broadcast_arrays",
@@ -170,3 +171,6 @@ def stack(arrays: Any, /, axis: int = 0) -> Array:
     backend = backend_of(*pieces)  # A 0-d tensor on the CPU may join those on a GPU.
     pieces = [x if x.ndim else backend.adopt(x)._as_array() for x in pieces]
     return concat([expand_dims(x, operator.index(axis)) for x in pieces], axis)
+
+
+replay_exports(globals())

@@ -7,6 +7,7 @@ from typing import Any
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.operands import as_axes, converted, tensor
+from ..core.replaying import replay_exports
 from .elementwise import exp, isfinite, log, sqrt, where
 from .manipulation import squeeze
 from .reductions import inexact_dtypes, mean, reduce, sum
@@ -68,3 +69,6 @@ def _widened(x: Any) -> tuple[Array, Any]:
         raise TypeError(f"expected real numbers, got {x.dtype}")
     working, result = inexact_dtypes(x.dtype)
     return converted(x, working), result
+
+
+replay_exports(globals())

@@ -9,6 +9,7 @@ from ...ir.expr import product
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.operands import as_axes, common_dtype, converted, tensor
+from ..core.replaying import replay_exports
 from .elementwise import conj
 from .manipulation import broadcast_to, expand_dims, moveaxis, reshape, squeeze
 
@@ -57,3 +58,6 @@ def matrix_transpose(x: Any, /) -> Array:
     if x.ndim < 2:
         raise ValueError(f"a matrix has at least two axes, got shape {shapes.show(x._shape)}")
     return moveaxis(x, -1, -2)
+
+
+replay_exports(globals())

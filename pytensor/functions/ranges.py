@@ -23,6 +23,7 @@ from ..core.operands import (
     operand,
     tensor,
 )
+from ..core.replaying import replay_exports
 from .creation import astype
 from .elementwise import floor, isfinite, where
 from .manipulation import broadcast_arrays, broadcast_to, expand_dims, reshape
@@ -179,3 +180,6 @@ def _matrices(x: Any) -> Array:
     if not (checked := tensor(x)).ndim:
         raise TypeError("a 0-d tensor has no triangles")
     return checked if checked.ndim > 1 else broadcast_to(checked, checked._shape * 2)
+
+
+replay_exports(globals())

@@ -23,6 +23,7 @@ from ..core.operands import (
     static,
     tensor,
 )
+from ..core.replaying import replay_exports
 from .creation import bitcast
 from .indexing import check_bounds, getitem
 from .manipulation import broadcast_to, concat, expand_dims, reshape
@@ -159,3 +160,6 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
         later, earlier = (result[(*[slice(None)] * along, part)] for part in np.s_[1:, :-1])
         result = later != earlier if result.dtype.kind == "b" else later - earlier
     return result
+
+
+replay_exports(globals())

@@ -12,6 +12,7 @@ from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.number import Number
 from ..core.operands import as_axes, as_axis, as_dtype, as_number, converted, tensor
+from ..core.replaying import replay_exports
 from .elementwise import divide, maximum, sqrt
 from .manipulation import reshape
 
@@ -179,3 +180,6 @@ def inexact_dtypes(dtype: DType) -> tuple[DType, DType]:
     if dtype.kind in "biu":
         return F64, F64
     return F32 if dtype.itemsize == 2 else dtype, dtype
+
+
+replay_exports(globals())

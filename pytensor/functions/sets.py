@@ -9,6 +9,7 @@ from ...ir.dtypes import BOOL, I64
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.operands import tensor
+from ..core.replaying import replay_exports
 from .creation import ones_like
 from .elementwise import imag, isnan, real
 from .manipulation import concat, reshape
@@ -103,3 +104,6 @@ class Runs:
         result = self.backend.iota(self.order._shape[0])
         self.backend.scatter("set", result, result, numbers, [self.order], 0)
         return reshape(result, self.x._shape)
+
+
+replay_exports(globals())

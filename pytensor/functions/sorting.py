@@ -15,6 +15,7 @@ from ...ir.slices import span
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.operands import as_axis, as_dtype, as_number, as_size, common_dtype, converted, tensor
+from ..core.replaying import replay_exports
 from .manipulation import broadcast_to, moveaxis, reshape
 
 __all__ = ["argpartition", "argsort", "partition", "searchsorted", "sort", "topk"]
@@ -183,3 +184,6 @@ def _permuted(table: Array, sorter: Array) -> Array:
     inside = all_of(le(0, least), lt(greatest, size))
     backend.require(inside, ValueError, text, size, least, greatest)
     return backend.gather(table, [order], 0)
+
+
+replay_exports(globals())
