@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 class Caches(NamedTuple):
     line_bytes: int
-    #: From this many bytes on, results outgrow the last level, and take nontemporal stores.
-    streamed_bytes: int
+    #: Smaller results take nontemporal stores on no CPU. For larger ones, `tuning` decides.
+    least_streamed_bytes: int
 
 
 class Tiles(NamedTuple):
@@ -31,7 +31,7 @@ class Tiles(NamedTuple):
     transposed: int
 
 
-CACHES = Caches(line_bytes=64, streamed_bytes=12 << 20)
+CACHES = Caches(line_bytes=64, least_streamed_bytes=3 << 20)
 TILES = Tiles(
     depth=256,
     strip=48,

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from ...ir.shapes import MAX_RANK
 from .. import abi
-from ..cpu import memory
+from ..cpu import memory, tuning
 from ..cpu.levels import CACHES
 from ..cpu.routines import strided
 from ..cpu.tasks import GRAIN, MAX_TASKS
@@ -65,7 +65,7 @@ def define_apply(module: Module) -> Function:
 def _map(ours: Record, job: Record, cost: Value, nontemporal: Value) -> Value:
     """Gives the status. `cost` is that of the arithmetic for one element, in additions."""
     b, out = cost.b, _layout(_OPERAND.at(job["operands"]))
-    is_big = out["count"] * out["itemsize"] >= CACHES.streamed_bytes
+    is_big = tuning.streams(out["count"] * out["itemsize"], CACHES)
     job.set(streams=(nontemporal | is_big).to(I64), status=abi.OK)
     tasks = b.min(out["count"] * (cost + job["inputs"] + 2) // GRAIN, MAX_TASKS)
     with b.if_(out["count"] > 0):

@@ -81,9 +81,10 @@ def test_prefetched_gathers_stay_within_their_indices():
 def test_results_that_are_streamed_past_the_cache(dtype):
     op = pt.op(f"{dtype}[n, m]")(lambda x: x[:, 1:] + x[:, :-1])
     rows, plan = (13 << 20) // dtypes.parse(dtype).itemsize // 1000, on_cpu(func_of(op))
-    for n, streams in (rows, True), (rows // 2, False):
-        (step,) = work_at(op, n=n, m=1000)
-        assert Sizes(plan, {"n": n, "m": 1000})(step.best.streams) == streams
+    for m, streamed in (1000, 999), (100, 0):
+        (step,) = work_at(op, n=rows, m=m)
+        size = Sizes(plan, {"n": rows, "m": m})(step.best.streams)
+        assert size == rows * streamed * dtypes.parse(dtype).itemsize
     assert "!nontemporal" in llvm(op)
     for columns in (1000, 1001):
         check(op, whole(dtype, rows, columns))

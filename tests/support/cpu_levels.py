@@ -9,6 +9,7 @@ from opkiln.aot import settings
 from opkiln.aot.building.build import Job
 from opkiln.aot.building.targets import this_cpu
 from opkiln.aot.runtime import CPU_LEVEL, native
+from opkiln.codegen.cpu import tuning
 from opkiln.codegen.cpu.levels import LEVELS
 from opkiln.codegen.llvm import Module
 
@@ -69,10 +70,11 @@ def stream_small_results():
 
     with (
         mock.patch.dict(LEVELS, {name: _with_small_caches(x) for name, x in LEVELS.items()}),
+        mock.patch.object(tuning, "streamed_bytes", return_value=_STREAMED_BYTES),
         mock.patch.object(native, "apply", streaming_apply),
     ):
         yield
 
 
 def _with_small_caches(level):
-    return level._replace(caches=level.caches._replace(streamed_bytes=_STREAMED_BYTES))
+    return level._replace(caches=level.caches._replace(least_streamed_bytes=_STREAMED_BYTES))

@@ -16,7 +16,7 @@ from ...kernel_ir.nodes import Apply, Buffer, Const, Indexed, Load, Loop, Node, 
 from ...llvm import PTR, Function, Value
 from ...scalar.integers import Integers
 from ...scalar.ops import CONVERSIONS
-from .. import interleaving, memory
+from .. import interleaving, memory, tuning
 from ..memory import Lanes
 from ..planning import cost
 from ..planning.schedule import Schedule
@@ -234,7 +234,7 @@ class Emitter(Hoister[Value, Lanes]):
         if not b.module.system.processor.nontemporal_fence or self.schedule.streams == 0:
             yield
             return
-        streams = self.size(self.schedule.streams).ne(0)
+        streams = tuning.streams(self.size(self.schedule.streams), self.level.caches)
         is_asked = abi.is_uncached(abi.CONTEXT.at(b.arguments[0].pointing_to(PTR)[0]))
         self.stream_mask = b.select(streams | is_asked, memory.STREAM_ALIGNMENT - 1, -1)
         yield

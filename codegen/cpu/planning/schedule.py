@@ -8,7 +8,7 @@ from typing import NamedTuple, assert_never
 
 from ....ir.dtypes import F32, F64
 from ....ir.expr import Size, Symbol, bounds, product
-from ....ir.sizes import all_of, le, stride_of
+from ....ir.sizes import le, stride_of
 from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
 from ...kernel_ir.analysis import bounding_axes, lane_stride, node_cost, row_depth, typical
@@ -55,7 +55,7 @@ class Schedule:
     widths: Widths = SCALAR
     #: The axis that takes the lanes in each reduction, where its result is a scalar.
     reduction_axes: Mapping[Reduce, Symbol | None] = field(default_factory=dict)
-    #: The condition that its stores should be nontemporal.
+    #: The bytes that it writes, if its stores should be nontemporal once those outgrow the cache.
     streams: Size = 0
     row_buffer: RowBuffer | None = None
     prefetches: Mapping[Node, list[Load]] = field(default_factory=dict)
@@ -89,7 +89,7 @@ class Schedule:
         if self.has_bands:
             yield "take each step for a band of columns"
         if self.streams != 0:
-            yield f"nontemporal stores if {self.streams}"
+            yield f"nontemporal stores if {self.streams} bytes outgrow the cache"
 
 
 def schedules(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
@@ -184,25 +184,25 @@ def _scan(kernel: Kernel, scan: Scan, level: Level) -> Schedule:
 
 
 def _streams(kernel: Kernel, axis: Symbol, level: Level) -> Size:
-    """The results are too big for the cache to keep, and are written in long runs."""
+    """The size of the results, if little work writes them in long runs."""
     if axis is not kernel.axes[-1]:
         return 0
     point = sum(store.buffer.dtype.itemsize for store in kernel.stores)
     if sum(node_cost(x) for x in k.walk(kernel.roots) if axis in x.variables) > 3 * point:
         return 0  # Such stores would hold up the arithmetic, which hides the reading anyway.
-    return all_of(_outgrows_cache(point, kernel.axes, level), le(_LONG_RUN, limit(axis)))
+    return _size_if_big(point, kernel.axes, level) * le(_LONG_RUN, limit(axis))
 
 
 def _streams_steps(kernel: Kernel, loop: Loop, axis: Symbol, level: Level) -> Size:
     """The same for what a loop stores at each step."""
     if not (point := sum(store.buffer.dtype.itemsize for store in kernel.stores_at_steps())):
         return 0
-    is_big = _outgrows_cache(point, (*kernel.axes, loop.axis), level)
-    return all_of(is_big, le(2 * _LONG_RUN, limit(axis)))
+    return _size_if_big(point, (*kernel.axes, loop.axis), level) * le(2 * _LONG_RUN, limit(axis))
 
 
-def _outgrows_cache(bytes_at_point: int, axes: Iterable[Symbol], level: Level) -> Size:
-    return le(level.caches.streamed_bytes // bytes_at_point, product(map(limit, axes)))
+def _size_if_big(bytes_at_point: int, axes: Iterable[Symbol], level: Level) -> Size:
+    size = bytes_at_point * product(map(limit, axes))
+    return size if bounds(size)[1] >= level.caches.least_streamed_bytes else 0
 
 
 def _sweep(kernel: Kernel, axis: Symbol) -> int:
