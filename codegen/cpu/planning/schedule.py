@@ -89,7 +89,7 @@ class Schedule:
         if self.has_bands:
             yield "take each step for a band of columns"
         if self.streams != 0:
-            yield f"nontemporal stores if {self.streams} bytes outgrow the cache"
+            yield "nontemporal stores if this CPU gains by them at this size"
 
 
 def schedules(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
