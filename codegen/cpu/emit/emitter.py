@@ -13,6 +13,7 @@ from ...kernel_ir.analysis import lane_stride
 from ...kernel_ir.hoisting import Hoister
 from ...kernel_ir.kernel import Store
 from ...kernel_ir.nodes import Apply, Buffer, Const, Indexed, Load, Loop, Node, Reduce, limit
+from ...kernel_ir.pieces import Piece, piece_of
 from ...llvm import PTR, Function, Value
 from ...scalar.integers import Integers
 from ...scalar.ops import CONVERSIONS
@@ -213,7 +214,34 @@ class Emitter(Hoister[Value, Lanes]):
             return memory.load_shuffled(first, stride, lanes.width)
         if stride == -1 and memory.has_masks(base):
             return memory.load_reversed_tail(base + self._offset(node.index, symbols), lanes)
+        if (
+            stride is None
+            and lanes.live is None
+            and (piece := piece_of(node, lanes.axis, lanes.width))
+        ):
+            return self._load_piece(node, piece, lanes)
         return memory.gather(base, self._offsets(node.index, symbols, lanes))
+
+    def _load_piece(self, node: Load, piece: Piece, lanes: Lanes) -> Value:
+        """One division serves all the lanes, unless a remainder wraps among them."""
+        b, base, size = self.b, self.pointers[node.buffer], Integers(self.b, self.symbols)
+        first, vector = base + size(node.index), b.array(base.pointee, lanes.width)
+        value = b.variable(b.poison(base.pointee.vector(lanes.width)))
+        with b.if_(size(piece.holds).ne(0)):
+            if piece.stride == 0:
+                value.value = first.load().splat(lanes.width)
+            elif isinstance(piece.stride, int) and memory.can_shuffle(piece.stride):
+                value.value = memory.load_shuffled(first, piece.stride, lanes.width)
+            else:
+                value.value = memory.gather(
+                    first, [size(piece.stride * n) for n in range(lanes.width)]
+                )
+        with b.else_():
+            with b.loop(lanes.width) as n:
+                symbols = self.symbols | {lanes.axis: self.symbols[lanes.axis] + n}
+                vector[n] = base[Integers(b, symbols)(node.index)]
+            value.value = vector.load(lanes.width)
+        return value.value
 
     def _prefetch(self, node: Load) -> None:
         if not (lanes := self.lanes) or lane_stride(node, lanes.axis) != 1:

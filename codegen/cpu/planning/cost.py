@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from ....ir.expr import Expr, Size, Symbol
+from ....ir.expr import Expr, Size, Symbol, bounds
 from ....ir.scalar import REDUCTIONS
 from ....ir.sizes import stride_of
 from ...kernel_ir import nodes as k
@@ -34,12 +34,14 @@ _HORIZONTAL_COST = 8
 _LATENCY = 4
 #: To load or store one field of several, through shuffles.
 _FIELD_COST = 4
+#: An axis of unknown length that has no more elements than this gets no lanes.
+FEW = 6
 
 
 def best_axis(kernel: Kernel) -> tuple[float, Symbol | None]:
     """The parallel axis to run across lanes, or None to leave the lanes to the reductions."""
     bounding = bounding_axes(kernel)
-    choices = [None, *(axis for axis in reversed(kernel.axes) if axis not in bounding)]
+    choices = [None, *(axis for axis in _long(kernel.axes) if axis not in bounding)]
 
     def estimate(axis: Symbol | None) -> float:
         fields = {x for run in store_runs(kernel.stores, axis) for x in run} if axis else ()
@@ -66,8 +68,13 @@ def best_reduction_axis(node: Reduce) -> tuple[float, Symbol | None]:
         waiting = _LATENCY * _steps({*node.variables, *node.axes}, None) * node.is_ordered
         return _reduction_estimate(node, axis) + horizontal + waiting
 
-    choices = [*(node.axes[-1:] if node.is_ordered else reversed(node.axes)), None]
+    choices = [*_long(node.axes[-1:] if node.is_ordered else node.axes), None]
     return min(((estimate(axis), axis) for axis in choices), key=lambda choice: choice[0])
+
+
+def _long(axes: Sequence[Symbol]) -> Iterator[Symbol]:
+    """From the innermost out."""
+    return (x for x in reversed(axes) if isinstance(limit(x), int) or bounds(limit(x))[1] > FEW)
 
 
 def _estimate(roots: Iterable[Node], axis: Symbol | None, within: Reduce | None = None) -> float:

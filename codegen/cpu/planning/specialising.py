@@ -4,6 +4,7 @@
 |---|---|
 | Fill their memory, in any order | One loop, if the kernel does not mind the order. |
 | Have dense rows | The usual one, and another if they are contiguous and that saves a loop. |
+| Have very short rows | Lanes along another axis. |
 | Have dense columns | Loops in their order, or transposed tiles. |
 | Have any other strides | Loads lane by lane. |
 
@@ -29,6 +30,7 @@ from ...kernel_ir.specialise import by_layout
 from ..levels import CACHES
 from . import cost, layouts, matmul, transposing
 from .layouts import Version
+from .short_rows import short_rows
 from .unrolling import simplified
 
 #: Beside a kernel of this many additions for each element, a copy costs little.
@@ -43,11 +45,12 @@ def specialise_layouts(plan: Plan) -> Plan:
     work = [x for x in flattened(plan.steps) if isinstance(x, Work)]
     dense = _always_copied(plan, work)
     copies: dict[Buffer, Size] = dict.fromkeys(dense, 1)
+    any_layout = any(x.shape and x.strides[-1] != 1 for x in plan.arguments)
 
     def versions(kernel: Kernel) -> list[Step]:
         kernel = layouts.row_major(kernel, dense).kernel
         if not (arguments := layouts.strided_arguments(kernel)):
-            return specialised(kernel)
+            return _with_short_rows(specialised(kernel)) if any_layout else specialised(kernel)
         rows, flat, columns = layouts.row_major(kernel), layouts.flat(kernel), _columns(kernel)
         is_unmatched = eq(any_of(*(x.condition for x in (flat, columns) if x)), 0)
         for x in arguments:
@@ -55,7 +58,7 @@ def specialise_layouts(plan: Plan) -> Plan:
             copies[x] = any_of(copies.get(x, 0), pays)
         steps = _if(columns, [Launch(_simplified(kernel))])
         if not flat:
-            return branch(rows.condition, specialised(rows.kernel), steps)
+            return branch(rows.condition, _with_short_rows(specialised(rows.kernel)), steps)
         if len(arguments[0].shape) > 1:
             steps = _if(rows, steps)
         return _if(flat, steps)
@@ -73,6 +76,15 @@ def specialised(kernel: Kernel) -> list[Step]:
         case Parallel() | Count() | Fill() | Scan():
             return by_layout(kernel, simplified, _has_cheaper_loads)
     assert_never(kind)
+
+
+def _with_short_rows(steps: list[Step]) -> list[Step]:
+    def each(step: Step) -> list[Step]:
+        if not isinstance(step, Launch):
+            return [step.with_blocks(_with_short_rows)]
+        return [step] if matmul.find_product(step.kernel) else _if(short_rows(step.kernel), [step])
+
+    return [new for step in steps for new in each(step)]
 
 
 def _simplified(kernel: Kernel) -> Kernel:

@@ -15,6 +15,8 @@ from ..memory import can_shuffle
 
 #: The costs of a loop's body, in additions, up to which it is unrolled four times, and at all.
 _MODERATE, _HEAVY = 48, 200
+#: More lanes than this gain nothing if each is loaded alone, and waste more in a short row.
+_MOST_GATHERED = 16
 
 
 class Widths(NamedTuple):
@@ -43,7 +45,10 @@ def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
     nodes = [node for node in k.walk(roots) if axis in node.variables]
     tail = level.vector_bits // (8 * max((_lane_bytes(node.dtype) for node in nodes), default=4))
     loads = [node for node in nodes if isinstance(node, Load)]
-    if is_heavy(nodes) or not all(can_shuffle(lane_stride(node, axis)) for node in loads):
+    apart = [node for node in loads if not can_shuffle(lane_stride(node, axis))]
+    if any(lane_stride(node, axis) is not None or node.lookups for node in apart):
+        tail = min(tail, _MOST_GATHERED)
+    if is_heavy(nodes) or apart:
         registers = 1
     elif len(k.reductions(nodes)) > 2:
         registers = max(level.vector_bits // 128, 2)
