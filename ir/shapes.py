@@ -176,6 +176,21 @@ def matmul(require: Require, left: Shape, right: Shape) -> Shape:
     return (*batch, left[-2], right[-1])
 
 
+def contract(
+    require: Require, x: Shape, left: Sequence[int], y: Shape, right: Sequence[int]
+) -> Shape:
+    """`left` labels the axes of `x`, and `right` those of `y`. Both have each negative label."""
+    summed = sum(label < 0 for label in {*left} & {*right})
+    labels = range(-summed, len({*left, *right}) - summed)
+    is_distinct = len({*left}) == len(left) == len(x) and len({*right}) == len(right) == len(y)
+    if not is_distinct or {*left, *right} != {*labels}:
+        raise ValueError(f"cannot contract {show(x)} and {show(y)} with labels {left} and {right}")
+    sizes = dict(zip(right, y, strict=True))
+    for label, size in zip(left, x, strict=True):
+        (sizes[label],) = same(require, "contracted sizes", [(size,), (sizes.get(label, size),)])
+    return valid(require, tuple(sizes[label] for label in labels[summed:]))
+
+
 def gather(require: Require, source: Shape, indices: Sequence[Shape], axis: int) -> Shape:
     """One index tensor for each of the axes from `axis` on; their shape replaces those axes."""
     end = axis + len(indices)

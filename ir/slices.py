@@ -1,11 +1,12 @@
-"""Python's `start:stop:step`, normalised once to a start, a step and a size."""
+"""Ways along an axis: Python's `start:stop:step` as a start, a step and a size, and windows."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from .expr import MAX_SIZE, Size, bounds
-from .sizes import ceildiv, lt, maximum, minimum, select
+from .sizes import ceildiv, floordiv, lt, maximum, minimum, select
 
 
 class Span(NamedTuple):
@@ -56,3 +57,43 @@ def _forward(first: Size, end: Size, length: Size, step: int) -> Span:
     distance = minimum(end - first, end, length - first, length)
     size = ceildiv(maximum(distance, 0), min(step, MAX_SIZE))
     return span(maximum(first, 0), step, size)
+
+
+#: The attributes of a `window`. Each lists one field of its slides.
+WINDOW_ATTRIBUTES = ("axes", "widths", "steps", "dilations", "befores", "afters")
+
+
+class Slide(NamedTuple):
+    """How a window of `width` taps, `dilation` apart, moves along one padded axis."""
+
+    axis: int
+    width: Size
+    step: int = 1
+    dilation: int = 1
+    before: Size = 0
+    after: Size = 0
+
+    @property
+    def is_padded(self) -> bool:
+        return (self.before, self.after) != (0, 0)
+
+    @property
+    def extent(self) -> Size:
+        """From its first tap to its last."""
+        return maximum((self.width - 1) * self.dilation + 1, 0)
+
+    def places(self, size: Size) -> Size:
+        """How many it has along an axis of that size."""
+        return maximum(floordiv(self.before + size + self.after - self.extent, self.step) + 1, 0)
+
+    def position(self, place: Size, tap: Size) -> Size:
+        """In the axis without its padding."""
+        return place * self.step + tap * self.dilation - self.before
+
+
+def window_attributes(slides: Iterable[Slide]) -> dict[str, Any]:
+    return dict(zip(WINDOW_ATTRIBUTES, zip(*slides, strict=True), strict=True))
+
+
+def slides_of(attributes: Mapping[str, Any]) -> list[Slide]:
+    return list(map(Slide, *(attributes[key] for key in WINDOW_ATTRIBUTES)))

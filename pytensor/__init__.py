@@ -47,6 +47,7 @@ _backend.register_devices(_open_device)
 if _typing.TYPE_CHECKING:
     from .eager.tensor import Tensor as Tensor
     from .functions.assignment import *
+    from .functions.convolution import *
     from .functions.creation import *
     from .functions.elementwise import *
     from .functions.indexing import *
@@ -54,6 +55,7 @@ if _typing.TYPE_CHECKING:
     from .functions.loops import *
     from .functions.manipulation import *
     from .functions.normalising import *
+    from .functions.pooling import *
     from .functions.products import *
     from .functions.ranges import *
     from .functions.rearranging import *
@@ -71,7 +73,7 @@ else:
     _FUNCTIONS = (
         *("creation", "manipulation", "elementwise", "reductions", "indexing", "products"),
         *("assignment", "normalising", "ranges", "inspection", "sorting", "rearranging"),
-        *("sets", "loops"),
+        *("sets", "loops", "convolution", "pooling"),
     )
 
     def _import(module):

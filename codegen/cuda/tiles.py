@@ -69,7 +69,9 @@ def tiled_axes(kernel: Kernel) -> tuple[Symbol, Symbol] | None:
     """The rows and the columns of a kernel of matmuls whose tiles fit in shared memory."""
     dots = k.reductions(k.outside_reductions(kernel.roots))
     fits = sum(2 * _DEPTH * _PITCH * dot.dtype.itemsize for dot in dots) <= _SHARED_BYTES
-    is_plain = not k.reductions(k.walk(dot.body for dot in dots))
+    is_plain = all(len(dot.axes) == 1 for dot in dots) and not k.reductions(
+        k.walk(dot.body for dot in dots)
+    )
     return matmul_axes(kernel) if fits and is_plain else None
 
 

@@ -13,7 +13,7 @@ from ...ir.scalar import REDUCTIONS
 from ...ir.shapes import Shape
 from ...ir.sizes import stride_of
 from ..kernel_ir.analysis import JAMMED, is_short, typical
-from ..kernel_ir.nodes import loop_variables, may_be_empty
+from ..kernel_ir.nodes import limit, loop_variables, may_be_empty
 from ..op_rules.index_maps import IndexMaps
 from ..op_rules.kinds import Inline, Reducing
 from ..op_rules.table import rule_of
@@ -244,8 +244,9 @@ def _elements(x: Value) -> int:
 
 def _few_terms(op: Operation) -> int:
     """Those of a reduction or a matmul, or 0 unless they are known and few."""
-    shape = op.operands[0].type.shape
-    count = product(shape[axis] for axis in (op["axes"] if _is_plain_reduction(op) else [-1]))
+    rule, maps = rule_of(op), IndexMaps()
+    assert isinstance(rule, Reducing)
+    count = product(map(limit, rule.index_map(op, (0,) * op.result.type.rank, maps).axes))
     return count if isinstance(count, int) and count <= JAMMED else 0
 
 

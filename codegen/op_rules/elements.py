@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from ...ir.dtypes import BOOL
 from ...ir.graph import Operation
+from ...ir.sizes import all_of, le, lt
+from ...ir.slices import slides_of
 from ..kernel_ir import nodes as k
 from ..kernel_ir.nodes import Indices, Node
 from ..rounding.contraction import is_contracted
@@ -22,6 +25,21 @@ def size(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:
 def first_operand(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:
     """The index map has done all the work."""
     return scope.node(op.operands[0], access.operands[0])
+
+
+def tap(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:
+    x, *fill = scope.operands(op, access)
+    source = op.operands[0].type.shape
+    inside = all_of(
+        *(
+            all_of(le(0, i := slide.position(at[slide.axis], n)), lt(i, source[slide.axis]))
+            for slide, n in zip(slides_of(op.attributes), at[len(source) :], strict=True)
+            if slide.is_padded
+        )
+    )
+    if isinstance(inside, int):
+        return x if inside else fill[0]
+    return k.apply("where", k.cast(k.index_value(inside, scope.lookups(at)), BOOL), x, *fill)
 
 
 def conversion(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:

@@ -10,7 +10,8 @@ from ...ir import shapes
 from ...ir.expr import Size, Symbol, index
 from ...ir.graph import Operation, Value
 from ...ir.shapes import Shape, dense_strides
-from ...ir.sizes import floordiv, mod
+from ...ir.sizes import floordiv, maximum, minimum, mod
+from ...ir.slices import slides_of
 from ..kernel_ir.nodes import Indices, axes_of, loop_variables, offset
 
 
@@ -110,6 +111,18 @@ def gathered(op: Operation, at: Indices, maps: IndexMaps) -> Access:
     return Access([(*at[:first], *lookups, *at[end:]), *[picked] * len(tensors)])
 
 
+def windowed(op: Operation, at: Indices, maps: IndexMaps) -> Access:
+    """A tap in the padding takes the nearest element, which the fill then replaces."""
+    source = op.operands[0].type.shape
+    indices = list(at[: len(source)])
+    for slide, tap in zip(slides_of(op.attributes), at[len(source) :], strict=True):
+        i = slide.position(at[slide.axis], tap)
+        indices[slide.axis] = (
+            maximum(minimum(i, source[slide.axis] - 1), 0) if slide.is_padded else i
+        )
+    return Access([tuple(indices), ()][: len(op.operands)])
+
+
 def reduced(op: Operation, at: Indices, maps: IndexMaps) -> Access:
     source = op.operands[0].type.shape
     inner = maps.loops_over(tuple(source[a] for a in op["axes"]), maps.depends_on(at))
@@ -121,3 +134,12 @@ def reduced(op: Operation, at: Indices, maps: IndexMaps) -> Access:
 def multiplied(op: Operation, at: Indices, maps: IndexMaps) -> Access:
     (k,) = maps.loops_over(op.operands[0].type.shape[-1:], maps.depends_on(at))
     return Access([(*at[:-1], k), (*at[:-2], k, at[-1])], axes_of((k,)))
+
+
+def contracted(op: Operation, at: Indices, maps: IndexMaps) -> Access:
+    summed = sorted(x for x in zip(op["left"], op.operands[0].type.shape, strict=True) if x[0] < 0)
+    inner = maps.loops_over(tuple(size for _, size in summed), maps.depends_on(at))
+    by_label = (*at, *inner)
+    return Access(
+        [tuple(by_label[n] for n in op[key]) for key in ("left", "right")], axes_of(inner)
+    )

@@ -25,6 +25,7 @@ from .kinds import (
 )
 
 _view = partial(Inline, element=elements.first_operand, cost=lambda op: 0, is_free=True)
+_dot = partial(Reducing, fn=lambda op: "sum", term=partial(k.apply, "multiply"), is_dot=True)
 
 
 def _sorting(positions: bool) -> Routine:
@@ -52,10 +53,10 @@ RULES: dict[str, Rule] = {
     "expand": _view(index_maps.expanded, broadcasts=lambda op: op.operands),
     "reshape": _view(index_maps.reshaped, flattens=True),
     "gather": Inline(index_maps.gathered, elements.first_operand),
+    "window": Inline(index_maps.windowed, elements.tap, cost=lambda op: 0, is_free=True),
     "reduce": Reducing(index_maps.reduced, fn=lambda op: op["fn"], term=lambda x: x),
-    "matmul": Reducing(
-        index_maps.multiplied, fn=lambda op: "sum", term=partial(k.apply, "multiply"), is_dot=True
-    ),
+    "matmul": _dot(index_maps.multiplied),
+    "contract": _dot(index_maps.contracted),
     "concat": Assembled(assembly.concat_pieces, assembly.concat_source),
     "insert": Assembled(assembly.insert_pieces, assembly.insert_source),
     "cumulative": Nest(lambda op: op.operands[0].type.shape, nests.same_point, nests.scan),

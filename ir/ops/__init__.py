@@ -3,7 +3,8 @@
 Everything else that a user can write is a plain function over these.
 """
 
-from . import arithmetic, control, growing, movement, symbols  # noqa: F401 (each adds its records)
+# Each adds its records.
+from . import arithmetic, control, growing, movement, symbols, windows  # noqa: F401
 from .registry import OPS
 
 __all__ = ["OPS"]

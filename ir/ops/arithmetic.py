@@ -123,3 +123,22 @@ def _cumulative(require: Require, x: TensorType, *, fn: str, axis: int) -> Tenso
 def _matmul(require: Require, left: TensorType, right: TensorType) -> TensorType:
     dtype = one_dtype("the operands of matmul", left, right)
     return TensorType(dtype, shapes.matmul(require, left.shape, right.shape))
+
+
+@_accumulating
+def _contracted(x: Any, y: Any, *, left: tuple[int, ...], right: tuple[int, ...]) -> Any:
+    summed = sum(label < 0 for label in left)
+    kept = range(summed, len({*left, *right}))
+    labels = [[summed + label for label in own] for own in (left, right)]
+    return np.asarray(np.einsum(x, labels[0], y, labels[1], list(kept), optimize=True))
+
+
+@define(
+    2, Trait.ACCUMULATES | Trait.GROWS, since=4, left="ints", right="ints", reference=_contracted
+)
+def _contract(
+    require: Require, x: TensorType, y: TensorType, *, left: tuple[int, ...], right: tuple[int, ...]
+) -> TensorType:
+    """A sum of products. An axis is labelled with its place in the result, or below 0 to sum."""
+    dtype = one_dtype("the operands of contract", x, y)
+    return TensorType(dtype, shapes.contract(require, x.shape, left, y.shape, right))

@@ -4,24 +4,34 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...ir import shapes
+from ...ir import dtypes, shapes
 from ...ir.expr import product
 from ..core.array import Array
 from ..core.backend import backend_of
 from ..core.operands import as_axes, common_dtype, converted, tensor
 from ..core.replaying import replay_exports
+from .assignment import is_castable
 from .elementwise import conj
 from .manipulation import broadcast_to, expand_dims, moveaxis, reshape, squeeze
 
 __all__ = ["matmul", "matrix_transpose", "tensordot", "vecdot"]
 
 
-def matmul(x1: Any, x2: Any, /) -> Array:
-    """`x1 @ x2`. Leading axes broadcast, and a 1-D operand acts as a row or as a column."""
+def matmul(x1: Any, x2: Any, /, *, dtype: Any = None) -> Array:
+    """`x1 @ x2`. Leading axes broadcast, and a 1-D operand acts as a row or as a column.
+
+    `dtype` is that of the sums and of the result, such as i32 for u8 by i8.
+    """
     x, y = tensor(x1), tensor(x2)
     if not x.ndim or not y.ndim:
         raise ValueError("matmul does not take 0-d tensors; use *")
-    backend, dtype = backend_of(x, y), common_dtype([x, y])
+    backend, dtype = (
+        backend_of(x, y),
+        common_dtype([x, y]) if dtype is None else dtypes.supported(dtype),
+    )
+    for z in x, y:
+        if not is_castable(z.dtype, dtype):
+            raise TypeError(f"matmul cannot sum {dtypes.name(z.dtype)} in {dtypes.name(dtype)}")
     left, right = expand_dims(x, 0) if x.ndim == 1 else x, expand_dims(y, 1) if y.ndim == 1 else y
     batch = shapes.broadcast(backend.require, [left._shape[:-2], right._shape[:-2]])
     left, right = (broadcast_to(converted(z, dtype), batch + z._shape[-2:]) for z in (left, right))

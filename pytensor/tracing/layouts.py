@@ -129,7 +129,9 @@ def of_view(source: Layout | None, op: Operation) -> Layout | None:
         case "expand":
             added, old = type.rank - source.type.rank, source.type.shape
             axes = [n if n in _non_unit_axes(old) else None for n in range(-added, len(old))]
-        case "gather" if op.operands[1].type.rank:  # A diagonal, windows or a run-time step.
+        case "gather" if op.operands[1].type.rank:  # A diagonal or a run-time step.
+            return None
+        case "window":
             return None
         case "gather":
             del axes[op["axis"] : op["axis"] + len(op.operands) - 1]

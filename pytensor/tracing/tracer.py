@@ -20,8 +20,8 @@ from ...ir.expr import Size, loop_counter, product
 from ...ir.graph import Func, Operation, Region, Value
 from ...ir.scalar import REDUCTIONS
 from ...ir.shapes import Shape
-from ...ir.sizes import eq, le, maximum
-from ...ir.slices import Span
+from ...ir.sizes import eq, le
+from ...ir.slices import Slide, Span, window_attributes
 from ...ir.types import TensorType
 from ..core import operands
 from ..core.backend import ForBody, TracingBackend, WhileBody, eager, tracing
@@ -317,9 +317,7 @@ class Trace(TracingBackend):
         return self._view("gather", x, steps, steps, axis=x.ndim - 2)
 
     def windows(self, x: Array, axis: int, width: Size) -> Array:
-        places = self.iota(maximum(x._shape[axis] - width + 1, 0))[:, None] + self.iota(width)
-        order = (*range(axis + 1), *range(axis + 2, x.ndim + 1), axis + 1)
-        return self.permute(self._view("gather", x, places, axis=axis), order)
+        return self._view("window", x, **window_attributes([Slide(axis, width)]))
 
     def read_only(self, x: Array) -> Array:
         view = self._view("permute", x, axes=tuple(range(x.ndim)))

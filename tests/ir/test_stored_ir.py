@@ -56,6 +56,8 @@ def test_version_4_runs(tmp_path):
     assert main(["build", str(STORED / "ir-4.mlir"), "-o", str(tmp_path)]) == 0
     got = pt.load(tmp_path).ordered(np.float32([2, 1, 2]), np.array([1]))
     assert_same(got, (np.float32([2, 2, 1]), np.array([1, 0, 2])))
+    got = pt.load(tmp_path).filtered(np.float32([1, 2, 3]), np.float32([100, 10, 1]))
+    assert_same(got, np.float32([12, 230]))
 
 
 SAVED = {

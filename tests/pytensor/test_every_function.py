@@ -94,6 +94,8 @@ ELSEWHERE = {
     *words("fori_loop scan while_loop"),  # test_loops.py
     "prange",  # test_control_flow.py
     *words("get_num_threads set_num_threads"),  # test_threads.py
+    *words("conv conv_transpose max_pool avg_pool"),  # test_convolution.py
+    "argpartition",  # Above, within an index.
     "bitcast",  # test_bitcast.py
     "load",  # test_build.py
     "op",  # test_calls.py
@@ -102,7 +104,7 @@ SHAPES = {"empty": (0, 3), "0-d": (), "one": (1,), "odd": (3, 7), "strided": (5,
 
 
 def test_the_table_has_every_function():
-    listed = set(re.findall(r"^xp\.(\w+)", "\n".join(EXACT + ROUNDED), re.MULTILINE))
+    listed = set(re.findall(r"^(?:abs\()?xp\.(\w+)", "\n".join(EXACT + ROUNDED), re.MULTILINE))
     members = {name: getattr(pt, name) for name in pt.__all__}
     functions = {name for name, x in members.items() if callable(x) and not name[0].isupper()}
     assert functions == listed | ELSEWHERE
