@@ -198,6 +198,8 @@ def _summary(verified: artifact.Verified) -> Iterator[str]:
     yield f"built by: opkiln {manifest['opkiln']}"
     yield f"runtime:  version {verified.oldest_runtime} or later"
     yield f"targets:  {manifest['system']}: {', '.join([*manifest['levels'], *gpus])}"
+    if weights := manifest.get("weights"):
+        yield f"weights:  {weights:,} bytes"
     for name, op in manifest["ops"].items():
         yield from (call_text(name, *x) for x in declared_overloads(op["overloads"]))
 

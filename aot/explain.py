@@ -48,14 +48,16 @@ def explain(
     system, level = _machine(target)
     given = _checked_sizes(funcs, sizes or {})
     if stage == "tensor":
-        return Explanation(print_ir(funcs))
+        return Explanation(print_ir(funcs, names_blobs=True))
     if find_spec("llvmlite") is None:
         raise BuildError(f"explaining {name} needs opkiln's `compile` extra (opkiln[compile])")
     if stage == "ptx" and find_spec("numba_cuda") is None:
         raise BuildError(f"the PTX of {name} needs opkiln's `cuda` extra (opkiln[cuda])")
-    texts = dict(zip(manifest.symbols(name, funcs), (print_ir([f]) for f in funcs), strict=True))
+    printed = (print_ir([func], names_blobs=True) for func in funcs)
+    texts = dict(zip(manifest.symbols(name, funcs), printed, strict=True))
     request = ExplainRequest(texts, stage, system, level, _threads(), given, _source(funcs))
-    text, svg = json.loads(compiler.run(f"the explanation of {name}", "explanation", request))
+    with compiler.sharing_blobs(what := f"the explanation of {name}", funcs) as folder:
+        text, svg = json.loads(compiler.run(what, "explanation", request, folder))
     explanation = Explanation(text)
     explanation.svg = svg
     return explanation

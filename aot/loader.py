@@ -11,12 +11,12 @@ from ..ir.errors import ArtifactError
 from ..ir.systems import SYSTEMS, ElfFormat
 from . import settings
 from .calls import CompiledOp, Tensors
-from .format import artifact
+from .format import artifact, elf, files
 
 #: The builds loaded from each path, oldest first. None is ever unloaded.
 _builds: dict[str, list[bytes]] = {}
-#: The libraries that were loaded from bytes.
-_copies: dict[bytes, Library] = {}
+#: The libraries that were loaded from bytes, by their headers and keys.
+_copies: dict[tuple[bytes, str], Library] = {}
 
 
 class Library:
@@ -36,13 +36,14 @@ class Library:
             raise ArtifactError(f"cannot load {path}: it was replaced while it was being loaded")
 
     @staticmethod
-    def from_bytes(data: bytes, what: str) -> Library:
+    def from_bytes(data: elf.Data, what: str) -> Library:
         """Load a private copy, once for each process. `what` stands for its path in messages."""
-        if data not in _copies:
-            library = _load_copy(_for_this_machine(artifact.verify(data, what), what), what)
+        verified = _for_this_machine(artifact.verify(data, what), what)
+        if (build := (verified.header, str(verified.manifest.get("key")))) not in _copies:
+            library = _load_copy(data, what)
             library.path = what
-            _copies.setdefault(data, library)
-        return _copies[data]
+            _copies.setdefault(build, library)
+        return _copies[build]
 
     @property
     def data(self) -> bytes:
@@ -99,20 +100,19 @@ def _unique_path(path: str, header: bytes) -> str:
     return f"{folder}/{''.join('./' if bit == '1' else '/' for bit in bits)}{name}"
 
 
-def _load_copy(verified: artifact.Verified, what: str) -> Library:
+def _load_copy(data: elf.Data, what: str) -> Library:
     """From a temporary file, or from memory where the disk is full, read-only or `noexec`."""
     import tempfile
 
     with suppress(OSError), tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
-        with open(path := os.path.join(folder, "copy" + artifact.SUFFIX), "wb") as file:
-            file.write(verified.data)
-        return Library(path, verified)
+        files.write(path := os.path.join(folder, "copy" + artifact.SUFFIX), data)
+        return Library(path)
     try:
         with open(os.memfd_create("opkiln"), "wb") as file:
-            file.write(verified.data)
+            file.writelines(files.chunks(data))
             file.flush()
             # Others load from /proc/self/fd too, and the dynamic loader would confuse us with them.
-            return Library(f"/proc/thread-self/fd/{file.fileno()}", verified)
+            return Library(f"/proc/thread-self/fd/{file.fileno()}")
     except OSError as error:
         raise ArtifactError(
             f"cannot load {what} from the temporary folder, nor from memory: {error}"

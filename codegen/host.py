@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, assert_never
 
-from ..ir import dtypes, shapes
+from ..ir import blobs, dtypes, shapes
 from ..ir.expr import MAX_SIZE, LoopCounter, Size, Symbol, product
 from ..ir.sizes import maximum
 from . import abi
@@ -80,9 +80,6 @@ class Host(ABC):
         """The argument's data. Gives its stride symbols their values."""
 
     @abstractmethod
-    def constant(self, buffer: Buffer) -> Value: ...
-
-    @abstractmethod
     def read(self, buffer: Buffer) -> Value:
         """A host pointer to the element of a 0-d buffer."""
 
@@ -100,6 +97,14 @@ class Host(ABC):
 
     def scalar(self, buffer: Buffer, tensor: Record) -> Value:
         return tensor["data"]
+
+    def constant(self, buffer: Buffer) -> Value:
+        """Its elements, which lie in the artifact."""
+        b, data = self.b, buffer.data
+        assert data is not None
+        if blobs.is_blob(data):
+            return b.address(b.module.blob(data), PTR).load()
+        return b.address(b.module.constant(data.tobytes() or b"\0"))
 
     def write_back(self, buffer: Buffer, tensor: Record) -> None:  # noqa: B027
         """For a written argument, if `argument` may have copied it."""

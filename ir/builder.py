@@ -49,6 +49,8 @@ class Builder:
         #: For each open block, its vectors of size ? that nothing has used yet.
         self._unused: list[set[Value]] = [set()]
         self._fresh, self._made, self._constant_bytes = count(), 0, 0
+        #: The arrays of its constants, by their `id`. Several may share one.
+        self._arrays: dict[int, Any] = {}
 
     def create(self, name: str, /, *operands: Value, **attributes: Any) -> tuple[Value, ...]:
         """Append an operation, and return its results."""
@@ -146,7 +148,8 @@ class Builder:
         check_operations(self._made)
         if len(op.results) > MAX_RESULTS:
             raise ValueError(f"a loop has at most {MAX_RESULTS} results, got {len(op.results)}")
-        if op.has(Trait.CONSTANT):
+        if op.has(Trait.CONSTANT) and id(op["value"]) not in self._arrays:
+            self._arrays[id(op["value"])] = op["value"]
             self._constant_bytes += op["value"].nbytes
             check_constant_bytes(self._constant_bytes)
         for size in (*op.sizes(), *(size for x in op.results for size in x.type.shape)):

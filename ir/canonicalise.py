@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from . import blobs
 from .builder import Builder
 from .dead_code import eliminate_dead_code
 from .definition import Trait
@@ -102,7 +103,8 @@ class _Rewriter:
 def _key(attribute: Any) -> Hashable:
     """Constants compare by their bits, so 0.0 is not -0.0."""
     if isinstance(attribute, np.ndarray):
-        return attribute.dtype.str, attribute.shape, attribute.tobytes()
+        bits = blobs.name_of(attribute) if blobs.is_blob(attribute) else attribute.tobytes()
+        return attribute.dtype.str, attribute.shape, bits
     return attribute.str if isinstance(attribute, np.dtype) else attribute
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from . import dtypes
+from . import blobs, dtypes
 from .dtypes import BOOL, C64, C128, DType
 from .limits import check_constant_bytes
 
@@ -25,9 +25,17 @@ def text(array: NDArray[Any]) -> str:
         body = f'"0x{array.tobytes().hex().upper()}"'
     else:
         body = _nested(array) if array.size else ""
+    return f"dense<{body}> : {_type_text(array)}"
+
+
+def reference(array: NDArray[Any]) -> str:
+    """To a blob, by its name."""
+    return f"dense_resource<{blobs.name_of(array)}> : {_type_text(array)}"
+
+
+def _type_text(array: NDArray[Any]) -> str:
     element = _ELEMENTS.get(array.dtype) or dtypes.name(array.dtype).replace("u", "ui")
-    sizes = "".join(f"{size}x" for size in array.shape)
-    return f"dense<{body}> : tensor<{sizes}{element}>"
+    return f"tensor<{''.join(f'{size}x' for size in array.shape)}{element}>"
 
 
 def _nested(array: Any) -> str:
@@ -45,17 +53,21 @@ def _nested(array: Any) -> str:
     return spelling if "." in spelling else spelling.replace("e", ".0e")
 
 
-def parse(literal: Literal | None, type: str, taken: int) -> NDArray[Any]:
-    """The array for what `dense<...>` holds, if anything, and a type such as `2x3xf32`.
-
-    `taken` is the number of bytes in the constants before it.
-    """
+def parse_type(type: str) -> tuple[DType, tuple[int, ...]]:
+    """Such as `2x3xf32`."""
     *sizes, element = re.split(r"(?<!comple)x", type)
     element = next((dtype.name for dtype in _ELEMENTS if _ELEMENTS[dtype] == element), element)
     if not all(map(str.isdigit, sizes)) or not element.isidentifier():
         raise ValueError(f"expected a type such as tensor<2x3xf32>, got tensor<{type}>")
-    dtype = dtypes.supported(dtypes.parse(element.replace("ui", "u")))
-    shape = tuple(map(int, sizes))
+    return dtypes.supported(dtypes.parse(element.replace("ui", "u"))), tuple(map(int, sizes))
+
+
+def parse(literal: Literal | None, type: str, taken: int) -> NDArray[Any]:
+    """The array for what `dense<...>` holds, if anything.
+
+    `taken` is the number of bytes in the constants before it.
+    """
+    dtype, shape = parse_type(type)
     count = math.prod(shape)
     check_constant_bytes(taken + count * dtype.itemsize)
     elements, nesting = ([], ()) if literal is None else _flattened(literal)

@@ -6,10 +6,10 @@ MAX_OPERATIONS = 100_000
 MAX_NESTING = 16
 #: The results of one operation: so the states of a loop, together with what it stacks.
 MAX_RESULTS = 1024
-#: The bytes of all the constants of one function. Code reaches only 2 GB from itself.
-MAX_CONSTANT_BYTES = 1 << 30
+#: The bytes of all the constants of one function.
+MAX_CONSTANT_BYTES = 1 << 34
 #: The characters of one IR text, in which a constant takes two for each byte.
-MAX_TEXT = 1 << 32
+MAX_TEXT = 1 << 36
 #: The characters of one size as it is printed, and the calls within calls in it.
 MAX_SIZE_TEXT, MAX_SIZE_DEPTH = 10_000, 48
 #: Brackets within brackets in IR text. It holds all of the above, and a constant of 64 axes.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from . import dense, dtypes, shapes
+from . import blobs, dense, dtypes, shapes
 from .definition import RETURN, YIELD, OpDefinition, Trait
 from .errors import Location, blaming
 from .expr import MAX_SIZE, Expr, Size, Symbol, bounds, symbol, within_limits
@@ -24,14 +24,18 @@ from .verifier import verify
 _MOST_ARGUMENTS = 256
 
 
-def parse_ir(text: str, file: str = "<string>") -> list[Func]:
-    """The verified functions in `text`. An error starts with its file, line and column there."""
-    return _Parser(Lexer(text, file)).module()
+def parse_ir(text: str, file: str = "<string>", folder: blobs.Folder | None = None) -> list[Func]:
+    """The verified functions in `text`. An error starts with its file, line and column there.
+
+    `folder` has the blobs that it names.
+    """
+    return _Parser(Lexer(text, file), folder).module()
 
 
 class _Parser:
-    def __init__(self, lexer: Lexer) -> None:
-        self.lexer = lexer
+    def __init__(self, lexer: Lexer, folder: blobs.Folder | None) -> None:
+        self.lexer, self.folder = lexer, folder
+        self.blobs: dict[tuple[str, str], Any] = {}
         self.values: dict[str, Value] = {}
         self.symbols: dict[str, Symbol] = {}
         #: The sizes that operations have named, even those of bodies that have ended.
@@ -313,6 +317,8 @@ class _Parser:
             return tuple(lexer.listed("[", self._attribute, "]"))
         if lexer.token == "dense":
             return self._dense()
+        if lexer.token == "dense_resource":
+            return self._blob()
         if lexer.token in ("#opkiln.size", "#opkiln.dtype"):
             read = self._size if lexer.next() == "#opkiln.size" else self._dtype
             lexer.expect("<")
@@ -330,13 +336,28 @@ class _Parser:
         lexer, at = self.lexer, self.lexer.location
         lexer.expect("dense", "<")
         literal = None if lexer.token == ">" else self._literal()
-        lexer.expect(">", ":")
-        type = lexer.take("type", "a type such as tensor<2x3xf32>")
+        lexer.expect(">")
+        type = self._dense_type()
         with blaming(at):
-            type = "".join(type.split()).removeprefix("tensor<").removesuffix(">")
             array = dense.parse(literal, type, self.constant_bytes)
         self.constant_bytes += array.nbytes
         return array
+
+    def _blob(self) -> Any:
+        lexer, at = self.lexer, self.lexer.location
+        if not self.folder:
+            raise ValueError(f"{at}: this text lacks the elements of a constant; op.ir() has them")
+        lexer.expect("dense_resource", "<")
+        name = lexer.take("name", "the name of a blob")
+        lexer.expect(">")
+        if (name, type := self._dense_type()) not in self.blobs:
+            self.blobs[name, type] = self.folder.get(name, *dense.parse_type(type))
+        return self.blobs[name, type]
+
+    def _dense_type(self) -> str:
+        self.lexer.expect(":")
+        type = self.lexer.take("type", "a type such as tensor<2x3xf32>")
+        return "".join(type.split()).removeprefix("tensor<").removesuffix(">")
 
     def _literal(self) -> dense.Literal:
         lexer = self.lexer

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import dense, dtypes
+from . import blobs, dense, dtypes
 from .definition import RETURN, YIELD, Trait
 from .errors import CHECK_ERRORS, Location
 from .expr import Expr
@@ -31,19 +31,20 @@ def _since(op: Operation) -> int:
     return 3 if is_newer else op.definition.since
 
 
-def print_ir(funcs: Iterable[Func], *, locations: bool = True) -> str:
+def print_ir(funcs: Iterable[Func], *, locations: bool = True, names_blobs: bool = False) -> str:
+    """If it `names_blobs`, the text lacks their elements."""
     texts, names = [], set()
     for func in funcs:
         # MLIR allows each `sym_name` only once.
         key = "overload_of" if func.name in names else "sym_name"
-        texts.append(_Printer(func, locations).text(key))
+        texts.append(_Printer(func, locations, names_blobs).text(key))
         names.add(func.name)
     return "".join(texts)
 
 
 class _Printer:
-    def __init__(self, func: Func, locations: bool) -> None:
-        self.func, self.locations = func, locations
+    def __init__(self, func: Func, locations: bool, names_blobs: bool) -> None:
+        self.func, self.locations, self.names_blobs = func, locations, names_blobs
         self.numbers = count()
         self.names: dict[Value, str] = {
             x: f"%{name if name.isascii() and name.isidentifier() else next(self.numbers)}"
@@ -77,7 +78,10 @@ class _Printer:
         results, operands = (", ".join(map(self._name, xs)) for xs in (op.results, op.operands))
         takes, gives = (", ".join(_type(x.type) for x in xs) for xs in (op.operands, op.results))
         regions = op.regions
-        details = _attributes({key: x for key, x in op.attributes.items() if key not in regions})
+        if self.names_blobs and op.has(Trait.CONSTANT) and blobs.is_blob(op["value"]):
+            details = f" {{value = {dense.reference(op['value'])}}}"
+        else:
+            details = _attributes({k: x for k, x in op.attributes.items() if k not in regions})
         if regions:
             # As MLIR's properties, the attributes come before the regions, which use them.
             blocks = ", ".join(self._inner(op, region, indent) for region in regions.values())

@@ -37,7 +37,7 @@ def prebuild(root: Path | None = None) -> None:
     # The big shards are defined last, and should start first.
     built = progress.in_parallel("opkiln's kernels", Job.build, jobs[::-1])
     for path, data in zip(paths[::-1], built, strict=True):
-        _write(path, data)
+        _write(path, bytes(data))
     for stale in set(folder.glob(f"*{artifact.SUFFIX}")) - set(paths):
         stale.unlink()
 

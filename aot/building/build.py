@@ -6,12 +6,15 @@ import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ...ir.errors import BuildError
 from ...ir.graph import Func
 from ...ir.printer import print_ir
 from .. import settings
+from ..format import files
+from ..format.elf import Data
 from . import cache, manifest
 from .targets import Targets
 
@@ -42,18 +45,18 @@ class Job:
         argument. Without `any_layout`, one whose last axis is not dense is always copied.
         """
         self.name, self._targets, self._runtime = name, targets, runtime
-        self._options = in_place, any_layout
+        self._funcs, self._options = funcs, (in_place, any_layout)
         self.manifest = manifest.describe(name, funcs, targets, docs or {}, sources or {})
         self.manifest |= {"fingerprints": fingerprints} if fingerprints else {}
-        texts = (print_ir([func], locations=False) for func in funcs)
+        texts = (print_ir([func], locations=False, names_blobs=True) for func in funcs)
         self._texts = dict(zip(manifest.symbols(name, funcs), texts, strict=True))
         recipe = json.dumps([self.manifest, runtime, *self._options])
         self.key = cache.key(recipe, *self._texts.values())
 
-    def build(self, parallel: bool = False) -> bytes:
+    def build(self, parallel: bool = False) -> Data:
         """The artifact, from the cache if it is intact there."""
         found = cache.fetch(self.key)
-        return bytes(found.data) if found else self._compile(parallel)
+        return found.data if found else self._compile(parallel)
 
     def load(self) -> Library:
         """The artifact, loaded. A cache that cannot be written or loaded from is no obstacle."""
@@ -70,9 +73,9 @@ class Job:
         if path := cache.trusted_path(self.key):
             with contextlib.suppress(OSError):
                 return Library(str(path), found)
-        return Library.from_bytes(bytes(found.data), self.name)
+        return Library.from_bytes(found.data, self.name)
 
-    def _compile(self, parallel: bool) -> bytes:
+    def _compile(self, parallel: bool) -> Data:
         """In parallel, each overload is an object file of its own, however many cores there are."""
         from . import compiler, progress
 
@@ -81,16 +84,23 @@ class Job:
                 f"{self.name} is not prebuilt or cached for CUDA, and compiling it needs opkiln's "
                 "`cuda` extra (opkiln[cuda]), which brings Numba CUDA"
             )
+        with compiler.sharing_blobs(self.name, self._funcs) as folder:
 
-        def compile_part(texts: Mapping[str, str]) -> bytes:
-            return compiler.run(self.name, "object", texts, self._targets, *self._options)
+            def compile_part(texts: Mapping[str, str]) -> bytes:
+                job = texts, self._targets, *self._options, folder
+                return bytes(compiler.run(self.name, "object", *job))
 
-        if parallel:
-            parts = [dict([item]) for item in self._texts.items()]
-            objects = progress.in_parallel(self.name, compile_part, parts)
-        else:
-            objects = [compile_part(self._texts)]
-        keyed = self.manifest | {"key": self.key}
-        data = compiler.run(self.name, "artifact", objects, keyed, self._runtime)
+            if parallel:
+                parts = [dict([item]) for item in self._texts.items()]
+                objects = progress.in_parallel(self.name, compile_part, parts)
+            else:
+                objects = [compile_part(self._texts)]
+            keyed = self.manifest | {"key": self.key}
+            data: Data | Path = compiler.run(
+                self.name, "artifact", objects, keyed, self._runtime, folder
+            )
+            if isinstance(data, Path):
+                with data.open("rb") as file:
+                    data = files.content(file)
         cache.store(self.key, data)
         return data

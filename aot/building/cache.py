@@ -17,7 +17,8 @@ from functools import cache
 from pathlib import Path
 
 from .. import settings
-from ..format import artifact
+from ..format import artifact, files
+from ..format.elf import Data
 
 _KEY_LENGTH = 40
 _STAGING_PREFIX, _ABANDONED_SECONDS = ".writing-", 3600
@@ -87,9 +88,10 @@ def _is_trusted(status: os.stat_result, ancestor: bool = False) -> bool:
     return status.st_uid in (0, os.geteuid()) and bool(sticky or not status.st_mode & 0o022)
 
 
-def store(key: str, data: bytes) -> None:
+def store(key: str, data: Data) -> None:
+    """One that is bigger than the whole cache would only drive out all the others."""
     limit = settings.cache_limit()
-    if path := entry(key):
+    if len(data) <= limit and (path := entry(key)):
         with contextlib.suppress(OSError):
             write_atomically(path, data, mode=0o644)
             prune(limit)
@@ -127,22 +129,22 @@ def prune(limit: int) -> list[int]:
     return removed
 
 
-def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
+def write_atomically(path: Path, data: Data, mode: int = 0o666) -> None:
     """Overwriting a loaded library would crash its users, and a killed write would leave half."""
     write_together(path.parent, {path.name: data}, mode)
 
 
-def write_together(folder: Path, files: Mapping[str, bytes], mode: int = 0o666) -> None:
+def write_together(folder: Path, contents: Mapping[str, Data], mode: int = 0o666) -> None:
     """A full disk changes nothing, and a kill never leaves old files beside new ones.
 
     The last file is replaced in one step. The others, which describe it, are absent for a moment.
     """
     with tempfile.TemporaryDirectory(dir=folder, prefix=_STAGING_PREFIX) as staging:
-        paths = {folder / name: Path(staging, str(n)) for n, name in enumerate(files)}
-        for (path, staged), data in zip(paths.items(), files.values(), strict=True):
+        paths = {folder / name: Path(staging, str(n)) for n, name in enumerate(contents)}
+        for (path, staged), data in zip(paths.items(), contents.values(), strict=True):
             try:
                 staged.touch(mode)
-                staged.write_bytes(data)
+                files.write(staged, data)
             except OSError as error:
                 raise OSError(error.errno, error.strerror, str(path)) from None
         for path in list(paths)[:-1]:

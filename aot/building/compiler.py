@@ -6,16 +6,25 @@ import atexit
 import contextlib
 import os
 import pickle
+import re
+import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...ir import blobs
+from ...ir.definition import Trait
 from ...ir.errors import BuildError, InternalError
+from ...ir.graph import Func, nested
 
 #: A worker's replies follow this line. What precedes it was printed by Python's start-up hooks.
 _READY = "opkiln is ready"
+#: The last words of LLVM, the C++ library, the dynamic loader, OpenBLAS and Python.
+_NO_MEMORY = "out of memory|bad_alloc|failed to map segment|(?i:memory allocation)|MemoryError"
 
 _idle: list[_Worker] = []
 
@@ -35,7 +44,22 @@ class ExplainRequest(NamedTuple):
     source: dict[tuple[str, int], str]
 
 
-def run(what: str, job: str, *arguments: Any) -> bytes:
+@contextlib.contextmanager
+def sharing_blobs(what: str, funcs: Iterable[Func]) -> Iterator[blobs.Folder]:
+    """A temporary folder with their blobs, for the jobs that build `what`."""
+    with contextlib.ExitStack() as stack:
+        try:
+            path = stack.enter_context(tempfile.TemporaryDirectory(prefix="opkiln-"))
+            folder = blobs.Folder(Path(path))
+            for op in (op for func in funcs for op in nested(func.operations)):
+                if op.has(Trait.CONSTANT) and blobs.is_blob(op["value"]):
+                    folder.put(op["value"])
+        except OSError as error:
+            raise BuildError(f"cannot build {what} in the temporary folder: {error}") from None
+        yield folder
+
+
+def run(what: str, job: str, *arguments: Any) -> Any:
     """Run one of the jobs in `worker`. `what` names the thing being built, for errors."""
     if find_spec("llvmlite") is None:
         raise BuildError(
@@ -49,17 +73,32 @@ def run(what: str, job: str, *arguments: Any) -> bytes:
     try:
         reply = worker.ask((job, arguments))
     except (OSError, EOFError, pickle.UnpicklingError):
-        raise InternalError(f"the compiler died while building {what}: {worker.stop()}") from None
+        raise _cause_of_death(worker, what) from None
     except BaseException:
         worker.stop()
         raise
     _idle.append(worker)
-    if isinstance(reply, bytes):
+    if not isinstance(reply, tuple):
         return reply
     kind, cause = reply
+    if kind == "memory":
+        raise MemoryError(f"there is not enough memory to build {what}. {cause}".strip())
     if kind == "environment":
         raise BuildError(f"cannot build {what}: {cause}")
     raise InternalError(f"a bug in opkiln stopped it from building {what}:\n{cause}")
+
+
+def _cause_of_death(worker: _Worker, what: str) -> Exception:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        worker.process.wait(timeout=1)
+    was_killed, ending = worker.process.returncode == -signal.SIGKILL, worker.stop()
+    if re.search(_NO_MEMORY, ending):
+        return MemoryError(f"there is not enough memory to build {what}: {ending.splitlines()[-1]}")
+    if was_killed and "LLVM ERROR" not in ending:
+        return MemoryError(
+            f"the compiler was killed while building {what}, most likely for want of memory"
+        )
+    return InternalError(f"the compiler died while building {what}: {ending}")
 
 
 class _Worker:

@@ -35,13 +35,14 @@ def find_linker(system: str) -> list[str]:
     raise BuildError(f"there is no linker for {system}; install opkiln's `linker` extra{elsewhere}")
 
 
-def link(objects: Sequence[bytes], system: System, python: bool) -> bytes:
-    """With `python`, symbols of the interpreter may stay undefined too."""
+def link(objects: Sequence[bytes | Path], system: System, python: bool) -> bytes:
+    """With `python`, symbols of the interpreter may stay undefined too. A path has no code."""
     inputs = {f"code{n}.o": code for n, code in enumerate(objects)}
     flags = system.linker.flags.format(output=_OUTPUT).split()
     match system.format:
         case ElfFormat(libc=libc):
-            needed = {libc.library_of(name) for name in _libc_imports(objects, python)}
+            codes = [x for x in objects if isinstance(x, bytes)]
+            needed = {libc.library_of(name) for name in _libc_imports(codes, python)}
             inputs |= {name: _stub(system, libc, name) for name in sorted({libc.library, *needed})}
             return _run(system, [*flags, *inputs], inputs, check=Elf)
         case MachOFormat():
@@ -53,7 +54,7 @@ def link(objects: Sequence[bytes], system: System, python: bool) -> bytes:
 def _libc_imports(objects: Sequence[bytes], python: bool) -> set[str]:
     symbols = [x for code in objects for x in named_symbols(Elf(code), ".symtab", ".strtab")]
     needed, defined = ({x.name for x in symbols if x.defined == kind} for kind in (False, True))
-    undefined = needed - defined - {"_GLOBAL_OFFSET_TABLE_"}
+    undefined = needed - defined - {"_GLOBAL_OFFSET_TABLE_", "__ehdr_start"}
     undefined = {s for s in undefined if not (python and s.startswith(("Py", "_Py")))}
     if stray := undefined - LIBC.keys():
         raise InternalError(
@@ -82,7 +83,7 @@ def _stub(system: System, libc: Libc, library: str) -> bytes:
 def _run(
     system: System,
     arguments: Sequence[str],
-    files: Mapping[str, bytes],
+    files: Mapping[str, bytes | Path],
     check: Callable[[bytes], object] | None = None,
 ) -> bytes:
     """Every name is relative, so the output does not depend on where it was made.
@@ -91,7 +92,10 @@ def _run(
     """
     with tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
         for name, data in files.items():
-            Path(folder, name).write_bytes(data)
+            if isinstance(data, Path):
+                Path(folder, name).symlink_to(data)
+            else:
+                Path(folder, name).write_bytes(data)
         command = [*find_linker(system.name), *arguments]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         if done.returncode:

@@ -8,6 +8,7 @@ from pathlib import Path
 from ...ir.errors import BuildError
 from ...ir.systems import SYSTEMS
 from .. import settings
+from ..format.elf import Data
 from . import cache
 from .build import Job, Runtime
 from .header import header as c_header
@@ -41,7 +42,7 @@ def write_outputs(
         raise ValueError(
             f"opkiln does not run on {targets.system}; build a standalone module or a header"
         )
-    files: dict[str, bytes] = {}
+    files: dict[str, Data] = {}
     common = source.name, source.funcs, targets, source.docs
     if header or not standalone:
         runtime: Runtime = "c" if header else "none"

@@ -5,10 +5,13 @@ from __future__ import annotations
 import json
 import os
 import pickle
+import resource
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from errno import ENOMEM
 from functools import cache
+from pathlib import Path
 from typing import Any, assert_never
 
 from ...codegen.cpu.levels import LEVELS
@@ -19,33 +22,49 @@ from ...codegen.llvm.machine import object_code
 from ...codegen.pipeline import add_cpu, add_cuda
 from ...codegen.runtime.defaults import define_defaults
 from ...codegen.runtime.extension import define_runtime, define_standalone
+from ...ir.blobs import Folder
 from ...ir.errors import BuildError
+from ...ir.graph import Func
 from ...ir.parser import parse_ir
 from ...ir.systems import SYSTEMS, ElfFormat, MachOFormat, System
 from ..format import artifact
 from . import standalone
 from .compiler import ExplainRequest
+from .embedding import Weights
 from .linker import link
 from .manifest import CUDA_SUFFIX, defaults_symbol
 from .targets import Targets
 
 
 def build_object(
-    texts: Mapping[str, str], targets: Targets, in_place: bool, any_layout: bool
+    texts: Mapping[str, str], targets: Targets, in_place: bool, any_layout: bool, folder: Folder
 ) -> bytes:
-    """`texts` has the IR of each function, by its symbol."""
-    module, funcs = Module(SYSTEMS[targets.system]), {s: parse_ir(t)[0] for s, t in texts.items()}
+    """`texts` has the IR of each function, by its symbol.
+
+    `folder` has the blobs that they name, and gets those that the object reads.
+    """
+    module, funcs = Module(SYSTEMS[targets.system]), _parsed(texts, folder)
     if targets.levels:
         add_cpu(module, funcs, [LEVELS[name] for name in targets.levels], in_place, any_layout)
     if targets.architectures:
         on_gpu = {symbol + CUDA_SUFFIX: func for symbol, func in funcs.items()}
         add_cuda(module, on_gpu, targets.architectures, in_place)
+    for array in module.blobs.values():
+        folder.put(array)
     return object_code(str(module))
 
 
-def build_artifact(objects: Sequence[bytes], manifest: dict[str, Any], runtime: str) -> bytes:
+def _parsed(texts: Mapping[str, str], folder: Folder) -> dict[str, Func]:
+    return {symbol: parse_ir(text, folder=folder)[0] for symbol, text in texts.items()}
+
+
+def build_artifact(
+    objects: Sequence[bytes], manifest: dict[str, Any], runtime: str, folder: Folder
+) -> bytes | Path:
+    """One with weights is a file in `folder`."""
     system, name = SYSTEMS[manifest["system"]], manifest["name"]
-    module = Module(system)
+    module, weights = Module(system), Weights(objects, folder)
+    manifest = manifest | ({"weights": weights.size} if weights.size else {})
     module.section(artifact.SYMBOL, artifact.section(manifest))
     if runtime == "c":
         define_defaults(module, defaults_symbol(name))
@@ -53,6 +72,8 @@ def build_artifact(objects: Sequence[bytes], manifest: dict[str, Any], runtime: 
         define_standalone(module, name.rpartition(".")[2], *standalone.start_up_code(manifest))
     objects = [*objects, object_code(str(module)), _shared_code(system)]
     objects += _library_code(objects, system)
+    if weights.size:
+        return weights.link(objects, system, runtime == "python")
     linked = link(objects, system, runtime == "python")
     match system.format:
         case ElfFormat():
@@ -92,11 +113,11 @@ def build_runtime(system: str) -> bytes:
     return link([object_code(str(module))], module.system, python=True)
 
 
-def build_explanation(request: ExplainRequest) -> bytes:
+def build_explanation(request: ExplainRequest, folder: Folder) -> bytes:
     """The text and the picture, as JSON."""
     from ...codegen.explain import machines, picture, report, stages, text
 
-    funcs = {symbol: parse_ir(ir)[0] for symbol, ir in request.texts.items()}
+    funcs = _parsed(request.texts, folder)
     level = request.level and LEVELS[request.level]
     machine = machines.Cpu(level, request.threads) if level else machines.Gpu()
     if request.stage:
@@ -106,7 +127,7 @@ def build_explanation(request: ExplainRequest) -> bytes:
     return json.dumps(["\n".join(map(text.as_text, reports)), picture.as_svg(reports)]).encode()
 
 
-_JOBS: dict[str, Callable[..., bytes]] = {
+_JOBS: dict[str, Callable[..., bytes | Path]] = {
     "object": build_object,
     "artifact": build_artifact,
     "runtime": build_runtime,
@@ -115,17 +136,20 @@ _JOBS: dict[str, Callable[..., bytes]] = {
 
 
 def serve() -> None:
-    """Answer each pickled `(job, arguments)` with bytes or what went wrong, until input ends."""
+    """Answer each pickled `(job, arguments)` with a result or what went wrong, until input ends."""
     requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     sys.setrecursionlimit(10_000)  # Emission recurses along a kernel, whose length fusion bounds.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Each big blob holds one.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     while requests.peek(1):
         job, arguments = pickle.load(requests)
-        reply: bytes | tuple[str, str]
+        reply: bytes | Path | tuple[str, str]
         try:
             reply = _JOBS[job](*arguments)
-        except (BuildError, OSError) as error:
-            reply = "environment", str(error)
+        except (BuildError, MemoryError, OSError) as error:
+            lacks_memory = isinstance(error, MemoryError) or getattr(error, "errno", 0) == ENOMEM
+            reply = "memory" if lacks_memory else "environment", str(error)
         except Exception:
             reply = "bug", traceback.format_exc()
         pickle.dump(reply, replies)

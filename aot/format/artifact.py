@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from ...ir.errors import ArtifactError
 from ...ir.systems import ElfFormat
-from . import elf
+from . import elf, files, weights
 from .schema import oldest_runtime, parse_manifest
 
 #: The symbol that is exported at the start of the section.
@@ -24,12 +24,10 @@ SYMBOL = "opkiln"
 SECTION, SUFFIX = ElfFormat.section.format(name=SYMBOL), ElfFormat.suffix
 #: Raised when artifacts change in a way that an older runtime would misread. Each artifact records
 #: the oldest runtime that can load it, and a runtime loads every older artifact.
-RUNTIME_VERSION = 2
+RUNTIME_VERSION = 3
 
 _MAGIC = b"OPKILN\r\n"
 _HEADER = struct.Struct("<8sIIIQ")
-#: A bigger file is mapped, which saves a copy but holds a file descriptor.
-_MAX_READ_BYTES = 8 << 20
 
 
 class _Header(NamedTuple):
@@ -62,12 +60,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Verified, os.stat_result]:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):  # A pipe or a device might never end.
             raise ArtifactError(f"cannot load {path}: it is not a regular file")
-        if status.st_size <= _MAX_READ_BYTES:
-            return verify(file.read(), str(path)), status
-        import mmap
-
-        flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)
-        return verify(mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ), str(path)), status
+        return verify(files.content(file), str(path)), status
 
 
 def section(manifest: dict[str, Any]) -> bytes:
@@ -77,12 +70,16 @@ def section(manifest: dict[str, Any]) -> bytes:
 
 
 def seal(linked: bytes) -> bytes:
-    file = elf.Elf(bytearray(linked))
-    header = _Header(*_HEADER.unpack_from(file.content(SECTION)))._replace(file_size=len(linked))
+    seal_in_place(data := bytearray(linked))
+    return bytes(data)
+
+
+def seal_in_place(data: elf.Data) -> None:
+    file = elf.Elf(data)
+    header = _Header(*_HEADER.unpack_from(file.content(SECTION)))._replace(file_size=len(data))
     header = header._replace(content_checksum=_content_checksum(file, header))
     header = header._replace(file_checksum=_file_checksum(file, header))
     _HEADER.pack_into(file.content(SECTION), 0, *header)
-    return bytes(file.data)
 
 
 def verify(data: elf.Data, path: str) -> Verified:
@@ -110,16 +107,15 @@ def verify(data: elf.Data, path: str) -> Verified:
 
 
 def _file_checksum(file: elf.Elf, header: _Header) -> int:
-    data, start = memoryview(file.data), file.sections[SECTION].offset
-    parts = (
-        data[:start],
-        _HEADER.pack(*header._replace(file_checksum=0)),
-        data[start + _HEADER.size :],
-    )
-    checksum = 0
-    for part in parts:
-        checksum = zlib.crc32(part, checksum)
-    return checksum
+    blank = _HEADER.pack(*header._replace(file_checksum=0))
+    stand_ins = {file.sections[SECTION].offset: (len(blank), blank)}
+    if blobs := file.sections.get(weights.SECTION):
+        stand_ins[blobs.offset] = blobs.size, weights.digest(file)
+    data, done, checksum = memoryview(file.data), 0, 0
+    for offset, (size, stand_in) in sorted(stand_ins.items()):
+        checksum = zlib.crc32(stand_in, zlib.crc32(data[done:offset], checksum))
+        done = offset + size
+    return zlib.crc32(data[done:], checksum)
 
 
 def _content_checksum(file: elf.Elf, header: _Header) -> int:
@@ -127,5 +123,6 @@ def _content_checksum(file: elf.Elf, header: _Header) -> int:
 
     checksum = zlib.crc32(_HEADER.pack(*header._replace(content_checksum=0, file_checksum=0)))
     for name, part in image.parts(file):
-        checksum = zlib.crc32(part[_HEADER.size if name == SECTION else 0 :], checksum)
+        content = weights.digest(file) if name == weights.SECTION else part
+        checksum = zlib.crc32(content[_HEADER.size if name == SECTION else 0 :], checksum)
     return checksum

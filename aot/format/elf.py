@@ -12,9 +12,11 @@ Data: TypeAlias = "bytes | bytearray | mmap"
 
 PROGBITS, NOBITS = 1, 8
 WRITABLE, ALLOCATED, EXECUTABLE = 1, 2, 4
+_LOAD, _NOTE, _READABLE = 1, 4, 4
 
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQ8xQQ8x")
+_WHOLE_SEGMENT = struct.Struct("<IIQQQQQQ")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _DAMAGED = "it is truncated or damaged"
 
@@ -66,6 +68,27 @@ class Elf:
         if offset >= self.sections[table].size:
             raise ValueError(_DAMAGED)
         return self._string(self.sections[table].offset + offset)
+
+    def replace_note(self, prefix: str, name: str, section: Section, align: int) -> None:
+        """Give the headers of the note `prefix + name` to a read-only section above all others.
+
+        Its name is `name`, and it is a segment of its own.
+        """
+        assert isinstance(self.data, bytearray)
+        header = _HEADER.unpack_from(self.data)
+        rows = self._table(_SECTION, header[6], header[12])
+        names = [self._string(rows[header[13]][4] + row[0]) for row in rows]
+        n = names.index(prefix + name)
+        row = rows[n][0] + len(prefix), *section, 0, 0, align, 0
+        _SECTION.pack_into(self.data, header[6] + n * _SECTION.size, *row)
+        segments = self._table(_WHOLE_SEGMENT, header[5], header[10])
+        segments.remove(next(x for x in segments if x[0] == _NOTE))
+        last = max(n for n, x in enumerate(segments) if x[0] == _LOAD)
+        *_, address, offset, size = section
+        load = _LOAD, _READABLE, offset, address, address, size, size, segments[last][-1]
+        segments.insert(last + 1, load)
+        for n, segment in enumerate(segments):
+            _WHOLE_SEGMENT.pack_into(self.data, header[5] + n * _WHOLE_SEGMENT.size, *segment)
 
     def _table(self, row: struct.Struct, offset: int, count: int) -> list[tuple[int, ...]]:
         return [row.unpack_from(self.data, offset + n * row.size) for n in range(count)]

@@ -28,8 +28,11 @@ def parse_manifest(text: bytes, version: int) -> dict[str, Any]:
     try:
         _MANIFEST(manifest)
         _at("fingerprints", _or_null(_fingerprints), manifest.get("fingerprints"))
+        _at("weights", _LENGTH, manifest.get("weights", 0))
     except ValueError as error:
         raise ValueError(f"its manifest{error}") from None
+    if version < 3 and manifest.get("weights"):
+        raise ValueError(f'its manifest is of version {version}, which has no "weights"')
     if version < oldest_runtime(manifest):
         raise ValueError(
             f"its manifest is of version {version}, in which an op must have one result, or return "
@@ -39,7 +42,12 @@ def parse_manifest(text: bytes, version: int) -> dict[str, Any]:
 
 
 def oldest_runtime(manifest: Mapping[str, Any]) -> int:
-    """Version 1 would let an op write to a copy. It also has no None, and fewer exceptions."""
+    """Version 1 would let an op write to a copy. It also has no None, and fewer exceptions.
+
+    Version 2 would take a file with weights for damaged.
+    """
+    if manifest.get("weights"):
+        return 3
     for entry in (entry for op in manifest["ops"].values() for entry in op["overloads"]):
         writes = any(x.get("written") for x in entry["arguments"])
         if writes or any(key in entry for key in ("fixed", "batch", "structure")):

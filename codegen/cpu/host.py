@@ -103,10 +103,6 @@ class CpuHost(Host):
             itemsize = self.b.const(I64, buffer.dtype.itemsize)
             copy_back(tensor.address, itemsize, self.pointers[buffer])
 
-    def constant(self, buffer: Buffer) -> Value:
-        assert buffer.data is not None
-        return self.b.address(self.b.module.constant(buffer.data.tobytes()))
-
     def allocate(self, buffer: Buffer) -> Value:
         if size := stack_bytes(buffer):
             return self.b.array(U8, size)

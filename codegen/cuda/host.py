@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ...ir import blobs
 from ...ir.expr import Size, Symbol
 from .. import abi
 from ..host import Host, entry_point
@@ -58,17 +59,15 @@ class CudaHost(Host):
         return tensor["data"]
 
     def constant(self, buffer: Buffer) -> Value:
-        """Copied to each device at its first use there, and kept."""
+        """Copied to each device at its first use there, and kept for all the ops of the library."""
         assert buffer.data is not None
-        b, data = self.b, buffer.data.tobytes() or b"\0"
-        name, place = b.module.constant(data), b.array(PTR, 1)
-        kept = self._per_device(name)
+        b, size, place = self.b, max(buffer.data.nbytes, 1), self.b.array(PTR, 1)
+        kept = self._per_device(blobs.name_of(buffer.data), shared=True)
         with b.if_(b.atomic_load(kept).eq(0), rare=True):
-            self._check("copy a constant", driver(b, "cuMemAlloc_v2", place, len(data)))
-            stream = self.context["stream"]
+            self._check("copy a constant", driver(b, "cuMemAlloc_v2", place, size))
+            data, stream = super().constant(buffer), self.context["stream"]
             self._check(
-                "copy a constant",
-                driver(b, "cuMemcpyHtoDAsync_v2", place[0], b.address(name), len(data), stream),
+                "copy a constant", driver(b, "cuMemcpyHtoDAsync_v2", place[0], data, size, stream)
             )
             self._check("copy a constant", driver(b, "cuStreamSynchronize", stream))
             b.atomic("xchg", kept, place[0])
@@ -219,8 +218,8 @@ class CudaHost(Host):
             b.atomic("xchg", kept, found[0])
         return b.atomic_load(kept)
 
-    def _per_device(self, name: str) -> Value:
-        table = self.b.module.storage(f"{name}.loaded", 8 * _MAX_DEVICES)
+    def _per_device(self, name: str, shared: bool = False) -> Value:
+        table = self.b.module.storage(f"{name}.loaded", 8 * _MAX_DEVICES, shared=shared)
         return self.b.address(table, PTR) + self.context["device"]
 
     def _download(self, source: Value, size: Value, most: int) -> Value:

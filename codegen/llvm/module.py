@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from numpy.typing import NDArray
+
+from ...ir import blobs
 from ...ir.systems import X86_64_LINUX, System
 from .function import Function
 from .types import Type
@@ -13,6 +17,8 @@ class Module:
     def __init__(self, system: System = X86_64_LINUX) -> None:
         self.system = system
         self.functions: dict[str, Function] = {}
+        #: Those that it reads, by name. Whoever links it must supply them.
+        self.blobs: dict[str, NDArray[Any]] = {}
         self._globals: dict[str, str] = {}
         self._constants: dict[tuple[bytes, int], str] = {}
 
@@ -51,15 +57,38 @@ class Module:
             self.declare(name, f'@"{name}" = private constant {_bytes(data)}, align {align}')
         return name
 
+    def blob(self, array: NDArray[Any]) -> str:
+        """The name of a global that points to its elements, which may be out of code's reach."""
+        self.blobs.setdefault(name := blobs.name_of(array), array)
+        return self.declare(name, f'@"{name}" = external hidden constant ptr')
+
+    def place_blobs(self, base: str, offsets: Mapping[str, int]) -> None:
+        """Define the global of each blob, which lies so many bytes after the symbol `base`."""
+        self.declare(base, f'@"{base}" = external hidden constant i8')
+        for name, offset in offsets.items():
+            address = f'getelementptr (i8, ptr @"{base}", i64 {offset})'
+            self.declare(name, f'@"{name}" = hidden constant ptr {address}')
+
+    def placeholder(self, name: str, section: str, size: int, align: int) -> None:
+        """A section of zeros, whose headers are to be rewritten."""
+        zeros = f"[{size} x i8] zeroinitializer"
+        self.declare(
+            name, f'@"{name}" = hidden constant {zeros}, section "{section}", align {align}'
+        )
+
     def section(self, name: str, data: bytes) -> None:
         """Export `data` as `name`, in a section of its own that is named after it."""
         section = self.system.format.section.format(name=name)
         self.declare(name, f'@"{name}" = constant {_bytes(data)}, section "{section}", align 8')
 
-    def storage(self, name: str, size: int) -> str:
-        """The name of a writable global of `size` zeroed bytes, on its own cache line."""
+    def storage(self, name: str, size: int, *, shared: bool = False) -> str:
+        """The name of a writable global of `size` zeroed bytes, on its own cache line.
+
+        If it is `shared`, a library has just one, however many of its modules name it.
+        """
+        linkage = "common hidden" if shared else "internal"
         return self.declare(
-            name, f'@"{name}" = internal global [{size} x i8] zeroinitializer, align 64'
+            name, f'@"{name}" = {linkage} global [{size} x i8] zeroinitializer, align 64'
         )
 
     def cpu_attributes(self, cpu: str) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
+from ...ir.blobs import slabs
 from ...ir.definition import Trait
 from ...ir.dtypes import F32, F64
 from ...ir.graph import Func, Operation, Region, Value, nested
@@ -135,4 +136,6 @@ def _moves(op: Operation) -> Iterator[tuple[Value, Value]]:
 def _is_zero(x: Value) -> bool:
     while (op := x.producer) and op.has(Trait.COPIES) and len(op.operands) == 1:
         x = op.operands[0]
-    return op is not None and op.has(Trait.CONSTANT) and not op["value"].any()
+    if op is None or not op.has(Trait.CONSTANT):
+        return False
+    return not any(op["value"][at].any() for at in slabs(op["value"].shape, op["value"].itemsize))

@@ -11,8 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
+from ...ir.blobs import have_same_bits
 from ...ir.expr import Size, Symbol, symbol, symbols_of
 from ...ir.graph import Operation, Region, Value
 from ...ir.sizes import all_of, substitute
@@ -68,10 +67,7 @@ class Captured(NamedTuple):
     aligned: bool = True
 
     def has_changed(self) -> bool:
-        word = f"u{min(self.snapshot.itemsize, 8)}"
-        return not np.array_equal(
-            self.original[..., None].view(word), self.snapshot[..., None].view(word)
-        )
+        return not have_same_bits(self.original, self.snapshot)
 
     def viewed(self, op: Operation) -> Captured:
         """Narrowed by a slice, so that going through a big array's rows compares each just once."""

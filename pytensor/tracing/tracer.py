@@ -12,7 +12,7 @@ import numpy as np
 
 from ...aot.arguments import number_types
 from ...aot.structures import flattened, is_plain
-from ...ir import dtypes, shapes
+from ...ir import blobs, dtypes, shapes
 from ...ir.canonicalise import canonicalise
 from ...ir.dtypes import I64, U64, DType
 from ...ir.errors import CHECK_ERRORS, Location, located
@@ -176,7 +176,7 @@ class Trace(TracingBackend):
     def constant(self, value: NDArray[Any]) -> Array:
         """A broadcast axis stays one, and takes no room in the artifact."""
         live = value[(*(np.s_[:1] if stride == 0 else np.s_[:] for stride in value.strides), ...)]
-        copy = np.array(live, dtypes.supported(value.dtype), order="C")
+        copy = blobs.snapshot(live, dtypes.supported(value.dtype))
         result = self.builder.value("constant", value=copy)
         layout = layouts.of_array(live)
         x = Traced(self, Alias(result, layout, Memory(CAPTURED), captured=Captured(live, copy)))

@@ -13,7 +13,7 @@ import opkiln.pytensor as pt
 from opkiln.aot import loader
 from opkiln.aot.building import cache
 from opkiln.aot.cli import main
-from opkiln.aot.format import artifact
+from opkiln.aot.format import artifact, files
 
 X = np.float32([1, 2, 3])
 FORKING = """
@@ -39,9 +39,9 @@ def remember_builds():
     "So that each child goes through the cache, but starts no compiler of its own."
     real, known = compiler.run, {}
     def run(*job):
-        if repr(job) not in known:
-            known[repr(job)] = real(*job)
-        return known[repr(job)]
+        if (key := repr(job[:-1])) not in known:  # The last is a temporary folder.
+            known[key] = real(*job)
+        return known[key]
     compiler.run = run
 
 def die_at(step):
@@ -90,7 +90,7 @@ def test_no_changed_entry_is_trusted(folder):
 
 
 def test_a_big_file_is_verified_where_it_lies_and_outlives_its_path(folder, monkeypatch):
-    monkeypatch.setattr(artifact, "_MAX_READ_BYTES", 0)
+    monkeypatch.setattr(files, "_MAX_READ_BYTES", 0)
     assert times(8) == [8, 16, 24]
     (entry,) = folder.iterdir()
     data, library = entry.read_bytes(), loader.Library(str(entry))
@@ -240,12 +240,12 @@ def fill_disk(monkeypatch):
     """From the call on, this process can write only so many bytes to each file."""
 
     def fill(room):
-        def write_bytes(path, data, real=Path.write_bytes):
+        def write(path, data, real=files.write):
             real(path, data[:room])
             if len(data) > room:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-        monkeypatch.setattr(Path, "write_bytes", write_bytes)
+        monkeypatch.setattr(files, "write", write)
 
     return fill
 
@@ -270,12 +270,12 @@ def test_a_build_on_a_full_disk_changes_nothing(tmp_path, fill_disk, capsys):
         source = write_module(tmp_path / "ops.py", f"f = pt.op({signature!r})(lambda x: x + 1)")
         return main(["build", str(source), "--header", "-o", str(tmp_path / "out")])
 
-    def files():
+    def contents():
         return {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
 
     assert build("f32[3]") == 0
-    before = files()
+    before = contents()
     fill_disk(len(before["ops.h"]))
     assert build("f32[4]") == 1
     assert f"No space left on device: '{tmp_path}/out/ops.opkiln.so'" in capsys.readouterr().err
-    assert files() == before
+    assert contents() == before

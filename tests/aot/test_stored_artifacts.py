@@ -54,6 +54,14 @@ def area(heights, edges=None, how="sum", cap=np.inf):
     return {"value": min(getattr(np, how)(areas), cap), "parts": Parts(areas, None)}
 
 
+# Version 3 has this one.
+
+
+@pt.op("i64[n]")
+def weekday(days):
+    return pt.asarray(np.arange(150_000) % 7)[days]
+
+
 def unpacked(name, folder, tail=b""):
     path = folder / "stored.opkiln.so"
     path.write_bytes(lzma.decompress((STORED / name).read_bytes()) + tail)
@@ -117,6 +125,12 @@ def test_version_2_with_signatures(tmp_path, tail):
 def test_version_2_on_cuda(tmp_path, cuda):
     kernels, x = pt.load(unpacked("artifact-2.xz", tmp_path)), pt.asarray([1.0, 2, 3]).to("cuda")
     assert (kernels.drain(x[::2]).tolist(), x.tolist()) == ([2, 6], [0, 2, 0])
+
+
+@pytest.mark.parametrize("tail", [b"", b"\0"])
+def test_version_3(tmp_path, tail):
+    kernels = pt.load(unpacked("artifact-3.xz", tmp_path, tail))
+    assert kernels.weekday(np.array([9, 149_999])).tolist() == [2, 3]
 
 
 def test_a_pickled_explanation_of_the_first_release():

@@ -94,8 +94,8 @@ def test_the_results_of_a_loop():
 
 
 def test_text_and_constants(monkeypatch):
-    with pytest.raises(ValueError, match="may take 1,073,741,824 bytes, and these take 4,000,"):
-        parse_ir(constant("dense<1> : tensor<1000000000xi32>", "i32[1000000000]"))
+    with pytest.raises(ValueError, match="may take 17,179,869,184 bytes, and these take 20,000,"):
+        parse_ir(constant("dense<1> : tensor<5000000000xi32>", "i32[5000000000]"))
     monkeypatch.setattr(limits, "MAX_CONSTANT_BYTES", 100)
     with pytest.raises(ValueError, match="these take 128; pass big tensors as arguments"):
         pt.op("f64[8]")(lambda x: x + np.ones(8) + np.zeros(8)).ir()
