@@ -41,6 +41,8 @@ class CpuHost(Host):
             max=b.max,
         )
         self._kernels = 0
+        #: The tasks for all levels, by that for the highest.
+        self._versions: dict[Function, list[Function]] = {}
         #: Those of each argument, in elements.
         self._strides: dict[Buffer, Value] = {}
         #: For each selection, its number of tasks and where each of them starts to fill.
@@ -187,13 +189,20 @@ class CpuHost(Host):
     def run_best(
         self, emit: Callable[[Module, str, Level], Function], words: list[Value], tasks: Value
     ) -> None:
-        """Emit a task for each level, and run the best one that the CPU has."""
-        b, task, self._kernels = self.b, None, self._kernels + 1
-        for level in self._levels:
-            name = f"{b.name}.kernel{self._kernels}.v{level.number}"
-            code = b.address(emit(b.module, name, level))
-            task = code if task is None else b.select(self._level >= level.number, code, task)
-        assert task is not None
+        """Emit a task for each level, and run the best one that the CPU has.
+
+        Repeated layers give the same code at the highest level, and then share the others too.
+        """
+        b, self._kernels = self.b, self._kernels + 1
+
+        def version(level: Level) -> Function:
+            return emit(b.module, f"{b.name}.kernel{self._kernels}.v{level.number}", level)
+
+        if (best := version(self._levels[-1])) not in self._versions:
+            self._versions[best] = [*map(version, self._levels[:-1]), best]
+        task, *higher = map(b.address, self._versions[best])
+        for level, code in zip(self._levels[1:], higher, strict=True):
+            task = b.select(self._level >= level.number, code, task)
         self.run_tasks(task, words, tasks)
 
     def run_tasks(self, task: Value, words: Sequence[Value], tasks: Value) -> None:

@@ -19,6 +19,7 @@ class Module:
         self.functions: dict[str, Function] = {}
         #: Those that it reads, by name. Whoever links it must supply them.
         self.blobs: dict[str, NDArray[Any]] = {}
+        self._by_code: dict[str, Function] = {}
         self._globals: dict[str, str] = {}
         self._constants: dict[tuple[bytes, int], str] = {}
 
@@ -44,6 +45,13 @@ class Module:
             self, name, returns, parameters, cpu=cpu, exported=exported, attributes=attributes
         )
         return self.functions[name]
+
+    def merged(self, function: Function) -> Function:
+        """Takes a finished function that nothing names yet. If it has a twin, that replaces it."""
+        code = str(function).replace(f'@"{function.name}"', "", 1)
+        if (twin := self._by_code.setdefault(code, function)) is not function:
+            del self.functions[function.name]
+        return twin
 
     def declare(self, name: str, text: str) -> str:
         """Add a top-level line of LLVM IR that declares or defines `name`, once."""

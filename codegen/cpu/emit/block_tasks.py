@@ -82,7 +82,7 @@ def emit_blocks(module: Module, name: str, level: Level, blocks: Blocks) -> Func
             b.goto(done)
     b.place(done)
     b.atomic("xchg", states + slot, prepared.value)
-    return b
+    return module.merged(b)
 
 
 def _take_slot(b: Function, states: Value, count: Value) -> tuple[Value, Value]:

@@ -30,7 +30,7 @@ def emit_task(module: Module, name: str, schedule: Schedule) -> Function:
     e = LoopEmitter(b, schedule, pointers, symbols)
     is_selection = isinstance(kernel.kind, Count | Fill)
     emit_share(e, task, tasks, next(words).to(pointer(I64)) + task if is_selection else None)
-    return b
+    return module.merged(b)
 
 
 def emit_share(e: LoopEmitter, task: Value, tasks: Value, counts: Value | None = None) -> None:
