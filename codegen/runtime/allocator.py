@@ -64,17 +64,20 @@ def _acquire(b: Function, size: Value) -> Value:
             with b.if_((size <= capacity(block)) & (capacity(block) <= size + (size >> 2))):
                 b.return_(block)
             _put(b, n, block)
-    padded = size + _HEADER.size + _ALIGNMENT
+    # A load waits for a recent store to the same offset in any page ("4K aliasing"). That is every
+    # load, if a result starts a little further into its page than the operands, as after `malloc`.
+    alignment = b.select(size >= BIG, b.const(I64, _PAGE), _ALIGNMENT)
+    padded = size + _HEADER.size + alignment
     start = b.variable(b.libc("malloc", padded))
     with b.if_(start.value.eq(0), rare=True):
         flush(b)
         start.value = b.libc("malloc", padded)
         with b.if_(start.value.eq(0)):
             b.return_(0)
-    block = _aligned(start.value + _HEADER.size, _ALIGNMENT)
+    block = _aligned(start.value + _HEADER.size, alignment)
     _HEADER.at(block, -1).set(start=start.value, capacity=size)
     with b.if_(size >= _HUGE_PAGES_FROM):
-        b.libc("madvise", _aligned(block, _PAGE), size - _PAGE, _MADV_HUGEPAGE)
+        b.libc("madvise", block, size, _MADV_HUGEPAGE)
     return block
 
 
@@ -125,5 +128,5 @@ def _free(block: Value) -> None:
     block.b.libc("free", _HEADER.at(block, -1)["start"])
 
 
-def _aligned(address: Value, alignment: int) -> Value:
+def _aligned(address: Value, alignment: Value) -> Value:
     return address + (-address.to(I64) & (alignment - 1))
