@@ -44,19 +44,11 @@ def prebuild(root: Path | None = None) -> None:
 
 def _jobs(targets: Targets, only: Sequence[str] = ()) -> list[Job]:
     cuda, jobs = bool(targets.architectures), []
-    baseline = targets._replace(levels=targets.levels[:1])
     for shard, ops in library.definitions(cuda).items():
         if shard in only or not only:
             funcs = ops_in(shard, {name: make() for name, make in ops.items()}).funcs
-            jobs.append(
-                Job(
-                    shards.CUDA_PREFIX * cuda + shard,
-                    funcs,
-                    baseline if shard.endswith(shards.RARE_SUFFIX) else targets,
-                    in_place=shard.removesuffix(shards.RARE_SUFFIX) == shards.IN_PLACE,
-                    any_layout=False,
-                )
-            )
+            name, in_place = shards.CUDA_PREFIX * cuda + shard, shard == shards.IN_PLACE
+            jobs.append(Job(name, funcs, targets, in_place=in_place, any_layout=False))
     return jobs
 
 

@@ -20,15 +20,20 @@ from . import allocator, arrays, context
 from .cpython import fastcall
 
 _MAX_INPUTS = 3
-#: The buffers are on the stack, which may be small. So 16-byte elements get blocks half as long.
-_BLOCK = 1024
-_BUFFER = _BLOCK * 8
+#: The bytes of each operand's buffer. They are on the stack, which may be small.
+_BUFFER = 1 << 14
+#: A block has at least this many rows of a shorter band anyway.
+_SHORT_BAND = 1024
 #: A dense run shorter than this is cheaper to gather than to call a kernel for.
 _LONG_RUN = 128
 #: The most that a band may take of the cache, in bytes.
 _MAX_BAND = 1 << 19
 
-_OPERAND = Struct(layout=(U8, strided.LAYOUT.size), code=I32, cast=PTR, cast_code=I32)
+#: `code` is its own dtype, and `kernel_code` what the kernel has. Its buffer holds `block` elements
+#: of each. If it `repeats`, each long run of it is one value.
+_OPERAND = Struct(
+    layout=(U8, strided.LAYOUT.size), code=I32, cast=PTR, kernel_code=I32, block=I64, repeats=I32
+)
 #: One task's dense copy of the positions from `begin` to `end`, in memory for `length` elements.
 _BAND = Struct(data=PTR, length=I64, begin=I64, end=I64)
 #: The operands are the output, then the inputs.
@@ -36,8 +41,9 @@ _JOB = Struct(kernel=PTR, operands=PTR, inputs=I64, streams=I64, status=I32, mes
 
 
 def define_apply(module: Module) -> Function:
-    """`apply(kernel, cost, nontemporal, out, *(array, cast, code))`.
+    """`apply(kernel, cost, nontemporal, *(array, cast, code))`. The first array is the output.
 
+    `code` is the dtype that the kernel has for an array, or 0 for a 0-d one that it takes as such.
     With no kernel, it copies its one input. `nontemporal` asks for the stores that otherwise only a
     big result gets.
     """
@@ -48,15 +54,13 @@ def define_apply(module: Module) -> Function:
         return py("PyLong_AsLongLong", arguments[n])
 
     job = _JOB.local(b).set(
-        kernel=integer(0).to(PTR), operands=operands.address, inputs=count // 3 - 1
+        kernel=integer(0).to(PTR), operands=operands.address, inputs=count // 3 - 2
     )
     out, source = arrays.describe(arguments[3], abi.TENSOR.local(b)), abi.TENSOR.local(b)
-    _describe(operands, out, out)
-    with b.loop(job["inputs"] + 1, start=1) as n:
-        _describe(operands.sibling(n), arrays.describe(arguments[3 * n + 1], source), out)
-        operands.sibling(n).set(
-            cast=integer(3 * n + 2).to(PTR), cast_code=integer(3 * n + 3).to(I32)
-        )
+    with b.loop(job["inputs"] + 1) as n:
+        cast, code = integer(3 * n + 4).to(PTR), integer(3 * n + 5).to(I32)
+        operand = operands.sibling(n).set(cast=cast, kernel_code=code)
+        _describe(operand, arrays.describe(arguments[3 * n + 3], source), out, is_input=n > 0)
     ours = context.new_context(b)
     context.return_none_or_raise(py, ours, _map(ours, job, integer(1), integer(2).ne(0)))
     return b
@@ -79,9 +83,14 @@ def _layout(operand: Record) -> Record:
     return strided.LAYOUT.at(operand.field("layout"))
 
 
-def _describe(operand: Record, tensor: Record, out: Record) -> None:
-    strided.describe(_layout(operand), tensor, arrays.itemsize(tensor["dtype"]), out)
-    operand.set(code=tensor["dtype"], cast=0, cast_code=0)
+def _describe(operand: Record, tensor: Record, out: Record, is_input: Value) -> None:
+    b, layout, size = is_input.b, _layout(operand), arrays.itemsize(tensor["dtype"])
+    strided.describe(layout, tensor, size, out)
+    both = size + b.select(operand["cast"].ne(0), arrays.itemsize(operand["kernel_code"]), 0)
+    block = b.const(I64, _BUFFER) // both & -CACHES.line_bytes
+    is_long = layout["rank"].eq(1) | (layout["shape"] >= block)
+    repeats = is_input & layout["strides"].eq(0) & is_long
+    operand.set(code=tensor["dtype"], block=block, repeats=repeats.to(I32))
 
 
 def _define_task(module: Module) -> Function:
@@ -98,7 +107,8 @@ def _define_task(module: Module) -> Function:
     with b.if_(b.arguments[2] > 1):
         unit = strided.unit_of_work(out["count"], longest.value)
         begin.value, end.value = strided.share(out["count"], unit, *b.arguments[1:])
-    with b.if_(job["kernel"].eq(0) & operands.sibling(1)["cast"].eq(0)):
+    is_copy = job["kernel"].eq(0) & operands.sibling(1)["cast"].eq(0)
+    with b.if_(is_copy & operands.sibling(1)["repeats"].eq(0)):
         for dense, other in (out, source), (source, out):
             with b.if_(dense["rank"].eq(1) & dense["strides"].eq(dense["itemsize"])):
                 first, length = (
@@ -107,15 +117,15 @@ def _define_task(module: Module) -> Function:
                 )
                 strided.transfer(other, first, begin.value, length, scatter=other is out)
                 b.return_()
-    with b.if_(longest.value > _BLOCK), b.loop(count, start=1) as n:
+    with b.if_(longest.value > _SHORT_BAND), b.loop(count, start=1) as n:
         band, layout = bands.sibling(n), _layout(operands.sibling(n))
         with b.loop(2), b.if_(band["length"] * layout["itemsize"] > _MAX_BAND):
             band["length"] >>= 1
         size = band["length"] * layout["itemsize"]
-        with b.if_((band["length"] > _BLOCK) & (size <= _MAX_BAND)):
+        with b.if_((band["length"] > _SHORT_BAND) & (size <= _MAX_BAND)):
             band["data"] = allocator.acquire(size)  # With no memory, it goes row by row.
     b.helper("apply_blocks", VOID, _blocks, job.address, bands.address, begin.value, end.value)
-    with b.if_(longest.value > _BLOCK), b.loop(count, start=1) as n:
+    with b.if_(longest.value > _SHORT_BAND), b.loop(count, start=1) as n:
         allocator.give_back(bands.sibling(n)["data"])
     return b
 
@@ -123,51 +133,66 @@ def _define_task(module: Module) -> Function:
 def _blocks(b: Function, job_at: Value, bands_at: Value, begin: Value, end: Value) -> None:
     job, slots = _JOB.at(job_at), 1 + _MAX_INPUTS
     operands, count = _OPERAND.at(job["operands"]), job["inputs"] + 1
-    buffers, data, tensors = (
-        b.array(U8, 2 * slots * _BUFFER),
-        b.array(PTR, slots),
-        abi.TENSOR.local(b, slots),
-    )
-    call, block = _Caller(b, job), b.variable(_BLOCK)
+    buffers, tensors = b.array(U8, slots * _BUFFER), abi.TENSOR.local(b, slots)
+    # Where each operand's block lies, if it is dense; and the value that fills its buffer, if any.
+    data, repeated = b.array(PTR, slots), b.array(PTR, slots)
+    call, indices = _Caller(b, job), b.array(I64, MAX_RANK)
     with b.loop(count) as n:
-        widest = b.max(*(arrays.itemsize(operands.sibling(n)[x]) for x in ("code", "cast_code")))
-        block.value = b.select(widest > 8, _BLOCK // 2, block.value)
+        repeated[n] = 0
+
+    def halves(n: Value | int) -> tuple[Value, Value]:
+        """Of a buffer: for the operand's own dtype, and for the kernel's."""
+        operand, own = operands.sibling(n), buffers + n * _BUFFER
+        return own, own + operand["block"] * _layout(operand)["itemsize"]
+
+    def prepare(n: Value, at: Value, length: Value) -> None:
+        operand, (buffer, converted), done = operands.sibling(n), halves(n), b.label()
+        layout, casts, repeats = _layout(operand), operand["cast"].ne(0), operand["repeats"].ne(0)
+        with b.if_(operand["kernel_code"].eq(0)):
+            tensors.sibling(n).set(data=layout["data"], rank=0, dtype=operand["code"])
+            b.goto(done)
+        gathered = b.select(data[n].eq(0), buffer, data[n])
+        # A cast with nothing after it goes straight to the output.
+        converted = b.select(job["kernel"].eq(0) & data[0].ne(0) & ~repeats, data[0], converted)
+        ready = b.select(casts, converted, gathered)
+        call.describe(tensors.sibling(n), ready, operand["kernel_code"])
+        first, wanted = b.variable(at), b.variable(length)
+        with b.if_(repeats):  # It is gathered and cast once, for all the blocks of its run.
+            value = strided.locate(layout, at, indices)
+            with b.if_(value.eq(repeated[n])):
+                b.goto(done)
+            repeated[n], first.value = value, at - indices[0]
+            wanted.value = b.min(end - at, operand["block"])
+        with b.if_(data[n].eq(0)):
+            strided.transfer(layout, buffer, first.value, wanted.value, scatter=False)
+        with b.if_(casts):
+            call.describe(tensors, gathered, operand["code"])
+            call(operand["cast"], tensors, wanted.value, converted)
+        b.place(done)
+
     position, room = b.variable(begin), b.variable(0)
     with b.while_(lambda: position.value < end):
         at, length = position.value, b.variable(end - position.value)
-        with b.loop(count) as n:
+        with b.loop(count) as n, b.if_(operands.sibling(n)["kernel_code"].ne(0)):
             band, operand = _BAND.at(bands_at, n), operands.sibling(n)
             data[n], room.value = _in_place(operand, at)
             with b.if_(n > 0), b.if_(band["data"].ne(0)):
                 data[n], room.value = _in_band(band, _layout(operand), at, end)
             with b.if_(data[n].eq(0) | operand["cast"].ne(0)):
-                room.value = b.min(room.value, block.value)
+                room.value = b.min(room.value, operand["block"])
             length.value = b.min(length.value, room.value)
         with b.loop(count, start=1) as n:
-            operand, buffer = operands.sibling(n), buffers + 2 * n * _BUFFER
-            layout, casts = _layout(operand), operand["cast"].ne(0)
-            # One value broadcast everywhere is gathered and cast once, for all blocks.
-            uniform = layout["rank"].eq(1) & layout["strides"].eq(0)
-            wanted = b.select(uniform, b.min(end - at, block.value), length.value)
-            gathered = b.select(data[n].eq(0), buffer, data[n])
-            # A cast with nothing after it goes straight to the output.
-            is_last = job["kernel"].eq(0) & data[0].ne(0) & ~uniform
-            converted = b.select(is_last, data[0], buffer + _BUFFER)
-            with b.if_(~uniform | at.eq(begin)):
-                with b.if_(data[n].eq(0)):
-                    strided.transfer(layout, buffer, at, wanted, scatter=False)
-                with b.if_(casts):
-                    call.describe(tensors, gathered, operand["code"])
-                    call(operand["cast"], tensors, wanted, converted)
-            ready = b.select(casts, converted, gathered)
-            call.describe(
-                tensors.sibling(n), ready, b.select(casts, operand["cast_code"], operand["code"])
-            )
-        result = b.variable(b.select(data[0].eq(0), buffers, data[0]))
+            prepare(n, at, length.value)
+        (buffer, uncast), casts = halves(0), operands["cast"].ne(0)
+        result = b.variable(b.select(data[0].eq(0), buffer, data[0]))
         with b.if_(job["kernel"].ne(0)):
-            call.context["uncached"] = (job["streams"].ne(0) & data[0].ne(0)).to(I32)
-            call(job["kernel"], tensors.sibling(1), length.value, result.value)
+            call.context["uncached"] = (job["streams"].ne(0) & data[0].ne(0) & ~casts).to(I32)
+            target = b.select(casts, uncast, result.value)
+            call(job["kernel"], tensors.sibling(1), length.value, target)
             call.context["uncached"] = 0
+            with b.if_(casts):
+                call.describe(tensors, uncast, operands["kernel_code"])
+                call(operands["cast"], tensors, length.value, result.value)
         with b.else_():
             result.value = tensors.sibling(1)["data"]
         with b.if_(result.value.ne(data[0])):
@@ -187,12 +212,13 @@ def _in_band(band: Record, layout: Record, position: Value, end: Value) -> Seque
 
 
 def _in_place(operand: Record, position: Value) -> Sequence[Value]:
-    """Where a long dense run holds `position`, and how much of it is left; or null, and plenty."""
+    """Where a long dense run holds `position`, or else null; and how much of its run is left."""
     b, layout = position.b, _layout(operand)
     address, room, indices = b.variable(0, PTR), b.variable(layout["count"]), b.array(I64, MAX_RANK)
     is_long = (layout["shape"] >= _LONG_RUN) | layout["rank"].eq(1)
-    with b.if_(is_long & layout["strides"].eq(layout["itemsize"]) & ~strided.is_misaligned(layout)):
-        address.value = strided.locate(layout, position, indices)
+    is_dense = is_long & layout["strides"].eq(layout["itemsize"]) & ~strided.is_misaligned(layout)
+    with b.if_(is_dense | operand["repeats"].ne(0)):
+        address.value = b.select(is_dense, strided.locate(layout, position, indices), 0)
         room.value = layout["shape"] - indices[0]
     return address.value, room.value
 

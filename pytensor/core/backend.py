@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cache
 from itertools import count
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -171,6 +171,11 @@ class Backend(ABC):
         """`read`, for an index."""
         return self.read(x)
 
+    def clamp(self, x: Array, least: Array, greatest: Array, dtype: DType) -> Array:
+        """As `map`."""
+        raised = self.map("maximum", [least, x], [dtype] * 2)
+        return self.map("minimum", [greatest, raised], [dtype] * 2)
+
     def is_inside(self, index: Array, size: Size) -> bool:
         """True only if it is known that every element indexes an axis of `size`."""
         return False
@@ -268,6 +273,11 @@ def on_device(device: object, default: Backend | None = None) -> Backend:
 def current() -> Backend:
     """Where a tensor made from nothing belongs."""
     return tracing.get() or eager()
+
+
+def is_unfused(backend: Backend) -> TypeGuard[EagerBackend]:
+    """Whether each primitive is a pass over memory, so that a function should use few."""
+    return isinstance(backend, EagerBackend) and not tracing.get()
 
 
 def spelled(size: Size, otherwise: str = "?") -> str:

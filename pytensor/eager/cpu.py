@@ -3,33 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
-from typing import Any
+from itertools import chain
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...aot.runtime import native
 from ...ir import dtypes
 from ...ir.dtypes import DType
-from ...ir.expr import Size
-from ...ir.scalar import REDUCTIONS, SCALAR_OPS, sum_dtype
+from ...ir.scalar import SCALAR_OPS
 from ...ir.shapes import Shape
 from ..core.array import Array
-from ..core.memory_order import inverse
 from . import shards, tapes
+from .cpu_indexing import CpuIndexing
+from .cpu_reductions import CpuReductions
 from .halves import EagerWithHalves
-from .primitives import Data, require_addressable, stored, wrap
+from .primitives import require_addressable, stored, wrap
+from .strides import Data, has_dense_columns
 
-#: A view is reduced in place if each call of a kernel gets this many elements, and each pass down
-#: columns this many bytes of a row. With fewer, a copy is faster.
-_MIN_ELEMENTS, _MIN_ROW_BYTES = 64, 128
-#: To copy a smaller view takes less time than to plan how not to.
-_MIN_SIZE = 1 << 14
-#: The extremes of shorter rows are sooner found down the columns of a copy.
-_MIN_SEARCHED = 8
+#: An array, the kernel that casts it or 0, and a dtype's code, as `native.apply` takes them.
+_Operand: TypeAlias = tuple[Data, int, int]
+_CLAMP_COST = SCALAR_OPS["maximum"].cost + SCALAR_OPS["minimum"].cost
 
 
-class EagerCpu(EagerWithHalves):
+class EagerCpu(EagerWithHalves, CpuIndexing, CpuReductions):
     name = "cpu"
 
     def adopt(self, x: Array) -> Array:
@@ -53,15 +50,17 @@ class EagerCpu(EagerWithHalves):
         require_addressable(shape, dtype)
         return wrap(tapes.call(np.zeros, shape, dtype))
 
-    def is_inside(self, index: Array, size: Size) -> bool:
-        if not isinstance(size, int) or not size:
-            return False
-        flat = self._reshaped(data := stored(index), (data.size,))
-        return bool(tapes.call(bool, self._run("indices", "inside", dtypes.I64, flat, size)))
+    def clamp(self, x: Array, least: Array, greatest: Array, dtype: DType) -> Array:
+        def compute(shape: tuple[int, ...], arrays: Sequence[Data]) -> Data:
+            out, working = self._empty(shape, dtype), shards.working_dtype("clamp", dtype)
+            inputs = (_input(array, working) for array in arrays)
+            _apply(shards.address("clamp", working), _CLAMP_COST, out, working, *inputs)
+            return out
+
+        return self._mapped([x, least, greatest], compute)
 
     def copy(self, source: Data, out: Data) -> Data:
-        kernel = 0 if source.dtype == out.dtype else _converter(source.dtype, out.dtype)
-        _apply(kernel, 0, out, [source], [source.dtype])
+        _apply(0, 0, out, out.dtype, _input(source, out.dtype))
         return out
 
     _data = staticmethod(stored)
@@ -90,86 +89,33 @@ class EagerCpu(EagerWithHalves):
             tape.close(result if isinstance(result, tuple) else [result])
         return result
 
-    def _ends_run(self, data: Data, first: int, end: int) -> bool:
-        """The rows of a crop are reduced where they lie, and then their results."""
-        if not _is_worth_planning(data):
-            return False
-        run, longer = (_collapsed(*_of_axes(data, range(n, end))) for n in (first, first - 1))
-        return len(run) == 1 < len(longer) and run[0] >= _MIN_ELEMENTS
-
-    def _reduce_run(self, fn: str, data: Data, first: int, end: int) -> Data:
-        """A view with a dense axis is read in its own memory order, with no copy."""
-        reduced = range(first, end)
-        if not _is_worth_planning(data) or len(_collapsed(*_of_axes(data, reduced))) != 1:
-            return super()._reduce_run(fn, data, first, end)
-        others = [*range(first), *range(end, data.ndim)]
-        # A broadcast axis goes outermost.
-        kept = sorted(others, key=lambda axis: -abs(data.strides[axis] or data.nbytes))
-        shape, strides = _of_axes(data, kept)
-        runs, length = _collapsed(shape, strides), prod(data.shape[first:end])
-        view = data.transpose(*kept, *reduced).reshape(*runs, length, copy=False)
-        if (result := self._reduce_last_axis(fn, view)) is None:
-            return super()._reduce_run(fn, data, first, end)
-        result = result.reshape(shape).transpose(inverse(tuple(map(others.index, kept))))
-        return result if self._is_dense(result) else self._cast(result, result.dtype)
-
-    def _reduce_last_axis(self, fn: str, view: Data) -> Data | None:
-        """None if a copy would be faster."""
-        *runs, length = view.shape
-        by_rows = view.strides[-1] == view.itemsize
-        if not by_rows and (not runs or view.strides[-2] != view.itemsize):
-            return None
-        if by_rows and length < _MIN_SEARCHED and fn not in ("sum", "prod"):
-            return None
-        if by_rows and len(runs) <= 1:
-            return self._run(fn, "rows", view.dtype, view.reshape(-1, length))
-        if not by_rows and len(runs) <= 2:
-            return self._run(fn, "columns", view.dtype, view.reshape(-1, runs[-1], length).mT)
-        is_narrow = not by_rows and runs[-1] * view.itemsize < _MIN_ROW_BYTES
-        if is_narrow or runs[-1] * length < _MIN_ELEMENTS:
-            return None
-        dtype = sum_dtype(view.dtype) if fn in ("sum", "prod") else view.dtype
-        out = self._empty(tuple(runs), REDUCTIONS[fn].result(dtype))
-        kernel = shards.address(fn, view.dtype, "rows" if by_rows else "columns")
-        tapes.call(native.reduce, kernel, out, view)
-        return out
+    def _product(self, x: Data, y: Data) -> Data:
+        """Dense columns are the rows of the transposed product, which may need less copying."""
+        (_, n, depth), m = x.shape, y.shape[-1]
+        if has_dense_columns(x) and n > 1 and (m == 1 or n * depth > 2 * m * (n + depth)):
+            return self._dense(super()._product(y.mT, x.mT).mT)
+        return super()._product(x, y)
 
     def _map(
         self, fn: str, wanted: Sequence[DType], shape: tuple[int, ...], arrays: Sequence[Data]
     ) -> Data:
-        out = self._empty(shape, SCALAR_OPS[fn].result(wanted))
-        _apply(shards.address(fn, wanted[-1]), SCALAR_OPS[fn].cost, out, arrays, wanted)
+        out, op = self._empty(shape, SCALAR_OPS[fn].result(wanted)), SCALAR_OPS[fn]
+        working = [shards.working_dtype(fn, dtype) for dtype in wanted]
+        inputs, form = list(map(_input, arrays, working)), fn
+        if fn in shards.DIVISIONS and out.dtype.kind in "iu" and arrays[1].size == 1 < out.size:
+            form, inputs[1] = "by", (self._cast(arrays[1].reshape(()), out.dtype), 0, 0)
+        _apply(shards.address(fn, working[-1], form), op.cost, out, op.result(working), *inputs)
         return out
 
 
-def _is_worth_planning(data: Data) -> bool:
-    return data.size >= _MIN_SIZE and not data.flags.c_contiguous and data.itemsize in data.strides
+def _input(array: Data, dtype: DType) -> _Operand:
+    return array, _converter(array.dtype, dtype), dtypes.code(dtype)
 
 
-def _of_axes(data: Data, axes: Sequence[int]) -> tuple[list[int], list[int]]:
-    return [data.shape[axis] for axis in axes], [data.strides[axis] for axis in axes]
-
-
-def _collapsed(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
-    """The shape in which neighbours that one stride walks have become one axis."""
-    sizes: list[int] = []
-    last = None
-    for size, stride in zip(shape, strides, strict=True):
-        if size != 1:
-            sizes.append(sizes.pop() * size if last == size * stride else size)
-            last = stride
-    return sizes
-
-
-def _apply(
-    kernel: int, cost: int, out: Data, arrays: Sequence[Data], wanted: Sequence[DType]
-) -> None:
-    operands: list[Any] = []
-    for array, dtype in zip(arrays, wanted, strict=True):
-        converter = 0 if array.dtype == dtype else _converter(array.dtype, dtype)
-        operands += array, converter, dtypes.code(dtype)
-    tapes.call(native.apply, kernel, cost, False, out, *operands)
+def _apply(kernel: int, cost: int, out: Data, computed: DType, *inputs: _Operand) -> None:
+    output = out, _converter(computed, out.dtype), dtypes.code(computed)
+    tapes.call(native.apply, kernel, cost, False, *chain(output, *inputs))
 
 
 def _converter(source: DType, target: DType) -> int:
-    return shards.address(shards.op_name("to", target), source)
+    return 0 if source == target else shards.address(shards.op_name("to", target), source)

@@ -19,8 +19,9 @@ from ..core.array import Array
 from ..core.backend import eager
 from . import shards
 from .halves import EagerWithHalves
-from .primitives import Data, as_words, stored, wrap
+from .primitives import as_words, stored, wrap
 from .shards import CUDA_PREFIX, IN_PLACE, op_name
+from .strides import Data
 
 #: The axes of the general elementwise form, and of the copy that feeds it where those are too few.
 MAP_RANK, COPY_RANK = 3, 5
@@ -99,6 +100,9 @@ class EagerCuda(EagerWithHalves):
     def _map(
         self, fn: str, wanted: Sequence[DType], shape: tuple[int, ...], arrays: Sequence[Data]
     ) -> Data:
+        if (working := shards.working_dtype(fn, wanted[-1])) != wanted[-1]:
+            result = self._map(fn, [working] * len(wanted), shape, arrays)
+            return self._cast(result, wanted[-1]) if result.dtype == working else result
         cast = [
             x if x.dtype == d else self._cast(x, d) for x, d in zip(arrays, wanted, strict=True)
         ]

@@ -15,8 +15,9 @@ from ...ir.dtypes import BOOL, I64, SUPPORTED, WORDS, DType
 from ...ir.scalar import REDUCTIONS, SCALAR_OPS, sum_dtype
 from ..core.array import Array
 from ..core.backend import current
+from ..functions.elementwise import where
 from ..ops import Op
-from .shards import HALF_OPS, IN_PLACE, cpu_shard, op_name
+from .shards import DIVISIONS, HALF_OPS, IN_PLACE, op_name
 
 
 @cache
@@ -29,8 +30,7 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op[...]]]]:
     def define(shard: str, form: str, over: Iterable[DType], signature: str, body: Any) -> None:
         for dtype in over:
             typed = signature.replace("T", dtypes.name(dtype))
-            home = shard if cuda else cpu_shard(shard, dtype)
-            shards[home][op_name(form, dtype)] = partial(Op, body, [typed])
+            shards[shard][op_name(form, dtype)] = partial(Op, body, [typed])
 
     def elementwise(shard: str, over: list[DType], signature: str, body: Any) -> None:
         define(shard, shard, over, signature, body)
@@ -57,7 +57,6 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op[...]]]]:
     define("matmul", "transposed", computed, "T[b, n, k], T[b, m, k]", lambda x, y: x @ y.mT)
     define("gather", "rows", WORDS, "T[outer, n], i64[m]", _gather)
     define("gather", "columns", WORDS, "T[outer, n, inner], i64[m]", _gather)
-    define("indices", "inside", [I64], "T[n], T", _is_inside)
     define("select", "select", WORDS, "T[n], bool[n]", lambda x, mask: x[mask])
     for rank, sizes in enumerate(["n", "m, n", "k, m, n"], 1):
         define("nonzero", f"rank{rank}", [BOOL], f"T[{sizes}]", lambda mask: mask.nonzero())
@@ -79,11 +78,23 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op[...]]]]:
         define(IN_PLACE, "flat", WORDS, "T[n], T[n]", lambda target, x: x)
         define(IN_PLACE, "nested", WORDS, "T[a, b, c, d, e], T[a, b, c, d, e]", lambda target, x: x)
         define(IN_PLACE, "transposed", WORDS, "T[b, m, n], T[b, n, m]", lambda target, x: x.mT)
+    else:
+        for fn in DIVISIONS:
+            define(fn, "by", [x for x in stored if x.kind in "iu"], "T[n], T[]", partial(_map, fn))
+        elementwise("clamp", computed, "T[n], T[n], T[n]", _clamp)
+        define("indices", "inside", [I64], "T[n], T", _is_inside)
+        define("indices", "offsets", [I64], "T[n], T, T", _offsets)
+        define("select", "rows", WORDS, "T[n, m], bool[n]", lambda x, mask: x[mask])
+        define("select", "columns", WORDS, "T[m, n], bool[n]", lambda x, mask: x[:, mask])
     return shards
 
 
 def _map(fn: str, *operands: Array) -> Array:
     return current().map(fn, operands, [x.dtype for x in operands])
+
+
+def _clamp(x: Array, least: Array, greatest: Array) -> Array:
+    return current().clamp(x, least, greatest, x.dtype)
 
 
 def _cast(dtype: DType, x: Array) -> Array:
@@ -118,6 +129,13 @@ def _search(side: str, table: Array, queries: Array) -> Array:
 
 def _is_inside(indices: Array, size: Any) -> Array:
     return current().reduce("min", (indices >= -size) & (indices < size), (0,), BOOL)
+
+
+def _offsets(indices: Array, size: Any, stride: Any) -> Array:
+    """From an axis's lowest address, for indices that are wrapped and clamped as in a gather."""
+    places = where(indices < 0, indices + size, indices).clip(0, size - 1)
+    offsets: Array = where(stride < 0, places - (size - 1), places) * stride
+    return offsets
 
 
 def _gather(x: Array, indices: Array) -> Array:

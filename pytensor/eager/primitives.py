@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,10 +26,16 @@ from ..core.predication import predicated
 from ..functions.manipulation import stack
 from . import tapes
 from .shards import IN_PLACE
+from .strides import (
+    Data,
+    along,
+    first_along,
+    has_dense_columns,
+    has_dense_rows,
+    is_one_run,
+    restored,
+)
 from .tensor import Tensor
-
-#: A Tensor's storage: an ndarray, or a DeviceArray, whose views work in the same way.
-Data: TypeAlias = Any
 
 _WORDS = {word.itemsize: word for word in dtypes.WORDS}
 
@@ -70,6 +76,21 @@ class EagerPrimitives(EagerBackend):
     @abstractmethod
     def _read_only(self, data: Data) -> Data: ...
 
+    def _reduce(self, fn: str, data: Data, axes: tuple[int, ...], dtype: DType) -> Data:
+        reduction, left = REDUCTIONS[fn], list(axes)
+        if not is_read_as_it_is(fn, data.dtype, dtype):
+            data = self._cast(data, dtype)
+        while left:  # Each run of neighbouring axes is one reduction, innermost first.
+            first = left.pop()
+            end = first + 1
+            while left and left[-1] == first - 1:
+                if not reduction.is_ordered(dtype) and self._ends_run(data, first, end):
+                    break
+                first = left.pop()
+            data = self._reduce_run(fn, data, first, end)
+        wanted = reduction.result(dtype)
+        return data if axes and data.dtype == wanted else self._cast(data, wanted)
+
     def _ends_run(self, data: Data, first: int, end: int) -> bool:
         """Whether to reduce the axes from `first` to `end` apart from the one before them."""
         return False
@@ -77,6 +98,12 @@ class EagerPrimitives(EagerBackend):
     def _reduce_run(self, fn: str, data: Data, first: int, end: int) -> Data:
         shape = data.shape[:first] + data.shape[end:]
         return self._run_canonical(fn, data, first, end).reshape(shape)
+
+    def _product(self, x: Data, y: Data) -> Data:
+        """Of matrices with one batch axis."""
+        if y.shape[-1] == 1 or has_dense_columns(y):
+            return self._run("matmul", "transposed", x.dtype, x, y.transpose((0, 2, 1)))
+        return self._run("matmul", "plain", x.dtype, x, y)
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         return wrap(self._empty(_static(shape), dtype))
@@ -99,6 +126,9 @@ class EagerPrimitives(EagerBackend):
         axes = kept_order(len(shape), orders)
         moved = [self._broadcast(x, shape).transpose(axes) for x in arrays]
         return compute(moved[0].shape, moved).transpose(inverse(axes))
+
+    def _dense(self, data: Data) -> Data:
+        return data if self._is_dense(data) else self._cast(data, data.dtype)
 
     def _cast(self, data: Data, dtype: DType) -> Data:
         return self.copy(data, self._empty(data.shape, dtype))
@@ -124,11 +154,12 @@ class EagerPrimitives(EagerBackend):
         return int(cast(Tensor, x).item())
 
     def map(self, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]) -> Array:
+        return self._mapped(operands, partial(self._map, fn, dtypes))
+
+    def _mapped(self, operands: Sequence[Array], compute: Callable[..., Data]) -> Array:
         arrays = [self._data(x) for x in operands]
         shape = shapes.broadcast(require_now, [array.shape for array in arrays])
-        return _computed(
-            self._in_kept_order(_static(shape), arrays, partial(self._map, fn, dtypes))
-        )
+        return _computed(self._in_kept_order(_static(shape), arrays, compute))
 
     def cast(self, x: Array, dtype: DType) -> Array:
         data = self._data(x)
@@ -154,21 +185,8 @@ class EagerPrimitives(EagerBackend):
         return wrap(self._cast(source, source.dtype).transpose(inverse(axes)))
 
     def reduce(self, fn: str, x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
-        reduction, widens = REDUCTIONS[fn], fn in ("sum", "prod")
-        shapes.reduce(require_now, x._shape, axes, fn, empty=not reduction.gives_index)
-        data, left = self._data(x), list(axes)
-        if dtype != x.dtype and not (widens and dtype == sum_dtype(x.dtype)):
-            data = self._cast(data, dtype)
-        while left:  # Each run of neighbouring axes is one reduction, innermost first.
-            first = left.pop()
-            end = first + 1
-            while left and left[-1] == first - 1:
-                if not reduction.is_ordered(dtype) and self._ends_run(data, first, end):
-                    break
-                first = left.pop()
-            data = self._reduce_run(fn, data, first, end)
-        wanted = reduction.result(dtype)
-        return _computed(data if axes and data.dtype == wanted else self._cast(data, wanted))
+        shapes.reduce(require_now, x._shape, axes, fn, empty=not REDUCTIONS[fn].gives_index)
+        return _computed(self._reduce(fn, self._data(x), axes, dtype))
 
     def cumulative(self, x: Array, *, fn: str, axis: int) -> Array:
         return wrap(
@@ -176,22 +194,33 @@ class EagerPrimitives(EagerBackend):
         )
 
     def matmul(self, left: Array, right: Array) -> Array:
-        shape = shapes.matmul(require_now, left._shape, right._shape)
-        transposed = (
-            right._shape[-1] == 1
-            or stored(right).strides[-2] == right.dtype.itemsize != stored(right).strides[-1]
+        """An axis along which one operand is broadcast joins the other's rows or columns."""
+        *batch, n, m = shape = _static(shapes.matmul(require_now, left._shape, right._shape))
+        x, y, last = self._data(left), self._data(right), len(batch)
+        if 0 in shape:
+            return self.empty(shape, x.dtype)
+        rows = [a for a in range(last) if batch[a] > 1 and not y.strides[a]]
+        columns = [a for a in range(last) if batch[a] > 1 and not x.strides[a] and a not in rows]
+        if is_one_run(x, range(last)) and is_one_run(y, range(last)):  # That needs no copy.
+            rows, columns = rows if is_one_run(x, range(last + 1)) else [], []
+        shared = [a for a in range(last) if a not in rows + columns]
+        x = first_along(x, columns).transpose((*shared, *columns, *rows, last, last + 1))
+        y = first_along(y, rows).transpose((*shared, *rows, last, *columns, last + 1))
+        count, down, across = (prod(batch[a] for a in axes) for axes in (shared, rows, columns))
+        depth = x.shape[-1]
+        result = self._product(
+            self._reshaped(x, (count, down * n, depth)),
+            self._reshaped(y, (count, depth, across * m)),
         )
-        pair, batch = (left, right.mT if transposed else right), prod(_static(shape[:-2]))
-        arrays = (self._reshaped(self._data(z), (batch, *z.shape[-2:])) for z in pair)
-        form = "transposed" if transposed else "plain"
-        return wrap(self._run("matmul", form, left.dtype, *arrays).reshape(shape))
+        order = (*shared, *rows, last, *columns, last + 1)
+        return wrap(self._dense(restored(result, shape, order)))
 
     def slice(self, x: Array, axis: int, span: Span) -> Array:
         shape = shapes.slice(require_now, x._shape, axis, *span)
         if 0 in shape:  # A view would keep its parent's memory alive.
             return wrap(self._empty(_static(shape), x.dtype))
         stop = cast(int, span.start + span.size * span.step)
-        return wrap(_along(self._data(x), axis, span.start, stop if stop >= 0 else None, span.step))
+        return wrap(along(self._data(x), axis, span.start, stop if stop >= 0 else None, span.step))
 
     def permute(self, x: Array, axes: tuple[int, ...]) -> Array:
         shapes.permute(x._shape, axes)
@@ -228,17 +257,20 @@ class EagerPrimitives(EagerBackend):
         shape, start = shapes.concat(require_now, [x._shape for x in pieces], axis), 0
         out = self._empty(_static(shape), pieces[0].dtype)
         for piece in map(self._data, pieces):
-            self.copy(piece, _along(out, axis, start, start + piece.shape[axis]))
+            self.copy(piece, along(out, axis, start, start + piece.shape[axis]))
             start += piece.shape[axis]
         return wrap(out)
 
     def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
         shape = shapes.gather(require_now, x._shape, [i._shape for i in indices], axis)
-        picks = self._flat_indices(indices, x._shape[axis:])
-        result = self._run_canonical(
-            "gather", as_words(self._data(x)), axis, axis + len(indices), picks
-        )
-        return _computed(result.view(x.dtype).reshape(shape))
+        result = self._gather(as_words(self._data(x)), indices, axis, _static(shape))
+        return _computed(result.view(x.dtype))
+
+    def _gather(
+        self, data: Data, indices: Sequence[Array], axis: int, shape: tuple[int, ...]
+    ) -> Data:
+        picks = self._flat_indices(indices, data.shape[axis:])
+        return self._run_canonical("gather", data, axis, axis + len(indices), picks).reshape(shape)
 
     def sort(self, x: Array) -> Array:
         return self.order(x, descending=0)
@@ -284,16 +316,22 @@ class EagerPrimitives(EagerBackend):
         shapes.scatter(require_now, view._shape, values._shape, [i._shape for i in indices], axis)
         if not values.size:
             return
-        target, picks = stored(view), self._flat_indices(indices, view._shape[axis:])
-        source, picks = (
+        target = stored(view)
+        source, *arrays = (
             self._cast(data, data.dtype) if _overlap(data, target) else data
-            for data in (self._data(values), picks)
+            for data in (self._data(x) for x in (values, *map(self.adopt, indices)))
         )
         if fn == "set":
             target, source = as_words(target), as_words(source)
+        self._scatter(fn, target, source, [*map(wrap, arrays)], axis)
+
+    def _scatter(
+        self, fn: str, target: Data, source: Data, indices: Sequence[Array], axis: int
+    ) -> None:
+        picks = self._flat_indices(indices, target.shape[axis:])
         form, shape = _canonical_form(target.shape, axis, axis + len(indices))
         work = self._reshaped(target, shape)
-        if isinstance(work, np.ndarray) and not _has_dense_rows(work):
+        if isinstance(work, np.ndarray) and not has_dense_rows(work):
             work = self._cast(work, work.dtype)  # Or the kernel would write to a copy of its own.
         source = self._reshaped(source, (shape[0], picks.size, *shape[2:]))
         self._run(IN_PLACE, f"{fn}_{form}", work.dtype, work, source, picks)
@@ -312,11 +350,13 @@ class EagerPrimitives(EagerBackend):
     def select(self, x: Array, mask: Array, axis: int) -> Array:
         flat_mask = self.reshape(self.adopt(mask), (mask.size,))
         flat = self.reshape(x, (*x._shape[:axis], mask.size, *x._shape[axis + mask.ndim :]))
-        if flat.ndim > 1:
+        if (chosen := self._select(as_words(stored(flat)), stored(flat_mask), axis)) is None:
             return super().select(flat, flat_mask, axis)
-        words = as_words(stored(flat))
-        chosen = self._run("select", "select", words.dtype, words, stored(flat_mask))
         return wrap(tapes.follow(type(chosen).view, chosen, x.dtype))
+
+    def _select(self, words: Data, mask: Data, axis: int) -> Data | None:
+        """None if no one kernel does it."""
+        return self._run("select", "select", words.dtype, words, mask) if words.ndim == 1 else None
 
     def for_loop(
         self, count: Size, body: ForBody, states: list[Array], axis: int | None
@@ -385,6 +425,11 @@ def as_words(data: Data) -> Data:
     return data.view(_WORDS[data.itemsize])
 
 
+def is_read_as_it_is(fn: str, own: DType, wanted: DType) -> bool:
+    """Whether a reduction in the dtype `wanted` needs no cast first."""
+    return wanted == own or (fn in ("sum", "prod") and wanted == sum_dtype(own))
+
+
 def _canonical_form(shape: tuple[int, ...], first: int, end: int) -> tuple[str, tuple[int, ...]]:
     outer, middle, inner = map(prod, (shape[:first], shape[first:end], shape[end:]))
     return ("rows", (outer, middle)) if inner == 1 else ("columns", (outer, middle, inner))
@@ -394,18 +439,9 @@ def _overlap(x: Data, y: Data) -> bool:
     return bool(np.may_share_memory(x, y) if isinstance(x, np.ndarray) else x.may_overlap(y))
 
 
-def _has_dense_rows(array: Data) -> bool:
-    aligned = not any(n % array.itemsize for n in (array.ctypes.data, *array.strides))
-    return aligned and (array.shape[-1] == 1 or array.strides[-1] == array.itemsize)
-
-
 def _layout(data: Data) -> tuple[object, ...]:
     return data.ctypes.data if isinstance(data, np.ndarray) else data.address, data.strides
 
 
 def _static(shape: Shape) -> tuple[int, ...]:
     return cast("tuple[int, ...]", shape)
-
-
-def _along(data: Data, axis: int, *bounds: Any) -> Data:
-    return data[(slice(None),) * axis + (slice(*bounds),)]

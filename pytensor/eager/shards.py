@@ -20,20 +20,18 @@ CUDA_PREFIX = "cuda_"
 #: The shard whose ops write to their first argument.
 IN_PLACE = "assign"
 #: The scalar ops with kernels for f16 and bf16. The others use those of f32.
-HALF_OPS = ("add", "subtract", "multiply", "divide", "where", "nextafter")
-#: On the CPU, these dtypes have shards of their own, for the baseline instruction set alone.
-RARE_SUFFIX = "_rare"
-_RARE = ("i8", "i16", "u16", "u32", "c64", "c128")
+HALF_OPS = ("add", "subtract", "multiply", "divide", "negative", "abs", "where", "nextafter")
+#: On the CPU, these have a form "by" for one integer divisor, by which they multiply instead.
+DIVISIONS = ("floor_divide", "remainder")
 
 
 def op_name(form: str, dtype: DType) -> str:
     return f"{form}_{dtypes.name(dtype)}"
 
 
-def cpu_shard(shard: str, dtype: DType) -> str:
-    """The file that has a shard's kernels for `dtype`. A cast is rare if either side is."""
-    is_rare = dtypes.name(dtype) in _RARE or shard.removeprefix("to_") in _RARE
-    return shard + RARE_SUFFIX * is_rare
+def working_dtype(fn: str, dtype: DType) -> DType:
+    """That of the kernel for an elementwise op."""
+    return dtypes.F32 if dtypes.is_half(dtype) and fn not in HALF_OPS else dtype
 
 
 @cache
@@ -42,17 +40,17 @@ def kernel(shard: str, form: str, dtype: DType) -> Callable[..., Any]:
     if shard == IN_PLACE:
         from ...aot.calls import CompiledOp
 
-        library, name = load(cpu_shard(shard, dtype)), op_name(form, dtype)
+        library, name = load(shard), op_name(form, dtype)
         entry = library.manifest["ops"][name]
         silent = [o | {"results": [], "returns_tuple": True} for o in entry["overloads"]]
         return CompiledOp(name, entry | {"overloads": silent}, library.address, TENSORS).__call__
-    return load(cpu_shard(shard, dtype)).op(op_name(form, dtype), TENSORS).__call__
+    return load(shard).op(op_name(form, dtype), TENSORS).__call__
 
 
 @cache
 def address(shard: str, dtype: DType, form: str | None = None) -> int:
     """The C function of an op. An elementwise one has a single form."""
-    library = load(cpu_shard(shard, dtype))
+    library = load(shard)
     entry = library.manifest["ops"][op_name(form or shard, dtype)]
     return library.address(entry["overloads"][0]["symbol"])
 
@@ -60,7 +58,7 @@ def address(shard: str, dtype: DType, form: str | None = None) -> int:
 def is_sized_by_data(shard: str, form: str, dtype: DType) -> bool:
     from ...aot.arguments import Overload
 
-    library = load(cpu_shard(shard, dtype))
+    library = load(shard)
     entry = library.manifest["ops"][op_name(form, dtype)]
     return Overload(entry["overloads"][0], library.address).sized_by_data
 

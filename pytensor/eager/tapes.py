@@ -81,7 +81,9 @@ class Tape:
         self._owners = {id(x): self._owners[id(x)] for x in results if id(x) in self._owners}
 
     def follow(self, method: Callable[..., Any], array: Any, more: Any, view: Any) -> None:
-        self._own(view, self._step(method, self._whole(array), *more))
+        register = self._whole(array)
+        if not self.is_spoilt:
+            self._own(view, self._step(method, register, *more))
 
     def constant(self, array: Any) -> None:
         """It is an input, or else NumPy has made it from Python's objects.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from ...ir import dtypes, sizes
@@ -129,6 +130,11 @@ def _fresh(x: Array, dtype: DType | None = None) -> Array:
     return x.astype(dtype or x.dtype)._as_scalar()
 
 
+def _everywhere(answer: bool, x: Array) -> Array:
+    backend = backend_of(x)
+    return backend.filled_like(x, as_dtype(answer, BOOL, backend))._as_scalar()
+
+
 def _comparison(
     name: str, fn: str, sign: str, swapped: bool = False
 ) -> Callable[[Any, Any], Array]:
@@ -201,9 +207,11 @@ ceil = _rounding("ceil", "Round up.")
 trunc = _rounding("trunc", "Round toward zero.")
 round = _rounding("round", "Round to the nearest integer, and halves to even.")
 
-isnan = _float_test("isnan", lambda x: x != x, "Whether `x` is NaN.")
-isinf = _float_test("isinf", lambda x: x != x, "Whether `x` is infinite.")
-isfinite = _float_test("isfinite", lambda x: x == x, "Whether `x` is neither infinite nor NaN.")
+isnan = _float_test("isnan", partial(_everywhere, False), "Whether `x` is NaN.")
+isinf = _float_test("isinf", partial(_everywhere, False), "Whether `x` is infinite.")
+isfinite = _float_test(
+    "isfinite", partial(_everywhere, True), "Whether `x` is neither infinite nor NaN."
+)
 signbit = _float_test("signbit", lambda x: x < 0, "Whether the sign bit is set, as it is in -0.0.")
 
 equal = _comparison("equal", "equal", "==")
@@ -308,7 +316,7 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Array:
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
     """`x` limited to the range from `min` to `max`. Either may be None."""
-    x = result = tensor(x)
+    x = tensor(x)
     if x.dtype.kind in "iu":  # A bound that no element can pass need not fit the dtype.
         lo, hi = dtypes.integer_range(x.dtype)
         min = None if type(min) is int and min <= lo else min
@@ -316,9 +324,13 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
         min, max = _limited(min, sizes.maximum, lo), _limited(max, sizes.minimum, hi)
     bounds = {fn: operand(b) for fn, b in (("maximum", min), ("minimum", max)) if b is not None}
     dtype = common_dtype([x, *bounds.values()])
+    if len(bounds) == 2:
+        backend = backend_of(x, *bounds.values())
+        least, greatest = (as_dtype(bound, dtype, backend) for bound in bounds.values())
+        return backend.clamp(x, least, greatest, dtype)
     for fn, bound in bounds.items():
-        result = apply_as(fn, [bound, result], [dtype] * 2)
-    return result if bounds else _fresh(x)
+        return apply_as(fn, [bound, x], [dtype] * 2)
+    return _fresh(x)
 
 
 def _limited(bound: Any, pick: Callable[[Size, Size], Size], end: int) -> Any:

@@ -15,6 +15,7 @@ from ...ir.sizes import all_of, any_of, eq, le, lt, select
 from ...ir.slices import span
 from ..core.array import Array
 from ..core.backend import Backend, TracingBackend, backend_of
+from ..core.memory_order import is_row_major
 from ..core.number import Number
 from ..core.operands import as_axis, converted, holds_traced, tensor
 from ..core.predication import zero_inactive
@@ -44,9 +45,14 @@ def nonzero(x: Any, /, as_tuple: bool = True) -> tuple[Array, ...] | Array:
 def take(x: Any, indices: Any, /, axis: int | None = None) -> Array:
     """The elements at `indices` along `axis`, or along the flattened tensor."""
     x, picks = reshape(x, -1) if axis is None else tensor(x), index_tensor(indices)
-    return getitem(
-        x, (*[slice(None)] * as_axis(axis or 0, x.ndim), converted(picks, I64)._as_array())
-    )
+    key = *[slice(None)] * as_axis(axis or 0, x.ndim), converted(picks, I64)._as_array()
+    return in_c_order(getitem(x, key))
+
+
+def in_c_order(gathered: Array) -> Array:
+    backend = backend_of(gathered)
+    is_so = is_row_major(backend.memory_order(gathered))
+    return gathered if is_so else backend.contiguous(gathered, copy=False)
 
 
 class ParsedIndex(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 from ...ir.expr import Size
 from ...ir.sizes import any_of, eq, le, lt, maximum
 from ..core.array import Array
-from ..core.backend import EagerBackend, backend_of, tracing
+from ..core.backend import EagerBackend, backend_of, is_unfused
 from ..core.operands import (
     as_number,
     as_size,
@@ -44,7 +44,7 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
             backend.require(any_of(lt(0, size), eq(before + after, 0)), ValueError, text)
     if not result.ndim:
         return result.copy()._as_array()
-    if isinstance(backend, EagerBackend) and not tracing.get():
+    if is_unfused(backend):
         return _padded_in_place(backend, result, widths, mode, fills)
     for axis, ((before, after), fill) in enumerate(zip(widths, fills, strict=True)):
         size = result._shape[axis]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ...ir.dtypes import F32, F64, I64, DType
 from ...ir.expr import Size
 from ...ir.sizes import all_of, any_of, eq, floordiv, le, lt, maximum, select
 from ..core.array import Array
-from ..core.backend import Backend, backend_of, on_device
+from ..core.backend import Backend, backend_of, is_unfused, on_device
 from ..core.operands import (
     as_dtype,
     as_number,
@@ -23,6 +23,7 @@ from ..core.operands import (
     operand,
     tensor,
 )
+from ..core.promotion import apply_as
 from ..core.replaying import replay_exports
 from .creation import astype
 from .elementwise import floor, isfinite, where
@@ -115,12 +116,19 @@ def linspace(
     wide = common_dtype([*ends, 0.0])
     first, last = (converted(as_dtype(x, wide, backend), wide) for x in ends)
     backend.require(le(0, count), ValueError, "linspace: num cannot be negative, got {}", count)
-    positions = astype(backend.iota(count), wide)
     step = (last - first) / as_number(maximum(count - int(endpoint), 1))
-    # This `where` also keeps the product from being fused, so the bins of a histogram are NumPy's.
-    values = where((positions == 0) & isfinite(first) & isfinite(last), 0, positions * step) + first
-    if endpoint:
-        values = where(positions == as_number(maximum(count - 1, 1)), last, values)
+
+    def at(places: Array) -> Array:
+        places, are_finite = astype(places, wide), isfinite(first) & isfinite(last)
+        # This `where` also keeps the product from being fused, so a histogram's bins are NumPy's.
+        found = where((places == 0) & are_finite, 0, places * step) + first
+        return where(places == as_number(maximum(count - 1, 1)), last, found) if endpoint else found
+
+    if is_unfused(backend) and le(2, count) and not step.ndim:  # Only the ends need the selects.
+        values = apply_as("multiply", [backend.iota(count), step], [wide] * 2) + first
+        values[:: count - 1] = at(backend.iota(2) * (count - 1))
+    else:
+        values = at(backend.iota(count))
     wanted = wide if dtype is None else dtypes.supported(dtype)
     return converted(floor(values) if wanted.kind in "iu" else values, wanted)
 
@@ -133,21 +141,21 @@ def eye(
     shape = shapes.valid(
         backend.require, (as_size(n_rows), as_size(n_rows if n_cols is None else n_cols))
     )
-    return converted(
-        _diagonals(backend, shape) == k, F64 if dtype is None else dtypes.supported(dtype)
-    )
+    wanted = F64 if dtype is None else dtypes.supported(dtype)
+    ones = _by_diagonal(backend, shape, lambda diagonal: converted(diagonal == k, wanted))
+    return backend.contiguous(ones, copy=True)
 
 
 def tril(x: Any, /, k: Any = 0) -> Array:
     """`x` with zeros above the diagonal `k` of its last two axes."""
     x = _matrices(x)
-    return where(_diagonals(backend_of(x), x._shape) <= k, x, False)
+    return where(_by_diagonal(backend_of(x), x._shape, lambda diagonal: diagonal <= k), x, False)
 
 
 def triu(x: Any, /, k: Any = 0) -> Array:
     """`x` with zeros below the diagonal `k` of its last two axes."""
     x = _matrices(x)
-    return where(_diagonals(backend_of(x), x._shape) >= k, x, False)
+    return where(_by_diagonal(backend_of(x), x._shape, lambda diagonal: diagonal >= k), x, False)
 
 
 def meshgrid(*arrays: Any, indexing: str = "xy") -> list[Array]:
@@ -168,11 +176,15 @@ def grid_lines(arrays: Sequence[Any], indexing: str) -> list[Array]:
     ]
 
 
-def _diagonals(backend: Backend, shape: shapes.Shape) -> Array:
-    """For each element of a matrix, its column less its row."""
-    if 0 in shape[-2:]:  # The other axis may be huge.
-        return backend.expand(backend.size(0), shape[-2:])
-    return backend.iota(shape[-1]) - expand_dims(backend.iota(shape[-2]), 1)
+def _by_diagonal(backend: Backend, shape: shapes.Shape, fn: Callable[[Array], Array]) -> Array:
+    """For each element of a matrix, `fn` of its column less its row. It may be a view."""
+    rows, columns = shape[-2:]
+    if 0 in (rows, columns):  # The other axis may be huge.
+        return fn(backend.expand(backend.size(0), (rows, columns)))
+    if is_unfused(backend):
+        line = fn(backend.iota(rows + columns - 1) - (rows - 1))
+        return backend.windows(line, 0, columns)[::-1]
+    return fn(backend.iota(columns) - expand_dims(backend.iota(rows), 1))
 
 
 def _matrices(x: Any) -> Array:

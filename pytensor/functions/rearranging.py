@@ -25,7 +25,7 @@ from ..core.operands import (
 )
 from ..core.replaying import replay_exports
 from .creation import bitcast
-from .indexing import check_bounds, getitem
+from .indexing import check_bounds, getitem, in_c_order
 from .manipulation import broadcast_to, concat, expand_dims, reshape
 from .padding import pad
 from .reductions import cumulative_sum
@@ -38,7 +38,7 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
     x = reshape(x, -1) if axis is None else tensor(x)
     along, backend = as_axis(axis or 0, x.ndim), backend_of(x, repeats)
     if not isinstance(repeats, Array | np.ndarray | list | tuple):
-        return _repeated(x, along, as_size(repeats), inner=True).copy()
+        return _repeated(x, along, as_size(repeats), inner=True)
     counts = tensor(repeats)
     if counts.ndim > 1 or counts.dtype.kind not in "iub":
         raise (ValueError if counts.ndim > 1 else TypeError)(
@@ -54,7 +54,8 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
     lowest = backend.read(backend.reduce("min", ends, (0,), I64))
     backend.require(le(0, lowest), ValueError, "repeats add up to 2**63 or more")
     if x.ndim > 1 or x.itemsize > 8:
-        return backend.gather(x, [_runs(backend.iota(x._shape[along]), ends, total)], along)
+        places = _runs(backend.iota(x._shape[along]), ends, total)
+        return in_c_order(backend.gather(x, [places], along))
     if x.dtype == BOOL:
         return converted(_runs(converted(x, U8), ends, total), BOOL)
     words = _runs(bitcast(x, np.dtype(f"u{x.itemsize}")), ends, total)
@@ -75,19 +76,19 @@ def _runs(values: Array, ends: Array, total: Size) -> Array:
 
 def tile(x: Any, repetitions: Any, /) -> Array:
     """The whole of `x`, repeated along each axis. The shorter of the two gets leading ones."""
-    result, counts = tensor(x), as_sizes(repetitions)
-    result = expand_dims(result, list(range(len(counts) - result.ndim)))
-    for axis, count in enumerate(counts, result.ndim - len(counts)):
-        result = _repeated(result, axis, count, inner=False)
-    return result.copy()._as_array()
+    x, counts = tensor(x), as_sizes(repetitions)
+    x = result = expand_dims(x, list(range(len(counts) - x.ndim)))
+    for axis, count in enumerate(counts, x.ndim - len(counts)):
+        result = result if count == 1 else _repeated(result, axis, count, inner=False)
+    return x.copy()._as_array() if result is x else result
 
 
 def _repeated(x: Array, axis: int, count: Size, inner: bool) -> Array:
-    """Repeat the elements of an axis one by one, or else the axis as a whole."""
+    """A copy that repeats the elements of an axis one by one, or else the axis as a whole."""
     before, size, after = x._shape[:axis], x._shape[axis], x._shape[axis + 1 :]
     pair = (size, count) if inner else (count, size)
     copies = broadcast_to(expand_dims(x, axis + inner), (*before, *pair, *after))
-    return reshape(copies, (*before, size * count, *after))
+    return reshape(copies, (*before, size * count, *after), copy=True)
 
 
 def roll(x: Any, /, shift: Any, axis: Any = None) -> Array:

@@ -38,3 +38,31 @@ def test_a_cast_of_a_transposed_operand():
     x = numbered((601, 523), "i2")
     dense = x.T.astype("f8", order="C")
     np.testing.assert_array_equal((pt.asarray(dense) * x.T).numpy(), dense * dense, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f2", "f8", "c16"])
+@pytest.mark.parametrize("width", [3, 1023, 2049, 40_001])
+def test_a_value_that_repeats_along_rows(width, dtype):
+    """Blocks end within rows and with them, and the value may need a cast."""
+    x = (np.arange(5 * width).reshape(5, width) % 61).astype(dtype)
+    for y in np.arange(1, 6, dtype="u1")[:, None], x[:, 2:3], x[1, 2]:
+        np.testing.assert_array_equal(pt.add(x, y), x + y, strict=True)
+        np.testing.assert_array_equal(pt.maximum(y, x[:, ::-1]), np.maximum(y, x[:, ::-1]))
+        np.testing.assert_array_equal(pt.broadcast_to(y, x.shape).astype(dtype), 0 * x + y)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+def test_one_divisor_for_all(dtype):
+    ends = np.iinfo(dtype)
+    x = np.random.default_rng(0).integers(ends.min, ends.max, (3, 99), dtype, endpoint=True)[:, 1:]
+    x[0, :2] = ends.min, ends.max
+    with np.errstate(all="ignore"):
+        for y in (
+            np.array([0, 1, 7, -1, -7, 64]).astype(dtype),
+            np.array([ends.min, ends.max], dtype),
+        ):
+            for divisor in [*y.reshape(-1, 1, 1), np.uint8(3)]:
+                np.testing.assert_array_equal(
+                    pt.floor_divide(x, divisor), x // divisor, strict=True
+                )
+                np.testing.assert_array_equal(pt.remainder(x, divisor), x % divisor, strict=True)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import opkiln.pytensor as pt
+from opkiln.pytensor.eager import cpu_reductions
 from opkiln.pytensor.eager.cpu import EagerCpu
 
 SHAPE = (5, 9, 40, 70)
@@ -70,3 +71,24 @@ def test_a_view_is_not_copied(name):
             pt.sum(pt.asarray(x), axis)
     assert not any(np.may_share_memory(call.args[1], x) for call in copy.call_args_list)
     assert all(call.args[4].strides[-1] == x.itemsize for call in run.call_args_list)
+
+
+@pytest.mark.parametrize("name", ["crop", "transposed", "reversed crop", "stepped"])
+def test_what_must_be_cast_or_gathered_goes_in_pieces(name, monkeypatch):
+    monkeypatch.setattr(cpu_reductions, "_PIECE", 3000)
+    x = (VIEWS | COPIED)[name](whole_numbers(SHAPE, "f2"))
+    ours, wide = pt.asarray(x), x.astype("f8")
+    for axes in AXES[::2]:
+        np.testing.assert_array_equal(pt.sum(ours, axes, dtype="f8"), wide.sum(axes), strict=True)
+        np.testing.assert_array_equal(pt.all(ours, axes), x.all(axes), strict=True)
+    for axis in range(4):
+        np.testing.assert_array_equal(pt.argmax(ours, axis), wide.argmax(axis), strict=True)
+
+
+@pytest.mark.parametrize("own", ["?", "i1", "u1", "u4", "i8"])
+def test_integers_are_reduced_before_they_are_cast(own):
+    x = np.random.default_rng(0).integers(-999, 999, (3, 50)).astype(own)
+    for fn, dtype in itertools.product(["sum", "prod"], ["i1", "u2", "i4", "u8"]):
+        got, wanted = (getattr(xp, fn)(x, 1, dtype=dtype) for xp in (pt, np))
+        np.testing.assert_array_equal(got, wanted, strict=True)
+    np.testing.assert_array_equal(pt.mean(x, 1), x.mean(1), strict=True)

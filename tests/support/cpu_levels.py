@@ -12,6 +12,7 @@ from opkiln.aot.runtime import CPU_LEVEL, native
 from opkiln.codegen.cpu import tuning
 from opkiln.codegen.cpu.levels import LEVELS
 from opkiln.codegen.llvm import Module
+from opkiln.pytensor.eager import tapes
 
 #: "wide" is the code of x86-64-v4, which LLVM splits to fit a CPU with only v3. Its number is below
 #: all others, so that such a CPU can choose it.
@@ -72,6 +73,7 @@ def stream_small_results():
         mock.patch.dict(LEVELS, {name: _with_small_caches(x) for name, x in LEVELS.items()}),
         mock.patch.object(tuning, "streamed_bytes", return_value=_STREAMED_BYTES),
         mock.patch.object(native, "apply", streaming_apply),
+        mock.patch.dict(tapes.programs, clear=True),
     ):
         yield
 
