@@ -7,6 +7,7 @@ them into floats first. No conversion here needs a library call.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from .types import BF16, F32, F64, FORMATS, U16, U32, Type
@@ -20,9 +21,10 @@ def convert(x: Value, target: Type) -> Value:
     if x.type.is_half:
         return _extend_half(x).to(target)
     if x.type.kind == "complex":
-        real, imag = parts(x)
         if target.kind == "bool":
+            real, imag = parts_to_compare(x)
             return real.ne(0) | imag.ne(0)
+        real, imag = parts(x)
         if target.kind == "complex":
             return from_parts(real.to(target.part), imag.to(target.part))
         return real.to(target)
@@ -42,6 +44,11 @@ def parts(z: Value) -> tuple[Value, Value]:
         both = z.bitcast(part.vector(2 * lanes))
         real, imag = (both.shuffle(range(first, 2 * lanes, 2)) for first in (0, 1))
     return real, imag
+
+
+def parts_to_compare(z: Value) -> Iterable[Value]:
+    """Behind a fence, or LLVM compares the whole vector and then takes its mask apart bit by bit."""
+    return (z.b.intrinsic("arithmetic.fence", x) if z.type.lanes > 1 else x for x in parts(z))
 
 
 def from_parts(real: Value, imag: Value) -> Value:

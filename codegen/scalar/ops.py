@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from ..llvm import C128, F32, Function, Type, Value, packed
+from ..llvm.types import FORMATS
 from . import complex_math
 from .complex_math import Complex
 from .gelu import gelu
@@ -33,7 +34,8 @@ def _lower_complex(m: Reals, fn: str, operands: Sequence[Value]) -> Value:
     if function := complex_math.ELEMENTARY.get(fn):
         wide = function(m, *(Complex(*packed.parts(x.to(C128))) for x in operands))
         return packed.from_parts(*wide).to(operands[0].type.scalar)
-    result = complex_math.ARITHMETIC[fn](m, *(Complex(*packed.parts(x)) for x in operands))
+    parts = packed.parts_to_compare if fn in _COMPARISONS else packed.parts
+    result = complex_math.ARITHMETIC[fn](m, *(Complex(*parts(x)) for x in operands))
     return packed.from_parts(*result) if isinstance(result, Complex) else result
 
 
@@ -59,9 +61,26 @@ def is_better(combine: str, x: Value, best: Value) -> Value:
     return ~lower_basic(x.b, "less_equal", low, high) & lower_basic(x.b, "equal", best, best)
 
 
+def _fmod(b: Function, x: Value, y: Value) -> Value:
+    """A vector goes through the C library lane by lane, but only if some quotient is huge.
+
+    Any other rounds to the right integer or the next, and either leaves an exact remainder.
+    """
+    if x.type.lanes == 1 or not b.has_fma:
+        return b.fmod(x, y)
+    size, divisor = abs(x), abs(y)
+    quotient = b.intrinsic("trunc", size / divisor)
+    rest = b.muladd(-quotient, divisor, size)
+    exact = b.variable(b.intrinsic("copysign", b.select(rest < 0, rest + divisor, rest), x))
+    is_small = (quotient < 2.0 ** FORMATS[x.type.scalar][0]) & (divisor < math.inf)
+    with b.if_((~is_small).any(), rare=True):
+        exact.value = b.fmod(x, y)
+    return exact.value
+
+
 def _float_divmod(b: Function, x: Value, y: Value) -> tuple[Value, Value]:
     """The remainder is exact, and the quotient is the integer that agrees with it."""
-    exact = b.fmod(x, y)
+    exact = _fmod(b, x, y)
     crossed = ((exact < 0) & (y > 0)) | ((exact > 0) & (y < 0))
     remainder = b.select(crossed, exact + y, exact)
     remainder = b.select(exact.eq(0), b.intrinsic("copysign", exact, y), remainder)
@@ -126,6 +145,7 @@ CONVERSIONS: dict[str, Callable[[Value, Type], Value]] = {
     "cast": Value.to,
     "bitcast": Value.bitcast,
 }
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "isnan", "isinf", "isfinite")
 #: These never unpack their operands.
 _ON_BITS: _Table = {"where": Function.select, "nextafter": _nextafter}
 _COMPOSED: _Table = {"sigmoid": _sigmoid, "gelu": _gelu, "gelu_tanh": _gelu_tanh}

@@ -55,6 +55,17 @@ def test_a_short_search_finds_the_first_extreme_or_nan(name):
     check(op, x)
 
 
+@pytest.mark.parametrize("dtype", ["i8", "u16", "f16", "f64"])
+def test_the_first_extreme_of_a_search_with_more_steps_than_its_counter_holds(dtype):
+    op = pt.op(f"{dtype}[n, m]")(lambda x: x.argmax(1))
+    for shape in (40, 7), (40, 70), (40, 40_000), (2, 4_300_000):
+        x = np.zeros(shape, dtypes.parse(dtype))
+        for row in x[1:]:
+            row[RNG.integers(0, len(row), 4)] = 1, 2, 2, np.nan if x.dtype.kind == "f" else 2
+        check(op, x)
+        check(op, np.asfortranarray(x))
+
+
 def test_column_sums_across_every_loop():
     op = pt.op("f32[n, m]")(lambda x: x.sum(0))
     (step,) = work_at(op, n=20, m=128)

@@ -1,4 +1,4 @@
-"""Integer division in vectors, which goes through floats and must still be exact."""
+"""Division in vectors, which goes through a rounded quotient and must still be exact."""
 
 import re
 
@@ -50,3 +50,27 @@ def test_no_lane_is_divided_on_its_own(name):
     text = llvm(pt.op(f"{name}[n], {name}")(lambda x, y: x // y + x % y))
     assert "fdiv <" in text
     assert not re.search(r"[su](div|rem) <", text)
+
+
+@pytest.mark.parametrize("name", ["f32", "f64"])
+def test_those_of_floats_are_exact_too(name):
+    """Each vector has quotients of one size, as a huge one sends all its lanes to the C library."""
+    dtype = dtypes.parse(name)
+    y = RNG.normal(size=(70, 256)).astype(dtype)
+    y[:, 128:] *= np.finfo(dtype).smallest_normal
+    multiples = y * np.ceil(RNG.normal(size=y.shape) / 4 * 2.0 ** np.arange(70)[:, None]).astype(
+        dtype
+    )
+    near = [np.nextafter(multiples, dtype.type(goal)) for goal in (-np.inf, np.inf)]
+    specials = np.array([0, -0.0, 1, -2.5, np.inf, -np.inf, np.nan], dtype)
+    odd_x, odd_y = (z.repeat(64) for z in np.meshgrid(specials, specials))
+    x, y = np.append([multiples, *near, y / 3], odd_x), np.append([y] * 4, odd_y)
+    func = traced(f"{name}[n], {name}[n]", lambda x, y: divmod(x, y))
+    library = compiled([func], CPU_ENGINES)
+    with np.errstate(all="ignore"):
+        wanted = np.array(divmod(x, y))
+    for engine in CPU_ENGINES:
+        with at_level(engine):
+            got = np.array(library.op(func.name, TENSORS)(x, y))
+        np.testing.assert_array_equal(got, wanted, engine)
+        assert (np.signbit(got) == np.signbit(wanted))[wanted == 0].all()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from cpu_levels import CPU_ENGINES, at_level, compiled
 from guarded import guarded
-from plans import traced
+from plans import traced, work_at
 from processes import python
 
 import opkiln.pytensor as pt
@@ -25,6 +25,11 @@ def test_a_hit_is_found_wherever_it_is():
             for engine in CPU_ENGINES:
                 with at_level(engine):
                     np.testing.assert_array_equal(op(guarded(x)), searches(x), engine)
+
+
+def test_the_chunks_of_a_few_long_rows_have_lanes_along_them():
+    *_, chunks, _ = work_at(pt.op("u8[n, m]")(lambda x: x.all(1)), n=3, m=300_000)
+    assert "within" in str(chunks.best.vector_loops()[-1][0])
 
 
 def test_no_elements():

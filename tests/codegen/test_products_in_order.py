@@ -65,9 +65,11 @@ def test_a_loop_multiplies_in_order(compiled_mode):
 def test_only_integer_products_are_split(plan):
     def launches(dtype):
         (func,) = pt.op(f"{dtype}[1000000]")(pt.prod).__opkiln_ir__("f")
-        return sum(isinstance(step, Launch) for step in flattened(plan(func).steps))
+        steps = (step for step in flattened(plan(func).steps) if isinstance(step, Launch))
+        return [step.kernel.joins_partials for step in steps]
 
-    assert (launches("f64"), launches("i64")) == (1, 2)
+    versions = 2 if plan is on_cpu else 1  # For a dense argument, and for a strided one.
+    assert (launches("f64"), launches("i64")) == ([False] * versions, [False, True] * versions)
 
 
 def test_rows_go_across_lanes_unless_there_is_one():

@@ -26,7 +26,12 @@ def sparse(n, places):
     return x
 
 
-@pytest.mark.parametrize("make", [pt.zeros, pt.empty, lambda n: sparse(n, np.array([7, -1]))])
+@pt.op("i64")
+def rows(n):
+    return pt.zeros((n // 8, 8))
+
+
+@pytest.mark.parametrize("make", [pt.zeros, pt.empty, rows, lambda n: sparse(n, np.array([7, -1]))])
 def test_pages_are_left_alone(make):
     make(9)
     assert megabytes_touched(lambda: make(8 * COUNT)) < 20

@@ -10,27 +10,39 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from ....ir.dtypes import is_half
 from ....ir.scalar import REDUCTIONS
 from ... import abi
+from ...kernel_ir import nodes as k
 from ...kernel_ir.nodes import Reduce
-from ...llvm import I32, I64, Function, Value, Variable, packed
+from ...llvm import I64, Function, Type, Value, Variable, packed
 from ...scalar.ops import compensated_sum, is_better
 from .scalar import lower_scalar
 
 State: TypeAlias = "Sequence[Value]"
 
 
-def accumulator(b: Function, node: Reduce, lanes: int, single_block: bool) -> Accumulator:
+def accumulator(
+    b: Function, node: Reduce, lanes: int, kept: int, single_block: bool
+) -> Accumulator:
+    """The loop has `lanes` lanes, which fold into `kept` results."""
     kind = _kind(node)
+    lanes = kept if kind in (Extreme, OrderedProduct) else lanes
     return (Accumulator if kind is FloatSum and single_block else kind)(b, node, lanes)
 
 
 def block_steps(node: Reduce) -> int:
     """How many steps a block may have."""
-    if _kind(node) is FloatSum:
+    if _kind(node) in (FloatSum, ComplexSum):
         # NumPy's pairwise sum also adds 16 in a row, and BLAS a few hundred.
         return 256 if node.dot else 16
-    return 1 << 30
+    return 1 << (min(_step_type(node).bits, 24) if _kind(node) is Extreme else 30)
+
+
+def _step_type(node: Reduce) -> Type:
+    """For a step's number in its block. It is as narrow as the values, so as to share their mask."""
+    dtype = node.body.dtype
+    return Type("uint", 32 if is_half(dtype) else min(8 * dtype.itemsize, 64))
 
 
 def _kind(node: Reduce) -> type[Accumulator]:
@@ -38,7 +50,8 @@ def _kind(node: Reduce) -> type[Accumulator]:
         return Extreme
     if node.is_ordered:
         return OrderedProduct
-    return FloatSum if node.fn == "sum" and node.dtype.kind in "fc" else Accumulator
+    sums = {"f": FloatSum, "c": ComplexSum} if node.fn == "sum" else {}
+    return sums.get(node.dtype.kind, Accumulator)
 
 
 def read(variables: Sequence[Variable]) -> State:
@@ -68,7 +81,7 @@ class Accumulator:
         return self._merge(state, [x])
 
     def finish_block(self, state: State, first: Value, step: int) -> None:
-        """`first` holds the position of each lane at step 0, and a step advances by `step`."""
+        """`first` is the position at step 0, and a step advances by `step`."""
         write(self.total, self._merge(read(self.total), self._folded(state, self.lanes)))
 
     def finish_tail(self, state: State, first: Value, step: int) -> None:
@@ -109,11 +122,32 @@ class FloatSum(Accumulator):
         return self._folded(self._merge([total], [carried]), lanes)[0]
 
 
+class ComplexSum(Accumulator):
+    """In parts, as LLVM takes a vector of complex numbers apart to carry it round a loop."""
+
+    def __init__(self, b: Function, node: Reduce, lanes: int) -> None:
+        part = k.reduce("sum", node.axes, k.apply("real", node.body))
+        self._sums = [FloatSum(b, part, lanes) for _ in range(2)]
+
+    def start(self) -> State:
+        return [each.identity for each in self._sums]
+
+    def step(self, state: State, x: Value, number: Value) -> State:
+        return [total + part for total, part in zip(state, packed.parts(x), strict=True)]
+
+    def finish_block(self, state: State, first: Value, step: int) -> None:
+        for each, part in zip(self._sums, state, strict=True):
+            each.finish_block([part], first, step)
+
+    def result(self, lanes: int) -> Value:
+        return packed.from_parts(*(each.result(lanes) for each in self._sums))
+
+
 class OrderedProduct(Accumulator):
     """It has no partial state, and a lane for each result. Vectors only compute its factors."""
 
     def _empty_total(self) -> State:
-        """In parts, as LLVM takes a vector of complex numbers apart to carry it round a loop."""
+        """In parts, as a `ComplexSum` is."""
         return _parts(self.identity)
 
     def start(self) -> State:
@@ -139,16 +173,17 @@ def _parts(x: Value) -> State:
 
 
 class Extreme(Accumulator):
-    """The position of the first extreme, or of the first NaN.
+    """The position of the first extreme, or of the first NaN. Within a block it is a step's number."""
 
-    Within a block the position is a step number, as narrow as the values so as to share their mask.
-    """
+    def __init__(self, b: Function, node: Reduce, lanes: int) -> None:
+        super().__init__(b, node, lanes)
+        self._step_type = _step_type(node)
 
     def _empty_total(self) -> State:
         return [self.identity, self.b.const(I64, 0)]
 
     def start(self) -> State:
-        return [self.identity, self.b.const(I64 if self.identity.type.bits == 64 else I32, 0)]
+        return [self.identity, self.b.const(self._step_type, 0)]
 
     def step(self, state: State, x: Value, number: Value) -> State:
         best, at = state
@@ -159,11 +194,20 @@ class Extreme(Accumulator):
         ]
 
     def finish_block(self, state: State, first: Value, step: int) -> None:
-        super().finish_block([state[0], state[1].to(I64) * step + first], first, step)
+        best, at = state if step == 1 else self._across_lanes(*state)
+        found = best, at.to(I64) + first
+        better = self._beats(best, self.total[0].value)
+        for total, new in zip(self.total, found, strict=True):
+            total.value = self.b.select(better, new, total.value)
 
-    def _merge(self, x: State, y: State) -> State:
-        take_y = self._beats(y[0], x[0]) | (~self._beats(x[0], y[0]) & (y[1] < x[1]))
-        return [self.b.select(take_y, new, old) for new, old in zip(y, x, strict=True)]
+    def _across_lanes(self, values: Value, numbers: Value) -> State:
+        """The extreme, and then the least position at which a lane is as good."""
+        b, step, (best,) = self.b, values.type.lanes, self._folded([values], 1)
+        type = Type("uint", 16 if numbers.type.bits == 8 else max(numbers.type.bits, 32))
+        places = numbers.to(type) * step + b.vector(type, range(step))
+        places = b.select(self._beats(best.splat(step), values), (1 << type.bits) - 1, places)
+        name = f"llvm.vector.reduce.umin.{places.type.mangled}"
+        return best, b.extern(name, type, [places.type], places)
 
     def _beats(self, x: Value, best: Value) -> Value:
         return is_better(self.reduction.combine, x, best)

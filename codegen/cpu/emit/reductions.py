@@ -11,7 +11,7 @@ from ....ir.expr import Symbol, bounds
 from ...kernel_ir import nodes as k
 from ...kernel_ir.analysis import lane_stride
 from ...kernel_ir.nodes import Load, Node, Reduce, limit
-from ...llvm import BOOL, I64, Value
+from ...llvm import BOOL, Value
 from ..memory import Lanes
 from ..planning.vectors import widths
 from . import accumulators
@@ -49,9 +49,10 @@ class _Loops:
         if self.result_lanes > 1 and emitter.lanes and _adds_rows(self.bodies, emitter.lanes.axis):
             self.block = max(self.block, _ROWS_IN_BLOCK)
         single_block = len(self.axes) == 1 and bounds(limit(self.axes[0]))[1] <= self.block
-        lanes = self.widths.tail if self.widths and not nodes[0].is_ordered else self.result_lanes
+        lanes = self.widths.tail if self.widths else self.result_lanes
         self.accumulators = [
-            accumulators.accumulator(self.b, n, lanes, single_block) for n in nodes
+            accumulators.accumulator(self.b, n, lanes, self.result_lanes, single_block)
+            for n in nodes
         ]
 
     def run(self) -> None:
@@ -97,11 +98,10 @@ class _Loops:
                         ]
                     write(variables, new)
             number.value += 1
-        first = begin + b.vector(I64, range(step))
         for accumulator, variables in zip(self.accumulators, partials, strict=True):
             is_last = tail and len(self.axes) == 1
             finish = accumulator.finish_tail if is_last else accumulator.finish_block
-            finish(read(variables), first, step)
+            finish(read(variables), begin, step)
 
     def _step(self, n: int, state: Sequence[Value], number: Value) -> Sequence[Value]:
         node, accumulator = self.nodes[n], self.accumulators[n]

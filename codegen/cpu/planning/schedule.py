@@ -20,7 +20,7 @@ from .prefetching import prefetches
 from .vectors import SCALAR, Widths, widths
 
 #: The lanes of a reduction down columns. Memory is much faster in long runs, spills and all.
-_SWEEP, _COMPLEX_SWEEP = 128, 16
+_SWEEP, _COMPLEX_SWEEP = 128, 32
 #: The cost of a loop's body up to which it gains by a sweep.
 _LIGHT = 12
 #: A row this short is not worth sharing among threads.

@@ -8,12 +8,13 @@ from functools import partial, reduce
 from ....ir.dtypes import BOOL
 from ....ir.expr import Size, Symbol, index, symbol
 from ....ir.scalar import REDUCTIONS
-from ....ir.sizes import substitute
+from ....ir.sizes import minimum, substitute
 from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
 from ...kernel_ir.kernel import Kernel, Store
 from ...kernel_ir.nodes import Node, Reduce
 from ...kernel_ir.plan import Launch, Read, Step, branch, with_scratch
+from ..tasks import MAX_TASKS
 
 
 def split_search(kernel: Kernel, axis: Symbol, chunk: Size) -> list[Step]:
@@ -48,7 +49,8 @@ def _skipping(parts: Kernel) -> tuple[Kernel, Kernel]:
     So no result depends on which chunks have ended. The first kernel marks them all as misses.
     """
     part = parts.axes[0]
-    earlier, misses, bodies = index(f"{part}.earlier", part), list[Store](), {}
+    # There are no more chunks than tasks. The bound tells the cost model that this loop is short.
+    earlier, misses, bodies = index(f"{part}.earlier", minimum(part, MAX_TASKS)), list[Store](), {}
     for buffer, offset, search in parts.stores:
         if isinstance(search, Reduce) and buffer.dtype == BOOL:
             misses.append(Store(buffer, offset, k.const(BOOL, not search.sought)))
