@@ -27,7 +27,7 @@ class Tiles(NamedTuple):
     jammed_rows: int
     #: The rows of a block of attention. A few matrices of that many rows stay in L2.
     chain_rows: int
-    #: The side of a transposed tile. The rows that it reads and writes are both worth streaming.
+    #: The elements in a row of a transposed tile, and the fewest bytes in a column.
     transposed: int
 
 
@@ -40,7 +40,7 @@ TILES = Tiles(
     many_panels=16,
     jammed_rows=6,
     chain_rows=24,
-    transposed=128,
+    transposed=256,
 )
 
 

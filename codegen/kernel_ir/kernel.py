@@ -31,6 +31,8 @@ class Parallel:
     label: ClassVar = ""
     #: Whether it is the second half of a split reduction.
     joins_partials: bool = False
+    #: If it writes one tile of a bigger kernel's results in place, the number of points in that.
+    tile_of: Size = 0
 
     @property
     def roots(self) -> list[Node]:
@@ -166,6 +168,10 @@ class Kernel:
     def joins_partials(self) -> bool:
         return isinstance(self.kind, Parallel) and self.kind.joins_partials
 
+    @property
+    def tile_of(self) -> Size:
+        return self.kind.tile_of if isinstance(self.kind, Parallel) else 0
+
     def stores_at_steps(self) -> list[Store]:
         if not isinstance(self.kind, Recurrence):
             return []
@@ -198,7 +204,8 @@ class Kernel:
     def sizes(self) -> list[Size]:
         """Every index and length in it."""
         indices = (x.index for x in k.walk(self.roots) if isinstance(x, Indexed))
-        return [*indices, *(x.offset for x in self.stores), *map(limit, self.variables())]
+        lengths = [*map(limit, self.variables()), self.tile_of]
+        return [*indices, *(x.offset for x in self.stores), *lengths]
 
     def symbols(self) -> list[Symbol]:
         """The sizes and strides that the host must pass."""

@@ -47,7 +47,7 @@ def parts(z: Value) -> tuple[Value, Value]:
 
 
 def parts_to_compare(z: Value) -> Iterable[Value]:
-    """Behind a fence, or LLVM compares the whole vector and then takes its mask apart bit by bit."""
+    """Behind a fence, or LLVM compares the whole vector and takes its mask apart bit by bit."""
     return (z.b.intrinsic("arithmetic.fence", x) if z.type.lanes > 1 else x for x in parts(z))
 
 

@@ -8,7 +8,7 @@ from guarded import guarded
 from plans import run_on
 
 import opkiln.pytensor as pt
-from opkiln.codegen.cpu.planning.blocks import Blocks
+from opkiln.codegen.cpu.planning.blocks import Blocks, Transpose
 from opkiln.codegen.kernel_ir import nodes as k
 
 RNG = np.random.default_rng(0)
@@ -93,6 +93,26 @@ def test_a_fortran_order_argument_is_transposed_tile_by_tile():
     copied, (step,) = run_on(op, x, y)
     assert (copied, type(step)) == ([], Blocks)
     check(op, x, y)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "i8"])
+@pytest.mark.parametrize(
+    "function", [lambda x, i: x[:, i], lambda x, i: x[1:] + x[:-1], lambda x, i: x > x[0]]
+)
+def test_results_are_transposed_instead_if_that_moves_less(function, dtype):
+    op = pt.op(f"{np.dtype(dtype)}[n, m], i64[k]")(function)
+    for n, m in (300, 270), (9, 70), (65, 17), (257, 3):
+        x, picks = guarded(whole(m, n).astype(dtype)).T, RNG.integers(-m, m, m + 1)
+        check(op, x, picks)
+    _, steps = run_on(op, x, picks)
+    assert [isinstance(stage, Transpose) for stage in steps[-1].stages] == [False, True]
+
+
+def test_big_transposed_results_are_streamed():
+    op = pt.op("f32[n, n]")(lambda x: x + x.T)
+    (step,) = run_on(op, x := whole(2052, 2052))[1]
+    assert step.stages[-1].best.streams != 0
+    check(op, x)
 
 
 def test_a_copy_is_made_where_it_pays():

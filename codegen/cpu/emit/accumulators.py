@@ -40,7 +40,7 @@ def block_steps(node: Reduce) -> int:
 
 
 def _step_type(node: Reduce) -> Type:
-    """For a step's number in its block. It is as narrow as the values, so as to share their mask."""
+    """For a step's number in its block: as narrow as the values, so as to share their mask."""
     dtype = node.body.dtype
     return Type("uint", 32 if is_half(dtype) else min(8 * dtype.itemsize, 64))
 
@@ -127,6 +127,7 @@ class ComplexSum(Accumulator):
 
     def __init__(self, b: Function, node: Reduce, lanes: int) -> None:
         part = k.reduce("sum", node.axes, k.apply("real", node.body))
+        assert isinstance(part, Reduce)
         self._sums = [FloatSum(b, part, lanes) for _ in range(2)]
 
     def start(self) -> State:
@@ -173,7 +174,7 @@ def _parts(x: Value) -> State:
 
 
 class Extreme(Accumulator):
-    """The position of the first extreme, or of the first NaN. Within a block it is a step's number."""
+    """The position of the first extreme, or of the first NaN. In a block, a step's number."""
 
     def __init__(self, b: Function, node: Reduce, lanes: int) -> None:
         super().__init__(b, node, lanes)

@@ -66,6 +66,7 @@ def emit_blocks(module: Module, name: str, level: Level, blocks: Blocks) -> Func
     slots += slot * block.size(_slot_bytes(blocks.locals))
     for n, buffer in enumerate(blocks.locals):
         memory = slots + block.size(_slot_bytes(blocks.locals[:n]))
+        block.locals.add(buffer)
         block.pointers[buffer] = memory.pointing_to(abi.memory_type(buffer.dtype))
 
     prepared, done = b.variable(held), b.label()
@@ -106,6 +107,7 @@ class _Block:
     ) -> None:
         self.b, self.context, self.level = context.address.b, context, level
         self.pointers, self.symbols = pointers, symbols
+        self.locals: set[Buffer] = set()
         self._kernels = 0
 
     def size(self, x: Size) -> Value:
@@ -131,7 +133,7 @@ class _Block:
                 else:
                     words.append(self.size(x))
             if isinstance(stage, Transpose):
-                transpose(b, *words)
+                transpose(b, *words, from_tile=stage.source.buffer in self.locals)
             else:
                 gemm.call(b, stage, words)
             return

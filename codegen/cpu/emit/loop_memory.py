@@ -62,7 +62,7 @@ class Streams:
                 live = b.coerce(lanes.width if lanes.live is None else lanes.live, I64)
                 columns = tile, b.const(I64, lanes.width)
                 if kind is Store:
-                    transpose(b, *rows, *columns, steps, live)
+                    transpose(b, *rows, *columns, steps, live, from_tile=True)
                     continue
                 if lanes.live is not None:  # What the stack held might be slow to compute with.
                     b.libc("memset", tile, 0, STRIP * lanes.width * tile.pointee.size)

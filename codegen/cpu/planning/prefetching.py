@@ -9,8 +9,8 @@ from ...kernel_ir.analysis import lane_stride, node_cost
 from ...kernel_ir.kernel import Kernel
 from ...kernel_ir.nodes import Load, Node, Reduce, limit
 
-#: How many rows ahead to fetch, where each point gathers just one.
-_ROWS_AHEAD = 8
+#: How many rows ahead to fetch, where each point gathers just one, and in a tile.
+_ROWS_AHEAD, _TILE_ROWS_AHEAD = 8, 4
 #: A pass over a row with an op that costs this much has time to fetch the next row.
 _BUSY = 12
 _PATCH_BYTES = 8192
@@ -26,6 +26,8 @@ def prefetches(kernel: Kernel, lanes: Symbol | None) -> dict[Node, list[Load]]:
         for x in loads:
             if x.lookups:
                 later = _next_gathered(x, kernel, lanes, 1 if reduction else _ROWS_AHEAD)
+            elif kernel.tile_of != 0:
+                later = _further_down(x, kernel)
             else:
                 later = _next_patch(x, kernel, reduction.axes if reduction else ())
             found.setdefault(x, [later])
@@ -52,6 +54,12 @@ def _next_row(node: Node, kernel: Kernel, reduction: Reduce) -> Node | None:
     if not rows or not node.variables <= {*reduction.variables, *reduction.axes}:
         return None
     return k.substitution({rows[-1]: rows[-1] + 1})(node)
+
+
+def _further_down(node: Load, kernel: Kernel) -> Node | None:
+    """The rows of a tile are too short for the hardware to follow."""
+    row = kernel.axes[0]
+    return k.substitution({row: row + _TILE_ROWS_AHEAD})(node) if row in node.variables else None
 
 
 def _next_patch(node: Load, kernel: Kernel, inner: tuple[Symbol, ...]) -> Node | None:

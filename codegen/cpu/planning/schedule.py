@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, assert_never
 
@@ -190,18 +190,19 @@ def _streams(kernel: Kernel, axis: Symbol, level: Level) -> Size:
     point = sum(store.buffer.dtype.itemsize for store in kernel.stores)
     if sum(node_cost(x) for x in k.walk(kernel.roots) if axis in x.variables) > 3 * point:
         return 0  # Such stores would hold up the arithmetic, which hides the reading anyway.
-    return _size_if_big(point, kernel.axes, level) * le(_LONG_RUN, limit(axis))
+    points = product(map(limit, kernel.axes)) if kernel.tile_of == 0 else kernel.tile_of
+    return _if_big(point * points, level) * le(_LONG_RUN, limit(axis))
 
 
 def _streams_steps(kernel: Kernel, loop: Loop, axis: Symbol, level: Level) -> Size:
     """The same for what a loop stores at each step."""
     if not (point := sum(store.buffer.dtype.itemsize for store in kernel.stores_at_steps())):
         return 0
-    return _size_if_big(point, (*kernel.axes, loop.axis), level) * le(2 * _LONG_RUN, limit(axis))
+    points = product(map(limit, (*kernel.axes, loop.axis)))
+    return _if_big(point * points, level) * le(2 * _LONG_RUN, limit(axis))
 
 
-def _size_if_big(bytes_at_point: int, axes: Iterable[Symbol], level: Level) -> Size:
-    size = bytes_at_point * product(map(limit, axes))
+def _if_big(size: Size, level: Level) -> Size:
     return size if bounds(size)[1] >= level.caches.least_streamed_bytes else 0
 
 
