@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..codegen.explain.words import printable
 from ..ir.canonicalise import canonicalise
@@ -17,7 +18,7 @@ from . import VERSION, settings
 from .building import cache
 from .building.outputs import write_outputs
 from .building.reporting import reporting_errors
-from .building.sources import read_ir, read_op, read_source
+from .building.sources import is_model, read_ir, read_model, read_op, read_source
 from .building.summaries import call_text, declared_overloads
 from .building.targets import DEFAULT_ARCHITECTURES, NAMES, parse_targets
 from .doctor import describe_cache, report
@@ -43,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument(
         "source",
         metavar="SOURCE",
-        help="a Python file, a module, a .mlir file, or a pyproject.toml with [tool.opkiln]",
+        help="a module, a .py, .mlir or .onnx file, or a pyproject.toml with [tool.opkiln]",
     )
     build.add_argument(
         "-o", "--output", metavar="DIR", type=Path, required=True, help="the folder to write to"
@@ -68,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument(
         "--header", action="store_true", help="also write a header for C and C++ programs"
     )
+    _add_size(build, "for an ONNX model: the value of a named dim, which is otherwise symbolic")
     build.add_argument(
         "--root",
         metavar="DIR",
@@ -88,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
 
     explaining = commands.add_parser("explain", help="show an op's kernels, and why they are so")
     explaining.add_argument(
-        "op", metavar="SOURCE:OP", help="a source as for build, and an op in it"
+        "op", metavar="SOURCE:OP", help="a source as for build and an op in it, or an .onnx file"
     )
     explaining.add_argument(
         "--stage",
@@ -107,14 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     explaining.add_argument(
         "--target", choices=TARGETS, default="cpu", help="what to compile for (default: this CPU)"
     )
-    explaining.add_argument(
-        "--size",
-        action="append",
-        default=[],
-        type=_size,
-        metavar="NAME=N",
-        help="the value of a symbolic size, for bytes and threads; may be repeated",
-    )
+    _add_size(explaining, "the value of a symbolic size, for bytes and threads")
     explaining.set_defaults(run=_explain)
 
     inspect = commands.add_parser("inspect", help="list an artifact's ops, targets and versions")
@@ -130,16 +125,33 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_size(command: argparse.ArgumentParser, purpose: str) -> None:
+    options: dict[str, Any] = {
+        "action": "append",
+        "default": [],
+        "type": _size,
+        "metavar": "NAME=N",
+    }
+    command.add_argument("--size", help=f"{purpose}; may be repeated", **options)
+
+
 def _build(arguments: argparse.Namespace) -> None:
+    if arguments.size and not is_model(arguments.source):
+        raise ValueError("--size is only for building an ONNX model")
     if Path(arguments.source).name == "pyproject.toml":
         _build_project(arguments)
         return
     if arguments.root or arguments.depfile:
         raise ValueError("--root and --depfile are only for building a pyproject.toml")
     targets = parse_targets(arguments.target or ["cpu"], arguments.cuda_arch)
-    source = read_source(arguments.source)
+    if is_model(arguments.source):
+        source = read_model(arguments.source, dict(arguments.size))
+        module = source.funcs[0].name
+    else:
+        source = read_source(arguments.source)
+        module = source.name.rpartition(".")[2]
     options = {"standalone": arguments.standalone, "header": arguments.header}
-    stem = source.name.rpartition(".")[2] if arguments.standalone else source.name
+    stem = module if arguments.standalone else source.name
     print(*write_outputs(source, arguments.output, stem, targets, **options), sep="\n")
 
 
@@ -156,7 +168,7 @@ def _build_project(arguments: argparse.Namespace) -> None:
 
 
 def _size(text: str) -> tuple[str, int]:
-    name, _, value = text.partition("=")
+    name, _, value = text.rpartition("=")
     try:
         return name.strip(), int(value)
     except ValueError:
@@ -164,9 +176,12 @@ def _size(text: str) -> tuple[str, int]:
 
 
 def _explain(arguments: argparse.Namespace) -> None:
-    show = partial(
-        explain, read_op(arguments.op), target=arguments.target, sizes=dict(arguments.size)
-    )
+    sizes = dict(arguments.size)
+    if is_model(arguments.op):
+        funcs, sizes = read_model(arguments.op, sizes).funcs, {}
+    else:
+        funcs = read_op(arguments.op)
+    show = partial(explain, funcs, target=arguments.target, sizes=sizes)
     if arguments.svg == "-" and arguments.stage:
         raise ValueError("--stage and --svg cannot both go to standard output; give --svg a FILE")
     if arguments.svg or not arguments.stage:

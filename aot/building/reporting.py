@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from ...ir.errors import CHECK_ERRORS, BuildError
 
-_EXPECTED: tuple[type[Exception], ...] = (*CHECK_ERRORS, BuildError, OSError)
+_EXPECTED: tuple[type[Exception], ...] = (*CHECK_ERRORS, BuildError, NotImplementedError, OSError)
 
 
 def reporting_errors(command: Callable[..., None], *arguments: object) -> int:

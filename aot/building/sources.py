@@ -1,4 +1,4 @@
-"""Finds the ops in what a user names: a Python file, a module, or IR text."""
+"""Finds the ops in what a user names: a Python file, a module, IR text or an ONNX model."""
 
 from __future__ import annotations
 
@@ -25,6 +25,17 @@ class Source(NamedTuple):
     name: str
     funcs: list[Func]
     docs: dict[str, str]
+
+
+def is_model(source: str) -> bool:
+    return Path(source).suffix.lower() == ".onnx"
+
+
+def read_model(source: str, sizes: Mapping[str, int]) -> Source:
+    """As a module that calls `pt.from_onnx` would, since the front end lies above this package."""
+    front_end = importlib.import_module("...pytensor", __package__)
+    op = front_end.from_onnx(source, sizes=sizes)
+    return ops_in(Path(source).stem, {op.__name__: op})
 
 
 def read_source(source: str) -> Source:
@@ -90,7 +101,7 @@ def _imported(source: str) -> Iterator[ModuleType]:
     elif not path.is_file():
         raise FileNotFoundError(f"{path}: no such file")
     elif path.suffix.lower() != ".py":
-        raise ValueError(f"{path}: a source is a .py file, a .mlir file or the name of a module")
+        raise ValueError(f"{path}: a source is a .py, .mlir or .onnx file, or the name of a module")
     elif top := _package_around(path):
         with _imported_in_package(path, top) as module:
             yield module

@@ -124,7 +124,7 @@ def inv(a: Any) -> Array:
 
 
 @implements("linalg.det")
-def _det(a: Any) -> Array:
+def det(a: Any) -> Array:
     """As in NumPy, by way of logarithms, so that no partial product overflows."""
     x = _square("det", a)
     working, dtype = _dtypes(x)

@@ -105,7 +105,7 @@ def test_builds_are_reproducible(tmp_path, monkeypatch):
         ("absent.py", None, "absent.py: no such file"),
         ("absent.module", None, "absent.module: no such file or module"),
         ("some/folder", None, "some/folder: no such file or module"),
-        ("notes.txt", "", "a source is a .py file, a .mlir file or the name of a module"),
+        ("notes.txt", "", "a source is a .py, .mlir or .onnx file, or the name of a module"),
         ("empty.py", "", "empty.py defines no ops"),
         ("bad.py", "f = pt.op('f32[2], f32[3]')(lambda x, y: x + y)", "bad.py:4:42: <lambda>: sh"),
     ],

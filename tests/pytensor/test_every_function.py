@@ -91,6 +91,7 @@ ROUNDED = [
 #: What takes or gives no tensor is in `test_namespace.py`, and the rest in the files named.
 ELSEWHERE = {
     *words("__array_namespace_info__ can_cast finfo iinfo isdtype result_type from_dlpack"),
+    "from_onnx",  # tests/onnx
     *words("fori_loop scan while_loop"),  # test_loops.py
     "prange",  # test_control_flow.py
     *words("get_num_threads set_num_threads"),  # test_threads.py

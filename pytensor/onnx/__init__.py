@@ -1,0 +1,1 @@
+"""Imports ONNX models, by tracing their graphs over the functions of `pt`."""
