@@ -26,7 +26,10 @@ _ARRAYS = {
     *("unique_all", "unique_inverse"),
 }
 #: These may give another layout than C's, even for C-contiguous operands.
-_ANY_LAYOUT = {"argwhere", "cross", "einsum", "linalg.cross", "unravel_index"}
+_ANY_LAYOUT = {
+    *("argwhere", "cross", "einsum", "linalg.cross", "unravel_index"),
+    *("nanpercentile", "nanquantile"),
+}
 
 
 def as_numpys(name: str, operands: Sequence[Any], compute: Callable[[], Any]) -> Any:
