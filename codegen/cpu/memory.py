@@ -137,9 +137,9 @@ def has_masks(pointer: Value) -> bool:
     return narrowest is not None and narrowest <= pointer.pointee.bits <= 64
 
 
-def prefetch(address: Value) -> None:
-    """Start to bring a line into the cache. Any address will do, mapped or not."""
-    read, keep, data = 0, 3, 1
+def prefetch(address: Value, level: int = 1) -> None:
+    """Start to bring a line into the cache of that level. Any address will do, mapped or not."""
+    read, keep, data = 0, 4 - level, 1
     address.b.extern("llvm.prefetch.p0", VOID, [PTR, I32, I32, I32], address, read, keep, data)
 
 

@@ -137,7 +137,8 @@ class Emitter(Hoister[Value, Lanes]):
                 self.values[node] = self._compute(k.load(row.store.buffer, row.store.offset, {}))
             else:
                 for later in self.schedule.prefetches.get(node, ()):
-                    self._prefetch(later)
+                    # A load waits for memory, and L2 can have more misses in flight than L1.
+                    self._prefetch(later, level=2 if isinstance(node, Load) else 1)
                 self.values[node] = self._compute(node).splat(self.width(node))
                 if row and node is row.node:
                     self.store(row.store._replace(value=node))
@@ -243,7 +244,7 @@ class Emitter(Hoister[Value, Lanes]):
             value.value = vector.load(lanes.width)
         return value.value
 
-    def _prefetch(self, node: Load) -> None:
+    def _prefetch(self, node: Load, level: int) -> None:
         if not (lanes := self.lanes) or lane_stride(node, lanes.axis) != 1:
             return
         if not node.variables <= self.symbols.keys():
@@ -252,9 +253,9 @@ class Emitter(Hoister[Value, Lanes]):
         for lane in range(
             0, lanes.width, max(self.level.caches.line_bytes // first.pointee.size, 1)
         ):
-            memory.prefetch(first + lane)
+            memory.prefetch(first + lane, level)
         if node.lookups:  # A row need not start a line, and nothing else will fetch its end.
-            memory.prefetch(first + (lanes.width - 1))
+            memory.prefetch(first + (lanes.width - 1), level)
 
     @contextmanager
     def streaming(self) -> Iterator[None]:
