@@ -109,7 +109,7 @@ class Fusion:
             self._visit(op)
 
     def _visit(self, op: Operation) -> None:
-        match rule := rule_of(op):
+        match rule := self._policy.rule_of(op):
             case Constant():
                 self._constant(op)
             case Bookkeeping():

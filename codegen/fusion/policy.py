@@ -14,8 +14,9 @@ from ...ir.shapes import Shape
 from ...ir.sizes import stride_of
 from ..kernel_ir.analysis import JAMMED, is_short, typical
 from ..kernel_ir.nodes import limit, loop_variables, may_be_empty
+from ..op_rules import assembly
 from ..op_rules.index_maps import IndexMaps
-from ..op_rules.kinds import Inline, Reducing
+from ..op_rules.kinds import Inline, Reducing, Rule
 from ..op_rules.table import rule_of
 from ..rounding.contraction import is_contracted
 from .groups import CallOf, CheckLoop, Enclosing, Group, HostRead, KernelLoop, NestOf, Stores, Use
@@ -56,8 +57,15 @@ class Policy:
         #: The shape and the axes of the last reduction behind a value, and whether it is ordered.
         self._reduced: dict[Value, tuple[Shape, tuple[int, ...], bool]] = {}
         for op in operations:
-            if isinstance(rule := rule_of(op), Inline | Reducing):
+            if isinstance(rule := self.rule_of(op), Inline | Reducing):
                 self._appraise(op, rule)
+
+    def rule_of(self, op: Operation) -> Rule:
+        """The components of all pairs, as `np.cross` stacks them, are better chosen than stored."""
+        is_stack = assembly.is_stack(op, JAMMED)
+        if is_stack and any(x in self._source and self._is_pairs(x) for x in op.operands):
+            return assembly.CHOICE
+        return rule_of(op)
 
     def _appraise(self, op: Operation, rule: Inline | Reducing) -> None:
         """What one element costs if everything behind it is inlined, but for what is broadcast."""
@@ -96,7 +104,7 @@ class Policy:
         """Why the result of `op` must be stored, or None if its users should compute it."""
         if reasons := [reason for use in uses if (reason := _needs_memory(use.group))]:
             return min(reasons)
-        if not isinstance(rule := rule_of(op), Inline | Reducing):
+        if not isinstance(rule := self.rule_of(op), Inline | Reducing):
             return (
                 f"{'an' if op.name[0] in 'aeiou' else 'a'} {op.name} is written by loops of its own"
             )

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from ...ir.dtypes import BOOL
 from ...ir.graph import Operation, Value
+from ...ir.sizes import eq
 from ...ir.slices import span
-from ..kernel_ir.nodes import Indices, Placement
-from .kinds import Element, NeedsHost
+from ..kernel_ir import nodes as k
+from ..kernel_ir.nodes import Indices, Node, Placement
+from .index_maps import Access, IndexMaps
+from .kinds import Element, Inline, NeedsHost, Scope
 
 
 def concat_pieces(op: Operation, whole: Placement) -> list[tuple[Value, Placement]]:
@@ -27,6 +31,28 @@ def concat_source(op: Operation, at: Indices) -> Element:
             return piece, (*at[:axis], i, *at[axis + 1 :])
         i -= size
     raise NeedsHost("its body has a concat along an axis that is not short")
+
+
+def is_stack(op: Operation, most: int) -> bool:
+    """Whether it is a concat of up to `most` pieces, each one element thick."""
+    pieces = op.operands if op.name == "concat" else ()
+    return 0 < len(pieces) <= most and all(x.type.shape[op["axis"]] == 1 for x in pieces)
+
+
+def _stacked(op: Operation, at: Indices, maps: IndexMaps) -> Access:
+    return Access([(*at[: op["axis"]], 0, *at[op["axis"] + 1 :])] * len(op.operands))
+
+
+def _chosen_piece(op: Operation, at: Indices, access: Access, scope: Scope) -> Node:
+    (chosen, *others), i = scope.operands(op, access), at[op["axis"]]
+    for n, piece in enumerate(others, 1):
+        is_wanted = k.cast(k.index_value(eq(i, n), scope.lookups(at)), BOOL)
+        chosen = k.apply("where", is_wanted, piece, chosen)
+    return chosen
+
+
+#: A stack as a choice among all its pieces, which folds away once its axis is unrolled.
+CHOICE = Inline(_stacked, _chosen_piece)
 
 
 def insert_pieces(op: Operation, whole: Placement) -> list[tuple[Value, Placement]]:
