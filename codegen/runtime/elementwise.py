@@ -43,9 +43,9 @@ _JOB = Struct(kernel=PTR, operands=PTR, inputs=I64, streams=I64, status=I32, mes
 def define_apply(module: Module) -> Function:
     """`apply(kernel, cost, nontemporal, *(array, cast, code))`. The first array is the output.
 
-    `code` is the dtype that the kernel has for an array, or 0 for a 0-d one that it takes as such.
-    With no kernel, it copies its one input. `nontemporal` asks for the stores that otherwise only a
-    big result gets.
+    `code` is the dtype that the kernel has for an array. It is 0 if the kernel takes a scalar
+    there: then the array has the kernel's dtype, and one value along each run. With no kernel, it
+    copies its one input. `nontemporal` asks for the stores that otherwise only a big result gets.
     """
     py, arguments, count = fastcall(module, "apply")
     b, operands = py.b, _OPERAND.local(py.b, 1 + _MAX_INPUTS)
@@ -149,7 +149,7 @@ def _blocks(b: Function, job_at: Value, bands_at: Value, begin: Value, end: Valu
         operand, (buffer, converted), done = operands.sibling(n), halves(n), b.label()
         layout, casts, repeats = _layout(operand), operand["cast"].ne(0), operand["repeats"].ne(0)
         with b.if_(operand["kernel_code"].eq(0)):
-            tensors.sibling(n).set(data=layout["data"], rank=0, dtype=operand["code"])
+            tensors.sibling(n).set(data=data[n], rank=0, dtype=operand["code"])
             b.goto(done)
         gathered = b.select(data[n].eq(0), buffer, data[n])
         # A cast with nothing after it goes straight to the output.
@@ -173,7 +173,7 @@ def _blocks(b: Function, job_at: Value, bands_at: Value, begin: Value, end: Valu
     position, room = b.variable(begin), b.variable(0)
     with b.while_(lambda: position.value < end):
         at, length = position.value, b.variable(end - position.value)
-        with b.loop(count) as n, b.if_(operands.sibling(n)["kernel_code"].ne(0)):
+        with b.loop(count) as n:
             band, operand = _BAND.at(bands_at, n), operands.sibling(n)
             data[n], room.value = _in_place(operand, at)
             with b.if_(n > 0), b.if_(band["data"].ne(0)):
@@ -212,13 +212,14 @@ def _in_band(band: Record, layout: Record, position: Value, end: Value) -> Seque
 
 
 def _in_place(operand: Record, position: Value) -> Sequence[Value]:
-    """Where a long dense run holds `position`, or else null; and how much of its run is left."""
+    """Where the kernel can use a long run at `position`, or null; and how much of it is left."""
     b, layout = position.b, _layout(operand)
     address, room, indices = b.variable(0, PTR), b.variable(layout["count"]), b.array(I64, MAX_RANK)
     is_long = (layout["shape"] >= _LONG_RUN) | layout["rank"].eq(1)
     is_dense = is_long & layout["strides"].eq(layout["itemsize"]) & ~strided.is_misaligned(layout)
-    with b.if_(is_dense | operand["repeats"].ne(0)):
-        address.value = b.select(is_dense, strided.locate(layout, position, indices), 0)
+    is_usable = is_dense | operand["kernel_code"].eq(0)
+    with b.if_(is_usable | operand["repeats"].ne(0)):
+        address.value = b.select(is_usable, strided.locate(layout, position, indices), 0)
         room.value = layout["shape"] - indices[0]
     return address.value, room.value
 

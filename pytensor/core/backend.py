@@ -122,6 +122,10 @@ class Backend(ABC):
         """A view of the "real" or the "imag" part of complex numbers."""
 
     @abstractmethod
+    def reinterpreted(self, x: Array, dtype: DType) -> Array:
+        """A view of each element's bits, as a `dtype` of the same size."""
+
+    @abstractmethod
     def diagonal(self, x: Array) -> Array:
         """A view of the diagonal of the last two axes, which have one size."""
 

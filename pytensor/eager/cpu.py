@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, takewhile
+from math import prod
+from operator import not_
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,11 +20,16 @@ from . import shards, tapes
 from .cpu_indexing import CpuIndexing
 from .cpu_reductions import CpuReductions
 from .halves import EagerWithHalves
-from .primitives import require_addressable, stored, wrap
-from .strides import Data, has_dense_columns
+from .primitives import as_words, require_addressable, stored, wrap
+from .shards import CLAMP
+from .strides import Data, has_dense_columns, unbroadcast
 
 #: An array, the kernel that casts it or 0, and a dtype's code, as `native.apply` takes them.
 _Operand: TypeAlias = tuple[Data, int, int]
+#: In place of a code, for an operand that the kernel takes as a scalar.
+_SCALAR = 0
+#: The fewest elements that are worth a kernel's form for a scalar, and a call of it for each run.
+_MANY, _LONG_RUN = 64, 512
 _CLAMP_COST = SCALAR_OPS["maximum"].cost + SCALAR_OPS["minimum"].cost
 
 
@@ -52,15 +59,18 @@ class EagerCpu(EagerWithHalves, CpuIndexing, CpuReductions):
 
     def clamp(self, x: Array, least: Array, greatest: Array, dtype: DType) -> Array:
         def compute(shape: tuple[int, ...], arrays: Sequence[Data]) -> Data:
-            out, working = self._empty(shape, dtype), shards.working_dtype("clamp", dtype)
-            inputs = (_input(array, working) for array in arrays)
-            _apply(shards.address("clamp", working), _CLAMP_COST, out, working, *inputs)
-            return out
+            working, out = shards.working_dtype(CLAMP, dtype), self._empty(shape, dtype)
+            return self._elementwise(CLAMP, _CLAMP_COST, out, working, arrays, [working] * 3)
 
         return self._mapped([x, least, greatest], compute)
 
     def copy(self, source: Data, out: Data) -> Data:
-        _apply(0, 0, out, out.dtype, _input(source, out.dtype))
+        if _repeats(source, out.shape) and self._is_dense(out):
+            words, value = as_words(out), as_words(self._scalars(source, out.dtype))
+            fill = shards.address("fill", words.dtype)
+            _apply(fill, 0, words, words.dtype, _input(words, words.dtype), (value, 0, _SCALAR))
+        else:
+            _apply(0, 0, out, out.dtype, _input(source, out.dtype))
         return out
 
     _data = staticmethod(stored)
@@ -99,13 +109,41 @@ class EagerCpu(EagerWithHalves, CpuIndexing, CpuReductions):
     def _map(
         self, fn: str, wanted: Sequence[DType], shape: tuple[int, ...], arrays: Sequence[Data]
     ) -> Data:
-        out, op = self._empty(shape, SCALAR_OPS[fn].result(wanted)), SCALAR_OPS[fn]
-        working = [shards.working_dtype(fn, dtype) for dtype in wanted]
-        inputs, form = list(map(_input, arrays, working)), fn
-        if fn in shards.DIVISIONS and out.dtype.kind in "iu" and arrays[1].size == 1 < out.size:
-            form, inputs[1] = "by", (self._cast(arrays[1].reshape(()), out.dtype), 0, 0)
-        _apply(shards.address(fn, working[-1], form), op.cost, out, op.result(working), *inputs)
+        op, working = SCALAR_OPS[fn], [shards.working_dtype(fn, dtype) for dtype in wanted]
+        out = self._empty(shape, op.result(wanted))
+        return self._elementwise(fn, op.cost, out, op.result(working), arrays, working)
+
+    def _elementwise(
+        self,
+        fn: str,
+        cost: int,
+        out: Data,
+        computed: DType,
+        arrays: Sequence[Data],
+        wanted: Sequence[DType],
+    ) -> Data:
+        """`wanted` and `computed` are the dtypes of the kernel's operands and of its result."""
+        form = "".join("s" if _repeats(x, out.shape) else "v" for x in arrays)
+        has_scalars = form in shards.scalar_forms(fn, wanted[-1])
+        inputs = (
+            (self._scalars(x, dtype), 0, _SCALAR)
+            if has_scalars and letter == "s"
+            else _input(x, dtype)
+            for x, dtype, letter in zip(arrays, wanted, form, strict=True)
+        )
+        kernel = shards.address(f"{fn}_{form}" if has_scalars else fn, wanted[-1])
+        _apply(kernel, cost, out, computed, *inputs)
         return out
+
+    def _scalars(self, data: Data, dtype: DType) -> Data:
+        return data if data.dtype == dtype else self._cast(unbroadcast(data), dtype)
+
+
+def _repeats(data: Data, shape: tuple[int, ...]) -> bool:
+    """Whether, broadcast to `shape`, it has one value for each long run of elements."""
+    steps = [stride * (size > 1) for size, stride in zip(data.shape, data.strides, strict=True)]
+    inner = sum(1 for _ in takewhile(not_, reversed([0] * (len(shape) - data.ndim) + steps)))
+    return prod(shape[len(shape) - inner :]) >= (_LONG_RUN if any(steps) else _MANY)
 
 
 def _input(array: Data, dtype: DType) -> _Operand:

@@ -31,12 +31,16 @@ from .strides import (
     unbroadcast,
 )
 
+#: For no more picks than these, vectors run down the columns that they pick.
+_FEW_PICKS = 16
+
 
 class _Canonical(NamedTuple):
     view: Data
     picks: Data
-    #: The axes of a gather's result, in the order in which the kernel goes through them.
-    order: Order
+    #: The axes of a gather's result that the view's outer axis stands for, and then the others.
+    outer: Order
+    rest: Order
 
     @property
     def form(self) -> str:
@@ -53,21 +57,29 @@ class CpuIndexing(EagerPrimitives):
     def _gather(
         self, data: Data, indices: Sequence[Array], axis: int, shape: tuple[int, ...]
     ) -> Data:
-        """Where each index picks one dense block, the result keeps those, as NumPy's does."""
-        if not (found := self._canonical(data, indices, axis, prod(shape))):
+        """A result in NumPy's own order, with the picks outermost, stays in it."""
+        takes_columns = 0 < axis == data.ndim - 1 and indices[0].size <= _FEW_PICKS
+        if not _is_reachable(data, prod(shape)) or (
+            not takes_columns and self._is_as_good_dense(data, indices, prod(shape))
+        ):
             return super()._gather(data, indices, axis, shape)
-        dense = self._run("gather", found.form, data.dtype, found.view, found.picks)
-        result = restored(dense, shape, found.order)
-        return result if dense.shape[:2] == (1, indices[0].size) else self._dense(result)
+        view, picks, outer, rest = found = self._canonical(data, indices, axis)
+        is_across = view.ndim == 2 and picks.size <= _FEW_PICKS < len(view)
+        dense = self._run("gather", "across" if is_across else found.form, data.dtype, view, picks)
+        result = restored(dense, shape, rest + outer if is_across else outer + rest)
+        is_numpys = (is_across or len(view) == 1) and picks.size == indices[0].size
+        return result if is_numpys else self._dense(result)
 
     def _scatter(
         self, fn: str, target: Data, source: Data, indices: Sequence[Array], axis: int
     ) -> None:
-        if not (found := self._canonical(target, indices, axis, source.size)):
+        count = source.size
+        if not _is_reachable(target, count) or self._is_as_good_dense(target, indices, count):
             super()._scatter(fn, target, source, indices, axis)
             return
-        view, picks, order = found
-        source = self._reshaped(source.transpose(order), (len(view), picks.size, *view.shape[2:]))
+        view, picks, outer, rest = found = self._canonical(target, indices, axis)
+        shape = len(view), picks.size, *view.shape[2:]
+        source = self._reshaped(source.transpose(outer + rest), shape)
         self._run(IN_PLACE, f"{fn}_{found.form}", view.dtype, view, source, picks)
 
     def _select(self, words: Data, mask: Data, axis: int) -> Data | None:
@@ -77,14 +89,11 @@ class CpuIndexing(EagerPrimitives):
             return tapes.follow(np.ndarray.transpose, self._select(words.T, mask, 0))
         return super()._select(words, mask, axis)
 
-    def _canonical(
-        self, data: Data, indices: Sequence[Array], axis: int, count: int
-    ) -> _Canonical | None:
-        """For reaching `count` elements. None if a dense tensor, or a dense copy, does as well."""
-        if not count or not data.size or not is_aligned(data):
-            return None
-        if len(indices) == 1 if self._is_dense(data) else count >= data.size:
-            return None
+    def _is_as_good_dense(self, data: Data, indices: Sequence[Array], count: int) -> bool:
+        """Whether it has the kernels' form already, or `count` elements are worth a copy."""
+        return len(indices) == 1 if self._is_dense(data) else bool(count >= data.size)
+
+    def _canonical(self, data: Data, indices: Sequence[Array], axis: int) -> _Canonical:
         picks = dict(enumerate(map(self._data, indices), axis))
         others = outermost_first(data, (n for n in range(data.ndim) if n not in picks))
         inner, outer = _split_off_dense(data, others)
@@ -105,14 +114,15 @@ class CpuIndexing(EagerPrimitives):
         steps = [data.strides[n] for n in outer if data.shape[n] > 1]
         sizes = prod(data.shape[n] for n in outer), length, prod(data.shape[n] for n in inner)
         strides, used = (steps[-1] if steps else 0, step, size), 3 if inner else 2
-        moved = [
-            [n if n < axis else n - len(indices) + rank for n in axes]
-            for axes in (outer + counted, inner)
-        ]
+
+        def in_result(axes: list[int]) -> Order:
+            return tuple(n if n < axis else n - len(indices) + rank for n in axes)
+
         return _Canonical(
             self._restrided(start, sizes[:used], strides[:used]),
             self._reshaped(self._broadcast(offsets, shape), (prod(shape),)),
-            (*moved[0], *range(axis, axis + rank), *moved[1]),
+            in_result(outer),
+            (*in_result(counted), *range(axis, axis + rank), *in_result(inner)),
         )
 
     def _offsets(self, data: Data, picks: dict[int, Data]) -> Data:
@@ -128,6 +138,11 @@ class CpuIndexing(EagerPrimitives):
                 part = self._map("add", [I64, I64], shape, [total, part])
             total = part
         return total
+
+
+def _is_reachable(data: Data, count: int) -> bool:
+    """Whether there are elements to reach, at offsets of whole elements."""
+    return bool(count and data.size) and is_aligned(data)
 
 
 def _split_off_dense(data: Data, axes: list[int]) -> tuple[list[int], list[int]]:

@@ -17,7 +17,9 @@ from ..core.array import Array
 from ..core.backend import current
 from ..functions.elementwise import where
 from ..ops import Op
-from .shards import DIVISIONS, HALF_OPS, IN_PLACE, op_name
+from .shards import CLAMP, HALF_OPS, IN_PLACE, op_name, scalar_forms
+
+_RANKS = {"v": "[n]", "s": "[]"}
 
 
 @cache
@@ -37,11 +39,18 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op[...]]]]:
         if cuda:  # The CPU's driver walks other layouts itself.
             define(shard, "nested", over, signature.replace("[n]", "[a, b, c]"), body)
 
+    def with_scalars(fn: str, over: list[DType], operands: list[str], body: Any) -> None:
+        elementwise(fn, over, ", ".join(f"{x}[n]" for x in operands), body)
+        for dtype in () if cuda else over:
+            for form in scalar_forms(fn, dtype):
+                typed = (x + _RANKS[letter] for x, letter in zip(operands, form, strict=True))
+                elementwise(f"{fn}_{form}", [dtype], ", ".join(typed), body)
+
     for fn, scalar in SCALAR_OPS.items():
-        signature = "bool[n], T[n], T[n]" if fn == "where" else ", ".join(["T[n]"] * scalar.arity)
+        operands = ["bool", "T", "T"] if fn == "where" else ["T"] * scalar.arity
         offered = stored if fn in HALF_OPS else computed
         taken = [dtype for dtype in offered if dtypes.kind(dtype) in scalar.kinds]
-        elementwise(fn, taken, signature, partial(_map, fn))
+        with_scalars(fn, taken, operands, partial(_map, fn))
     for target in stored:
         shard, sources = op_name("to", target), [d for d in stored if d != target]
         elementwise(shard, sources, "T[n]", partial(_cast, target))
@@ -79,9 +88,9 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op[...]]]]:
         define(IN_PLACE, "nested", WORDS, "T[a, b, c, d, e], T[a, b, c, d, e]", lambda target, x: x)
         define(IN_PLACE, "transposed", WORDS, "T[b, m, n], T[b, n, m]", lambda target, x: x.mT)
     else:
-        for fn in DIVISIONS:
-            define(fn, "by", [x for x in stored if x.kind in "iu"], "T[n], T[]", partial(_map, fn))
-        elementwise("clamp", computed, "T[n], T[n], T[n]", _clamp)
+        with_scalars(CLAMP, computed, ["T"] * 3, _clamp)
+        elementwise("fill", [*WORDS], "T[n], T[]", _filled_like)
+        define("gather", "across", WORDS, "T[outer, n], i64[m]", _gather_across)
         define("indices", "inside", [I64], "T[n], T", _is_inside)
         define("indices", "offsets", [I64], "T[n], T, T", _offsets)
         define("select", "rows", WORDS, "T[n, m], bool[n]", lambda x, mask: x[mask])
@@ -99,6 +108,10 @@ def _clamp(x: Array, least: Array, greatest: Array) -> Array:
 
 def _cast(dtype: DType, x: Array) -> Array:
     return current().cast(x, dtype)
+
+
+def _filled_like(x: Array, element: Array) -> Array:
+    return current().filled_like(x, element)
 
 
 def _reduce(fn: str, x: Array) -> Array:
@@ -140,3 +153,7 @@ def _offsets(indices: Array, size: Any, stride: Any) -> Array:
 
 def _gather(x: Array, indices: Array) -> Array:
     return current().gather(x, [indices], 1)
+
+
+def _gather_across(x: Array, indices: Array) -> Array:
+    return current().gather(x.T, [indices], 0)

@@ -241,6 +241,9 @@ class EagerPrimitives(EagerBackend):
     def part(self, fn: str, x: Array) -> Array:
         return wrap(getattr(self._data(x), fn))
 
+    def reinterpreted(self, x: Array, dtype: DType) -> Array:
+        return wrap(self._data(x).view(dtype))
+
     def diagonal(self, x: Array) -> Array:
         *strides, down, across = (data := self._data(x)).strides
         return wrap(self._restrided(data, data.shape[:-1], (*strides, down + across)))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ...aot.format.artifact import SUFFIX
 from ...ir import dtypes
 from ...ir.dtypes import DType
+from ...ir.scalar import SCALAR_OPS
 from ..pickles import TENSORS
 
 if TYPE_CHECKING:
@@ -21,12 +22,25 @@ CUDA_PREFIX = "cuda_"
 IN_PLACE = "assign"
 #: The scalar ops with kernels for f16 and bf16. The others use those of f32.
 HALF_OPS = ("add", "subtract", "multiply", "divide", "negative", "abs", "where", "nextafter")
-#: On the CPU, these have a form "by" for one integer divisor, by which they multiply instead.
-DIVISIONS = ("floor_divide", "remainder")
+#: The name of `Backend.clamp` among the elementwise ops.
+CLAMP = "clamp"
+_CHEAP = 4
 
 
 def op_name(form: str, dtype: DType) -> str:
     return f"{form}_{dtypes.name(dtype)}"
+
+
+def scalar_forms(fn: str, dtype: DType) -> tuple[str, ...]:
+    """The CPU's further forms of an elementwise op, with "s" for a scalar and "v" for a vector.
+
+    They are for ops that are bound by their loads, and for a divisor, by which they multiply.
+    """
+    if fn in ("where", CLAMP):
+        return ("vss",) if fn == CLAMP else ("vvs", "vsv", "vss")
+    if fn in ("floor_divide", "remainder"):
+        return ("vs",) if dtype.kind in "iu" else ()
+    return ("vs", "sv") if SCALAR_OPS[fn].arity == 2 and SCALAR_OPS[fn].cost <= _CHEAP else ()
 
 
 def working_dtype(fn: str, dtype: DType) -> DType:

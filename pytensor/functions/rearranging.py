@@ -59,7 +59,7 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
     if x.dtype == BOOL:
         return converted(_runs(converted(x, U8), ends, total), BOOL)
     words = _runs(bitcast(x, np.dtype(f"u{x.itemsize}")), ends, total)
-    return bitcast(words, x.dtype)
+    return backend.reinterpreted(words, x.dtype)
 
 
 def _runs(values: Array, ends: Array, total: Size) -> Array:

@@ -1,11 +1,13 @@
 """Copies and elementwise work between any two layouts."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import opkiln.pytensor as pt
+from opkiln.pytensor.eager import shards, tapes
 
 SHAPES = [(67, 133), (300, 3), (2, 2, 301), (5, 19, 35), (33, 4, 2, 17), (601, 523)]
 
@@ -49,6 +51,9 @@ def test_a_value_that_repeats_along_rows(width, dtype):
         np.testing.assert_array_equal(pt.add(x, y), x + y, strict=True)
         np.testing.assert_array_equal(pt.maximum(y, x[:, ::-1]), np.maximum(y, x[:, ::-1]))
         np.testing.assert_array_equal(pt.broadcast_to(y, x.shape).astype(dtype), 0 * x + y)
+        np.testing.assert_array_equal(pt.less(y, x), y < x)
+        np.testing.assert_array_equal(pt.where(x[::-1] != 0, y, x), np.where(x[::-1], y, x))
+        np.testing.assert_array_equal(pt.clip(x, y, 30), np.clip(x, y, 30), strict=True)
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
@@ -66,3 +71,22 @@ def test_one_divisor_for_all(dtype):
                     pt.floor_divide(x, divisor), x // divisor, strict=True
                 )
                 np.testing.assert_array_equal(pt.remainder(x, divisor), x % divisor, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("code", "shard"),
+    [
+        ("pt.add(x, 1)", "add_vs"),
+        ("x.T > 1", "less_sv"),
+        ("pt.subtract(x, x[:, :1])", "subtract_vs"),
+        ("x // 7", "floor_divide_vs"),
+        ("x.clip(1, 5)", "clamp_vss"),
+        ("pt.ones_like(x)", "fill"),
+    ],
+)
+def test_a_scalar_stays_one(code, shard, monkeypatch):
+    x = pt.asarray(np.ones((3, 600), "i2"))
+    monkeypatch.setattr(shards, "address", address := mock.Mock(side_effect=shards.address))
+    with mock.patch.dict(tapes.programs, clear=True):
+        eval(code, {"pt": pt, "x": x})
+    assert [call.args[0] for call in address.call_args_list] == [shard]

@@ -42,6 +42,15 @@ def test_gathers(name, dtype):
         assert pt.repeat(x, np.arange(x.shape[axis]) // 6, axis).numpy().flags.c_contiguous
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_few_long_columns(order):
+    x = np.arange(4 * 30 * 9.0).reshape(4, 30, 9).copy(order)
+    for view, key in (x, (..., A)), (x[1], (ALL, B)), (x[:, 1:], (..., A)), (x[0].T, (A,)):
+        got = pt.asarray(view)[key].numpy()
+        np.testing.assert_array_equal(got, view[key], strict=True)
+        assert got.flags.c_contiguous or got.strides == view[key].strides
+
+
 @pytest.mark.parametrize("dtype", ["u1", "f8"])
 @pytest.mark.parametrize("name", [name for name in LAYOUTS if name != "broadcast"])
 def test_scatters(name, dtype):
