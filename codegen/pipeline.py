@@ -13,7 +13,7 @@ from .cpu.host import CpuHost
 from .cpu.levels import Level, shared_tiles
 from .cpu.native import is_native
 from .cpu.planning.packing import pack_operands
-from .cpu.planning.products import block_matmuls
+from .cpu.planning.products import block_matmuls, branch_on_vectors
 from .cpu.planning.row_chains import block_row_chains
 from .cpu.planning.specialising import specialise_layouts
 from .cpu.planning.splitting import split_reductions, split_scans
@@ -30,6 +30,7 @@ from .host import entry_point
 from .kernel_ir.empty_results import skip_work_for_empty_results
 from .kernel_ir.liveness import allocate_buffers
 from .kernel_ir.plan import Plan
+from .layout.channels import choose_layouts
 from .llvm import Module
 from .loops.forms import has_host_control
 from .loops.if_conversion import convert_branches
@@ -52,7 +53,14 @@ from .rounding.contraction import contract_products
 _IR = TypeVar("_IR", Func, Plan)
 
 #: On the tensor IR. Then `lower` fuses it into kernels and a host plan.
-TENSOR_PASSES = (canonicalise, convert_branches, accumulate_in_f32, contract_products, place_loops)
+TENSOR_PASSES = (
+    canonicalise,
+    convert_branches,
+    choose_layouts,
+    accumulate_in_f32,
+    contract_products,
+    place_loops,
+)
 #: On that plan, for every target.
 PLAN_PASSES = (
     allocate_buffers,
@@ -99,6 +107,7 @@ def cpu(levels: Sequence[Level], any_layout: bool = True) -> Target:
     passes: list[Callable[[Plan], Plan]] = [
         partial(block_row_chains, tiles=tiles),
         pack_operands,
+        branch_on_vectors,
         specialise_layouts,
         partial(block_matmuls, tiles=tiles),
         partial(tile_transposes, tiles=tiles),
@@ -114,6 +123,7 @@ CUDA = Target(
         expand_routines,
         offload_loops,
         gpu.specialise_layouts,
+        gpu.flatten_convolutions,
         gpu.split_reductions_and_scans,
         gpu.sort_scatters,
         schedule_grids,

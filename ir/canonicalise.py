@@ -27,12 +27,12 @@ _FOLDED_SIZE = 64
 
 
 def canonicalise(func: Func) -> Func:
-    func = _Rewriter(func).run()
+    func = Rewriter(func).run()
     eliminate_dead_code(func)
     return func
 
 
-class _Rewriter:
+class Rewriter:
     """Rebuilds a function. An operation meets the rewrites after its operands have."""
 
     def __init__(self, source: Func) -> None:
@@ -121,12 +121,12 @@ def _span(op: Operation) -> Span:
 # Each rewrite gives the value that replaces an operation, or None.
 
 
-def _whole_axis_slice(_: _Rewriter, op: Operation) -> Value | None:
+def _whole_axis_slice(_: Rewriter, op: Operation) -> Value | None:
     (x,) = op.operands
     return x if _span(op).covers(x.type.shape[op["axis"]]) else None
 
 
-def _slice_of_slice(r: _Rewriter, op: Operation) -> Value | None:
+def _slice_of_slice(r: Rewriter, op: Operation) -> Value | None:
     """Slices of one axis compose, and slices of different axes sort by axis so that they meet."""
     if (inner := _source(op, "slice")) is None or inner["axis"] < op["axis"]:
         return None
@@ -136,46 +136,46 @@ def _slice_of_slice(r: _Rewriter, op: Operation) -> Value | None:
     return r.value("slice", r.value("slice", *inner.operands, **op.attributes), **inner.attributes)
 
 
-def _respell_slice(r: _Rewriter, op: Operation) -> Value | None:
+def _respell_slice(r: Rewriter, op: Operation) -> Value | None:
     if _span(op) == (op["start"], op["step"], op["size"]):
         return None
     return r.value("slice", *op.operands, axis=op["axis"], **_span(op)._asdict())
 
 
-def _identity_permute(_: _Rewriter, op: Operation) -> Value | None:
+def _identity_permute(_: Rewriter, op: Operation) -> Value | None:
     return op.operands[0] if list(op["axes"]) == sorted(op["axes"]) else None
 
 
-def _permute_of_permute(r: _Rewriter, op: Operation) -> Value | None:
+def _permute_of_permute(r: Rewriter, op: Operation) -> Value | None:
     if (inner := _source(op, "permute")) is None:
         return None
     return r.value("permute", *inner.operands, axes=tuple(inner["axes"][a] for a in op["axes"]))
 
 
-def _same_shape(_: _Rewriter, op: Operation) -> Value | None:
+def _same_shape(_: Rewriter, op: Operation) -> Value | None:
     return op.operands[0] if op.operands[0].type.shape == op["shape"] else None
 
 
-def _reshape_of_reshape(r: _Rewriter, op: Operation) -> Value | None:
+def _reshape_of_reshape(r: Rewriter, op: Operation) -> Value | None:
     inner = _source(op, "reshape")
     return None if inner is None else r.value("reshape", *inner.operands, shape=op["shape"])
 
 
-def _identity_cast(_: _Rewriter, op: Operation) -> Value | None:
+def _identity_cast(_: Rewriter, op: Operation) -> Value | None:
     return op.operands[0] if op.operands[0].type.dtype == op["dtype"] else None
 
 
-def _lone_piece(_: _Rewriter, op: Operation) -> Value | None:
+def _lone_piece(_: Rewriter, op: Operation) -> Value | None:
     return op.operands[0] if len(op.operands) == 1 else None
 
 
-def _whole_insert(_: _Rewriter, op: Operation) -> Value | None:
+def _whole_insert(_: Rewriter, op: Operation) -> Value | None:
     x, piece = op.operands
     spans = map(span, op["starts"], op["steps"], piece.type.shape)
     return piece if all(map(Span.covers, spans, x.type.shape)) else None
 
 
-def _known_size(r: _Rewriter, op: Operation) -> Value | None:
+def _known_size(r: Rewriter, op: Operation) -> Value | None:
     known = isinstance(op["value"], int) and -(2**63) <= op["value"] < 2**63
     return r.value("constant", value=np.array(op["value"], np.int64)) if known else None
 
@@ -188,14 +188,14 @@ def _small_constants(op: Operation) -> list[Any] | None:
     return arrays if are_small and len(arrays) == len(sources) else None
 
 
-def _fold_cast(r: _Rewriter, op: Operation) -> Value | None:
+def _fold_cast(r: Rewriter, op: Operation) -> Value | None:
     if not (arrays := _small_constants(op)):
         return None
     with np.errstate(all="ignore"):
         return r.value("constant", value=cast(arrays[0], op["dtype"]))
 
 
-def _fold_map(r: _Rewriter, op: Operation) -> Value | None:
+def _fold_map(r: Rewriter, op: Operation) -> Value | None:
     """Only where NumPy gives the very bits that a kernel would."""
     scalar_op = SCALAR_OPS[op["fn"]]
     if not (arrays := _small_constants(op)) or not scalar_op.rounds_alike(arrays[0].dtype):
@@ -204,7 +204,7 @@ def _fold_map(r: _Rewriter, op: Operation) -> Value | None:
         return r.value("constant", value=np.asarray(scalar_op.evaluate(*arrays)))
 
 
-_REWRITES: dict[str, list[Callable[[_Rewriter, Operation], Value | None]]] = {
+_REWRITES: dict[str, list[Callable[[Rewriter, Operation], Value | None]]] = {
     "slice": [_whole_axis_slice, _slice_of_slice, _respell_slice],
     "permute": [_identity_permute, _permute_of_permute],
     "expand": [_same_shape],

@@ -12,13 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from inputs import inputs
+from inputs import QUANTISED_TOLERANCE, TOLERANCE, inputs
 
 import opkiln.pytensor as pt
-
-#: The norm of the difference, over that of ONNX Runtime's output. One rounding that falls the other
-#: way moves a quantised value by a whole step, so ONNX Runtime differs as much from itself.
-TOLERANCE, QUANTISED_TOLERANCE = 1e-4, 0.15
 
 
 def difference(path: Path) -> float:

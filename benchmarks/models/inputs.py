@@ -7,6 +7,9 @@ import numpy as np
 DOWNLOADED = {"minilm": "onnx/model.onnx", "minilm-quantised": "onnx/model_quantized.onnx"}
 EXPORTED = ("resnet18", "resnet50", "mobilenet", "unet", "vit", "whisper", "distilgpt2")
 GPT2_LAYERS, GPT2_HEADS, GPT2_HEAD_SIZE = 6, 12, 64
+#: The norm of the difference, over that of ONNX Runtime's output. One rounding that falls the other
+#: way moves a quantised value by a whole step, so ONNX Runtime differs as much from itself.
+TOLERANCE, QUANTISED_TOLERANCE = 1e-4, 0.15
 
 
 def inputs(model: str, batch: int = 1, tokens: int | None = None) -> dict[str, np.ndarray]:

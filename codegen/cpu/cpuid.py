@@ -18,6 +18,8 @@ _FEATURES: dict[int, dict[tuple[int, int], tuple[int, ...]]] = {
     # AVX-512 F, DQ, CD, BW and VL
     4: {(7, _EBX): (16, 17, 28, 30, 31)},
 }
+#: Those that belong to no level, by LLVM's name: a subleaf of leaf 7, a register and a bit.
+_EXTRAS = {"avx512vnni": (0, _ECX, 11), "avxvnni": (1, _EAX, 4)}
 #: The register state that the operating system must save, as bits of XCR0.
 _SAVED_STATE = {3: 0x06, 4: 0xE6}
 #: The leaves that describe one cache for each subleaf, both in one format.
@@ -57,6 +59,12 @@ def _detect(b: Function) -> Value:
             with b.if_((saved & state).ne(state)):
                 b.return_(level - 1)
     return b.const(I32, max(_FEATURES))
+
+
+def has_feature(b: Function, name: str) -> Value:
+    """For code of level 3 or 4, whose CPUs have leaf 7."""
+    subleaf, register, bit = _EXTRAS[name]
+    return cached(b, name, I64, lambda b: _bits(_cpuid(b, 7, subleaf)[register], bit, 1) + 1).eq(2)
 
 
 def identify(b: Function) -> Identity:

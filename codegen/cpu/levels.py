@@ -53,6 +53,8 @@ class Level(NamedTuple):
     masked_bits: int | None
     #: The rows and the panels of the GEMM microkernel, whose sums fill most of the registers.
     register_tile: tuple[int, int]
+    #: LLVM's name for the instruction that multiplies bytes, which only some such CPUs have.
+    vnni: str = ""
     caches: Caches = CACHES
     tiles: Tiles = TILES
 
@@ -61,8 +63,8 @@ LEVELS = {
     level.name: level
     for level in (
         Level("x86-64-v2", 2, 128, masked_bits=None, register_tile=(3, 1)),
-        Level("x86-64-v3", 3, 256, masked_bits=32, register_tile=(6, 1)),
-        Level("x86-64-v4", 4, 512, masked_bits=8, register_tile=(6, 4)),
+        Level("x86-64-v3", 3, 256, masked_bits=32, register_tile=(6, 1), vnni="avxvnni"),
+        Level("x86-64-v4", 4, 512, masked_bits=8, register_tile=(6, 4), vnni="avx512vnni"),
         Level("armv8-a", 2, 128, masked_bits=None, register_tile=(6, 1)),
     )
 }

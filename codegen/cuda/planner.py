@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 from ...ir.dtypes import I64
 from ...ir.expr import product
 from ...ir.shapes import dense_strides
 from ...ir.sizes import all_of, ceildiv, lt, maximum, minimum
+from ..kernel_ir import nodes as k
 from ..kernel_ir import transforms
-from ..kernel_ir.analysis import typical
+from ..kernel_ir.analysis import matmul_axes, typical
 from ..kernel_ir.kernel import Kernel, Scan, Scatter, Store
 from ..kernel_ir.nodes import dense_buffer, limit, offset
 from ..kernel_ir.plan import Launch, Plan, Step, branch, with_scratch
@@ -25,6 +27,8 @@ _ENOUGH_ROWS, _ENOUGH_COLUMNS = 1 << 10, 1 << 19
 _MOST_PARTS = 1 << 12
 #: One thread goes through this many indices sooner than several launches sort them.
 _FEW_INDICES = 64
+#: With fewer rows or columns, most of a tile would be idle.
+_FEWEST_IN_TILE = 8
 _SHORTEST_ROW, _SHORTEST_COLUMN = 1 << 13, 16
 
 
@@ -33,6 +37,25 @@ def specialise_layouts(plan: Plan) -> Plan:
     return plan.with_kernels(
         lambda x: [Launch(x)] if isinstance(x.kind, Scatter) else by_layout(x, simplify)
     )
+
+
+def flatten_convolutions(plan: Plan) -> Plan:
+    return plan.with_kernels(lambda kernel: [Launch(_as_matmul(kernel))])
+
+
+def _as_matmul(kernel: Kernel) -> Kernel:
+    """An implicit GEMM: tiles are staged element by element, so their indices may divide."""
+    dots = k.reductions(k.outside_reductions(kernel.roots))
+    if not kernel.is_parallel or not (axes := matmul_axes(kernel)):
+        return kernel
+    if all(len(dot.axes) == 1 for dot in dots) or typical(limit(axes[1])) < _FEWEST_IN_TILE:
+        return kernel
+    weights = [x.variables for dot in dots for x in dot.body.operands if axes[1] in x.variables]
+    rows = [axis for axis in kernel.axes if not any(axis in variables for variables in weights)]
+    if math.prod(typical(limit(axis)) for axis in rows) < _FEWEST_IN_TILE:
+        return kernel
+    kernel = transforms.replaced(kernel, {dot: transforms.flattened_sum(dot) for dot in dots})
+    return transforms.flattened(kernel, rows)[0]
 
 
 def split_reductions_and_scans(plan: Plan) -> Plan:

@@ -14,11 +14,13 @@ from ...ir.shapes import Shape
 from ...ir.sizes import stride_of
 from ..kernel_ir.analysis import JAMMED, is_short, typical
 from ..kernel_ir.nodes import limit, loop_variables, may_be_empty
+from ..layout.bytes import widens_bytes
 from ..op_rules import assembly
 from ..op_rules.index_maps import IndexMaps
 from ..op_rules.kinds import Inline, Reducing, Rule
 from ..op_rules.table import rule_of
 from ..rounding.contraction import is_contracted
+from . import operands
 from .groups import CallOf, CheckLoop, Enclosing, Group, HostRead, KernelLoop, NestOf, Stores, Use
 
 #: Costs are in additions. Storing an element and loading it again costs about this much.
@@ -56,6 +58,10 @@ class Policy:
         self._source: dict[Value, int] = {}
         #: The shape and the axes of the last reduction behind a value, and whether it is ordered.
         self._reduced: dict[Value, tuple[Shape, tuple[int, ...], bool]] = {}
+        self._overlaps = operands.overlaps(operations)
+        self._transpositions = operands.transpositions(operations)
+        self._over_windows = operands.over_windows(operations)
+        self._widened = operands.widened_weights(operations)
         for op in operations:
             if isinstance(rule := self.rule_of(op), Inline | Reducing):
                 self._appraise(op, rule)
@@ -111,11 +117,17 @@ class Policy:
         if isinstance(rule, Inline):
             if rule.flattens and any(_depth(i) > _INDEX_DEPTH for use in uses for i in use.at):
                 return "its index has been through so many reshapes that storing it is cheaper"
-            if rule.is_free or is_contracted(op.result):
+            if op.result in self._transpositions:
+                return "a convolution reads it along another axis"
+            if rule.is_free or is_contracted(op.result) or all(self._widens(op, x) for x in uses):
                 return None
         if any(use.group.size >= _KERNEL_SIZE for use in uses):
             return "its user's kernel is full"
         x, cost = op.result, self._cost[op.result]
+        if (self._overlaps.get(x, 1) - 1) * (
+            _ROUND_TRIP + 1 if self.reduces(x) else cost
+        ) > _ROUND_TRIP:
+            return "it would be computed again for each window that holds it"
         if self._weight[x] > _Weight.SHORT_REDUCTION:
             if len({(use.group, use.at, self.hoisted(use, guarded=True)) for use in uses}) > 1:
                 return "it involves a reduction, and several loops use it"
@@ -134,6 +146,13 @@ class Policy:
             return f"computing it {runs} times would cost more than storing it"
         return None
 
+    def _widens(self, op: Operation, use: Use) -> bool:
+        """Whether a product would do it in registers: to bytes, or to its right operand."""
+        if not _in_dot(use):
+            return False
+        is_right = not self._maps.depends_on(use.at).isdisjoint(use.group.axes[-1:])
+        return widens_bytes(op) or (is_right and op.result in self._widened)
+
     def _reduction_refusal(self, x: Value, use: Use) -> str | None:
         if isinstance(use.group.kind, KernelLoop):
             return "it involves a reduction, and a loop uses it"
@@ -147,6 +166,8 @@ class Policy:
             return "its reduction would be done again all along a broadcast"
         if self._weight[x] == _Weight.DOT and not self._is_epilogue(use):
             return "a matmul fuses only with what follows it element by element"
+        if x in self._over_windows and _is_transposed(use):
+            return "its vectors go along another axis than its user's"
         if use.loops and not self._maps.depends_on(use.at) and not _is_small(x, use):
             return "a reduction to one value needs all threads to finish before its users start"
         if not self._may_share(x, use):
@@ -256,6 +277,13 @@ def _few_terms(op: Operation) -> int:
     assert isinstance(rule, Reducing)
     count = product(map(limit, rule.index_map(op, (0,) * op.result.type.rank, maps).axes))
     return count if isinstance(count, int) and count <= JAMMED else 0
+
+
+def _is_transposed(use: Use) -> bool:
+    last = {*use.group.axes[-1:]}
+    return not last.isdisjoint(loop_variables(*use.at)) and last.isdisjoint(
+        loop_variables(*[i for i in use.at if i != 0][-1:])
+    )
 
 
 def _in_dot(use: Use) -> bool:

@@ -17,6 +17,8 @@ _TYPICAL_SIZE = 1000
 DIVISIONS, _INTEGER_DIVISION = ("floor_divide", "remainder"), 10
 #: The results along an axis of up to this many can share the loops of their reductions.
 JAMMED = 8
+#: The scalar ops by which a product applies a zero point and a scale to narrow weights.
+WIDENING_STEPS = ("add", "subtract", "multiply")
 
 
 def node_cost(node: Node) -> int:

@@ -12,7 +12,7 @@ from ...ir.dtypes import BOOL, I64, DType
 from ...ir.expr import Size, Symbol, index, product
 from ...ir.scalar import REDUCTIONS
 from ...ir.shapes import dense_strides
-from ...ir.sizes import all_of, ceildiv, eq, maximum, minimum, stride_of, substitute
+from ...ir.sizes import all_of, ceildiv, eq, floordiv, maximum, minimum, mod, stride_of, substitute
 from . import nodes as k
 from .kernel import Kernel, Parallel, Scan, Selection, Store
 from .nodes import Buffer, Indexed, Loop, Node, Reduce, limit, offset
@@ -136,6 +136,28 @@ def _walked_as_one(outer: Symbol, inner: Symbol, roots: list[Node], indices: lis
             return False
     strides = [(stride_of(i, outer), stride_of(i, inner)) for i in indices]
     return all(b is not None and a == b * limit(inner) for a, b in strides)
+
+
+def flattened(kernel: Kernel, axes: Sequence[Symbol]) -> tuple[Kernel, Symbol]:
+    """With one axis in the place of the last of `axes`, even if its indices must then divide."""
+    flat, values = _unravelled(axes)
+    kept = (flat if x is axes[-1] else x for x in kernel.axes if x not in axes[:-1])
+    return replace(kernel.substituted(values), axes=tuple(kept)), flat
+
+
+def flattened_sum(node: Reduce) -> Node:
+    """The same for all the axes of a reduction."""
+    flat, values = _unravelled(node.axes)
+    return k.reduce(node.fn, [flat], k.substitution(values)(node.body), node.dot)
+
+
+def _unravelled(axes: Sequence[Symbol]) -> tuple[Symbol, dict[Symbol, Size]]:
+    flat = index("_".join(map(str, axes)), product(map(limit, axes)))
+    values: dict[Symbol, Size] = {axes[0]: flat}
+    for axis in reversed(axes[1:]):
+        rest = values[axes[0]]
+        values |= {axes[0]: floordiv(rest, limit(axis)), axis: mod(rest, limit(axis))}
+    return flat, values
 
 
 def at_zero(kernel: Kernel, axis: Symbol) -> Kernel:

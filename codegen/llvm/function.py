@@ -236,12 +236,17 @@ class Function:
         body: Callable[..., Value | None],
         *arguments: Value,
         inline: bool = False,
+        features: str = "",
     ) -> Value:
-        """Call `body(b, *arguments)` as a function, generated once for each CPU and signature."""
+        """Call `body(b, *arguments)` as a function, generated once for each CPU and signature.
+
+        It may use LLVM's `features` beyond those of the CPU.
+        """
         types = [x.type for x in arguments]
         name = ".".join([name, *(t.mangled for t in (returns, *types)), self.cpu])
         if name not in self.module.functions:
             attributes = "alwaysinline" if inline else "noinline"
+            attributes += f' "target-features"="{features}"' if features else ""
             b = self.module.function(name, returns, types, cpu=self.cpu, attributes=attributes)
             if (result := body(b, *b.arguments)) is not None:
                 b.return_(result)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from guarded import guarded
-from plans import on_cpu, temporaries, traced, work_at
+from plans import on_cpu, run_on, temporaries, traced, work_at
 
 import opkiln.pytensor as pt
 from opkiln.codegen.cpu.planning.blocks import Blocks, Multiply, Pack, Transpose
@@ -189,3 +189,27 @@ def test_transposes(dtype):
     for n, m in [(0, 3), (1, 1), (8, 8), (7, 9), (129, 260), (300, 3)]:
         x, y = whole(dtypes.parse(dtype), 2, n, m), whole(dtypes.parse(dtype), m, n)
         np.testing.assert_array_equal(op(x, y), function(x, y), strict=True)
+
+
+def test_no_layout_of_an_operand_is_copied_whole():
+    op = pt.op("f32[n, k], f32[k, m]")(lambda x, y: x @ y)
+    for n, k, m in [(1, 300, 200), (200, 300, 1), (90, 300, 70), (20, 9, 8)]:
+        for order in np.asfortranarray, lambda x: x.repeat(2, 1)[:, ::2]:
+            x, y = order(whole("f4", n, k)), order(whole("f4", k, m))
+            np.testing.assert_array_equal(op(x, y), x @ y)
+            assert {*run_on(op, x, y)[0]} <= {
+                name for name, z in zip("xy", (x, y), strict=True) if z.size <= k
+            }
+
+
+def perceptron(x, first, second, third):
+    return np.maximum(np.maximum(x @ first, 0) @ second, 0) @ third
+
+
+def test_the_hidden_layers_of_a_narrow_perceptron_are_not_stored():
+    op = pt.op("f32[n, a], f32[a, b], f32[b, c], f32[c, d]")(perceptron)
+    assert [type(step) for step in work_at(op, n=10_000, a=20, b=70, c=33, d=5)] == [Blocks]
+    assert len(work_at(op, n=10_000, a=20, b=4000, c=4000, d=50)) == 3
+    for n in 10_001, 30:
+        arrays = [whole("f4", *shape) for shape in [(n, 20), (20, 70), (70, 33), (33, 5)]]
+        np.testing.assert_array_equal(op(*arrays), perceptron(*arrays))

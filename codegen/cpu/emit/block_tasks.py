@@ -7,22 +7,36 @@ is free. Only as many are ever touched as there are threads.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count
+from typing import assert_never
 
 from ....ir import dtypes
 from ....ir.expr import Size, Symbol, product, symbol, total
+from ....ir.shapes import dense_strides
 from ....ir.sizes import ceildiv
 from ... import abi
 from ...host import Host
-from ...kernel_ir.nodes import Buffer, dense_buffer, limit
+from ...kernel_ir.nodes import Buffer, dense_buffer, limit, offset
 from ...kernel_ir.plan import Launch
 from ...llvm import BOOL, I64, PTR, U8, U64, VOID, Function, Module, Record, Value, pointer
 from ...scalar.integers import Integers
 from ..levels import Level
-from ..planning.blocks import Blocks, Matrix, Stage, Transpose
+from ..planning.blocks import (
+    Blocks,
+    Matrix,
+    Multiply,
+    Pack,
+    Rows,
+    Stage,
+    Taps,
+    TileOp,
+    Transpose,
+    fields,
+)
 from ..planning.launches import ScheduledLaunch
-from ..routines import gemm
+from ..routines.gemm import multiply
+from ..routines.packing import address_rows, pack
 from ..routines.transposing import transpose
 from .loops import emit_task, task_data
 
@@ -125,18 +139,45 @@ class _Block:
         return has_work
 
     def run(self, stage: Stage) -> None:
+        match stage:
+            case Launch():
+                self._launch(stage)
+            case Transpose():
+                from_tile = stage.source.buffer in self.locals
+                transpose(self.b, *self._words(stage), from_tile=from_tile)
+            case Pack():
+                pack(self.b, stage.arithmetic, *self._words(stage))
+            case Rows():
+                address_rows(self.b, stage, *self._words(stage))
+            case Taps():
+                self._address_taps(stage)
+            case Multiply():
+                multiply(self.b, stage.arithmetic, *self._words(stage))
+            case _:
+                assert_never(stage)
+
+    def _start(self, x: Matrix) -> Value:
+        return self.pointers[x.buffer] + self.size(x.start)
+
+    def _words(self, op: TileOp) -> Iterator[Value]:
+        for x in fields(op):
+            yield from (
+                (self._start(x), self.size(x.stride)) if isinstance(x, Matrix) else [self.size(x)]
+            )
+
+    def _address_taps(self, op: Taps) -> None:
+        b, zeros = self.b, self._start(op.zeros)
+        if op.inside != 1:
+            b.libc("memset", zeros, 0, self.size(op.run) * zeros.pointee.size)
+        with ExitStack() as nest:
+            for axis in op.row, *op.taps:
+                self.symbols[axis] = nest.enter_context(b.loop(self.size(limit(axis))))
+            tap = offset(op.taps, dense_strides(tuple(map(limit, op.taps))))
+            address = b.select(self.size(op.inside).ne(0), self._start(op.source), zeros)
+            self._start(op.table)[self.size(tap * op.table.stride + op.row)] = address.to(I64)
+
+    def _launch(self, stage: Launch) -> None:
         b, words = self.b, list[Value]()
-        if not isinstance(stage, Launch):
-            for x in stage:
-                if isinstance(x, Matrix):
-                    words += self.pointers[x.buffer] + self.size(x.start), self.size(x.stride)
-                else:
-                    words.append(self.size(x))
-            if isinstance(stage, Transpose):
-                transpose(b, *words, from_tile=stage.source.buffer in self.locals)
-            else:
-                gemm.call(b, stage, words)
-            return
         assert isinstance(stage, ScheduledLaunch)
         scheduled, self._kernels = stage.schedules[self.level], self._kernels + 1
         code = emit_task(b.module, f"{b.name}.stage{self._kernels}", scheduled)

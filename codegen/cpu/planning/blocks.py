@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from ....ir.dtypes import DType
-from ....ir.expr import MAX_SIZE, Size, Symbol, bounds, index, product, symbol, symbols_of
+from ....ir.expr import MAX_SIZE, Expr, Size, Symbol, bounds, index, product, symbol, symbols_of
 from ....ir.shapes import Shape
 from ....ir.sizes import minimum, stride_of
 from ...kernel_ir import nodes as k
@@ -21,10 +21,8 @@ from ...kernel_ir.plan import Execution, Launch, Traffic, Work
 from ...kernel_ir.text import declared, indented, ranges
 from ..levels import Level
 from ..tasks import Number, Numbers, Workload, describe_threads, tasks_for
+from .arithmetic import PANEL_BYTES, Arithmetic
 from .launches import ScheduledLaunch
-
-#: The width of a panel of a matmul's right operand: a cache line, at every level.
-PANEL_BYTES = 64
 
 
 class Matrix(NamedTuple):
@@ -48,10 +46,10 @@ class Transpose(NamedTuple):
 
 
 class Pack(NamedTuple):
-    """Cuts `source` into panels, padded with zeros. Each panel is one row of `target`.
+    """Cuts `source` into panels of `lanes` columns, padded with zeros. Each is a row of `target`.
 
     A complex panel has each row twice, the second time multiplied by i. Its product with complex
-    numbers is then a product of real matrices.
+    numbers is then a product of real matrices. A panel for `Quads` has four rows interleaved.
     """
 
     target: Matrix
@@ -60,23 +58,58 @@ class Pack(NamedTuple):
     step: Size
     depth: Size
     columns: Size
+    arithmetic: Arithmetic
+
+
+class Rows(NamedTuple):
+    """Fills the one row of `table` with the address of each row of `source`."""
+
+    table: Matrix
+    source: Matrix
+    #: The distance between neighbours in a row. Unless it is 1, the rows are copied to `spare`.
+    step: Size
+    spare: Matrix
+    rows: Size
+    depth: Size
+    arithmetic: Arithmetic
+
+
+class Taps(NamedTuple):
+    """Fills `table` with a row of addresses for each point of `taps`, and a column for each `row`.
+
+    It is the indirection buffer of a convolution, which thus needs no matrix of patches.
+    """
+
+    table: Matrix
+    #: Its start depends on the row and the taps.
+    source: Matrix
+    #: Where this is false, the address is that of `zeros`, which get `run` elements.
+    inside: Size
+    zeros: Matrix
+    run: Size
+    row: Symbol
+    taps: tuple[Symbol, ...]
 
 
 class Multiply(NamedTuple):
-    """`target = left @ panels`. The rows of `target` have room for whole panels."""
+    """`target = left @ panels`. The rows of `target` have room for whole panels.
+
+    A row of `left` is in pieces of `run` elements, at the addresses in its column of `table`.
+    """
 
     target: Matrix
-    left: Matrix
-    #: The distance between neighbours in a row of `left`. Unless it is 1, `spare` gets a copy.
-    step: Size
-    spare: Matrix
+    table: Matrix
     panels: Matrix
     rows: Size
+    run: Size
     depth: Size
     columns: Size
+    arithmetic: Arithmetic
+    #: An element for each column, for each of the arithmetic's steps that has an operand.
+    vectors: tuple[Matrix, ...]
 
 
-TileOp: TypeAlias = Transpose | Pack | Multiply
+TileOp: TypeAlias = Transpose | Pack | Rows | Taps | Multiply
 Stage: TypeAlias = Launch | TileOp
 
 
@@ -142,7 +175,8 @@ class Blocks(Work):
         used = [*map(limit, self.axes), *self.parameters.values()]
         used += [size for buffer in self.locals for size in buffer.shape]
         used += [size for stage in [*self.setup, *self.stages] for size in _sizes(stage)]
-        return sorted(symbols_of(*used) - {*self.axes, *self.parameters}, key=str)
+        free = symbols_of(*used) - k.loop_variables(*used) - {*self.parameters}
+        return sorted(free, key=str)
 
     def scheduled(self, levels: Sequence[Level]) -> Blocks:
         def schedule(stage: Stage) -> Stage:
@@ -203,15 +237,23 @@ def as_matrix(node: Node, row: Symbol, column: Symbol) -> Matrix | None:
     return Matrix(node.buffer, node.index, stride)
 
 
+def fields(op: TileOp) -> list[Matrix | Size]:
+    """Its matrices and sizes, in order."""
+    items = (y for x in op for y in (x if type(x) is tuple else [x]))
+    return [x for x in items if isinstance(x, Matrix | int | Expr)]
+
+
 def _buffers(stage: Stage) -> list[Buffer]:
     if isinstance(stage, Launch):
         return stage.buffers()
-    return [x.buffer for x in stage if isinstance(x, Matrix)]
+    return [x.buffer for x in fields(stage) if isinstance(x, Matrix)]
 
 
 def _sizes(stage: Stage) -> Iterator[Size]:
-    for x in stage.kernel.symbols() if isinstance(stage, Launch) else stage:
+    for x in stage.kernel.symbols() if isinstance(stage, Launch) else fields(stage):
         yield from (x.start, x.stride) if isinstance(x, Matrix) else [x]
+    if isinstance(stage, Taps):
+        yield from map(limit, (stage.row, *stage.taps))
 
 
 def _lines(stages: Iterable[Stage]) -> Iterator[str]:
@@ -219,4 +261,4 @@ def _lines(stages: Iterable[Stage]) -> Iterator[str]:
         if isinstance(stage, Launch):
             yield from stage.lines()
         else:
-            yield f"{type(stage).__name__.lower()} {', '.join(map(str, stage))}"
+            yield f"{type(stage).__name__.lower()} {', '.join(map(str, fields(stage)))}"

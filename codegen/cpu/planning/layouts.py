@@ -44,8 +44,8 @@ def row_major(kernel: Kernel, arguments: Iterable[Buffer] | None = None) -> Vers
 
 def column_major(kernel: Kernel) -> Version | None:
     """For matrices with dense columns, and for more axes in Fortran order. Loops follow memory."""
-    arguments = strided_arguments(kernel)
-    tensors = [x for x in arguments if sum(size != 1 for size in x.shape) > 1]
+    arguments, used = strided_arguments(kernel), kernel.symbols()
+    tensors = [x for x in arguments if sum(stride in used for stride in x.strides) > 1]
     if not tensors or not kernel.is_parallel:
         return None
     known: dict[Size, Size] = {x.strides[-1]: 1 for x in arguments}
@@ -53,7 +53,6 @@ def column_major(kernel: Kernel) -> Version | None:
         del known[x.strides[-1]]
         steps = dense_strides(x.shape[::-1])[::-1] if len(x.shape) > 2 else (1,)
         known |= dict(zip(x.strides, steps, strict=False))
-    used = kernel.symbols()
     condition, kernel = _assuming(kernel, {x: known[x] for x in used if x in known})
     are_long = (le(_SHORTEST_COLUMN, x.shape[0]) for x in tensors)
     return Version(all_of(condition, *are_long), _in_memory_order(kernel, tensors))

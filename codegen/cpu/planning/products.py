@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ....ir.expr import index, product
+from ....ir.expr import Symbol, index, product
 from ....ir.sizes import all_of, ceildiv, eq, le, lt, maximum, minimum
 from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
@@ -23,29 +23,39 @@ _SMALL_PRODUCT, _CHUNK_DEPTH = 128 * 128, 1024
 _SMALL_SIDE = 32
 
 
+def branch_on_vectors(plan: Plan) -> Plan:
+    return plan.with_kernels(_unless_vector)
+
+
+def _unless_vector(kernel: Kernel) -> list[Step]:
+    """With one row or one column, each element of the matrix is used once, so none is packed."""
+    steps: list[Step] = [Launch(kernel)]
+    if (found := matmul.find_product(kernel)) and not found.is_prepacked:
+        for axis in found.row, found.column:
+            reduction = transforms.at_zero(kernel, axis)
+            if (is_vector := eq(limit(axis), 1)) != 0 and not matmul.find_product(reduction):
+                steps = branch(is_vector, [Launch(reduction)], steps)
+    return steps
+
+
 def block_matmuls(plan: Plan, tiles: Tiles) -> Plan:
     return plan.with_kernels(lambda kernel: _product(kernel, tiles))
 
 
 def _product(kernel: Kernel, tiles: Tiles) -> list[Step]:
-    """With one row or one column, each element of the matrix is used once, so none is packed."""
     if not (found := matmul.find_product(kernel)):
         return [Launch(kernel)]
     copies, plain = matmul.with_plain_operands(found)
     copying = [step for copy in copies for step in specialised(copy)]
     steps = with_scratch([x.stores[0].buffer for x in copies], [*copying, *_blocked(plain, tiles)])
-    steps = _unless_small(found, steps)
-    for axis in () if found.is_prepacked else (found.row, found.column):
-        if (is_vector := eq(limit(axis), 1)) != 0:
-            steps = branch(is_vector, [Launch(transforms.at_zero(kernel, axis))], steps)
-    return steps
+    return _unless_small(found, steps)
 
 
 def _unless_small(found: matmul.Product, blocked: list[Step]) -> list[Step]:
     """A small right operand stays in L1 as it is, and a block would spend more on its calls."""
     kernel, _, column = found
-    rights = [found.factors(dot)[1] for dot in found.dots]
-    if not all(isinstance(x, Load) for x in rights):
+    rights = [found.operands(dot)[1] for dot in found.dots]
+    if not all(isinstance(x, Load) for x in rights) or any(len(x.axes) > 1 for x in found.dots):
         return blocked
     steps = [lane_stride(x, column) for x in rights if isinstance(x, Load)]
     axes = dict.fromkeys([column, *(dot.axes[0] for dot in found.dots)])
@@ -60,6 +70,7 @@ def _unless_small(found: matmul.Product, blocked: list[Step]) -> list[Step]:
         for x in found.dots
     }
     small = transforms.replaced(kernel, dots).substituted({column: short[column]})
+    small = small.substituted({step: 1 for step in steps if isinstance(step, Symbol)})
     small = replace(small, axes=tuple(short[x] if x is column else x for x in kernel.axes))
     return branch(is_small, [Launch(small)], blocked)
 
@@ -67,7 +78,7 @@ def _unless_small(found: matmul.Product, blocked: list[Step]) -> list[Step]:
 def _blocked(found: matmul.Product, tiles: Tiles) -> list[Step]:
     """A small result with a long sum has too few blocks, unless that is cut into chunks."""
     whole: list[Step] = [matmul.blocked_product(found, tiles)]
-    if found.is_prepacked or not transforms.splittable(found.kernel):
+    if found.is_prepacked or not transforms.splittable(found.kernel) or found.dots[0].axes[1:]:
         return whole
     (depth,), results = found.dots[0].axes, product(map(limit, found.kernel.axes))
     pays = all_of(lt(results, _SMALL_PRODUCT), lt(4 * _CHUNK_DEPTH, limit(depth)))

@@ -18,14 +18,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import assert_never
 
-from ....ir.expr import Size, product, symbols_of, total
+from ....ir.expr import Size, Symbol, product, symbols_of, total
 from ....ir.sizes import all_of, any_of, eq, floordiv, le, lt, maximum, mod, stride_of
 from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
 from ...kernel_ir.analysis import longest, node_cost
 from ...kernel_ir.kernel import Count, Fill, Kernel, Parallel, Recurrence, Scan, Scatter
 from ...kernel_ir.nodes import Buffer, limit
-from ...kernel_ir.plan import Launch, Plan, Step, Work, branch, flattened
+from ...kernel_ir.plan import Branch, Launch, Plan, Step, Work, branch, flattened
 from ...kernel_ir.specialise import by_layout
 from ..levels import CACHES
 from . import cost, layouts, matmul, transposing
@@ -47,14 +47,17 @@ def specialise_layouts(plan: Plan) -> Plan:
     copies: dict[Buffer, Size] = dict.fromkeys(dense, 1)
     any_layout = any(x.shape and x.strides[-1] != 1 for x in plan.arguments)
 
+    guards = dict(_guards(plan.steps, _argument_sizes(plan)))
+
     def versions(kernel: Kernel) -> list[Step]:
+        runs = guards[id(kernel)]
         kernel = layouts.row_major(kernel, dense).kernel
-        if not (arguments := layouts.strided_arguments(kernel)):
+        if not (arguments := layouts.strided_arguments(kernel)) or matmul.find_product(kernel):
             return _with_short_rows(specialised(kernel)) if any_layout else specialised(kernel)
         rows, flat, columns = layouts.row_major(kernel), layouts.flat(kernel), _columns(kernel)
         is_unmatched = eq(any_of(*(x.condition for x in (flat, columns) if x)), 0)
         for x in arguments:
-            pays = all_of(is_unmatched, _copy_pays(x, kernel, plan))
+            pays = all_of(runs, is_unmatched, _copy_pays(x, kernel, plan))
             copies[x] = any_of(copies.get(x, 0), pays)
         steps = _if(columns, [Launch(_simplified(kernel))])
         if not flat:
@@ -135,8 +138,8 @@ def _needs_rows(step: Work, x: Buffer) -> bool:
     """A kernel does if it goes through all of `x` with much to do, or over and over."""
     if not isinstance(step, Launch) or isinstance(step.kernel.kind, Recurrence):
         return True
-    if matmul.find_product(step.kernel):
-        return True
+    if found := matmul.find_product(step.kernel):
+        return x not in found.strided_operands()
     is_heavy = sum(map(node_cost, k.walk(step.kernel.roots))) > _HEAVY
     size = product(x.shape)
     sweeps = [floordiv(count, size) for count in _visits(x, step.kernel) if mod(count, size) == 0]
@@ -155,9 +158,28 @@ def _visits(x: Buffer, kernel: Kernel) -> Iterator[Size]:
         yield product(longest(limit(axis)) for axis in own)
 
 
+def _argument_sizes(plan: Plan) -> frozenset[Symbol]:
+    return symbols_of(*(size for each in plan.arguments for size in each.shape))
+
+
+def _guards(
+    steps: list[Step], known: frozenset[Symbol], runs: Size = 1
+) -> Iterator[tuple[int, Size]]:
+    """For each kernel's id, what the `known` sizes tell of whether it runs."""
+    for step in steps:
+        if isinstance(step, Launch):
+            yield id(step.kernel), runs
+        elif isinstance(step, Branch) and symbols_of(step.condition) <= known:
+            yield from _guards(step.then, known, all_of(runs, step.condition))
+            yield from _guards(step.otherwise, known, all_of(runs, eq(step.condition, 0)))
+        else:
+            for block in step.blocks():
+                yield from _guards(block, known, runs)
+
+
 def _copy_pays(x: Buffer, kernel: Kernel, plan: Plan) -> Size:
     """If each element is used several times, or if most are used and each is costly to reach."""
-    known = symbols_of(*(size for each in plan.arguments for size in each.shape))
+    known = _argument_sizes(plan)
     used = total(n for n in _visits(x, kernel) if symbols_of(n) <= known)
     size, (*outer, last) = product(x.shape), x.strides
     is_far = le(CACHES.line_bytes // x.dtype.itemsize, maximum(last, -last))

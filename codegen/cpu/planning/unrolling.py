@@ -14,6 +14,7 @@ from ...kernel_ir.analysis import JAMMED, bounding_axes, is_short, lane_stride, 
 from ...kernel_ir.kernel import Kernel
 from ...kernel_ir.nodes import Load, Node, Reduce, limit
 from . import cost
+from .matmul import find_product
 from .unflattening import unflatten
 
 _LONGEST = 16
@@ -23,7 +24,8 @@ _HEAVIEST = 600
 
 def simplified(kernel: Kernel) -> Kernel:
     """With its axes cut, merged and unrolled as suits vectors best."""
-    kernel = transforms.simplify(unflatten(kernel), _LONGEST)
+    keeps_sums = (found := find_product(kernel)) and found.keeps_short_sums(_LONGEST)
+    kernel = transforms.simplify(unflatten(kernel), 1 if keeps_sums else _LONGEST)
     kernel = kernel.rewritten(k.rewriting(_unrolled_search))
     nodes = list(k.walk(kernel.roots))
     if not kernel.is_parallel or len(kernel.axes) < 2:
