@@ -26,6 +26,7 @@ from .cuda.loops.independence import prove_independence
 from .cuda.loops.offloading import offload_loops
 from .cuda.routines import expand_routines
 from .cuda.scheduling import schedule_grids
+from .folding.folding import fold_constants
 from .host import entry_point
 from .kernel_ir.empty_results import skip_work_for_empty_results
 from .kernel_ir.liveness import allocate_buffers
@@ -59,6 +60,7 @@ TENSOR_PASSES = (
     choose_layouts,
     accumulate_in_f32,
     contract_products,
+    fold_constants,
     place_loops,
 )
 #: On that plan, for every target.

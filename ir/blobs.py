@@ -36,7 +36,12 @@ _mappings = weakref.WeakSet[mmap.mmap]()
 
 
 def is_blob(array: NDArray[Any]) -> bool:
-    return array.nbytes > _SMALL_BYTES
+    return array.nbytes > _SMALL_BYTES and any(array.strides)
+
+
+def is_fill(array: NDArray[Any]) -> bool:
+    """Whether it would be a blob, but is one element, broadcast."""
+    return array.nbytes > _SMALL_BYTES and not any(array.strides)
 
 
 def name_of(array: NDArray[Any]) -> str:
@@ -57,7 +62,8 @@ def _named(array: NDArray[Any], name: str) -> NDArray[Any]:
 
 def slabs(shape: tuple[int, ...], itemsize: int) -> Iterator[tuple[Any, ...]]:
     """Indices that cut an array into parts of a few megabytes, which follow on in C order."""
-    if (row := math.prod(shape[1:]) * itemsize) > _SLAB_BYTES:
+    row = math.prod(shape[1:]) * itemsize
+    if shape and row > _SLAB_BYTES:
         for n in range(shape[0]):
             yield from ((n, *inner) for inner in slabs(shape[1:], itemsize))
     elif shape and row:

@@ -175,6 +175,12 @@ def _whole_insert(_: Rewriter, op: Operation) -> Value | None:
     return piece if all(map(Span.covers, spans, x.type.shape)) else None
 
 
+def _fill(r: Rewriter, op: Operation) -> Value | None:
+    if not blobs.is_fill(array := op["value"]):
+        return None
+    return r.value("expand", r.value("constant", value=np.array(array.flat[0])), shape=array.shape)
+
+
 def _known_size(r: Rewriter, op: Operation) -> Value | None:
     known = isinstance(op["value"], int) and -(2**63) <= op["value"] < 2**63
     return r.value("constant", value=np.array(op["value"], np.int64)) if known else None
@@ -205,6 +211,7 @@ def _fold_map(r: Rewriter, op: Operation) -> Value | None:
 
 
 _REWRITES: dict[str, list[Callable[[Rewriter, Operation], Value | None]]] = {
+    "constant": [_fill],
     "slice": [_whole_axis_slice, _slice_of_slice, _respell_slice],
     "permute": [_identity_permute, _permute_of_permute],
     "expand": [_same_shape],

@@ -75,8 +75,8 @@ class OpDefinition:
     operands: tuple[int, int | None] = (0, None)
     attributes: Mapping[str, AttributeKind] = field(default_factory=dict)
     traits: Trait = Trait.NONE
-    #: Its meaning in NumPy, for tests: `reference(*operands, **attributes)`. If it names a size, it
-    #: gives that and then its results. The interpreter itself runs an op that has regions.
+    #: Its meaning in NumPy, for tests and folding: `reference(*operands, **attributes)`. If it
+    #: names a size, it gives that and then its results. The interpreter runs an op with regions.
     reference: Callable[..., Any] | None = None
     new_size: NewSize | None = None
     #: The first version of the text form that has it.

@@ -21,7 +21,9 @@ _ELEMENTS = {BOOL: "i1", C64: "complex<f32>", C128: "complex<f64>"}
 
 
 def text(array: NDArray[Any]) -> str:
-    if array.size > _LISTED and array.dtype != BOOL:
+    if blobs.is_fill(array):
+        body = _nested(array.flat[0])
+    elif array.size > _LISTED and array.dtype != BOOL:
         body = f'"0x{array.tobytes().hex().upper()}"'
     else:
         body = _nested(array) if array.size else ""
@@ -79,7 +81,8 @@ def parse(literal: Literal | None, type: str, taken: int) -> NDArray[Any]:
         raise ValueError(f"tensor<{type}> needs {count} elements, got {flat.size}")
     if nesting and count and nesting != shape:
         raise ValueError(f"the elements of tensor<{type}> are nested in the shape {nesting}")
-    return flat.reshape(shape).copy() if flat.size == count else np.full(shape, flat[0])
+    array = flat.reshape(shape) if flat.size == count else np.broadcast_to(flat[0], shape)
+    return array if blobs.is_fill(array) else array.copy()
 
 
 def _flattened(literal: Literal) -> tuple[list[str], tuple[int, ...]]:

@@ -1,0 +1,1 @@
+"""Computes at build time what depends only on constants."""
