@@ -96,6 +96,8 @@ def _in_place(name: str) -> _Binary:
         if not operands.is_operand(other):
             return NotImplemented
         self._backend.check_writable(self)
+        if assignment.update_at_once(self, name, other):
+            return self
         return assignment.update(self, name, ordinary(self, other))
 
     of_array = _replayed_operator(name, update)

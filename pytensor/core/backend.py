@@ -180,6 +180,12 @@ class Backend(ABC):
         raised = self.map("maximum", [least, x], [dtype] * 2)
         return self.map("minimum", [greatest, raised], [dtype] * 2)
 
+    def map_into(
+        self, out: Array, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]
+    ) -> bool:
+        """`map`, straight into the writable `out`. False if it has done nothing."""
+        return False
+
     def is_inside(self, index: Array, size: Size) -> bool:
         """True only if it is known that every element indexes an axis of `size`."""
         return False

@@ -16,13 +16,21 @@ from ...ir.dtypes import DType
 from ...ir.scalar import SCALAR_OPS
 from ...ir.shapes import Shape
 from ..core.array import Array
+from ..core.memory_order import is_row_major, order_of
 from . import shards, tapes
 from .cpu_indexing import CpuIndexing
 from .cpu_reductions import CpuReductions
 from .halves import EagerWithHalves
 from .primitives import as_words, require_addressable, stored, wrap
 from .shards import CLAMP
-from .strides import Data, has_dense_columns, unbroadcast
+from .strides import (
+    Data,
+    has_dense_columns,
+    has_dense_rows,
+    outermost_first,
+    overlaps_itself,
+    unbroadcast,
+)
 
 #: An array, the kernel that casts it or 0, and a dtype's code, as `native.apply` takes them.
 _Operand: TypeAlias = tuple[Data, int, int]
@@ -64,13 +72,26 @@ class EagerCpu(EagerWithHalves, CpuIndexing, CpuReductions):
 
         return self._mapped([x, least, greatest], compute)
 
+    def map_into(
+        self, out: Array, fn: str, operands: Sequence[Array], dtypes: Sequence[DType]
+    ) -> bool:
+        """A kernel reads each element before it writes that one, so `out` may be an operand."""
+        target, arrays = stored(out), [*map(stored, operands)]
+        if overlaps_itself(target) or not all(_may_stream(x, target) for x in arrays):
+            return False
+        target, *arrays = self._in_order_of(target, arrays)
+        self._map_to(target, fn, dtypes, arrays)
+        return True
+
     def copy(self, source: Data, out: Data) -> Data:
-        if _repeats(source, out.shape) and self._is_dense(out):
-            words, value = as_words(out), as_words(self._scalars(source, out.dtype))
+        target, source = self._in_order_of(out, [source])
+        has_runs = self._is_dense(target) or (has_dense_rows(target) and target.shape[-1] >= _MANY)
+        if has_runs and _repeats(source, target.shape):
+            words, value = as_words(target), as_words(self._scalars(source, out.dtype))
             fill = shards.address("fill", words.dtype)
             _apply(fill, 0, words, words.dtype, _input(words, words.dtype), (value, 0, _SCALAR))
         else:
-            _apply(0, 0, out, out.dtype, _input(source, out.dtype))
+            _apply(0, 0, target, out.dtype, _input(source, out.dtype))
         return out
 
     _data = staticmethod(stored)
@@ -109,9 +130,21 @@ class EagerCpu(EagerWithHalves, CpuIndexing, CpuReductions):
     def _map(
         self, fn: str, wanted: Sequence[DType], shape: tuple[int, ...], arrays: Sequence[Data]
     ) -> Data:
+        return self._map_to(self._empty(shape, SCALAR_OPS[fn].result(wanted)), fn, wanted, arrays)
+
+    def _map_to(self, out: Data, fn: str, wanted: Sequence[DType], arrays: Sequence[Data]) -> Data:
         op, working = SCALAR_OPS[fn], [shards.working_dtype(fn, dtype) for dtype in wanted]
-        out = self._empty(shape, op.result(wanted))
         return self._elementwise(fn, op.cost, out, op.result(working), arrays, working)
+
+    def _in_order_of(self, out: Data, arrays: Sequence[Data]) -> list[Data]:
+        """`out` and then `arrays`, with their axes in the order of its memory."""
+        if is_row_major(order_of(out.shape, out.strides)):
+            return [out, *arrays]
+        axes = outermost_first(out, range(out.ndim))
+        return [
+            out.transpose(axes),
+            *(self._broadcast(x, out.shape).transpose(axes) for x in arrays),
+        ]
 
     def _elementwise(
         self,
@@ -137,6 +170,14 @@ class EagerCpu(EagerWithHalves, CpuIndexing, CpuReductions):
 
     def _scalars(self, data: Data, dtype: DType) -> Data:
         return data if data.dtype == dtype else self._cast(unbroadcast(data), dtype)
+
+
+def _may_stream(x: Data, out: Data) -> bool:
+    """Whether `x` broadcasts to `out`, and no write to that changes an element yet to be read."""
+    if not isinstance(x, np.ndarray) or x.ndim > out.ndim:
+        return False
+    fits = all(own in (1, size) for own, size in zip(x.shape[::-1], out.shape[::-1], strict=False))
+    return fits and (x is out or not np.may_share_memory(x, out))
 
 
 def _repeats(data: Data, shape: tuple[int, ...]) -> bool:

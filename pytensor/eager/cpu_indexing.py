@@ -59,9 +59,8 @@ class CpuIndexing(EagerPrimitives):
     ) -> Data:
         """A result in NumPy's own order, with the picks outermost, stays in it."""
         takes_columns = 0 < axis == data.ndim - 1 and indices[0].size <= _FEW_PICKS
-        if not _is_reachable(data, prod(shape)) or (
-            not takes_columns and self._is_as_good_dense(data, indices, prod(shape))
-        ):
+        is_usual = not takes_columns and self._is_as_good_dense(data, indices, prod(shape))
+        if is_usual or not is_aligned(data):
             return super()._gather(data, indices, axis, shape)
         view, picks, outer, rest = found = self._canonical(data, indices, axis)
         is_across = view.ndim == 2 and picks.size <= _FEW_PICKS < len(view)
@@ -73,13 +72,12 @@ class CpuIndexing(EagerPrimitives):
     def _scatter(
         self, fn: str, target: Data, source: Data, indices: Sequence[Array], axis: int
     ) -> None:
-        count = source.size
-        if not _is_reachable(target, count) or self._is_as_good_dense(target, indices, count):
+        if self._is_as_good_dense(target, indices, source.size) or not is_aligned(target):
             super()._scatter(fn, target, source, indices, axis)
             return
         view, picks, outer, rest = found = self._canonical(target, indices, axis)
         shape = len(view), picks.size, *view.shape[2:]
-        source = self._reshaped(source.transpose(outer + rest), shape)
+        source = self._with_dense_rows(source.transpose(outer + rest), shape)
         self._run(IN_PLACE, f"{fn}_{found.form}", view.dtype, view, source, picks)
 
     def _select(self, words: Data, mask: Data, axis: int) -> Data | None:
@@ -87,6 +85,13 @@ class CpuIndexing(EagerPrimitives):
             return self._run("select", ("rows", "columns")[axis], words.dtype, words, mask)
         if words.ndim == 2 and axis == 1 and has_dense_columns(words):
             return tapes.follow(np.ndarray.transpose, self._select(words.T, mask, 0))
+        if words.ndim > 2 and axis == 0 and words.size and self._is_dense(words[0]):
+            rows = self._select(words.reshape(len(words), -1), mask, 0)
+            return (
+                None
+                if rows is None
+                else tapes.follow(np.ndarray.reshape, rows, (-1, *words.shape[1:]))
+            )
         return super()._select(words, mask, axis)
 
     def _is_as_good_dense(self, data: Data, indices: Sequence[Array], count: int) -> bool:
@@ -138,11 +143,6 @@ class CpuIndexing(EagerPrimitives):
                 part = self._map("add", [I64, I64], shape, [total, part])
             total = part
         return total
-
-
-def _is_reachable(data: Data, count: int) -> bool:
-    """Whether there are elements to reach, at offsets of whole elements."""
-    return bool(count and data.size) and is_aligned(data)
 
 
 def _split_off_dense(data: Data, axes: list[int]) -> tuple[list[int], list[int]]:

@@ -34,6 +34,7 @@ from .strides import (
     has_dense_rows,
     is_one_run,
     restored,
+    unbroadcast,
 )
 from .tensor import Tensor
 
@@ -266,6 +267,8 @@ class EagerPrimitives(EagerBackend):
 
     def gather(self, x: Array, indices: Sequence[Array], axis: int) -> Array:
         shape = shapes.gather(require_now, x._shape, [i._shape for i in indices], axis)
+        if 0 in shape:
+            return self.empty(shape, self._data(x).dtype)
         result = self._gather(as_words(self._data(x)), indices, axis, _static(shape))
         return _computed(result.view(x.dtype))
 
@@ -336,7 +339,7 @@ class EagerPrimitives(EagerBackend):
         work = self._reshaped(target, shape)
         if isinstance(work, np.ndarray) and not has_dense_rows(work):
             work = self._cast(work, work.dtype)  # Or the kernel would write to a copy of its own.
-        source = self._reshaped(source, (shape[0], picks.size, *shape[2:]))
+        source = self._with_dense_rows(source, (shape[0], picks.size, *shape[2:]))
         self._run(IN_PLACE, f"{fn}_{form}", work.dtype, work, source, picks)
         if not _overlap(work, target):
             self.copy(work.reshape(target.shape), target)
@@ -351,6 +354,8 @@ class EagerPrimitives(EagerBackend):
         return tuple(positions)
 
     def select(self, x: Array, mask: Array, axis: int) -> Array:
+        if x.ndim > mask.ndim and not is_one_run(self._data(x), range(axis, axis + mask.ndim)):
+            return super().select(x, mask, axis)
         flat_mask = self.reshape(self.adopt(mask), (mask.size,))
         flat = self.reshape(x, (*x._shape[:axis], mask.size, *x._shape[axis + mask.ndim :]))
         if (chosen := self._select(as_words(stored(flat)), stored(flat_mask), axis)) is None:
@@ -400,6 +405,16 @@ class EagerPrimitives(EagerBackend):
             return data.reshape(shape, copy=False)
         except ValueError:
             return self._cast(data, data.dtype).reshape(shape)
+
+    def _with_dense_rows(self, data: Data, shape: tuple[int, ...]) -> Data:
+        """Reshaped. If its rows are broadcast, each distinct one is stored just once."""
+        data = self._reshaped(data, shape)
+        if data.strides[-1]:
+            return data
+        few = unbroadcast(data)
+        return self._broadcast(
+            self._dense(self._broadcast(few, (*few.shape[:-1], shape[-1]))), shape
+        )
 
     def _run_canonical(self, shard: str, data: Data, first: int, end: int, *more: Data) -> Data:
         """Run a kernel on `data` as (outer, axes `first` to `end`, inner), or with no inner."""

@@ -31,6 +31,16 @@ def outermost_first(data: Data, axes: Iterable[int]) -> list[int]:
     return sorted(axes, key=lambda axis: (data.strides[axis] != 0, -abs(data.strides[axis])))
 
 
+def overlaps_itself(data: Data) -> bool:
+    """Whether it may, as some stride falls within the extent of the smaller ones."""
+    extent = data.itemsize
+    for stride, size in sorted(zip(map(abs, data.strides), data.shape, strict=True)):
+        if size > 1 and stride < extent:
+            return True
+        extent += stride * (size - 1)
+    return False
+
+
 def is_aligned(array: Data) -> bool:
     return not any(n % array.itemsize for n in (array.ctypes.data, *array.strides))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,27 @@ from ...ir.dtypes import BOOL, I64
 from ...ir.shapes import Shape
 from ...ir.sizes import all_of, eq
 from ..core.array import Array
-from ..core.backend import backend_of, current
+from ..core.backend import backend_of, current, is_unfused
 from ..core.number import Number, SymbolicList
-from ..core.operands import Operand, as_axis, common_dtype, converted, operand, tensor
+from ..core.operands import (
+    Operand,
+    as_axis,
+    as_dtype,
+    common_dtype,
+    converted,
+    operand,
+    promotes_as,
+    tensor,
+)
+from ..core.promotion import operand_dtype
 from ..core.replaying import replay_exports
 from . import indexing
 from .manipulation import broadcast_to, reshape, stack
 
 __all__ = ["scatter_add"]
+
+#: With rows and a tensor this big, to find the rows of a mask costs less than a blend.
+_LONG_ROW, _MANY = 64, 1 << 19
 
 
 def scatter_add(x: Any, indices: Any, values: Any, axis: int = 0) -> Array:
@@ -61,12 +75,30 @@ def setitem(x: Array, key: Any, value: Any) -> None:
     (view, axis), mask = indexing.with_indexed_axes_adjacent(backend, parsed), parsed.mask
     if mask is not None and values.ndim > 1 and mask.ndim == x.ndim == view.ndim:
         raise TypeError(f"a mask of every axis takes 0-d or 1-D values, got {values.ndim} axes")
-    if mask is not None and all(size == 1 for size in values._shape):
+    # A blend passes over all the rows, and a scatter over only those that are chosen.
+    is_of_rows = mask is not None and is_unfused(backend) and _has_long_rows(view, axis + mask.ndim)
+    if mask is not None and all(size == 1 for size in values._shape) and not is_of_rows:
         mask = reshape(backend.adopt(mask), mask._shape + (1,) * (view.ndim - axis - mask.ndim))
-        choices = [mask, reshape(values, ()), view]
-        backend.assign(x, view, backend.map("where", choices, [BOOL, x.dtype, x.dtype]))
+        choices, wanted = [mask, reshape(values, ()), view], [BOOL, x.dtype, x.dtype]
+        if not backend.map_into(view, "where", choices, wanted):
+            backend.assign(x, view, backend.map("where", choices, wanted))
     else:
         _scatter("set", x, view, values, parsed, axis)
+
+
+def _has_long_rows(x: Array, axis: int) -> bool:
+    return prod(x.shape[axis:]) >= _LONG_ROW and x.size >= _MANY
+
+
+def update_at_once(x: Array, name: str, other: Any) -> bool:
+    """An in-place operator with no temporary. False if it has done nothing."""
+    backend = backend_of(x, other)
+    if not is_unfused(backend) or name in ("pow", "matmul") or isinstance(other, list | tuple):
+        return False
+    y = operand(other)
+    if operand_dtype(name, x.dtype, promotes_as(y)) != x.dtype:
+        return False
+    return backend.map_into(x, name, [x, as_dtype(y, x.dtype, backend)], [x.dtype] * 2)
 
 
 def update(x: Array, name: str, result: Array) -> Array:

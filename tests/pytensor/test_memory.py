@@ -7,6 +7,7 @@ EAGER = """
     x.T[i]; x.T[:, i]; x.T[i, i]; x[:, ::2][i]; x.reshape(-1, 2)[:, 0][i]; x.T.__setitem__(i, 1)
     x.T @ x[0]; x[:200, :2048].reshape(200, 8, 1, 256) @ x.reshape(-1, 256, 250)[:8]
     small.mean(); small.sum(0, dtype="f4"); x.sum(1, dtype="f8"); x.all(); x[:, ::2].max()
+    x.__iadd__(x[0].copy()); x.T.__imul__(2); x.__setitem__(x[0] > 0, 1); x.T.fill(1)
     halves.sum(); halves.argmax(0); pt.broadcast_to(x[0, 0], x.shape).sum()
 """
 #: These need their result, of 16 MB, too.

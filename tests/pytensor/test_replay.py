@@ -17,7 +17,8 @@ REPLAYED = """
     x + y[0]; x + x.T; x[1:] - x[:-1]; x.T; x.reshape(-1); x.copy(); x.astype('f4'); x[:, None]
     x.sum(); x.max(0); xp.mean(x, axis=1, keepdims=True); x.any(); x.argmax(); x.std(); x.cumsum()
     x @ y; x[0] @ y; x[i]; x[i, i]; x[:, 0][i]; x[:, [0, 2]]; x[x > 3]; xp.nonzero(x > 3)
-    x.T.copy().T[:, y[0] > 3]; x.copy()[y[0] > 3]; x // k; xp.eye(3); xp.tile(x, 2)
+    x.T.copy().T[:, y[0] > 3]; x.copy()[y[0] > 3]
+    x.copy()[:, None][y[0] > 3]; x // k; xp.eye(3); xp.tile(x, 2)
     xp.zeros(3); xp.arange(5); xp.asarray([1, 2]); xp.concat([x, y]); xp.stack([x, y], axis=1)
     xp.roll(x, 1); xp.tril(x); xp.sort(x); xp.exp(x / 99); x[1, 2]; x[1, 2] + y[2, 1]
     x.__iadd__(y); x.__isub__(x.T); x.__setitem__(0, y[1]); x.__setitem__(i, k)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opkiln.pytensor as pt
+from opkiln.pytensor.functions import assignment
 
 LAYOUTS = {
     "dense": lambda x: x[:7, :8, :9].copy(),
@@ -83,3 +84,22 @@ def test_products(left, right, order):
         got = pt.matmul(x, y).numpy()
         np.testing.assert_array_equal(got, x @ y, strict=True)
         assert got.flags.c_contiguous
+
+
+@pytest.mark.parametrize("name", [name for name in LAYOUTS if name != "broadcast"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        *("x += x", "x -= x[::-1]", "x *= x[0]", "x //= 3", "x[1:] += x[:-1]", "x += y"),
+        *("x.T[1] -= y.T[2]", "x[y > 50] = 1", "x[y > 50] = x[1, 1, 1:2]", "x[1:] = 4"),
+        "x[y[:, 0, 0] > 50] = 2",
+    ],
+)
+def test_updates(name, code, monkeypatch):
+    monkeypatch.setattr(assignment, "_MANY", 0)
+    for dtype in "u1", "f2", "f8":
+        for _ in range(4):
+            x, wanted, y = numbers(name, dtype), numbers(name, dtype), numbers("crop", "u1")
+            exec(code, {"x": pt.asarray(x), "y": pt.asarray(y)})
+            exec(code, {"x": wanted, "y": y})
+            np.testing.assert_array_equal(*(z if z.base is None else z.base for z in (x, wanted)))
