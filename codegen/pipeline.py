@@ -18,6 +18,7 @@ from .cpu.planning.row_chains import block_row_chains
 from .cpu.planning.specialising import specialise_layouts
 from .cpu.planning.splitting import split_reductions, split_scans
 from .cpu.planning.transposing import tile_transposes
+from .cpu.planning.windows import jam_windows
 from .cpu.prange import emit_native
 from .cpu.scheduling import schedule_work
 from .cuda import planner as gpu
@@ -112,6 +113,7 @@ def cpu(levels: Sequence[Level], any_layout: bool = True) -> Target:
         branch_on_vectors,
         specialise_layouts,
         partial(block_matmuls, tiles=tiles),
+        jam_windows,
         partial(tile_transposes, tiles=tiles),
         split_reductions,
         split_scans,

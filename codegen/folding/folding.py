@@ -85,7 +85,9 @@ def _uses(func: Func, known: dict[Value, _Known]) -> list[_Use]:
         if op.results and op.results[0] in known:
             continue
         contracts = op.has(Trait.ACCUMULATES) and len(op.operands) > 1
-        if contracts or (op.name in ("expand", "reshape") and op.result in contracted):
+        if op.name == "contract":  # Its labels could permute, so a permutation is meant to be kept.
+            contracted.update(x for x in op.operands if x.producer and x.producer.name != "permute")
+        elif contracts or (op.name in ("expand", "reshape") and op.result in contracted):
             contracted.update(op.operands)
         uses += (_Use(x, x in contracted) for x in op.operands)
     uses += (_Use(x, False) for block in _blocks(func) for x in block.results)

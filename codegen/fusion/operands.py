@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from ...ir import dtypes
 from ...ir.definition import Trait
-from ...ir.dtypes import F32
+from ...ir.dtypes import F32, F64
 from ...ir.graph import Operation, Value
 from ...ir.slices import slides_of
 from ..kernel_ir.analysis import WIDENING_STEPS, typical
@@ -28,6 +29,19 @@ def overlaps(operations: Sequence[Operation]) -> dict[Value, int]:
     return found
 
 
+def terms(operations: Sequence[Operation]) -> set[Value]:
+    """What is computed for a reduction or a product to read, perhaps through views."""
+    read, found = set[Value](), set[Value]()
+    for op in reversed(operations):
+        is_view = isinstance(rule := rule_of(op), Inline) and rule.is_free
+        is_read = not read.isdisjoint(op.results)
+        if isinstance(rule, Reducing) or (is_view and is_read):
+            read.update(op.operands)
+        if is_read and not is_view:
+            found.update(op.results)
+    return found
+
+
 def transpositions(operations: Sequence[Operation]) -> set[Value]:
     """Those that `layout/` has left in front of a window or a contraction, for their order."""
     operands = (x for op in operations if op.name in ("window", "contract") for x in op.operands)
@@ -36,6 +50,20 @@ def transpositions(operations: Sequence[Operation]) -> set[Value]:
         for x in operands
         if (op := made_by(x, "permute"))
         and op["axes"][innermost(x.type.shape)] != innermost(op.operands[0].type.shape)
+    }
+
+
+def permuted_products(operations: Sequence[Operation]) -> set[Value]:
+    """The reshapes that alone use a permuted matmul, as when attention joins its heads."""
+    users = Counter(x for op in operations for x in op.inputs())
+    return {
+        op.result
+        for op in operations
+        if op.name == "reshape"
+        and (permute := made_by(op.operands[0], "permute"))
+        and (dot := made_by(permute.operands[0], "matmul"))
+        and users[permute.result] == users[dot.result] == 1
+        and permute["axes"][-1] == len(permute["axes"]) - 1
     }
 
 
@@ -54,7 +82,10 @@ def over_windows(operations: Sequence[Operation]) -> set[Value]:
 
 
 def widened_weights(operations: Sequence[Operation]) -> set[Value]:
-    """What comes of narrow arguments and constants by a cast, a zero point and a scale."""
+    """What comes of narrow arguments and constants by a cast, a zero point and a scale.
+
+    And any floats that meet one number, as attention's keys do, which packing can apply.
+    """
     given, found = set[Value](), set[Value]()
 
     def is_given(x: Value) -> bool:
@@ -73,6 +104,9 @@ def widened_weights(operations: Sequence[Operation]) -> set[Value]:
                 found.add(op.result)
         elif op.name == "map" and op["fn"] in WIDENING_STEPS:
             whole = [x for x in op.operands if x.type.rank and not made_by(x, "expand")]
-            if len(whole) == 1 and whole[0] in found:
+            is_scaled = op.result.type.dtype in (F32, F64) and not all(
+                x.type.rank for x in op.operands
+            )
+            if len(whole) == 1 and (whole[0] in found or is_scaled):
                 found.add(op.result)
     return found

@@ -16,7 +16,7 @@ from ..kernel_ir.analysis import JAMMED, is_short, typical
 from ..kernel_ir.nodes import limit, loop_variables, may_be_empty
 from ..layout.bytes import widens_bytes
 from ..op_rules import assembly
-from ..op_rules.index_maps import IndexMaps
+from ..op_rules.index_maps import IndexMaps, reshaped
 from ..op_rules.kinds import Inline, Reducing, Rule
 from ..op_rules.table import rule_of
 from ..rounding.contraction import is_contracted
@@ -61,6 +61,8 @@ class Policy:
         self._overlaps = operands.overlaps(operations)
         self._transpositions = operands.transpositions(operations)
         self._over_windows = operands.over_windows(operations)
+        self._permuted_products = operands.permuted_products(operations)
+        self._terms = operands.terms(operations)
         self._widened = operands.widened_weights(operations)
         for op in operations:
             if isinstance(rule := self.rule_of(op), Inline | Reducing):
@@ -76,7 +78,7 @@ class Policy:
     def _appraise(self, op: Operation, rule: Inline | Reducing) -> None:
         """What one element costs if everything behind it is inlined, but for what is broadcast."""
         x, broadcast = op.result, rule.broadcasts(op) if isinstance(rule, Inline) else ()
-        behind = dict.fromkeys(y for y in op.operands if y not in broadcast)
+        behind = dict.fromkeys(y for y in op.operands if y not in broadcast and not self._is_cut(y))
         own, terms = (rule.cost(op), 1) if isinstance(rule, Inline) else (1, _few_terms(op))
         self._cost[x] = min(
             (terms or 1) * (own + sum(self._cost.get(y, 0) for y in behind)), 1 << 20
@@ -95,6 +97,10 @@ class Policy:
             self._reduced[x] = op.operands[0].type.shape, op["axes"], is_ordered
         elif reduced := [self._reduced[y] for y in behind if y in self._reduced]:
             self._reduced[x] = reduced[0]
+
+    def _is_cut(self, x: Value) -> bool:
+        """Whether it is a matmul that is reduced. That is sure to be stored, and then a load."""
+        return x in self._terms and self._weight_of(x) == _Weight.DOT
 
     def _weight_of(self, x: Value) -> _Weight:
         return self._weight.get(x, _Weight.POINTWISE)
@@ -117,9 +123,11 @@ class Policy:
         if isinstance(rule, Inline):
             if rule.flattens and any(_depth(i) > _INDEX_DEPTH for use in uses for i in use.at):
                 return "its index has been through so many reshapes that storing it is cheaper"
+            if op.result in self._permuted_products and any(self._divides(op, x) for x in uses):
+                return "a matmul can store its results in this order, and indices need not divide"
             if op.result in self._transpositions:
                 return "a convolution reads it along another axis"
-            if rule.is_free or is_contracted(op.result) or all(self._widens(op, x) for x in uses):
+            if rule.is_free or is_contracted(op.result) or self._is_widening(op, uses):
                 return None
         if any(use.group.size >= _KERNEL_SIZE for use in uses):
             return "its user's kernel is full"
@@ -146,12 +154,11 @@ class Policy:
             return f"computing it {runs} times would cost more than storing it"
         return None
 
-    def _widens(self, op: Operation, use: Use) -> bool:
+    def _is_widening(self, op: Operation, uses: list[Use]) -> bool:
         """Whether a product would do it in registers: to bytes, or to its right operand."""
-        if not _in_dot(use):
-            return False
-        is_right = not self._maps.depends_on(use.at).isdisjoint(use.group.axes[-1:])
-        return widens_bytes(op) or (is_right and op.result in self._widened)
+        dots = [use for use in uses if _in_dot(use)]
+        are_right = (self._maps.depends_on(use.at) & {*use.group.axes[-1:]} for use in dots)
+        return bool(dots) and (widens_bytes(op) or (op.result in self._widened and all(are_right)))
 
     def _reduction_refusal(self, x: Value, use: Use) -> str | None:
         if isinstance(use.group.kind, KernelLoop):
@@ -160,7 +167,7 @@ class Policy:
             return "it involves a reduction, and a mask or a scan may be computed twice"
         if len({loop.owner for loop in self.hoisted(use, guarded=True) if loop.owner}) >= _NESTING:
             return "its reduction would be nested within too many others"
-        if not all(map(self._is_affine, use.at)):
+        if not all(self._is_affine(i, self._weight[x] == _Weight.DOT) for i in use.at):
             return "it involves a reduction, and is read through a gather or a reshape"
         if self._repeated(x, use, guarded=True):
             return "its reduction would be done again all along a broadcast"
@@ -222,15 +229,22 @@ class Policy:
             return not is_short(axes[-1], JAMMED) or (_in_dot(use) and not self._is_pairs(x))
         return bool(idle)
 
-    def _is_affine(self, index: Size) -> bool:
-        return all(
-            variable not in self._maps.looked_up and isinstance(stride_of(index, variable), int)
-            for variable in loop_variables(index)
+    def _divides(self, op: Operation, use: Use) -> bool:
+        return any(map(_depth, reshaped(op, use.at, self._maps).operands[0]))
+
+    def _is_affine(self, index: Size, by_sizes: bool) -> bool:
+        """With `by_sizes`, its strides may be symbolic."""
+        variables = loop_variables(index)
+        strides = [stride_of(index, variable) for variable in variables]
+        return variables.isdisjoint(self._maps.looked_up) and all(
+            isinstance(x, int) or (by_sizes and x is not None) for x in strides
         )
 
     def _is_epilogue(self, use: Use) -> bool:
-        variables = [i for i in use.at if isinstance(i, Symbol)]
-        return use.loops == use.group.root_use().loops and set(variables) == set(use.group.axes)
+        """Its rows may be the kernel's after a reshape, but its columns must be one axis."""
+        is_whole = loop_variables(*use.at) == {*use.group.axes}
+        has_columns = all(isinstance(i, Symbol) for i in [i for i in use.at if i != 0][-1:])
+        return use.loops == use.group.root_use().loops and is_whole and has_columns
 
 
 def _depth(index: Size) -> int:

@@ -27,10 +27,21 @@ class Sinker(Rewriter):
         self.chosen: set[Value] = set()
 
     def create(self, name: str, /, *operands: Value, **attributes: Any) -> tuple[Value, ...]:
+        if name == "window":
+            operands = (self._with_permute_last(operands[0]), *operands[1:])
         op = Operation(OPS[name], operands, attributes)
         if name in _RULES and (order := self._order(op)) and (sunk := self.sunk(op, order)):
             return (self.restored(*sunk),)
         return super().create(name, *operands, **attributes)
+
+    def _with_permute_last(self, x: Value) -> Value:
+        """A window takes an image as it lies, though the user has permuted and then grouped it."""
+        if (reshape := made_by(x, "reshape")) and (
+            permute := made_by(reshape.operands[0], "permute")
+        ):
+            self.chosen.add(permute.operands[0])
+            return self.value("reshape", *reshape.operands, **reshape.attributes)
+        return x
 
     def _order(self, op: Operation) -> Order | None:
         for x in op.operands[: 1 if op.name == "gather" else None]:

@@ -12,14 +12,15 @@ from ..llvm import BOOL, I64, PTR, U64, VOID, Function, Record, Struct, Value
 #: Smaller blocks are left to `malloc`, which reuses them well.
 BIG = 1 << 17
 _MAX_KEPT_BYTES = 1 << 28
-_SLOTS = 16
+_SLOTS = 64
 _ALIGNMENT = 64
 _HUGE_PAGES_FROM, _MADV_HUGEPAGE, _PAGE = 1 << 22, 14, 4096
 _MADV_DONTNEED, _LARGEST_PAGE = 4, 1 << 16
 
 #: What lies just before each block.
 _HEADER = Struct(start=PTR, capacity=I64)
-_FREE_LIST = Struct(slots=(PTR, _SLOTS), bytes=I64, victim=I64)
+#: Each of `hints` is the capacity of the block that was last put in that slot.
+_FREE_LIST = Struct(slots=(PTR, _SLOTS), hints=(I64, _SLOTS), bytes=I64, victim=I64)
 
 
 def acquire(size: Value) -> Value:
@@ -59,11 +60,11 @@ def _acquire(b: Function, size: Value) -> Value:
     with b.if_(size.to(U64) > 1 << 62):
         b.return_(0)
     with b.if_(size >= BIG), b.loop(_SLOTS) as n:
-        block = _take(b, n)
-        with b.if_(block.ne(0)):
-            with b.if_((size <= capacity(block)) & (capacity(block) <= size + (size >> 2))):
-                b.return_(block)
-            _put(b, n, block)
+        with b.if_(_suits(b.atomic_load(_free_list(b).field("hints") + n), size)):
+            with b.if_((block := _take(b, n)).ne(0)):
+                with b.if_(_suits(capacity(block), size)):
+                    b.return_(block)
+                _put(b, n, block)
     # A load waits for a recent store to the same offset in any page ("4K aliasing"). That is every
     # load, if a result starts a little further into its page than the operands, as after `malloc`.
     alignment = b.select(size >= BIG, b.const(I64, _PAGE), _ALIGNMENT)
@@ -79,6 +80,10 @@ def _acquire(b: Function, size: Value) -> Value:
     with b.if_(size >= _HUGE_PAGES_FROM):
         b.libc("madvise", block, size, _MADV_HUGEPAGE)
     return block
+
+
+def _suits(capacity: Value, size: Value) -> Value:
+    return (size <= capacity) & (capacity <= size + (size >> 2))
 
 
 def _give_back(b: Function, block: Value) -> None:
@@ -107,6 +112,7 @@ def _take(b: Function, n: Value) -> Value:
 def _put(b: Function, n: Value, block: Value) -> None:
     """Fill one slot, and free what it held."""
     b.atomic("add", _free_list(b).field("bytes"), capacity(block))
+    b.atomic("xchg", _free_list(b).field("hints") + n, capacity(block))
     evicted = b.atomic("xchg", _free_list(b).field("slots") + n, block)
     with b.if_(evicted.ne(0)):
         b.atomic("sub", _free_list(b).field("bytes"), capacity(evicted))

@@ -68,7 +68,9 @@ class Emitter(Hoister[Value, Lanes]):
         indices += [store.offset for store in self.kernel.stores]
         for index in indices:
             if axis in (used := symbols_of(index)) and used - {axis} <= self.symbols.keys():
-                rest = polynomial({m: c for m, c in terms(index).items() if axis in symbols_of(*m)})
+                # The constant stays too, as a displacement, so that neighbours share a register.
+                moving = {m: c for m, c in terms(index).items() if not m or axis in symbols_of(*m)}
+                rest = polynomial(moving)
                 self._split[index, axis] = rest, self.size(index - rest)
 
     # Vector loops

@@ -62,6 +62,7 @@ class Factors(NamedTuple):
 
     arithmetic: Arithmetic
     left: Node
+    #: With no `steps`, what the dot does with it and with scalars is done to the panels.
     right: Node
     #: The other operand of each step that is not a cast. None changes along the sum.
     vectors: tuple[Node, ...] = ()
@@ -86,7 +87,11 @@ def as_factors(dot: Reduce, left: Node, right: Node) -> Factors | None:
     if steps and isinstance(narrow, Load) and is_narrow:
         arithmetic = Arithmetic(dot.dtype, dot.dtype, narrow.dtype, tuple(steps))
         return Factors(arithmetic, left, narrow, tuple(vectors))
-    return Factors(Arithmetic(dot.dtype, dot.dtype, dot.dtype), left, right)
+    is_scaled = all(x.dtype == narrow.dtype for x in steps) and not any(
+        x.variables for x in vectors
+    )
+    plain = Arithmetic(dot.dtype, dot.dtype, dot.dtype)
+    return Factors(plain, left, narrow if is_scaled and isinstance(narrow, Load) else right)
 
 
 def _bytes(x: Node) -> Node | None:

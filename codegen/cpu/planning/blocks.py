@@ -142,7 +142,7 @@ class Blocks(Work):
     #: Memory that each thread has for itself.
     locals: list[Buffer] = field(default_factory=list)
     #: Stages that the last axis does not affect. A thread that has their results skips them.
-    setup: list[TileOp] = field(default_factory=list)
+    setup: list[Stage] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
 
     def axis(self, size: Size) -> Size:
@@ -182,7 +182,9 @@ class Blocks(Work):
         def schedule(stage: Stage) -> Stage:
             return ScheduledLaunch.of(stage.kernel, levels) if isinstance(stage, Launch) else stage
 
-        return replace(self, stages=list(map(schedule, self.stages)))
+        return replace(
+            self, setup=[*map(schedule, self.setup)], stages=[*map(schedule, self.stages)]
+        )
 
     def tasks(self, n: Numbers) -> Number:
         most = n.size(minimum(product(map(limit, self.axes)), self.most_tasks))

@@ -61,8 +61,18 @@ class Product(NamedTuple):
     def batch_of(self, x: Node) -> list[Symbol]:
         return [axis for axis in self.batch if axis in x.variables]
 
+    def scales_panels(self, dot: Reduce) -> bool:
+        arithmetic, _, right, _ = self.factors(dot)
+        return (
+            right is not self.operands(dot)[1]
+            and arithmetic.right == dot.dtype
+            and not arithmetic.steps
+        )
+
     def weights(self, dot: Reduce) -> Weights | None:
         right = self.factors(dot).right
+        if self.scales_panels(dot):
+            return None
         return as_weights(right, self.batch_of(right), dot.axes, self.column)
 
     @property
@@ -128,7 +138,7 @@ def with_plain_operands(found: Product) -> tuple[list[Kernel], Product]:
         if not (found.is_prepacked or as_strided(right, dot.axes, [found.column])):
             copy = copied(dot, right, found.column)
             widened = k.rewriting(lambda node: copy if node is right else node)
-            y = widened(y) if arithmetic.steps else k.cast(copy, dot.dtype)
+            y = widened(y)
         return k.rebuilt(dot, [k.apply("multiply", x, y)])
 
     kernel = transforms.replaced(found.kernel, {dot: from_copies(dot) for dot in found.dots})
@@ -232,6 +242,12 @@ class _Block(NamedTuple):
         self.blocks.setup.append(
             Pack(panels, source, strided.step, depth, self.columns.size, arithmetic)
         )
+        if found.scales_panels(dot):
+            panel = index("panel", ceildiv(self.columns.size, arithmetic.lanes))
+            place = panel * panels.stride + (lane := index("lane", depth * arithmetic.lanes))
+            scaled = k.rewriting(lambda x: k.load(panels.buffer, place, {}) if x is right else x)
+            store = Store(panels.buffer, place, scaled(found.operands(dot)[1]))
+            self.blocks.setup.append(Launch(Kernel((panel, lane), (store,))))
         return panels
 
     def _table(self, dot: Reduce, factors: Factors, depth: Size) -> tuple[Matrix, Size]:

@@ -14,6 +14,8 @@ _ROWS_AHEAD, _TILE_ROWS_AHEAD = 8, 4
 #: A pass over a row with an op that costs this much has time to fetch the next row.
 _BUSY = 12
 _PATCH_BYTES = 8192
+#: More loads of one tensor are a window, most of which the last point has read.
+_MOST_PATCHES = 4
 
 
 def prefetches(kernel: Kernel, lanes: Symbol | None) -> dict[Node, list[Load]]:
@@ -66,6 +68,8 @@ def _next_patch(node: Load, kernel: Kernel, inner: tuple[Symbol, ...]) -> Node |
     """A crop is small patches with gaps between them, at each of which the hardware starts anew."""
     axes = [*(axis for axis in kernel.axes if axis not in inner), *inner]
     if len(axes) < 3 or node.variables != set(axes) or k.loop_variables(*map(limit, axes)):
+        return None
+    if sum(x.buffer is node.buffer for x in kernel.loads()) > _MOST_PATCHES:
         return None
     is_small = le(product(map(limit, axes[-2:])) * node.dtype.itemsize, _PATCH_BYTES)
     return None if is_small == 0 else k.substitution({axes[-3]: axes[-3] + is_small})(node)

@@ -54,7 +54,7 @@ def _product(kernel: Kernel, tiles: Tiles) -> list[Step]:
 def _unless_small(found: matmul.Product, blocked: list[Step]) -> list[Step]:
     """A small right operand stays in L1 as it is, and a block would spend more on its calls."""
     kernel, _, column = found
-    rights = [found.operands(dot)[1] for dot in found.dots]
+    rights = [found.factors(dot).right for dot in found.dots]
     if not all(isinstance(x, Load) for x in rights) or any(len(x.axes) > 1 for x in found.dots):
         return blocked
     steps = [lane_stride(x, column) for x in rights if isinstance(x, Load)]

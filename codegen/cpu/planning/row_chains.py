@@ -25,7 +25,8 @@ from .blocks import Blocks, Window
 from .layouts import row_major
 from .unrolling import simplified
 
-#: With fewer blocks than this, threads do better to share each kernel.
+#: With fewer blocks than this, threads do better to share each kernel. Nor does one row repay
+#: the packing.
 _FEW_BLOCKS = 8
 #: Each block of a perceptron reads all its weights, so that pays if L2 holds those but no layer.
 _CACHED_BYTES = 1 << 19
@@ -99,7 +100,7 @@ def _paying_chain(
     if not found or kernel.axes[-2:] != found[1:] or [s.buffer for s in kernel.stores] != [first]:
         return None
     *batch, row = rows = tuple(map(limit, kernel.axes[:-1]))
-    has_blocks = le(_FEW_BLOCKS, product(batch) * ceildiv(row, height))
+    has_blocks = all_of(le(_FEW_BLOCKS, product(batch) * ceildiv(row, height)), lt(1, row))
     if (chain := _find_chain(steps, rows, lambda x: x.shape == first.shape)) and _reduces(chain):
         return chain, has_blocks
     if first in layers and (chain := _find_chain(steps, rows, layers.__contains__)):
