@@ -12,6 +12,7 @@ from .bufferise.lower import lower
 from .cpu.host import CpuHost
 from .cpu.levels import Level, shared_tiles
 from .cpu.native import is_native
+from .cpu.planning.column_chains import fuse_column_chains
 from .cpu.planning.packing import pack_operands
 from .cpu.planning.products import block_matmuls, branch_on_vectors
 from .cpu.planning.row_chains import block_row_chains
@@ -109,6 +110,7 @@ def cpu(levels: Sequence[Level], any_layout: bool = True) -> Target:
     tiles = shared_tiles(levels)
     passes: list[Callable[[Plan], Plan]] = [
         partial(block_row_chains, tiles=tiles),
+        fuse_column_chains,
         pack_operands,
         branch_on_vectors,
         specialise_layouts,

@@ -32,6 +32,12 @@ def test_the_chunks_of_a_few_long_rows_have_lanes_along_them():
     assert "within" in str(chunks.best.vector_loops()[-1][0])
 
 
+def test_a_value_that_a_search_uses_is_right_after_its_hit_too():
+    op = pt.op("f64[m, n]")(lambda x: np.exp(x) * (np.exp(x) > 1).any(1, keepdims=True))
+    x = np.random.default_rng(0).random((5, 1000))
+    np.testing.assert_allclose(op(x), np.exp(x))
+
+
 def test_no_elements():
     op = pt.op("f32[m, n]")(lambda x: (x.any(), x.all(), x[:, 1:].any(1)))
     for x in np.ones((0, 3), "f4"), np.ones((3, 0), "f4"):

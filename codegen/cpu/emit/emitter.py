@@ -106,6 +106,10 @@ class Emitter(Hoister[Value, Lanes]):
 
     # Values
 
+    def begin_row(self) -> None:
+        """A vector loop around rows emits their passes once for each of its widths."""
+        self._row_written = self._row_readable = False
+
     def reduce(self, nodes: list[Reduce]) -> None:
         across = self.schedule.reduction_axes[nodes[0]] if self.width(nodes[0]) == 1 else None
         if across and limit(across) != 0 and all(node.is_search for node in nodes):

@@ -9,6 +9,7 @@ from typing import assert_never
 
 from ....ir.expr import Symbol
 from ... import abi
+from ...kernel_ir.analysis import row_depth
 from ...kernel_ir.kernel import Count, Fill, Parallel, Recurrence, Scan, Scatter
 from ...kernel_ir.nodes import limit
 from ...llvm import BOOL, I64, U64, VOID, Function, Module, Value, pointer
@@ -107,6 +108,8 @@ class _Nest:
         if depth == len(axes):
             self.body()
             return
+        if e.schedule.row_buffer and depth == row_depth(self.kernel):
+            e.begin_row()
         e.hoist(self.kernel.roots, self.kernel.axes[depth:])
         axis, size = axes[depth], e.size(limit(axes[depth]))
         begin, end = b.const(I64, 0), size

@@ -16,6 +16,7 @@ _BUSY = 12
 _PATCH_BYTES = 8192
 #: More loads of one tensor are a window, most of which the last point has read.
 _MOST_PATCHES = 4
+_COLUMNS_AHEAD = 128
 
 
 def prefetches(kernel: Kernel, lanes: Symbol | None) -> dict[Node, list[Load]]:
@@ -40,6 +41,8 @@ def prefetches(kernel: Kernel, lanes: Symbol | None) -> dict[Node, list[Load]]:
                 rows: list[Node] = [x for x in loads if x in inside and not x.lookups]
                 rows += (k.load(store.buffer, store.offset, {}) for store in kernel.stores)
                 found[busiest] = [_next_row(x, kernel, reduction) for x in rows]
+    if lanes and outermost and kernel.axes[-2:] == (lanes, *outermost[-1].axes):
+        found |= _next_strip(kernel, lanes, outermost[-1])
     return {node: [x for x in later if isinstance(x, Load)] for node, later in found.items()}
 
 
@@ -56,6 +59,15 @@ def _next_row(node: Node, kernel: Kernel, reduction: Reduce) -> Node | None:
     if not rows or not node.variables <= {*reduction.variables, *reduction.axes}:
         return None
     return k.substitution({rows[-1]: rows[-1] + 1})(node)
+
+
+def _next_strip(kernel: Kernel, lanes: Symbol, last: Reduce) -> dict[Node, list[Node | None]]:
+    """The last pass down a strip of columns fetches what a later strip will read and write."""
+    nodes = (x for x in k.outside_reductions([last.body]) if x.variables >= {lanes, *last.axes})
+    loads: list[Node] = [x for x in nodes if isinstance(x, Load) and not x.lookups]
+    stores = [k.load(store.buffer, store.offset, {}) for store in kernel.stores]
+    later = k.substitution({lanes: lanes + _COLUMNS_AHEAD})
+    return {first: [*map(later, loads + stores)] for first in loads[:1]}
 
 
 def _further_down(node: Load, kernel: Kernel) -> Node | None:

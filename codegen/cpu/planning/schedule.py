@@ -124,7 +124,7 @@ def _parallel(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
         shared -= bounds(limit(kernel.axes[shared - 1]))[1] <= _SHORT_ROW
     row = kernel.axes[rows:]
     updates = not {x.buffer for x in kernel.loads()}.isdisjoint(x.buffer for x in kernel.stores)
-    buffer = _row_buffer(kernel, row) if axis in (None, *row) and not updates else None
+    buffer = _row_buffer(kernel, row, axis) if not updates else None
     fetched, sweep = prefetches(kernel, axis), _sweep(kernel, axis) if axis else 0
 
     def at(level: Level) -> Schedule:
@@ -239,9 +239,13 @@ def _jammed_axis(kernel: Kernel, axis: Symbol, most: int) -> tuple[Symbol, int] 
     return None
 
 
-def _row_buffer(kernel: Kernel, row: tuple[Symbol, ...]) -> RowBuffer | None:
+def _row_buffer(kernel: Kernel, row: tuple[Symbol, ...], lanes: Symbol | None) -> RowBuffer | None:
     passes = k.reductions(k.walk(kernel.roots))
-    if not row or any(r.axes != row for r in passes):
+    # A search may end before it has saved the whole row.
+    if not row or any(r.axes != row or r.is_search for r in passes):
+        return None
+    dense = row[-1] if lanes is None or lanes in row else lanes
+    if any(dense not in {*r.variables, *r.axes} for r in passes):
         return None
     in_passes = set(k.outside_reductions(r.body for r in passes))
 
@@ -252,9 +256,9 @@ def _row_buffer(kernel: Kernel, row: tuple[Symbol, ...]) -> RowBuffer | None:
     candidates = [
         RowBuffer(node, store)
         for node in k.outside_reductions(kernel.roots)
-        if node in in_passes and node.variables >= set(row) and not isinstance(node, Reduce)
+        if node in in_passes and node.variables >= {*row, dense} and not isinstance(node, Reduce)
         for store in kernel.stores
-        if store.buffer.dtype == node.dtype and stride_of(store.offset, row[-1]) == 1
+        if store.buffer.dtype == node.dtype and stride_of(store.offset, dense) == 1
     ]
     best = max(candidates, key=lambda candidate: saving(candidate.node), default=None)
     return best if best and saving(best.node) > _WORTH_SAVING else None
