@@ -175,6 +175,7 @@ def _slow_path(place: int, fn: str) -> Any:
         result, dtype = forward(left, right), left.dtype
         if (
             dtype not in registered
+            and isinstance(right, Tensor | np.ndarray)
             and isinstance(result, Tensor)
             and (result.dtype, result.device) == (dtype, "cpu")
         ):
