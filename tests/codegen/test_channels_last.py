@@ -84,6 +84,21 @@ def test_a_network_of_every_kind_of_layer_agrees_with_eager_use():
         np.testing.assert_allclose(op(x), u_net(pt.asarray(x)), atol=1e-5)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_neighbouring_pixels_of_a_depthwise_layer_share_their_loads(stride):
+    def layer(x):
+        image = x.transpose(0, 3, 1, 2)
+        y = pt.conv(image, DEPTHWISE, BIAS, stride=stride, padding=1, groups=32)
+        return y.transpose(0, 2, 3, 1)
+
+    op = pt.op("f32[n, h, w, 32]")(layer)
+    (step,) = work_at(op, n=1, h=9, w=20)
+    assert len(step.kernel.stores) == 4
+    for width in 1, 3, 4, 9, 20:
+        x = np.float32(RNG.standard_normal((2, 5, width, 32)))
+        np.testing.assert_allclose(op(x), layer(pt.asarray(x)), atol=1e-5)
+
+
 def test_on_a_gpu(cuda):
     op, x = pt.op("f32[n, 3, 9, 10]")(lambda x: residual(x)[1]), weights(2, 3, 9, 10)
     got = op(pt.asarray(x, device="cuda")).to_device("cpu")
