@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 comma := ,
 LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold || command -v mold),,$(comma)linker)
 
-.PHONY: demo test test-all gpu fuzz lint bench minilm rolling build public-api
+.PHONY: demo test test-all gpu fuzz lint bench onnx minilm rolling build public-api
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -32,6 +32,10 @@ COUNT ?= 1000
 FIRST ?= 0
 fuzz: $(VENV)/.with-dev build
 	$(BIN)/python tests/support/fuzz.py --count $(COUNT) --first $(FIRST) $(if $(FAMILIES),--families $(FAMILIES)) $(if $(ENGINES),--engines $(ENGINES))
+
+# Compiles and runs every plain node case of the onnx package's backend suite.
+onnx: $(VENV)/.with-dev build
+	$(BIN)/python tests/support/onnx_cases.py
 
 lint: $(VENV)/.with-dev
 	$(BIN)/ruff check .

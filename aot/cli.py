@@ -146,12 +146,12 @@ def _build(arguments: argparse.Namespace) -> None:
     targets = parse_targets(arguments.target or ["cpu"], arguments.cuda_arch)
     if is_model(arguments.source):
         source = read_model(arguments.source, dict(arguments.size))
-        module = source.funcs[0].name
+        if arguments.standalone:  # The op's name is an identifier, as a module's must be.
+            source = source._replace(name=source.funcs[0].name)
     else:
         source = read_source(arguments.source)
-        module = source.name.rpartition(".")[2]
     options = {"standalone": arguments.standalone, "header": arguments.header}
-    stem = module if arguments.standalone else source.name
+    stem = source.name.rpartition(".")[2] if arguments.standalone else source.name
     print(*write_outputs(source, arguments.output, stem, targets, **options), sep="\n")
 
 

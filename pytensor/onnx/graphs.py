@@ -14,7 +14,6 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
 
 from ...ir.errors import Location, blaming
-from ...ir.limits import MAX_OPERATIONS
 from ..core.array import Array
 from ..core.backend import tracing
 from ..core.operands import converted, tensor
@@ -22,12 +21,11 @@ from ..tracing.tracer import Trace
 from . import known, schemas, tensors
 from .operators import OPERATORS
 from .operators.table import Body, Datum, Operator
+from .reading import check_extent
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-#: Subgraphs and functions within one another, and the nodes that are run in all.
-_MOST_DEPTH, _MOST_NODES = 48, 5 * MAX_OPERATIONS
 #: The value of what a refused node would have given.
 _REFUSED: Any = object()
 
@@ -45,23 +43,25 @@ class _Scope:
 
 
 def run_model(
-    name: str, model: onnx.ModelProto, arrays: Sequence[NDArray[Any]], inputs: Mapping[str, Any]
+    name: str,
+    model: onnx.ModelProto,
+    arrays: Sequence[NDArray[Any]],
+    inputs: Mapping[str, Any],
+    refused: Mapping[str, str],
 ) -> list[Any]:
-    """The outputs. `name` is the file of the IR's locations, whose lines are the graph's nodes."""
+    """The outputs. `refused` has the reason for each input that cannot be imported."""
     runner = _Runner(name, model, arrays)
+    runner.refusals |= {(f"the input {key!r}", why): None for key, why in refused.items()}
+    given = {**inputs, **dict.fromkeys(refused, _REFUSED)}
     with runner.locating():
-        outputs = runner.graph(model.graph, _Scope(schemas.opsets_of(model)), inputs)
+        outputs = runner.graph(model.graph, _Scope(schemas.opsets_of(model)), given)
     for output, x in zip(model.graph.output, outputs, strict=True):
         if x is not _REFUSED and not isinstance(x, Array):
             runner.refusals[f"the output {output.name!r}", "it is no tensor of our dtypes"] = None
     if runner.refusals:
-        raise refusal(name, [*runner.refusals])
+        lines = "".join(f"\n  {what}: {why}" for what, why in runner.refusals)
+        raise NotImplementedError(f"cannot import {name}:{lines}")
     return outputs
-
-
-def refusal(name: str, reasons: Sequence[tuple[str, str]]) -> NotImplementedError:
-    lines = "".join(f"\n  {what}: {why}" for what, why in reasons)
-    return NotImplementedError(f"cannot import {name}:{lines}")
 
 
 class _Runner:
@@ -87,6 +87,7 @@ class _Runner:
             trace.builder.locate = outside
 
     def _location(self) -> Location:
+        """Its line is the number of the graph's node, from 1."""
         number, node = self._path[0]
         return Location(f"<{self._name} {node.op_type}>", number + 1, 1)
 
@@ -119,11 +120,7 @@ class _Runner:
     def _outputs(self, node: NodeProto, scope: _Scope) -> Sequence[Any] | None:
         """None if it depends on a refused node. It is still refused for a fault of its own."""
         self._count += 1
-        if self._count > _MOST_NODES or len(self._path) > _MOST_DEPTH:
-            raise ValueError(
-                f"a model has at most {_MOST_NODES:,} nodes, counting each call of a function, "
-                f"and nests functions and subgraphs at most {_MOST_DEPTH} deep"
-            )
+        check_extent(self._count, len(self._path))
         inputs = [_looked_up(name, scope) for name in node.input]
         node = _resolved(node, inputs, scope)
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
@@ -136,25 +133,14 @@ class _Runner:
             for graph in (x.g for x in node.attribute if x.HasField("g")):
                 self.graph(graph, scope, {x.name: _REFUSED for x in graph.input})
             return None
-        inputs = [_widened(x, operator) if isinstance(x, np.ndarray) else x for x in inputs]
-        if operator:
-            return self._apply(operator, schema, node, inputs, scope)
-        schemas.result_dtypes(schema, node, inputs, scope.opsets)
-        function = schemas.body_of(schema, node, inputs)
-        return self._call(function, node, inputs, schemas.defaults_of(schema), scope.opsets)
-
-    def _apply(
-        self,
-        operator: Operator,
-        schema: onnx.defs.OpSchema,
-        node: NodeProto,
-        inputs: Sequence[Any],
-        scope: _Scope,
-    ) -> list[Any]:
+        given = [_widened(x, operator) if isinstance(x, np.ndarray) else x for x in inputs]
         dtypes = schemas.result_dtypes(schema, node, inputs, scope.opsets)
+        if not operator:
+            function = schemas.body_of(schema, node, given)
+            return self._call(function, node, given, schemas.defaults_of(schema), scope.opsets)
         attributes = schemas.defaults_of(schema) | {x.name: x for x in node.attribute}
         options = {name: self._attribute(x, scope) for name, x in attributes.items()}
-        results = operator(inputs, options, schema.since_version, len(node.output))
+        results = operator(given, options, schema.since_version, len(node.output))
         if len(results) < len(dtypes):
             raise ValueError(f"it has {len(dtypes)} outputs, where {len(results)} are possible")
         return [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -17,22 +17,27 @@ from ...ir.signature import MAX_OPERANDS
 from ...ir.sizes import FUNCTIONS
 from ...ir.types import TensorType
 from . import tensors
-from .graphs import refusal
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
+class Inputs(NamedTuple):
+    arguments: dict[str, TensorType]
+    bound: dict[str, NDArray[Any]]
+    #: Why each of the others cannot be imported.
+    refused: dict[str, str]
+
+
 def split_inputs(
-    model: str, graph: onnx.GraphProto, sizes: Mapping[str, int], constants: Mapping[str, Any]
-) -> tuple[dict[str, TensorType], dict[str, NDArray[Any]]]:
-    """The types of the arguments, and the values of the inputs that `constants` binds."""
+    graph: onnx.GraphProto, sizes: Mapping[str, int], constants: Mapping[str, Any]
+) -> Inputs:
     declared = {x.name: x for x in graph.input}
     _check_names("constants", constants, declared, "input")
     weights = {x.name for x in graph.initializer} | {
         x.values.name for x in graph.sparse_initializer
     }
-    dims, reasons = _Dims(sizes), []
+    dims, refused = _Dims(sizes), dict[str, str]()
     types: dict[str, TensorType] = {}
     for name, info in declared.items():
         if name in constants or name not in weights:
@@ -40,17 +45,15 @@ def split_inputs(
                 with blaming(f"the input {name!r}"):
                     types[name] = dims.type_of(info)
             except NotImplementedError as error:
-                reasons.append((f"the input {name!r}", str(error)))
-    if reasons:
-        raise refusal(model, reasons)
+                refused[name] = str(error)
     _check_names("sizes", sizes, dims.names, "size")
-    bound = {name: _fitted(name, x, types.pop(name)) for name, x in constants.items()}
+    bound = {x: _fitted(x, constants[x], types.pop(x)) for x in constants if x not in refused}
     if max(len(types), len(graph.output)) > MAX_OPERANDS:
         raise ValueError(
             f"an op has at most {MAX_OPERANDS} arguments and {MAX_OPERANDS} results, and the model "
             f"has {len(types)} inputs and {len(graph.output)} outputs"
         )
-    return types, bound
+    return Inputs(types, bound, refused)
 
 
 def identifier(text: str, taken: Collection[str] = ()) -> str:

@@ -25,6 +25,7 @@ from ...ir.scalar import REDUCTIONS, SCALAR_OPS
 from ..core.array import Array
 from ..core.backend import current
 from ..core.operands import converted, tensor
+from ..core.predication import require_all
 from ..functions.manipulation import reshape
 from ..tracing.tracer import Traced
 
@@ -108,6 +109,14 @@ def sizes(x: Integers) -> list[Size]:
 def size(x: Array) -> Size:
     """The one element of `x`."""
     return sizes(reshape(x, ()))[0]
+
+
+def require(condition: Array, text: str, error: type[Exception] = ValueError) -> None:
+    """That every element is true: now if they are known, and otherwise at each call."""
+    if (found := constant(condition)) is None:
+        require_all(condition, text, error)
+    elif not found.all():
+        raise error(text)
 
 
 def vector(values: Sequence[Size]) -> Array:

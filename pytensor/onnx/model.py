@@ -43,8 +43,8 @@ def from_onnx(
     skeleton, arrays = read_model(model)
     graph = onnx.ModelProto.FromString(skeleton).graph
     name = identifier("model" if isinstance(model, onnx.ModelProto) else Path(model).stem)
-    types, bound = split_inputs(name, graph, sizes or {}, constants or {})
-    function = partial(_outputs, name, skeleton, arrays, bound, [*types])
+    types, bound, refused = split_inputs(graph, sizes or {}, constants or {})
+    function = partial(_outputs, name, skeleton, arrays, bound, refused, [*types])
     op = ModelOp(name, function, Variant(types, {}))
     op.__doc__ = f"An ONNX model, which returns {', '.join(repr(x.name) for x in graph.output)}."
     return op
@@ -55,6 +55,7 @@ def _outputs(
     skeleton: bytes,
     arrays: list[NDArray[Any]],
     bound: Mapping[str, NDArray[Any]],
+    refused: Mapping[str, str],
     names: list[str],
     /,
     *arguments: Any,
@@ -65,7 +66,7 @@ def _outputs(
     from .graphs import run_model
 
     inputs = {**bound, **dict(zip(names, map(tensor, arguments), strict=True))}
-    outputs = run_model(name, onnx.ModelProto.FromString(skeleton), arrays, inputs)
+    outputs = run_model(name, onnx.ModelProto.FromString(skeleton), arrays, inputs, refused)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

@@ -82,6 +82,4 @@ def _type_of(x: Datum | None) -> TypeProto:
     code = helper.np_dtype_to_tensor_dtype(x.dtype)
     if isinstance(x, Tensors):
         return helper.make_sequence_type_proto(helper.make_tensor_type_proto(code, None))
-    return helper.make_tensor_type_proto(
-        code, [n if isinstance(n, int) else None for n in x._shape]
-    )
+    return helper.make_tensor_type_proto(code, [n if type(n) is int else None for n in x.shape])

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _LFS_POINTER = b"version https://git-lfs."
+_DATA_FIELDS: list[Any] = [
+    x.name for x in TensorProto.DESCRIPTOR.fields if x.name.endswith("_data")
+]
 
 
 def dtype_of(code: int) -> DType:
@@ -62,20 +65,23 @@ def taken_out(tensors: Sequence[TensorProto], model: Path | None) -> list[NDArra
     """The data of each, which is left with only its place among those. `model` is their file."""
     arrays: list[NDArray[Any]] = []
     total = 0
-    for tensor in tensors:
+    for tensor in (x for x in tensors if x.data_type != TensorProto.STRING):
         with blaming(f"the tensor {tensor.name!r}"):
             check_constant_bytes(total := total + _byte_count(tensor))
-            is_external = tensor.data_location == TensorProto.EXTERNAL
-            array = _external(tensor, model) if is_external else numpy_helper.to_array(tensor)
-        place = onnx.StringStringEntryProto(key="location", value=f"#{len(arrays)}")
+            array = _data(tensor, model)
+        for field in _DATA_FIELDS:
+            tensor.ClearField(field)
+        # The checker takes a location that starts so for one in memory.
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=f"#{len(arrays)}")
         arrays.append(array.view(U8).astype(BOOL) if array.dtype == BOOL else array)
-        kept = {"name": tensor.name, "data_type": tensor.data_type, "dims": tensor.dims}
-        tensor.CopyFrom(TensorProto(data_location="EXTERNAL", external_data=[place], **kept))
     return arrays
 
 
 def array_of(tensor: TensorProto, taken: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """A tensor of the model has been taken out, and one in ONNX's own functions has not."""
+    if tensor.data_type == TensorProto.STRING:  # No operator of ours would read it.
+        return np.empty(0, object)
     if tensor.data_location == TensorProto.EXTERNAL:
         return taken[int(tensor.external_data[0].value[1:])]
     return numpy_helper.to_array(tensor)
@@ -86,6 +92,12 @@ def _byte_count(tensor: TensorProto) -> int:
         raise ValueError(f"its shape {tuple(tensor.dims)} has a negative size")
     bits = re.search(r"\d+", _numpy_dtype(tensor.data_type).name)
     return (math.prod(tensor.dims) * (int(bits[0]) if bits else 8) + 7) // 8
+
+
+def _data(tensor: TensorProto, model: Path | None) -> NDArray[Any]:
+    if tensor.data_location == TensorProto.EXTERNAL:
+        return _external(tensor, model)
+    return numpy_helper.to_array(tensor)
 
 
 def _external(tensor: TensorProto, model: Path | None) -> NDArray[Any]:

@@ -23,6 +23,13 @@ from opkiln.ir.interpreter import interpret
 
 #: How many cases are compiled as one op.
 BATCH = 25
+#: No exact arithmetic gives these what they expect, so they are "inexact" if within this much. The
+#: first expand to a formula that rounds their answers away, as it does in the package's own
+#: evaluator. The others expect the rounding errors of one FFT, where the true value is 0.
+INEXACT = {
+    r"test_logsoftmax_small_log_probability_\w+-?\w+_expanded": 1e-4,
+    "test_dft_inverse": 1e-6,
+}
 
 
 class Case(NamedTuple):
@@ -118,7 +125,7 @@ def compare(case, results):
 
 
 def outcomes(names, engine, symbolic=False):
-    """For each name: "passed", or "refused" or "failed" with the reason."""
+    """For each name: "passed" or "inexact", or else "refused" or "failed" with the reason."""
     found, calls = {}, {}
     for name in names:
         try:
@@ -153,11 +160,15 @@ def _results(calls, engine):
 
 
 def _outcome(name, results):
-    try:
-        compare(cases()[name], results)
-    except AssertionError as error:
-        return "failed", " ".join(str(error).split())[:300]
-    return "passed", ""
+    case = cases()[name]
+    looser = [case._replace(atol=x) for pattern, x in INEXACT.items() if re.match(pattern, name)]
+    for outcome, each in zip(["passed", "inexact"], [case, *looser], strict=False):
+        try:
+            compare(each, results)
+            return outcome, ""
+        except AssertionError as error:
+            reason = " ".join(str(error).split())[:300]
+    return "failed", reason
 
 
 def main():

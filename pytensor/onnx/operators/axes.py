@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ....ir.dtypes import F32, is_half
 from ....ir.expr import Size
+from ....ir.shapes import show
 from ....ir.slices import span
 from ...core.array import Array
 from ...core.backend import backend_of, current
@@ -13,8 +14,9 @@ from ...functions.manipulation import reshape
 
 def along(vector: Array, axis: int, rank: int) -> Array:
     """Shaped to broadcast along that axis of a tensor of that rank."""
-    (length,) = vector._shape
-    return reshape(vector, (length, *[1] * (rank - 1 - as_axis(axis, rank))))
+    if vector.ndim != 1:
+        raise ValueError(f"expected a vector, got shape {show(vector._shape)}")
+    return reshape(vector, (*vector._shape, *[1] * (rank - 1 - as_axis(axis, rank))))
 
 
 def positions(length: Size, axis: int, rank: int) -> Array:

@@ -14,7 +14,6 @@ from ....ir.sizes import maximum
 from ...core.array import Array
 from ...core.backend import current, tracing
 from ...core.operands import tensor
-from ...core.predication import require_all
 from ...functions.creation import zeros
 from ...functions.loops import scan
 from ...functions.manipulation import flip, moveaxis, reshape, stack
@@ -205,7 +204,7 @@ def _appended(stacks: Sequence[Array], rows: Sequence[Array], number: Array) -> 
     for flat, shape, row in zip(stacks[::2], stacks[1::2], rows, strict=True):
         own, text = known.vector(row._shape), "a Loop's scan output changes its shape"
         if symbols_of(*row._shape):
-            require_all((number == 0) | (own == shape), text)
+            known.require((number == 0) | (own == shape), text)
         yield _trace().apply("splice", flat, reshape(row, product(row._shape)), keep=flat._shape[0])
         yield own
 

@@ -13,7 +13,6 @@ from ....ir.sizes import all_of, ceildiv, eq, floordiv, maximum
 from ...core.array import Array
 from ...core.backend import current
 from ...core.operands import as_number
-from ...core.predication import require_all
 from ...functions import elementwise as e
 from ...functions.assignment import scatter_add
 from ...functions.convolution import conv, conv_transpose
@@ -232,7 +231,7 @@ def _max_unpool(x: Array, indices: Array, shape: Array | None = None, **attribut
     axes = zip(x._shape[2:], window.strides, window.kernel, window.pads, strict=True)
     image = ((n - 1) * step + width - before - after for n, step, width, (before, after) in axes)
     result = zeros((*x._shape[:2], *image) if shape is None else known.sizes(shape), x.dtype)
-    require_all(indices >= 0, "the indices of MaxUnpool cannot be negative", IndexError)
+    known.require(indices >= 0, "the indices of MaxUnpool cannot be negative", IndexError)
     reshape(result, product(result._shape))[indices] = x
     return result
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 from functools import reduce
 from typing import Any
 
+from ....ir import shapes
 from ....ir.dtypes import I64
 from ....ir.sizes import maximum
 from ...core.array import Array
+from ...core.backend import current
 from ...core.operands import converted
 from ...functions import elementwise as e
 from ...functions.creation import ones_like, zeros, zeros_like
 from ...functions.indexing import nonzero
 from ...functions.loops import while_loop
-from ...functions.manipulation import reshape, stack
+from ...functions.manipulation import broadcast_to, reshape, stack
 from ...functions.ranges import arange
 from ...functions.rearranging import take_along_axis
 from ...functions.reductions import reduce as reduce_axes
@@ -76,6 +78,12 @@ def _non_max_suppression(
     center_point_box: int,
 ) -> Array:
     """Each step keeps the best box that is left of each image and class, and drops its overlaps."""
+    shape = shapes.same(
+        current().require,
+        "its boxes' shape and what its scores need",
+        [boxes._shape, (*scores._shape[::2], 4)],
+    )
+    boxes = broadcast_to(boxes, shape)
     limit, threshold = (0 if x is None else reshape(x, ()) for x in (most, iou_threshold))
     order = argsort(scores, descending=True)
     ranked = boxes[positions(scores._shape[0], 0, 3), order]

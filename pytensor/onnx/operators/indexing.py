@@ -13,7 +13,6 @@ from ....ir.expr import product
 from ...core.array import Array
 from ...core.backend import current
 from ...core.operands import as_axis, converted
-from ...core.predication import require_all
 from ...from_numpy.unbuffered import at
 from ...functions import elementwise as e
 from ...functions.assignment import add_at
@@ -121,7 +120,7 @@ def _tensor_scatter(
     if is_circular:
         places = places % cache.shape[axis]
     else:
-        require_all(places >= 0, "write_indices cannot be negative", IndexError)
+        known.require(places >= 0, "write_indices cannot be negative", IndexError)
     moveaxis(result, axis, 1)[positions(cache._shape[0], 0, 2), places] = rows
     return result
 

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from ....ir.dtypes import F64
+from ....ir.dtypes import F64, is_half
 from ....ir.expr import product
+from ....ir.slices import Slide
 from ...core.array import Array
 from ...core.operands import as_axis, converted
 from ...functions import elementwise as e
 from ...functions.manipulation import reshape
 from ...functions.normalising import layer_norm, softmax
-from ...functions.rearranging import pad
 from ...functions.reductions import reduce
+from ...functions.sliding import windows
 from ..tensors import dtype_of
-from .axes import along, part, positions, widened
+from .axes import along, positions, widened
 from .table import check_choice, operator
 
 
@@ -34,6 +35,14 @@ def _hardmax(x: Array, axis: int) -> Array:
     return x.argmax(axis, keepdims=True) == positions(x._shape[axis], axis, x.ndim)
 
 
+def _softmax(x: Array, axis: int) -> Array:
+    """As ONNX defines it, each step rounds to a half float, where `pt.softmax` rounds once."""
+    if not is_half(x.dtype):
+        return softmax(x, axis)
+    weights = e.exp(x - reduce("max", x, axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
 def _log_softmax(x: Array, axis: int) -> Array:
     """The greatest term is 1. Left out of the sum, it cannot round away a small log probability."""
     shifted = widened(x) - reduce("max", x, axis, keepdims=True)
@@ -42,7 +51,7 @@ def _log_softmax(x: Array, axis: int) -> Array:
     return shifted - e.log1p(others + ties)
 
 
-operator("Softmax")(partial(_over_rows, softmax))
+operator("Softmax")(partial(_over_rows, _softmax))
 operator("LogSoftmax")(partial(_over_rows, _log_softmax))
 operator("Hardmax")(partial(_over_rows, _hardmax))
 
@@ -98,7 +107,8 @@ def _lp_normalization(x: Array, *, axis: int, p: int) -> Array:
 
 @operator("LRN")
 def _local_response(x: Array, *, size: int, alpha: float, beta: float, bias: float) -> Array:
-    widths = [((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(x.ndim)]
-    squares = pad(e.square(widened(x)), widths)
-    total = sum(part(squares, 1, start, x._shape[1]) for start in range(size))
+    if size < 1:
+        raise ValueError(f"size must be positive, got {size}")
+    channels = Slide(as_axis(1, x.ndim), size, before=(size - 1) // 2, after=size // 2)
+    total = windows(e.square(widened(x)), [channels], 0).sum(-1)
     return x / (bias + alpha / size * total) ** beta

@@ -15,7 +15,6 @@ from ....ir.sizes import floordiv, maximum
 from ...core.array import Array
 from ...core.backend import current
 from ...core.operands import as_axes, as_number, converted, tensor
-from ...core.predication import require_all
 from ...functions import elementwise as e
 from ...functions.manipulation import broadcast_arrays, moveaxis, reshape
 from ...functions.products import matmul
@@ -265,7 +264,7 @@ def _by_scales(old: Sequence[Size], scales: Array) -> Iterator[tuple[Size, Array
     """Each new size, and its scale. A short fraction's product is exact, and stays symbolic."""
     for size, scale in zip(old, scales, strict=True):
         value, is_valid = known.constant(scale), (scale > 0) & (scale < 2**31)
-        require_all(known.simplified(is_valid), "the scales must be positive and below 2**31")
+        known.require(is_valid, "the scales must be positive and below 2**31")
         if value is not None and (ratio := Fraction(float(value))).denominator <= 1024:
             new = floordiv(size * ratio.numerator, ratio.denominator)
         else:

@@ -1,0 +1,125 @@
+"""What the backend suite leaves out, or has only with static sizes."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx_text import assert_same, normal, parsed, reference, results
+from plans import func_of
+
+import opkiln.pytensor as pt
+
+#: Nodes over x, which is f32[n, 2, h, w], beside the constants below.
+NODES = [
+    'y = Conv<auto_pad = "SAME_LOWER", strides = [2, 3]>(x, kernel)',
+    'y = ConvTranspose<auto_pad = "SAME_UPPER", strides = [2, 1]>(x, kernel)',
+    'y = MaxPool<auto_pad = "SAME_UPPER", kernel_shape = [2, 3], strides = [2, 2]>(x)',
+    "y = AveragePool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(x)",
+    'y = Resize<mode = "nearest">(x, , twice)',
+    'y = Resize<nearest_mode = "floor">(x, , twice)',
+    'y = Resize<nearest_mode = "ceil", coordinate_transformation_mode = "asymmetric">(x, , twice)',
+    'y = Resize<mode = "linear">(x, , twice)',
+    'y = Resize<mode = "cubic", antialias = 1>(x, , , small)',
+    'y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, , odd)',
+    'y = Pad<mode = "reflect">(x, pads)',
+    "y = Pad(x, pads)",
+    "a, y = Split<axis = 3, num_outputs = 2>(x)",
+]
+CONSTANTS = f"""<float[2, 2, 3, 2] kernel = {{{", ".join(map(str, range(-12, 12)))}}},
+    float[4] twice = {{1, 1, 2, 3}}, float[4] odd = {{1, 1, 1.3, 0.6}},
+    int64[4] small = {{2, 2, 3, 2}}, int64[8] pads = {{0, 0, 1, -1, 0, 0, 2, 1}}>"""
+
+
+@pytest.mark.parametrize("node", NODES)
+def test_symbolic_images(node):
+    model = parsed(f"(float[n, 2, h, w] x) => (float y) {CONSTANTS} {{ {node} }}")
+    for x in normal(2, 2, 5, 7), normal(2, 2, 8, 4):
+        assert_same(results(model, x), reference(model, x))
+
+
+def test_softmax_before_opset_13_takes_all_later_axes():
+    x = normal(2, 3, 4)
+    found = results(parsed("(float[2, n, 4] x) => (float y) { y = Softmax(x) }", opset=11), x)
+    assert_same(found, [np.exp(x) / np.exp(x).sum((1, 2), keepdims=True)])
+
+
+def test_integer_division_truncates():
+    model = parsed("""(int32[n] x, int32[n] y) => (int32[n] q, int32[n] r)
+        { q = Div(x, y) r = Mod<fmod = 1>(x, y) }""")
+    found = results(model, np.int32([7, -7, 7, -7, -6]), np.int32([2, 2, -2, -2, 2]))
+    assert [x.tolist() for x in found] == [[3, -3, -3, 3, -3], [1, -1, 1, -1, 0]]
+
+
+def test_an_integer_product_reads_narrow_operands_and_corrects_for_each_row_and_column():
+    model = parsed("""(uint8[m, k] a, int8[k, n] b, uint8[m] p, int8[n] q) => (int32[m, n] y)
+        { y = MatMulInteger(a, b, p, q) }""")
+    rng = np.random.default_rng(0)
+    a, p = (rng.integers(0, 256, shape, np.uint8) for shape in ((3, 70), 3))
+    b, q = (rng.integers(-128, 128, shape, np.int8) for shape in ((70, 5), 5))
+    op = pt.from_onnx(model)
+    assert_same(op(a, b, p, q), [(np.int32(a) - p[:, None]) @ (np.int32(b) - q)])
+    (product,) = (x for x in func_of(op).operations if x.name == "matmul")
+    assert [x.producer.name if x.producer else "cast" for x in product.operands] == ["cast"] * 2
+
+
+def test_quantising_zeros():
+    model = parsed(
+        "(float[n] x) => (uint8[n] y, float s, uint8 z) { y, s, z = DynamicQuantizeLinear(x) }"
+    )
+    assert [x.tolist() for x in results(model, np.zeros(2, "f4"))] == [[0, 0], 1, 0]
+
+
+def test_constants_of_narrow_types_can_be_dequantised_and_nothing_else():
+    def model(node):
+        made = parsed(f"(float s) => (float[3] y) {{ {node} }}")
+        for name, code in ("w", onnx.TensorProto.INT4), ("f", onnx.TensorProto.FLOAT8E4M3FN):
+            made.graph.initializer.append(onnx.helper.make_tensor(name, code, [3], [-8, 0, 7]))
+        return made
+
+    for name in "wf":
+        (found,) = results(model(f"y = DequantizeLinear({name}, s)"), np.float32(0.5))
+        assert found.tolist() == [-4, 0, 3.5]
+    with pytest.raises(NotImplementedError, match="QuantizeLinear node 0: opkiln has no int4"):
+        pt.from_onnx(model("y = QuantizeLinear(s, s, w)"))
+
+
+@pytest.mark.parametrize(("kind", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_a_padded_sequence_runs_as_it_would_alone(kind, gates):
+    def layer(lengths):
+        return parsed(f"""(float[t, b, 3] x, float[2, ?, 3] w, float[2, ?, 2] r, int32[b] n)
+            => (float y, float h) {{
+            y, h = {kind}<hidden_size = 2, direction = "bidirectional">(x, w, r, , {lengths})
+        }}""")
+
+    x, weights, lengths = (
+        normal(4, 3, 3),
+        (normal(2, 2 * gates, 3), normal(2, 2 * gates, 2)),
+        [4, 1, 2],
+    )
+    every, last = results(layer("n"), x, *weights, np.int32(lengths))
+    for row, length in enumerate(lengths):
+        alone = reference(layer('""'), x[:length, [row]], *weights, np.int32([length]))
+        assert_same((every[:length, :, [row]], last[:, [row]]), alone)
+        assert not every[length:, :, row].any()
+
+
+def test_a_mean_that_runtimes_disagree_on_is_an_error():
+    model = parsed("""(float[1, 1, n] x) => (float y) {
+        y = AveragePool<ceil_mode = 1, count_include_pad = 1, kernel_shape = [3], strides = [2]>(x)
+    }""")
+    assert results(model, np.ones((1, 1, 5), "f4"))[0].tolist() == [[[1, 1]]]
+    with pytest.raises(NotImplementedError, match="overhangs"):
+        results(model, np.ones((1, 1, 6), "f4"))
+
+
+@pytest.mark.parametrize(
+    "node", ["Gather(x, i)", "GatherElements(x, i)", "ScatterElements(x, i, u)", "MaxUnpool"]
+)
+def test_an_index_out_of_bounds(node):
+    if node == "MaxUnpool":
+        node = "MaxUnpool<kernel_shape = [2], strides = [2]>(u, i)"
+    model = parsed(
+        f"(float[2, 1, 1] x, int64[1, 1, 1] i, float[1, 1, 1] u) => (float y) {{ y = {node} }}"
+    )
+    for index in 2, -3:
+        with pytest.raises(IndexError):
+            results(model, normal(2, 1, 1), np.array([[[index]]]), normal(1, 1, 1))
