@@ -20,6 +20,7 @@ from ...ir import blobs
 from ...ir.definition import Trait
 from ...ir.errors import BuildError, InternalError
 from ...ir.graph import Func, nested
+from . import progress
 
 #: A worker's replies follow this line. What precedes it was printed by Python's start-up hooks.
 _READY = "opkiln is ready"
@@ -132,7 +133,9 @@ class _Worker:
         self._ready = True
         pickle.dump(request, self.process.stdin)
         self.process.stdin.flush()
-        return pickle.load(self.process.stdout)
+        while isinstance(reply := pickle.load(self.process.stdout), str):
+            progress.report(reply)
+        return reply
 
     def stop(self) -> str:
         """End the process, and say how it ended."""

@@ -9,7 +9,7 @@ from ...ir.errors import BuildError
 from ...ir.systems import SYSTEMS
 from .. import settings
 from ..format.elf import Data
-from . import cache
+from . import cache, progress
 from .build import Job, Runtime
 from .header import header as c_header
 from .sources import Source
@@ -44,15 +44,19 @@ def write_outputs(
         )
     files: dict[str, Data] = {}
     common = source.name, source.funcs, targets, source.docs
-    if header or not standalone:
-        runtime: Runtime = "c" if header else "none"
-        job = Job(*common, runtime=runtime, sources=sources, fingerprints=fingerprints)
-        files |= {f"{stem}.h": c_header(job.manifest).encode(errors="replace")} if header else {}
-        files[stem + system.format.suffix] = job.build(parallel=True)
-    if standalone:
-        job = Job(*common, runtime="python")
-        files[f"{stem}.pyi"] = stub(job.manifest).encode()
-        files[stem + system.module_suffix] = job.build(parallel=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    cache.write_together(folder, files)
+    with progress.shown(stem, "(reading constants)"):
+        if header or not standalone:
+            runtime: Runtime = "c" if header else "none"
+            job = Job(*common, runtime=runtime, sources=sources, fingerprints=fingerprints)
+            files |= (
+                {f"{stem}.h": c_header(job.manifest).encode(errors="replace")} if header else {}
+            )
+            files[stem + system.format.suffix] = job.build(parallel=True)
+        if standalone:
+            job = Job(*common, runtime="python")
+            files[f"{stem}.pyi"] = stub(job.manifest).encode()
+            files[stem + system.module_suffix] = job.build(parallel=True)
+        progress.report("(writing)")
+        folder.mkdir(parents=True, exist_ok=True)
+        cache.write_together(folder, files)
     return [folder / name for name in files]

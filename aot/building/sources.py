@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from ...ir.graph import Func
 from ...ir.parser import parse_ir
+from . import progress
 from .import_plan import parsed
 from .importing import importing_from, importing_only
 
@@ -34,8 +35,9 @@ def is_model(source: str) -> bool:
 def read_model(source: str, sizes: Mapping[str, int]) -> Source:
     """As a module that calls `pt.from_onnx` would, since the front end lies above this package."""
     front_end = importlib.import_module("...pytensor", __package__)
-    op = front_end.from_onnx(source, sizes=sizes)
-    return ops_in(Path(source).stem, {op.__name__: op})
+    with progress.shown(name := Path(source).stem, "(importing)"):
+        op = front_end.from_onnx(source, sizes=sizes)
+        return ops_in(name, {op.__name__: op})
 
 
 def read_source(source: str) -> Source:

@@ -28,7 +28,7 @@ from ...ir.graph import Func
 from ...ir.parser import parse_ir
 from ...ir.systems import SYSTEMS, ElfFormat, MachOFormat, System
 from ..format import artifact
-from . import standalone
+from . import progress, standalone
 from .compiler import ExplainRequest
 from .embedding import Weights
 from .linker import link
@@ -43,6 +43,7 @@ def build_object(
 
     `folder` has the blobs that they name, and gets those that the object reads.
     """
+    progress.report("(planning kernels)")
     module, funcs = Module(SYSTEMS[targets.system]), _parsed(texts, folder)
     if targets.levels:
         add_cpu(module, funcs, [LEVELS[name] for name in targets.levels], in_place, any_layout)
@@ -51,6 +52,7 @@ def build_object(
         add_cuda(module, on_gpu, targets.architectures, in_place)
     for array in module.blobs.values():
         folder.put(array)
+    progress.report("(generating machine code)")
     return object_code(str(module))
 
 
@@ -62,6 +64,7 @@ def build_artifact(
     objects: Sequence[bytes], manifest: dict[str, Any], runtime: str, folder: Folder
 ) -> bytes | Path:
     """One with weights is a file in `folder`."""
+    progress.report("(linking)")
     system, name = SYSTEMS[manifest["system"]], manifest["name"]
     module, weights = Module(system), Weights(objects, folder)
     manifest = manifest | ({"weights": weights.size} if weights.size else {})
@@ -136,12 +139,21 @@ _JOBS: dict[str, Callable[..., bytes | Path]] = {
 
 
 def serve() -> None:
-    """Answer each pickled `(job, arguments)` with a result or what went wrong, until input ends."""
+    """Answer each pickled `(job, arguments)` with a result or what went wrong, until input ends.
+
+    Each string before that is a stage of the job.
+    """
     requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     sys.setrecursionlimit(10_000)  # Emission recurses along a kernel, whose length fusion bounds.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Each big blob holds one.
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    def send(message: object) -> None:
+        pickle.dump(message, replies)
+        replies.flush()
+
+    progress.listener.set(send)
     while requests.peek(1):
         job, arguments = pickle.load(requests)
         reply: bytes | Path | tuple[str, str]
@@ -152,5 +164,4 @@ def serve() -> None:
             reply = "memory" if lacks_memory else "environment", str(error)
         except Exception:
             reply = "bug", traceback.format_exc()
-        pickle.dump(reply, replies)
-        replies.flush()
+        send(reply)

@@ -1,10 +1,12 @@
 """The cache's size cap and commands, and the progress bar."""
 
+import io
 import os
-import sys
 import threading
+from contextlib import redirect_stderr
 
 import pytest
+from processes import write_module
 
 from opkiln.aot.building import cache, progress
 from opkiln.aot.cli import main
@@ -48,10 +50,48 @@ def test_info_prune_and_clear(folder, monkeypatch, capsys):
     assert "OPKILN_CACHE_MB" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("terminal", [False, True])
-def test_only_a_terminal_gets_a_progress_bar(terminal, monkeypatch, capsys):
-    asked = threading.Event()
+@pytest.fixture
+def terminal(monkeypatch):
+    """Its `shows` waits for a text, and says whether that came."""
+
+    class Terminal(io.StringIO):
+        changed = threading.Condition()
+
+        def isatty(self):
+            return True
+
+        def flush(self):
+            with self.changed:
+                self.changed.notify_all()
+
+        def shows(self, text):
+            with self.changed:
+                return self.changed.wait_for(lambda: text in self.getvalue(), timeout=60)
+
     monkeypatch.setattr(progress, "_DELAY_SECONDS", 0)
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: asked.set() or terminal)
-    assert progress.in_parallel("ops", lambda n: asked.wait() and n, [1, 2, 3]) == [1, 2, 3]
-    assert ("ops [" in capsys.readouterr().err) == terminal
+    return Terminal()
+
+
+def test_a_terminal_gets_a_progress_bar_that_is_then_erased(terminal):
+    texts = ["ops [" + " " * 30 + "] 0/2, ", "ops [" + "#" * 15 + " " * 15 + "] 1/2, "]
+    with redirect_stderr(terminal):
+        assert progress.in_parallel("ops", terminal.shows, texts) == [True, True]
+    assert terminal.getvalue().endswith(" s\r\x1b[K")
+
+
+def test_a_lone_op_shows_the_compilers_stages(terminal, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPKILN_CACHE_DIR", str(tmp_path / "cache"))
+    report, seen = progress.report, []
+    monkeypatch.setattr(progress, "report", lambda x: report(x) or seen.append(terminal.shows(x)))
+    source = write_module(tmp_path / "ops.py", 'f = pt.op("f32[]")(lambda x: x + 1)')
+    with redirect_stderr(terminal):
+        assert main(["build", str(source), "-o", str(tmp_path)]) == 0
+    assert seen == [True] * 4
+    for stage in "planning kernels", "generating machine code", "linking", "writing":
+        assert f"ops ({stage}), " in terminal.getvalue()
+
+
+def test_a_pipe_gets_no_progress(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_DELAY_SECONDS", 0)
+    assert progress.in_parallel("ops", abs, [1, -2, 3]) == [1, 2, 3]
+    assert not capsys.readouterr().err
