@@ -25,13 +25,14 @@ def content(file: IO[bytes]) -> Data:
 
 def chunks(data: Data, start: int = 0, stop: int | None = None) -> Iterator[memoryview]:
     """The pages of a mapped file are given back as soon as they have been read."""
-    view = memoryview(data)[start:stop]
-    for offset in range(0, len(view), _CHUNK_BYTES):
-        yield view[offset : offset + _CHUNK_BYTES]
+    view = memoryview(data)[:stop]
+    for offset in range(start, len(view), _CHUNK_BYTES):
+        yield (chunk := view[offset : offset + _CHUNK_BYTES])
         if not isinstance(data, bytes | bytearray):
-            from mmap import MADV_DONTNEED
+            from mmap import MADV_DONTNEED, PAGESIZE
 
-            data.madvise(MADV_DONTNEED)
+            before = offset % PAGESIZE
+            data.madvise(MADV_DONTNEED, offset - before, before + len(chunk))
 
 
 def write(path: str | os.PathLike[str], data: Data) -> None:
