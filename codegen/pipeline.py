@@ -18,6 +18,7 @@ from .cpu.planning.products import block_matmuls, branch_on_vectors
 from .cpu.planning.row_chains import block_row_chains
 from .cpu.planning.specialising import specialise_layouts
 from .cpu.planning.splitting import split_reductions, split_scans
+from .cpu.planning.tied_weights import gather_from_panels
 from .cpu.planning.transposing import tile_transposes
 from .cpu.planning.windows import jam_windows
 from .cpu.prange import emit_native
@@ -115,6 +116,7 @@ def cpu(levels: Sequence[Level], any_layout: bool = True) -> Target:
         branch_on_vectors,
         specialise_layouts,
         partial(block_matmuls, tiles=tiles),
+        gather_from_panels,
         jam_windows,
         partial(tile_transposes, tiles=tiles),
         split_reductions,

@@ -3,18 +3,21 @@
 import pickle
 import shutil
 import sys
+import threading
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
+from plans import nodes, on_cpu, traced
 from processes import output, python, python_error, write_module
 
 import opkiln.pytensor as pt
 from opkiln.aot.building import cache
 from opkiln.aot.building.build import Job
 from opkiln.aot.building.targets import this_cpu
-from opkiln.aot.format import artifact, elf, weights
+from opkiln.aot.format import artifact, elf, files, weights
+from opkiln.codegen.kernel_ir.nodes import Load
 from opkiln.ir import blobs, limits
 from opkiln.ir.parser import parse_ir
 from opkiln.ir.printer import print_ir
@@ -136,6 +139,45 @@ def test_any_nonzero_byte_is_true():
     assert pt.op("i64")(lambda k: (mask * k).sum())(1) == 3333
 
 
+def tied(table, transposed):
+    """Gathers rows of the table, and multiplies by it."""
+
+    def function(rows, x):
+        weights = pt.asarray(table)
+        sums = "int32" if table.dtype == np.int8 else x.dtype
+        return weights[rows], pt.matmul(x, weights.T if transposed else weights, dtype=sums)
+
+    return function
+
+
+@pytest.mark.parametrize(
+    ("dtype", "entry", "transposed"),
+    [("f4", "f32", True), ("f4", "f32", False), ("f2", "f32", True), ("i1", "i8", True)],
+)
+def test_a_tied_embedding_is_stored_once(dtype, entry, transposed):
+    rng = np.random.default_rng(0)
+    table = rng.integers(-9, 9, (20_003, 211)).astype(dtype)
+    x = rng.integers(-9, 9, (3, table.shape[transposed])).astype("i1" if entry == "i8" else "f4")
+    op = pt.op(f"i64[n], {entry}[m, {x.shape[1]}]")(tied(table, transposed))
+    gathered, product = op(rows := np.array([0, 17, 20_002, -5]), x)
+    np.testing.assert_array_equal(gathered, table[rows], strict=True)
+    np.testing.assert_array_equal(product, x @ (table.T if transposed else table).astype(float))
+    built = Job("f", op.__opkiln_ir__("f"), this_cpu()).build()
+    assert artifact.verify(built, "f").manifest["weights"] < 1.1 * table.nbytes
+
+
+def test_a_table_that_is_also_read_in_order_stays_as_it_was():
+    table = np.arange(2e6, dtype="f4").reshape(-1, 200)
+    function = tied(table, transposed=True)
+    plan = on_cpu(traced("i64[n], f32[m, 200]", lambda i, x: (*function(i, x), x[0] * table)))
+    read = {
+        x.buffer.data.shape
+        for x in nodes(plan)
+        if isinstance(x, Load) and x.buffer.data is not None
+    }
+    assert read == {table.shape}
+
+
 def test_a_pickle_has_them():
     assert pickle.loads(pickle.dumps(look_up()))(ROWS).tolist() == [899_997, 21]
 
@@ -203,6 +245,23 @@ def test_tools_leave_them_whole_and_damage_is_refused(path, tmp_path, tools):
     for damaged in damages(copy.read_bytes()):
         with pytest.raises(pt.ArtifactError, match="damaged"):
             artifact.verify(damaged, "ops.so")
+
+
+@pytest.mark.parametrize("threads", ["1", "3", "none can start"])
+def test_the_checksum_does_not_depend_on_threads(path, tmp_path, monkeypatch, threads):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(weights, "_PART_BYTES", 1 << 19)
+    monkeypatch.setattr(files, "_MAX_READ_BYTES", 0)
+    monkeypatch.setenv("OPKILN_NUM_THREADS", threads if threads.isdigit() else "2")
+    if not threads.isdigit():
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert artifact.read(path)[0].manifest["name"] == "ops"
+    for damaged in damages(path.read_bytes()):
+        (tmp_path / "ops.so").write_bytes(damaged)
+        with pytest.raises(pt.ArtifactError, match="damaged"):
+            artifact.read(tmp_path / "ops.so")
 
 
 # Other outputs, systems and linkers

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....ir import blobs
-from ....ir.expr import Symbol
-from ....ir.sizes import stride_of, substitute
-from ...kernel_ir import nodes as k
+from ....ir.expr import Size, Symbol
+from ....ir.shapes import dense_strides
+from ....ir.sizes import floordiv, mod, stride_of, substitute
 from ...kernel_ir.nodes import Buffer, Load, Node, limit
 from .arithmetic import QUAD, Arithmetic
 
@@ -30,6 +30,29 @@ class Weights(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     batch_rank: int
+
+
+@dataclass(eq=False, kw_only=True)
+class Panels(Buffer):
+    """With the batch axes, then one of panels, then one of each panel's elements."""
+
+    weights: Weights
+    arithmetic: Arithmetic
+
+    @property
+    def holds_source(self) -> bool:
+        """Whether the weights are a whole real constant, as a matrix or as its transpose."""
+        source, _, shape, strides, rank = self.weights
+        is_whole = not rank and prod(shape) == prod(source.shape) and self.dtype.kind != "c"
+        return is_whole and len(shape) == 2 and strides in ((shape[1], 1), (1, shape[0]))
+
+    def place_of(self, offset: Size) -> Size:
+        """That of an element of the source that it holds."""
+        axes = zip(self.weights.strides, self.weights.shape, strict=True)
+        row, column = (mod(floordiv(offset, stride), size) for stride, size in axes)
+        group, lanes = QUAD if self.arithmetic.is_quads else 1, self.arithmetic.lanes
+        within = (floordiv(row, group) * lanes + mod(column, lanes)) * group + mod(row, group)
+        return floordiv(column, lanes) * self.shape[-1] + within
 
 
 def as_weights(
@@ -48,8 +71,7 @@ def as_weights(
 
 
 @lru_cache(maxsize=4)  # The versions of one kernel come together.
-def packed(weights: Weights, arithmetic: Arithmetic) -> Buffer:
-    """With the batch axes, then one of panels, then one of each panel's elements."""
+def packed(weights: Weights, arithmetic: Arithmetic) -> Panels:
     buffer, start, shape, strides, rank = weights
     assert buffer.data is not None
     flat, lanes = buffer.data.reshape(-1), arithmetic.lanes
@@ -66,7 +88,8 @@ def packed(weights: Weights, arithmetic: Arithmetic) -> Buffer:
     assert isinstance(rows, int)
     sizes = (*shape[:rank], -(-shape[-1] // lanes), rows * lanes)
     data = blobs.assembled(parts(), flat.dtype, sizes)
-    return replace(k.dense_buffer("panels", "constant", buffer.dtype, sizes), data=data)
+    layout = buffer.dtype, sizes, dense_strides(sizes)
+    return Panels("panels", "constant", *layout, data=data, weights=weights, arithmetic=arithmetic)
 
 
 def _panels(matrix: NDArray[Any], arithmetic: Arithmetic) -> NDArray[Any]:
