@@ -22,7 +22,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from engines import ENGINES, Model, built
+from building import report_build
+from engines import ENGINES, Model
 from inputs import DOWNLOADED, EXPORTED, QUANTISED_TOLERANCE, TOLERANCE, inputs
 
 BATCHES = (1, 8)
@@ -46,13 +47,6 @@ def _round(name: str, batch: int) -> float:
     once = timer.timeit(1)
     count = int(SECONDS_PER_ROUND / once)
     return statistics.median(timer.repeat(count, 1)) if count else once
-
-
-def build(path: Path) -> None:
-    start = time.perf_counter()
-    command = [Path(sys.executable).with_name("opkiln"), "build", path, "-o", built(path)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    print(f"{path.stem:24}built in {time.perf_counter() - start:.0f} s", flush=True)
 
 
 def steady_leads(path: Path, rounds: int) -> Iterator[float]:
@@ -107,7 +101,7 @@ def main() -> None:
     args = parser.parse_args()
     paths = [args.folder / f"{name}.onnx" for name in args.names]
     for path in paths if "build" in args.only else ():
-        build(path)
+        report_build(path)
     print(f"{'milliseconds':24}{''.join(f'{engine:>14}' for engine in ENGINES)}{'lead':>8}")
     if "run" in args.only:
         summarise([lead for path in paths for lead in steady_leads(path, args.rounds)])
