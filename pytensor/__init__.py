@@ -62,14 +62,14 @@ if _typing.TYPE_CHECKING:
     from .functions.reductions import *
     from .functions.sets import *
     from .functions.sorting import *
+    from .loading import load as load
     from .onnx.model import from_onnx as from_onnx
-    from .ops import load as load
     from .ops import op as op
 
 else:
     # Those are imported at first use, which shortens start-up. `Tensor` must be, as it needs the
     # native runtime, which tracing and building do not.
-    _HOMES = {"Tensor": "eager.tensor", "from_onnx": "onnx.model", "load": "ops", "op": "ops"}
+    _HOMES = {"Tensor": "eager.tensor", "from_onnx": "onnx.model", "load": "loading", "op": "ops"}
     #: Searched in this order, the most used first.
     _FUNCTIONS = (
         *("creation", "manipulation", "elementwise", "reductions", "indexing", "products"),

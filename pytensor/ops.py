@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, overload
 
@@ -14,13 +13,14 @@ from ..aot.arguments import Overload, bind, is_on_gpu
 from ..ir.errors import CHECK_ERRORS, BuildError, Location
 from ..ir.signature import dtype_variables, variants
 from .core.operands import holds_traced
+from .loading import load as load  # Stored pickles name it here.
 from .pickles import TENSORS
 from .variants import Slots, Variant
 
 if TYPE_CHECKING:
     from ..aot.building.build import Job
     from ..aot.explain import Explanation
-    from ..aot.loader import Kernels, Library
+    from ..aot.loader import Library
     from ..ir.graph import Func
     from .lazy import LazyOp
 
@@ -44,13 +44,6 @@ def op(*signatures: Any, **variables: str) -> Any:
         return Op(signatures[0], (), {})
     named = dtype_variables(variables, signatures)
     return lambda function: Op(function, signatures, named)
-
-
-def load(path: str | os.PathLike[str]) -> Kernels:
-    """The ops in a file that `opkiln build` wrote, or in the only such file of a folder."""
-    from ..aot import loader
-
-    return loader.load(path, TENSORS)
 
 
 class Op(Generic[_P]):

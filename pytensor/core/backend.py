@@ -13,12 +13,12 @@ import numpy as np
 
 from ...ir.dtypes import DType
 from ...ir.expr import Expr, Size
-from ...ir.shapes import Shape
-from ...ir.slices import Span
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from ...ir.shapes import Shape
+    from ...ir.slices import Span
     from .array import Array
     from .memory_order import Order
 

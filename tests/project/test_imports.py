@@ -23,7 +23,7 @@ def compiler_modules(code, *arguments, pattern=COMPILER):
 def test_a_loaded_op(tmp_path):
     path = build(write_module(tmp_path / "ops.py", SOURCE))
     code = "pt.load(sys.argv[1]).shift(x=np.ones(3, 'f4'))"
-    front_end = r"opkiln\.pytensor\.(functions|methods|eager|from_numpy)"
+    front_end = r"opkiln\.(pytensor\.(functions|methods|eager|from_numpy|ops)|ir\.sizes)"
     assert compiler_modules(code, path, pattern=f"{COMPILER}|{front_end}") == []
 
 
