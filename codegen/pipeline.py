@@ -110,13 +110,13 @@ def cpu(levels: Sequence[Level], any_layout: bool = True) -> Target:
     """`levels` go from the lowest up. Kernels get versions for `any_layout`, but loops never do."""
     tiles = shared_tiles(levels)
     passes: list[Callable[[Plan], Plan]] = [
+        gather_from_panels,
         partial(block_row_chains, tiles=tiles),
         fuse_column_chains,
         pack_operands,
         branch_on_vectors,
         specialise_layouts,
         partial(block_matmuls, tiles=tiles),
-        gather_from_panels,
         jam_windows,
         partial(tile_transposes, tiles=tiles),
         split_reductions,

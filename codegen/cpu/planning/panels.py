@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ....ir import blobs
 from ....ir.expr import Size, Symbol
-from ....ir.shapes import dense_strides
 from ....ir.sizes import floordiv, mod, stride_of, substitute
+from ...kernel_ir import nodes as k
 from ...kernel_ir.nodes import Buffer, Load, Node, limit
 from .arithmetic import QUAD, Arithmetic
 
@@ -32,29 +32,6 @@ class Weights(NamedTuple):
     batch_rank: int
 
 
-@dataclass(eq=False, kw_only=True)
-class Panels(Buffer):
-    """With the batch axes, then one of panels, then one of each panel's elements."""
-
-    weights: Weights
-    arithmetic: Arithmetic
-
-    @property
-    def holds_source(self) -> bool:
-        """Whether the weights are a whole real constant, as a matrix or as its transpose."""
-        source, _, shape, strides, rank = self.weights
-        is_whole = not rank and prod(shape) == prod(source.shape) and self.dtype.kind != "c"
-        return is_whole and len(shape) == 2 and strides in ((shape[1], 1), (1, shape[0]))
-
-    def place_of(self, offset: Size) -> Size:
-        """That of an element of the source that it holds."""
-        axes = zip(self.weights.strides, self.weights.shape, strict=True)
-        row, column = (mod(floordiv(offset, stride), size) for stride, size in axes)
-        group, lanes = QUAD if self.arithmetic.is_quads else 1, self.arithmetic.lanes
-        within = (floordiv(row, group) * lanes + mod(column, lanes)) * group + mod(row, group)
-        return floordiv(column, lanes) * self.shape[-1] + within
-
-
 def as_weights(
     x: Node, batch: Sequence[Symbol], depth: Sequence[Symbol], column: Symbol
 ) -> Weights | None:
@@ -70,8 +47,18 @@ def as_weights(
     return Weights(x.buffer, known[0], shape, known[1 + len(axes) :], len(batch))
 
 
-@lru_cache(maxsize=4)  # The versions of one kernel come together.
-def packed(weights: Weights, arithmetic: Arithmetic) -> Panels:
+_packed = WeakValueDictionary[tuple[Weights, Arithmetic], Buffer]()
+
+
+def packed(weights: Weights, arithmetic: Arithmetic) -> Buffer:
+    """All the kernels of a plan, and all their versions, get the same."""
+    if not (panels := _packed.get((weights, arithmetic))):
+        panels = _packed[weights, arithmetic] = _pack(weights, arithmetic)
+    return panels
+
+
+def _pack(weights: Weights, arithmetic: Arithmetic) -> Buffer:
+    """With the batch axes, then one of panels, then one of each panel's elements."""
     buffer, start, shape, strides, rank = weights
     assert buffer.data is not None
     flat, lanes = buffer.data.reshape(-1), arithmetic.lanes
@@ -88,8 +75,14 @@ def packed(weights: Weights, arithmetic: Arithmetic) -> Panels:
     assert isinstance(rows, int)
     sizes = (*shape[:rank], -(-shape[-1] // lanes), rows * lanes)
     data = blobs.assembled(parts(), flat.dtype, sizes)
-    layout = buffer.dtype, sizes, dense_strides(sizes)
-    return Panels("panels", "constant", *layout, data=data, weights=weights, arithmetic=arithmetic)
+    return replace(k.dense_buffer("panels", "constant", buffer.dtype, sizes), data=data)
+
+
+def place_in_panels(row: Size, column: Size, panels: Buffer, arithmetic: Arithmetic) -> Size:
+    """The offset of an element of a real matrix."""
+    group, lanes = QUAD if arithmetic.is_quads else 1, arithmetic.lanes
+    within = (floordiv(row, group) * lanes + mod(column, lanes)) * group + mod(row, group)
+    return floordiv(column, lanes) * panels.shape[-1] + within
 
 
 def _panels(matrix: NDArray[Any], arithmetic: Arithmetic) -> NDArray[Any]:
