@@ -30,6 +30,7 @@ class Library:
         try:
             self._handle = ctypes.CDLL(_unique_path(path, header))
         except (OSError, UnicodeError) as error:  # ctypes takes the loader's message for UTF-8.
+            files.require_room(len(self._verified.data), path)
             raise ArtifactError(f"cannot load {path}: {error}") from None
         if ctypes.string_at(self.address(artifact.SYMBOL), len(header)) != header:
             _builds[path][_builds[path].index(header)] = b""

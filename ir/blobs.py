@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .dtypes import BOOL, DType
+from .limits import check_constant_bytes
 
 #: What `name_of` gives. It is a name in MLIR, in an object file and in a folder.
 NAME_PATTERN = "blob_[0-9a-f]{40}"
@@ -84,6 +85,7 @@ def have_same_bits(x: NDArray[Any], y: NDArray[Any]) -> bool:
 
 def snapshot(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
     """Its elements as they are now, in C order. All the uses of a big array share one copy."""
+    check_constant_bytes(array.size * dtype.itemsize)
     if not is_blob(array) or array.dtype != dtype:
         return np.array(array, dtype, order="C")
     key = array.ctypes.data, array.shape, array.strides, dtype

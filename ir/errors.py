@@ -72,7 +72,12 @@ def located(error: _E, where: object) -> _E:
     kinds = (
         kind for kind in type(error).__mro__ if kind.__module__ in ("builtins", "numpy.exceptions")
     )
-    return cast(_E, next(kinds)(f"{where}: {error}"))
+    return cast(_E, next(kinds)(f"{where}: {message_of(error)}"))
+
+
+def message_of(error: Exception) -> str:
+    """Python's own MemoryError has none."""
+    return str(error) or "there is not enough memory" * isinstance(error, MemoryError)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable
 
-from ...ir.errors import CHECK_ERRORS, BuildError
+from ...ir.errors import CHECK_ERRORS, BuildError, message_of
 
 _EXPECTED: tuple[type[Exception], ...] = (*CHECK_ERRORS, BuildError, NotImplementedError, OSError)
 
@@ -18,7 +18,7 @@ def reporting_errors(command: Callable[..., None], *arguments: object) -> int:
     except _EXPECTED as error:
         if _raised_by_user_code(error):
             raise
-        print(f"opkiln: error: {error}", file=sys.stderr)
+        print(f"opkiln: error: {message_of(error)}", file=sys.stderr)
         return 1
     return 0
 

@@ -16,11 +16,25 @@ _CHUNK_BYTES = 32 << 20
 
 def content(file: IO[bytes]) -> Data:
     """It outlives the file's name."""
-    if os.fstat(file.fileno()).st_size <= _MAX_READ_BYTES:
-        return file.read()
+    size = os.fstat(file.fileno()).st_size
+    return file.read() if size <= _MAX_READ_BYTES else _mapped(file.fileno(), size, file.name)
+
+
+def require_room(size: int, what: str) -> None:
+    """Raises a MemoryError if the process could not map so many more bytes."""
+    _mapped(-1, size, what)
+
+
+def _mapped(descriptor: int, size: int, what: str) -> Data:
+    import errno
     import mmap
 
-    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    try:
+        return mmap.mmap(descriptor, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    except OSError as error:
+        if error.errno != errno.ENOMEM:
+            raise
+    raise MemoryError(f"there is not enough memory to map {what}, of {size:,} bytes")
 
 
 def chunks(data: Data, start: int = 0, stop: int | None = None) -> Iterator[memoryview]:

@@ -71,7 +71,7 @@ def _in_threads(work: Callable[[int], bytes], items: range) -> list[bytes]:
         from threading import Thread
 
         helpers = []
-        with suppress(RuntimeError):
+        with suppress(RuntimeError, ValueError):  # A bad setting is for the runtime to report.
             for _ in range(min(count, settings.threads()) - 1):
                 (helper := Thread(target=share)).start()
                 helpers.append(helper)

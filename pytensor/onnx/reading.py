@@ -43,7 +43,9 @@ def _parsed(path: Path) -> onnx.ModelProto:
             raise ValueError(f"it has {length:,} bytes, and an ONNX file has at most 2 GiB")
         try:
             (model := onnx.ModelProto()).ParseFromString(file.read())
-        except DecodeError:
+        except DecodeError as error:
+            if "alloc failed" in str(error):
+                raise MemoryError from None
             raise ValueError("it is not an ONNX model, or is truncated or damaged") from None
     return model
 

@@ -64,10 +64,12 @@ def opened(path: Path) -> Iterator[tuple[BinaryIO, int]]:
 def taken_out(tensors: Sequence[TensorProto], model: Path | None) -> list[NDArray[Any]]:
     """The data of each, which is left with only its place among those. `model` is their file."""
     arrays: list[NDArray[Any]] = []
-    total = 0
-    for tensor in (x for x in tensors if x.data_type != TensorProto.STRING):
+    numeric, total = [x for x in tensors if x.data_type != TensorProto.STRING], 0
+    for tensor in numeric:
         with blaming(f"the tensor {tensor.name!r}"):
             check_constant_bytes(total := total + _byte_count(tensor))
+    for tensor in numeric:
+        with blaming(f"the tensor {tensor.name!r}"):
             array = _data(tensor, model)
         for field in _DATA_FIELDS:
             tensor.ClearField(field)

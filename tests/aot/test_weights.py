@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from plans import nodes, on_cpu, traced
+from plans import func_of, nodes, on_cpu, traced
 from processes import output, python, python_error, write_module
 
 import opkiln.pytensor as pt
@@ -18,6 +18,7 @@ from opkiln.aot.building.build import Job
 from opkiln.aot.building.targets import this_cpu
 from opkiln.aot.format import artifact, elf, files, weights
 from opkiln.codegen.kernel_ir.nodes import Load
+from opkiln.codegen.kernel_ir.plan import flattened
 from opkiln.ir import blobs, limits
 from opkiln.ir.parser import parse_ir
 from opkiln.ir.printer import print_ir
@@ -164,6 +165,20 @@ def test_a_tied_embedding_is_stored_once(dtype, entry, transposed):
     np.testing.assert_array_equal(product, x @ (table.T if transposed else table).astype(float))
     built = Job("f", op.__opkiln_ir__("f"), this_cpu()).build()
     assert artifact.verify(built, "f").manifest["weights"] < 1.1 * table.nbytes
+
+
+def test_so_is_one_that_an_epilogue_gathers_from_and_each_matrix_is_packed_once():
+    table = np.arange(2e6, dtype="f4").reshape(-1, 200) % 7
+
+    def function(rows, x):
+        hidden = x @ table[:200].copy() + pt.asarray(table)[rows]
+        return (hidden - hidden.max(1, keepdims=True)) @ pt.asarray(table).T
+
+    op = pt.op("i64[n], f32[n, 200]")(function)
+    read = {x for step in flattened(on_cpu(func_of(op)).steps) for x in step.buffers()}
+    assert [x.name for x in read if x.data is not None and x.data.size > 1000] == ["panels"] * 2
+    rows, x = np.arange(300) * 33, np.eye(300, 200, dtype="f4")
+    np.testing.assert_array_equal(op(rows, x), function(rows, x))
 
 
 def test_a_table_that_is_also_read_in_order_stays_as_it_was():
@@ -358,3 +373,48 @@ def test_a_compiler_that_dies_of_it_too(tmp_path, last_words, signal):
     error = python_error(code, OPKILN_CACHE_DIR=tmp_path / "cache", PYTHONPATH=tmp_path)
     assert error.startswith("MemoryError: ")
     assert "memory" in error
+
+
+CAPPED = """
+import resource
+def allow(room):
+    size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + int(room)
+    resource.setrlimit(resource.RLIMIT_AS, (size, size))
+"""
+
+
+def test_so_does_a_load_with_no_room_to_verify_or_to_map(tmp_path):
+    op = pt.op("i64")(lambda i: pt.asarray(np.arange(5e6))[i])
+    (path := tmp_path / "f.so").write_bytes(Job("f", op.__opkiln_ir__("f"), this_cpu()).build())
+    for room in 20e6, 70e6:
+        error = python_error(CAPPED + f"allow({room}); pt.load(sys.argv[1])", path)
+        assert error.startswith(f"MemoryError: there is not enough memory to map {path}, of 4")
+
+
+@pytest.mark.parametrize("room", [20e6, 60e6], ids=["reading", "parsing"])
+def test_and_an_import(tmp_path, room):
+    onnx = pytest.importorskip("onnx")
+    graph = onnx.GraphProto(initializer=[onnx.numpy_helper.from_array(np.arange(5e6))])
+    onnx.save(onnx.ModelProto(graph=graph), path := tmp_path / "model.onnx")
+    code = f"import opkiln.pytensor.onnx.reading; allow({room}); pt.from_onnx(sys.argv[1])"
+    assert python_error(CAPPED + code, path) == f"MemoryError: {path}: there is not enough memory"
+
+
+def test_a_constant_past_the_limit_is_refused_before_it_is_copied():
+    code = """
+table = np.lib.stride_tricks.sliding_window_view(np.zeros(100_000), 50_000)
+allow(1e9)
+pt.op("i64")(lambda i: pt.asarray(table)[i, i]).ir()
+"""
+    assert "may take 17,179,869,184 bytes" in python_error(CAPPED + code)
+
+
+def test_a_model_past_the_limit_is_refused_before_any_of_it_is_read(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    tensor = onnx.TensorProto(dims=[1 << 30], data_location="EXTERNAL")
+    tensor.data_type = tensor.FLOAT
+    tensor.external_data.add(key="location", value="absent.data")
+    model = onnx.ModelProto(graph=onnx.GraphProto(initializer=[tensor] * 5))
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(ValueError, match="may take 17,179,869,184 bytes, and these take 21,"):
+        pt.from_onnx(path)
