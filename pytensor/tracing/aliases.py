@@ -262,7 +262,8 @@ class Aliases:
         patch, updated = patches.whole(piece), {}
         for n, alias in enumerate(view_chain):
             # The target gets its own insert, so that a base which is never used again is dropped.
-            if alias is target or not alias.op:
+            # An argument is never dropped, and that insert would copy the target.
+            if (alias is target and not memory.is_argument) or not alias.op:
                 updated[alias] = patch.applied(self._builder, before[n])
             if alias.op:
                 patch = patch.through(self._builder, alias.op, before[n], before[n + 1])

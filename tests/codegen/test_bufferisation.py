@@ -93,3 +93,14 @@ def test_a_written_argument_may_overlap_nothing():
     add_to(a[::-1][1:, ::2], a[2, :2] + 1)
     add_to(a[:2], a[2])
     assert a.tolist() == [[1, 0, 1, 0], [1, 0, 1, 0], [0, 0, 0, 0]]
+
+
+def test_a_view_of_an_argument_is_read_where_it_lies_after_a_write_through_it():
+    def append(cache, end, row):
+        used = cache[:end]
+        used[-1] = row
+        return used.sum(axis=0)
+
+    assert not temporaries(fused(traced("f32[n, 8], i64, f32[8]", append)))
+    cache, row = np.ones((4, 8), "f4"), np.arange(8, dtype="f4")
+    assert_same(pt.op("f32[n, 8], i64, f32[8]")(append)(cache, 3, row), row + 2)
