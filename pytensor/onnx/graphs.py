@@ -18,10 +18,10 @@ from ..core.array import Array
 from ..core.backend import tracing
 from ..core.operands import converted, tensor
 from ..tracing.tracer import Trace
-from . import known, schemas, tensors
+from . import known, microsoft, schemas, tensors
+from .checking import callee, check_extent, functions_of, subgraphs
 from .operators import OPERATORS
 from .operators.table import Body, Datum, Operator
-from .reading import check_extent
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -67,7 +67,7 @@ def run_model(
 class _Runner:
     def __init__(self, name: str, model: onnx.ModelProto, arrays: Sequence[NDArray[Any]]) -> None:
         self._name, self._arrays = name, arrays
-        self._functions = {(x.domain, x.name, x.overload): x for x in model.functions}
+        self._functions = functions_of(model)
         #: What cannot be imported, and why. A loop's body may be run several times.
         self.refusals: dict[tuple[str, str], None] = {}
         #: The nodes that are running, outermost first, with their numbers.
@@ -123,14 +123,14 @@ class _Runner:
         check_extent(self._count, len(self._path))
         inputs = [_looked_up(name, scope) for name in node.input]
         node = _resolved(node, inputs, scope)
-        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+        if function := self._functions.get(callee(node)) or microsoft.body_of(node):
             return self._call(function, node, inputs, {x.name: x for x in function.attribute_proto})
         schema = schemas.schema_of(node, scope.opsets)
         operator = OPERATORS.get(node.op_type) if schemas.is_familiar(schema) else None
         if not operator and not schemas.has_body(schema):
             raise NotImplementedError("opkiln does not have this operator")
         if any(x is _REFUSED for x in inputs):
-            for graph in (x.g for x in node.attribute if x.HasField("g")):
+            for graph in subgraphs(node):
                 self.graph(graph, scope, {x.name: _REFUSED for x in graph.input})
             return None
         given = [_widened(x, operator) if isinstance(x, np.ndarray) else x for x in inputs]

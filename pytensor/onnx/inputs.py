@@ -76,7 +76,8 @@ class _Dims:
     def type_of(self, info: onnx.ValueInfoProto) -> TensorType:
         if not info.type.HasField("tensor_type"):
             raise NotImplementedError("it is not a tensor")
-        declared = info.type.tensor_type
+        if not (declared := info.type.tensor_type).HasField("shape"):
+            raise NotImplementedError("the model does not give its rank")
         shape = tuple(
             self._size(dim, f"{info.name}[{axis}]") for axis, dim in enumerate(declared.shape.dim)
         )

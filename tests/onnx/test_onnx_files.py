@@ -129,8 +129,10 @@ BAD_FILES = {
     "not an ONNX model": b"<!DOCTYPE html><html>404</html>",
     "truncated": parsed(ADD).SerializeToString()[:40],
     "not UTF-8": with_tensor(data_type=1, float_data=[1]).replace(b"\x01x", b"\x01\xff"),
-    "topologically sorted": parsed("(float x) => (float y) { a = Add(x, y) y = Neg(a) }"),
-    "[Cc]ycl|recursi": parsed(f"(float x) => (float y) {{ y = own.f(x) }} {RECURSIVE}", own=1),
+    "form a cycle": parsed("(float x) => (float y) { a = Add(x, y) y = Neg(a) }"),
+    "input 'q'": parsed("(float x) => (float y) { y = Neg(q) }"),
+    "names no opset": onnx.ModelProto(graph=parsed(ADD).graph),
+    "none is recursive": parsed(f"(float x) => (float y) {{ y = own.f(x) }} {RECURSIVE}", own=1),
     "counting each call of a function": doubling(40),
     r"up to 2\*\*60": parsed(f"(float[{2**62}] x) => (float y) {{ y = Neg(x) }}"),
     "the tensor 'w': .*1000000": with_tensor(data_type=1, dims=[1000000], raw_data=b"1234"),
@@ -145,6 +147,20 @@ def test_a_bad_file(tmp_path, message, data):
     )
     with pytest.raises(ValueError, match=message):
         pt.from_onnx(path)
+
+
+def test_a_model_that_runtimes_take_and_the_checker_does_not():
+    """As from a tool that appends its casts, or a graph that was put together in a script."""
+    model = parsed("""(bool c, float[n] x) => (float[] y, z) {
+        y = If(c) <then_branch = a () => (y) { y = Neg(p) p = Add(w, w) },
+                   else_branch = b () => (q) { q = Identity(x) }>
+        z = Add(v, y)
+        w = Relu(v)
+        v = Neg(x)
+    }""")
+    model.graph.name = ""
+    found = interpreted(pt.from_onnx(model), [True, np.float32([-1, 2])])
+    assert [x.tolist() for x in found] == [[-2, 0], [-1, -2]]
 
 
 def test_a_file_that_is_too_big_is_not_read(tmp_path):

@@ -94,6 +94,9 @@ def test_one_error_lists_every_node_that_cannot_be_imported():
         d = vendor.Fused(b)
         e = Unsqueeze(x, axes)
         f = Cast<to = 17>(x)
+        g = NoSuchOp(x)
+        h = unlisted.Op(x)
+        k = Upsample(x, x)
         y = If(c) <then_branch = p () => (r) { [inner] r = RandomUniformLike(d) },
                    else_branch = q () => (r) { r = Identity(x) }>
     }"""
@@ -105,13 +108,20 @@ def test_one_error_lists_every_node_that_cannot_be_imported():
         "vendor.Fused node 2",
         "Unsqueeze node 3",
         "Cast node 4",
-        "RandomUniformLike node 'inner', in If node 5",
+        "NoSuchOp node 5",
+        "unlisted.Op node 6",
+        "Upsample node 7",
+        "RandomUniformLike node 'inner', in If node 8",
     ]
 
 
 def test_inputs_that_are_no_tensors_are_listed_with_the_nodes():
-    model = parsed("(string[2] s, seq(float) t, float x) => (float y) { y = RandomNormalLike(x) }")
-    with pytest.raises(NotImplementedError, match=r"(?s)'s': .* string.*'t': .*RandomNormalLike"):
+    model = parsed(
+        "(string[2] s, seq(float) t, float[] x) => (float y) { y = RandomNormalLike(x) }"
+    )
+    with pytest.raises(
+        NotImplementedError, match=r"(?s)'s': .* string.*'t': .*'x': .*rank.*Random"
+    ):
         pt.from_onnx(model)
 
 

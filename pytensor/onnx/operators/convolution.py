@@ -115,7 +115,7 @@ def kernel_of(w: Array, declared: Sequence[int] | None) -> Shape:
 
 
 @operator("Conv")
-def convolution(
+def _conv(
     x: Array,
     w: Array,
     bias: Array | None = None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ....ir import dtypes
@@ -10,14 +11,17 @@ from ...core.array import Array
 from ...core.backend import current
 from ...core.operands import as_axis, converted
 from ...functions import elementwise as e
+from ...functions.convolution import conv
+from ...functions.creation import ones
 from ...functions.indexing import take
 from ...functions.manipulation import reshape, squeeze
 from ...functions.products import matmul
+from ...functions.rearranging import pad, repeat
 from ...functions.reductions import reduce
 from .. import known
 from ..tensors import dtype_of
 from .axes import along, widened
-from .convolution import convolution
+from .convolution import kernel_of, window_of
 from .table import operator
 
 
@@ -124,12 +128,31 @@ def _q_linear_matmul(
 
 @operator("ConvInteger")
 def _conv_integer(
-    x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **window: Any
+    x: Array,
+    w: Array,
+    x_zero: Array | None = None,
+    w_zero: Array | None = None,
+    *,
+    group: int,
+    kernel_shape: Sequence[int] | None = None,
+    **attributes: Any,
 ) -> Array:
-    """Padding is with the zero point, so that is taken off first."""
-    x, w = converted(x, I32), converted(w, I32)
-    x = x if x_zero is None else x - reshape(x_zero, ())
-    return convolution(x, w if w_zero is None else w - _spread(w_zero, w, 0), **window)
+    """As for MatMulInteger. The padding is the zero point, so that one correction fits all."""
+    window = window_of(x._shape[2:], kernel_of(w, kernel_shape), **attributes)
+    offset = None if x_zero is None or _is_zero(x_zero) else reshape(x_zero, ())
+    if offset is not None:
+        x = pad(x, [(0, 0), (0, 0), *window.pads], constant_values=offset)
+        window = window._replace(pads=[(0, 0)] * len(window.pads))
+
+    def centred(weights: Array) -> Array:
+        sums = conv(converted(x, I32), converted(weights, I32), groups=group, **window.options)
+        totals = along(weights.sum(tuple(range(1, w.ndim)), dtype=I32), 1, x.ndim)
+        return sums if offset is None else sums - converted(offset, I32) * totals
+
+    if w_zero is None or _is_zero(w_zero):
+        return centred(w)
+    patches = repeat(centred(ones((group, *w._shape[1:]), w.dtype)), w.shape[0] // group, 1)
+    return centred(w) - converted(_spread(w_zero, x, 1), I32) * patches
 
 
 @operator("QLinearConv")
