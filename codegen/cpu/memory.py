@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 from ...ir.expr import Size, Symbol
@@ -48,14 +49,21 @@ def load_dense(first: Value, lanes: Lanes) -> Value:
     if has_masks(first):
         return _load_masked(first, lanes.mask(b))
 
-    def load_tail(b: Function, first: Value, live: Value) -> Value:
-        staging = b.array(type.scalar, type.lanes)
-        staging.store(b.const(type, 0))
-        with b.loop(live) as lane:
-            staging[lane] = first[lane]
-        return staging.load(type.lanes)
+    return b.helper(f"load_tail.{type.kind}", type, partial(_load_tail, type), first, lanes.live)
 
-    return b.helper(f"load_tail.{type.kind}", type, load_tail, first, lanes.live)
+
+def _load_tail(type: Type, b: Function, first: Value, live: Value) -> Value:
+    """A piece for each bit of `live`, from the last one back. The rest are zeros."""
+    vector, count = b.variable(b.const(type, 0)), type.lanes
+    for size in _powers_of_two(count):
+        with b.if_((live & size).ne(0)):
+            piece = (first + (live & -2 * size)).load(size)
+            wide = (
+                piece.shuffle([n % size for n in range(count)]) if size > 1 else piece.splat(count)
+            )
+            order = [*range(size), *range(count, 2 * count - size)]
+            vector.value = wide.shuffle(order, vector.value)
+    return vector.value
 
 
 def load_reversed_tail(first: Value, lanes: Lanes) -> Value:
@@ -127,12 +135,18 @@ def _stream(first: Value, value: Value, alignment: int) -> None:
 def _store_tail(b: Function, first: Value, value: Value, live: Value) -> None:
     staging = b.array(first.pointee, value.type.lanes)
     staging.store(value)
-    with b.loop(live) as lane:
-        first[lane] = staging[lane]
+    for size in _powers_of_two(value.type.lanes):
+        with b.if_((live & size).ne(0)):
+            start = live & -2 * size
+            (first + start).store((staging + start).load(size))
+
+
+def _powers_of_two(most: int) -> list[int]:
+    return [1 << n for n in range(most.bit_length())]
 
 
 def has_masks(pointer: Value) -> bool:
-    """Elsewhere LLVM would emit a branch for each lane, so tails call a small loop instead."""
+    """Elsewhere LLVM would emit a branch for each lane, so tails go in a few pieces instead."""
     narrowest = LEVELS[pointer.b.cpu].masked_bits
     return narrowest is not None and narrowest <= pointer.pointee.bits <= 64
 

@@ -67,6 +67,8 @@ class CpuReductions(EagerPrimitives):
     def _reduce_run(self, fn: str, data: Data, first: int, end: int) -> Data:
         """A view with a dense axis is read in its own memory order, with no copy."""
         reduced = range(first, end)
+        if REDUCTIONS[fn].gives_index and _has_short_rows(data):
+            return super()._reduce_run(fn, self._dense(data.T), 1 - first, 2 - first)
         if not _is_worth_planning(data) or len(runs(data, reduced)) != 1:
             return super()._reduce_run(fn, data, first, end)
         others = [*range(first), *range(end, data.ndim)]
@@ -105,6 +107,10 @@ def _is_exact_in_64_bits(fn: str, data: Data, dtype: DType) -> bool:
     if dtype.kind in "iu":
         return fn in ("sum", "prod")
     return fn == "sum" and dtype == F64 and data.size << 8 * data.itemsize < 1 << 63
+
+
+def _has_short_rows(data: Data) -> bool:
+    return data.ndim == 2 and data.size >= _MIN_SIZE and 1 < data.shape[1] < _MIN_SEARCHED
 
 
 def _is_worth_planning(data: Data) -> bool:

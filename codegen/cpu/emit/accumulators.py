@@ -10,13 +10,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from ....ir import dtypes
 from ....ir.dtypes import is_half
 from ....ir.scalar import REDUCTIONS
 from ... import abi
 from ...kernel_ir import nodes as k
 from ...kernel_ir.nodes import Reduce
-from ...llvm import I64, Function, Type, Value, Variable, packed
+from ...llvm import I64, U8, Function, Type, Value, Variable, packed
 from ...scalar.ops import compensated_sum, is_better
+from ..planning.vectors import narrow_term
 from .scalar import lower_scalar
 
 State: TypeAlias = "Sequence[Value]"
@@ -27,7 +29,7 @@ def accumulator(
 ) -> Accumulator:
     """The loop has `lanes` lanes, which fold into `kept` results."""
     kind = _kind(node)
-    lanes = kept if kind in (Extreme, OrderedProduct) else lanes
+    lanes = kept if kind in (Extreme, NarrowSum, OrderedProduct) else lanes
     return (Accumulator if kind is FloatSum and single_block else kind)(b, node, lanes)
 
 
@@ -36,6 +38,8 @@ def block_steps(node: Reduce) -> int:
     if _kind(node) in (FloatSum, ComplexSum):
         # NumPy's pairwise sum also adds 16 in a row, and BLAS a few hundred.
         return 256 if node.dot else 16
+    if term := narrow_term(node):
+        return 1 << 8 * term.dtype.itemsize
     return 1 << (min(_step_type(node).bits, 24) if _kind(node) is Extreme else 30)
 
 
@@ -50,6 +54,10 @@ def _kind(node: Reduce) -> type[Accumulator]:
         return Extreme
     if node.is_ordered:
         return OrderedProduct
+    if narrow_term(node):
+        return NarrowSum
+    if node.dtype.kind == "b":
+        return Truth
     sums = {"f": FloatSum, "c": ComplexSum} if node.fn == "sum" else {}
     return sums.get(node.dtype.kind, Accumulator)
 
@@ -102,6 +110,43 @@ class Accumulator:
             low, high = ([x.shuffle(range(n, n + half)) for x in state] for n in (0, half))
             state = self._merge(low, high)
         return state
+
+
+class Truth(Accumulator):
+    """In bytes, as LLVM takes a vector of bits apart to carry it round a loop."""
+
+    def __init__(self, b: Function, node: Reduce, lanes: int) -> None:
+        fn = "max" if node.fn in ("max", "sum") else "min"
+        as_bytes = k.reduce(fn, node.axes, k.cast(node.body, dtypes.U8))
+        assert isinstance(as_bytes, Reduce)
+        super().__init__(b, as_bytes, lanes)
+
+    def step(self, state: State, x: Value, number: Value) -> State:
+        return super().step(state, x.to(U8), number)
+
+    def result(self, lanes: int) -> Value:
+        return super().result(lanes).ne(0)
+
+
+class NarrowSum(Accumulator):
+    """A block is too short to overflow twice the width of its terms, so more lanes fit."""
+
+    def __init__(self, b: Function, node: Reduce, lanes: int) -> None:
+        super().__init__(b, node, lanes)
+        term = narrow_term(node)
+        assert term
+        self._partial = Type("int" if term.dtype.kind == "i" else "uint", 16 * term.dtype.itemsize)
+
+    def start(self) -> State:
+        return [self.b.const(self._partial, 0)]
+
+    def step(self, state: State, x: Value, number: Value) -> State:
+        return [state[0] + x.to(self._partial)]
+
+    def finish_block(self, state: State, first: Value, step: int) -> None:
+        wider = Type(self._partial.kind, 2 * self._partial.bits)
+        (total,) = self._folded([state[0].to(wider)], self.lanes)
+        self.total[0].value += total.to(self.identity.type)
 
 
 class FloatSum(Accumulator):

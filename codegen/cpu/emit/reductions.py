@@ -13,7 +13,7 @@ from ...kernel_ir.analysis import lane_stride
 from ...kernel_ir.nodes import Load, Node, Reduce, limit
 from ...llvm import BOOL, Value
 from ..memory import Lanes
-from ..planning.vectors import widths
+from ..planning.vectors import reduction_widths
 from . import accumulators
 from .accumulators import OrderedProduct, read, write
 
@@ -44,7 +44,7 @@ class _Loops:
         self.result_lanes = emitter.width(nodes[0])
         across = emitter.schedule.reduction_axes[nodes[0]] if self.result_lanes == 1 else None
         self.axes = sorted(nodes[0].axes, key=lambda axis: axis is across)
-        self.widths = widths(self.bodies, across, emitter.level) if across else None
+        self.widths = reduction_widths(nodes, across, emitter.level) if across else None
         self.block = min(map(accumulators.block_steps, nodes)) * (self.widths or (1,))[0]
         if self.result_lanes > 1 and emitter.lanes and _adds_rows(self.bodies, emitter.lanes.axis):
             self.block = max(self.block, _ROWS_IN_BLOCK)

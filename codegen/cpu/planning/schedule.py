@@ -17,7 +17,7 @@ from ...kernel_ir.nodes import Load, Loop, Node, Reduce, limit
 from ..levels import Level, shared_tiles
 from . import cost, loop_schedule
 from .prefetching import prefetches
-from .vectors import SCALAR, Widths, widths
+from .vectors import SCALAR, Widths, reduction_widths, widths
 
 #: The lanes of a reduction down columns. Memory is much faster in long runs, spills and all.
 _SWEEP, _COMPLEX_SWEEP = 128, 32
@@ -67,7 +67,7 @@ class Schedule:
     def vector_loops(self) -> list[tuple[Symbol, Widths]]:
         """Lanes go along an axis of each reduction that lacks the vector axis, and along that."""
         loops = [
-            (axis, widths([node.body], axis, self.level))
+            (axis, reduction_widths([node], axis, self.level))
             for node, axis in self.reduction_axes.items()
             if axis and self.vector_axis not in node.variables
         ]

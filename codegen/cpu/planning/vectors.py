@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ....ir.dtypes import DType, is_half
 from ....ir.expr import Symbol
+from ....ir.scalar import REDUCTIONS
 from ...kernel_ir import nodes as k
 from ...kernel_ir.analysis import lane_stride, node_cost
-from ...kernel_ir.nodes import Load, Node
+from ...kernel_ir.nodes import Apply, Load, Node, Reduce
 from ..levels import Level
 from ..memory import can_shuffle
 
@@ -55,6 +56,23 @@ def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
     else:
         registers = 4 if sum(map(node_cost, nodes)) <= _MODERATE else 2
     return Widths(min(tail * registers, 64), tail)
+
+
+def reduction_widths(nodes: Sequence[Reduce], axis: Symbol, level: Level) -> Widths:
+    """Where the lanes go along one of their axes."""
+    main, tail, _ = widths([narrow_term(x) or x.body for x in nodes], axis, level)
+    if any(REDUCTIONS[x.fn].gives_index for x in nodes):  # Each lane has a position too.
+        main = min(main, tail * max(level.vector_bits // 128, 2))
+    return Widths(main, tail)
+
+
+def narrow_term(node: Reduce) -> Node | None:
+    """For a sum of small integers in a wide dtype: those, before the cast."""
+    match node.body:
+        case Apply(fn="cast", operands=(x,)) if node.fn == "sum" and node.dtype.kind in "iu":
+            is_narrow = x.dtype.kind in "biu" and 2 * x.dtype.itemsize < node.dtype.itemsize
+            return x if is_narrow else None
+    return None
 
 
 def _lane_bytes(dtype: DType) -> int:
