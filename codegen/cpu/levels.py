@@ -58,6 +58,11 @@ class Level(NamedTuple):
     caches: Caches = CACHES
     tiles: Tiles = TILES
 
+    @property
+    def has_slow_masked_stores(self) -> bool:
+        """AVX2's are microcoded on AMD's CPUs."""
+        return self.masked_bits == 32
+
 
 LEVELS = {
     level.name: level

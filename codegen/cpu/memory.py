@@ -85,12 +85,20 @@ def store_dense(first: Value, value: Value, lanes: Lanes) -> None:
     b = first.b
     if not isinstance(lanes.live, Value):
         first.store(value.shuffle(range(lanes.live)) if lanes.live else value)
-    elif has_masks(first):
-        arguments = (value, first, lanes.mask(b))
-        name = f"llvm.masked.store.{value.type.mangled}.p0"
-        b.extern(name, VOID, [x.type for x in arguments], *arguments)
-    else:
+    elif not has_masks(first):
         b.helper(f"store_tail.{value.type.kind}", VOID, _store_tail, first, value, lanes.live)
+    elif LEVELS[b.cpu].has_slow_masked_stores:
+        with b.if_(lanes.live.eq(lanes.width)):
+            first.store(value)
+        with b.else_():
+            _store_masked(first, value, lanes.mask(b))
+    else:
+        _store_masked(first, value, lanes.mask(b))
+
+
+def _store_masked(first: Value, value: Value, mask: Value) -> None:
+    name = f"llvm.masked.store.{value.type.mangled}.p0"
+    first.b.extern(name, VOID, [value.type, first.type, mask.type], value, first, mask)
 
 
 def store_streaming(first: Value, value: Value, mask: Value) -> None:

@@ -11,12 +11,16 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from typing import assert_never
 
+import numpy as np
+
 from ....ir import dtypes
 from ....ir.expr import Size, Symbol, product, symbol, total
 from ....ir.shapes import dense_strides
 from ....ir.sizes import ceildiv
 from ... import abi
 from ...host import Host
+from ...kernel_ir import nodes as k
+from ...kernel_ir.analysis import typical
 from ...kernel_ir.nodes import Buffer, dense_buffer, limit, offset
 from ...kernel_ir.plan import Launch
 from ...llvm import BOOL, I64, PTR, U8, U64, VOID, Function, Module, Record, Value, pointer
@@ -45,6 +49,8 @@ _SLOTS = symbol("block.slots", 1, MAX_SLOTS)
 _ALIGNMENT = 64
 #: A slot's state is this while it is in use, and otherwise says which setup it holds: 0 for none.
 _TAKEN = -1
+#: Unrolled taps share the divisions that find their pixel, and the tests of each axis.
+_UNROLLED_TAPS = 27
 
 
 @contextmanager
@@ -111,6 +117,10 @@ def _take_slot(b: Function, states: Value, count: Value) -> tuple[Value, Value]:
     return slot.value, state.value
 
 
+def _are_few(taps: list[Symbol]) -> bool:
+    return isinstance(count := product(map(limit, taps)), int) and count <= _UNROLLED_TAPS
+
+
 class _Block:
     def __init__(
         self,
@@ -169,12 +179,23 @@ class _Block:
         b, zeros = self.b, self._start(op.zeros)
         if op.inside != 1:
             b.libc("memset", zeros, 0, self.size(op.run) * zeros.pointee.size)
+        looped, unrolled = list(op.taps), list[Symbol]()
+        while looped and _are_few([looped[-1], *unrolled]):
+            unrolled.insert(0, looped.pop())
+        place = (
+            offset(op.taps, dense_strides(tuple(map(limit, op.taps)))) * op.table.stride + op.row
+        )
         with ExitStack() as nest:
-            for axis in op.row, *op.taps:
+            for axis in op.row, *looped:
                 self.symbols[axis] = nest.enter_context(b.loop(self.size(limit(axis))))
-            tap = offset(op.taps, dense_strides(tuple(map(limit, op.taps))))
-            address = b.select(self.size(op.inside).ne(0), self._start(op.source), zeros)
-            self._start(op.table)[self.size(tap * op.table.stride + op.row)] = address.to(I64)
+            size = Integers(b, self.symbols)
+            for point in np.ndindex(*(typical(limit(axis)) for axis in unrolled)):
+                at = dict(zip(unrolled, point, strict=True))
+                inside, start, entry = (
+                    size(k.substituted_index(x, at)) for x in (op.inside, op.source.start, place)
+                )
+                address = b.select(inside.ne(0), self.pointers[op.source.buffer] + start, zeros)
+                self._start(op.table)[entry] = address.to(I64)
 
     def _launch(self, stage: Launch) -> None:
         b, words = self.b, list[Value]()

@@ -148,7 +148,7 @@ class Blocks(Work):
     def axis(self, size: Size) -> Size:
         """A new innermost axis, as its index."""
         self.axes.append(index(f"block.{len(self.axes)}", size))
-        return self.axes[-1]
+        return 0 if size == 1 else self.axes[-1]
 
     def parameter(self, value: Size, lo: int = 0) -> Size:
         if isinstance(value, int):
