@@ -163,7 +163,8 @@ def test_cpuid_chooses_the_level_without_numpy(tmp_path):
 
 
 def test_a_c_caller_supplies_memory_and_threads(path):
-    caller, x = Caller(path), np.arange(2_000_000, dtype=np.float32) % 1000
+    caller, x = Caller(path), np.empty(8_000_001, np.uint8)[1:].view("f4")  # It must be copied.
+    x[:] = np.arange(len(x)) % 1000
     assert caller.call("opkiln_ops_multiply_add_0", x[::2], x[1::2], np.array(1, "f4")) == 0
     np.testing.assert_array_equal(caller.results[0], x[::2] * x[1::2] + 1)
     assert caller.tasks > 1

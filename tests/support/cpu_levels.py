@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 from opkiln.aot import settings
+from opkiln.aot.building import compiler, worker
 from opkiln.aot.building.build import Job
 from opkiln.aot.building.targets import this_cpu
 from opkiln.aot.runtime import CPU_LEVEL, native
@@ -22,7 +23,6 @@ _STREAMED_BYTES = 1 << 15
 
 
 def compiled(funcs, engines):
-    """The compiler must be running in this process for "wide"."""
     targets = this_cpu()
     if targets.system == "x86_64-linux":
         names = (f"x86-64-{engine.replace('wide', 'v4')}" for engine in engines)
@@ -32,6 +32,11 @@ def compiled(funcs, engines):
             return Job("chains", funcs, targets).load()
 
 
+def in_this_process(what, job, *arguments):
+    """In place of `compiler.run`, so that the compiler sees what a test has patched."""
+    return worker._JOBS[job](*arguments)
+
+
 @contextmanager
 def _v4_on_v3():
     if "wide" not in _NUMBERS:
@@ -39,6 +44,7 @@ def _v4_on_v3():
         return
     wide, attributes = LEVELS["x86-64-v4"]._replace(number=_NUMBERS["wide"]), Module.cpu_attributes
     with (
+        mock.patch.object(compiler, "run", in_this_process),
         mock.patch.dict(LEVELS, {wide.name: wide}),
         mock.patch.object(
             Module, "cpu_attributes", lambda self, cpu: attributes(self, cpu.replace("v4", "v3"))

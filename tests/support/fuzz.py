@@ -35,7 +35,7 @@ import numpy as np
 from chains import random_chain
 from control.drafts import random_control, random_hazard
 from control_flow import interpreting
-from cpu_levels import CPU_ENGINES, at_level, compiled, stream_small_results
+from cpu_levels import CPU_ENGINES, at_level, compiled, in_this_process, stream_small_results
 from exact import Unfit
 from guarded import guarded
 from modes import CUDA_MODES, EAGER
@@ -43,7 +43,7 @@ from routines import random_routine
 from shrink import shrunk
 
 import opkiln.pytensor as pt
-from opkiln.aot.building import compiler, worker
+from opkiln.aot.building import compiler
 from opkiln.ir.expr import symbols_of
 from opkiln.pytensor.eager.shards import TENSORS
 
@@ -255,7 +255,7 @@ def variants(family, seed):
 
 def compile_here():
     """The children are the compiler's subprocesses, and they start with it loaded."""
-    compiler.run = lambda what, job, *arguments: worker._JOBS[job](*arguments)
+    compiler.run = in_this_process
     sys.setrecursionlimit(10_000)
 
 

@@ -95,7 +95,9 @@ def _simplified(kernel: Kernel) -> Kernel:
 
 
 def _has_cheaper_loads(dense: Kernel, general: Kernel) -> bool:
-    return cost.best_axis(dense)[0] < 0.8 * cost.best_axis(general)[0]
+    """A product's routines take any strides."""
+    is_cheaper = cost.best_axis(dense)[0] < 0.8 * cost.best_axis(general)[0]
+    return is_cheaper and not matmul.find_product(general)
 
 
 def _if(version: Version | None, otherwise: list[Step]) -> list[Step]:
