@@ -110,7 +110,9 @@ def _is_exact_in_64_bits(fn: str, data: Data, dtype: DType) -> bool:
 
 
 def _has_short_rows(data: Data) -> bool:
-    return data.ndim == 2 and data.size >= _MIN_SIZE and 1 < data.shape[1] < _MIN_SEARCHED
+    return (
+        len(data.shape) == 2 and data.size >= _MIN_SIZE and data.shape[1] in range(2, _MIN_SEARCHED)
+    )
 
 
 def _is_worth_planning(data: Data) -> bool:
