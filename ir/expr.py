@@ -8,6 +8,7 @@ range that holds its value. This module keeps that normal form; `sizes` reasons 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -56,14 +57,7 @@ class Expr:
         return -self + other
 
     def __mul__(self, other: Size) -> Size:
-        if len(terms(self)) * len(terms(other)) > MAX_SIZE_TEXT:
-            raise _too_complicated(self)
-        product: Terms = {}
-        for left, a in terms(self).items():
-            for right, b in terms(other).items():
-                monomial = tuple(sorted(left + right, key=str))
-                product[monomial] = product.get(monomial, 0) + a * b
-        return polynomial(product)
+        return _times(self, other)
 
     __rmul__ = __mul__
 
@@ -167,6 +161,18 @@ def total(parts: Iterable[Size]) -> Size:
         for monomial, factor in terms(part).items():
             merged[monomial] = merged.get(monomial, 0) + factor
     return polynomial(merged)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _times(x: Expr, y: Size) -> Size:
+    if len(terms(x)) * len(terms(y)) > MAX_SIZE_TEXT:
+        raise _too_complicated(x)
+    product: Terms = {}
+    for left, a in terms(x).items():
+        for right, b in terms(y).items():
+            monomial = tuple(sorted(left + right, key=str))
+            product[monomial] = product.get(monomial, 0) + a * b
+    return polynomial(product)
 
 
 def product(factors: Iterable[Size]) -> Size:

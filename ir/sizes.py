@@ -128,6 +128,7 @@ def _linear_in(x: Size, atom: Expr) -> tuple[Size | None, Size]:
     return polynomial(slope), polynomial(rest)
 
 
+@lru_cache(maxsize=4096, typed=True)
 def stride_of(x: Size, variable: Symbol) -> Size | None:
     """How much `x` grows when `variable` grows by 1, or None if that depends on `variable`."""
     if isinstance(x, int) or variable not in x.symbols:
