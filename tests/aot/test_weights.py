@@ -329,21 +329,17 @@ def test_macos(tmp_path):
 # Memory
 
 PEAKS = """
-import resource
 from opkiln.aot.building import compiler
 table = np.arange(int(sys.argv[1]) // 8.0)
 op = pt.op("f64[n]", "f32[n]")(lambda x: x[0] + table)
 assert op(np.ones(1))[-1] == len(table)
-compiler._stop_idle()
-for who in resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN:
-    print(resource.getrusage(who).ru_maxrss >> 10)
+for process in "self", compiler._idle[0].process.pid:
+    print(int(open(f"/proc/{process}/status").read().split("VmHWM:")[1].split()[0]) >> 10)
 """
 
 
 def test_the_compiler_needs_no_memory_for_them(tmp_path):
-    """A child's peak starts at the size of its parent, so ours starts before there are weights."""
-    start = 'pt.op("f64[n]")(lambda x: x + 1)(np.ones(1))'
-    caller, compiler = map(int, python(start + PEAKS, 150 << 20, OPKILN_CACHE_DIR=tmp_path).split())
+    caller, compiler = map(int, python(PEAKS, 150 << 20, OPKILN_CACHE_DIR=tmp_path).split())
     assert caller < 4 * 150 + 100  # The table, its snapshot, its mapping and the result.
     assert compiler < 250
 
