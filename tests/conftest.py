@@ -97,7 +97,7 @@ def cuda(request):
     emulator.load()
     emulator.reset()
     yield emulator
-    faults = [report for report in emulator.reports() if "thread" in report]
+    faults = [report for report in emulator.reports() if "thread" in report or "a copy" in report]
     emulator.reset()
     assert not faults
 

@@ -187,6 +187,73 @@ class TestFaults:
             function(snippets.module(k=body), "k")
 
 
+class TestStreams:
+    @pytest.fixture
+    def byte(self):
+        address = get("cuMemAlloc_v2", 1)
+        call("cuMemsetD8Async", address, 0, 1, 0)
+        call("cuCtxSynchronize")
+        return address
+
+    def read(self, address, stream):
+        out = np.zeros(1, np.uint8)
+        call("cuMemcpyDtoHAsync_v2", out.ctypes.data, address, 1, stream)
+        call("cuStreamSynchronize", stream)
+        return out[0]
+
+    @pytest.mark.parametrize(("flags", "seen"), [(0, 7), (1, 0)], ids=["blocking", "non-blocking"])
+    def test_work_runs_only_when_it_must(self, byte, flags, seen):
+        call("cuMemsetD8Async", byte, 7, 1, stream := get("cuStreamCreate", flags))
+        assert self.read(byte, 0) == seen
+        call("cuEventRecord", event := get("cuEventCreate", 2), stream)
+        assert (emulator.load().cuEventQuery(ctypes.c_void_p(event))) == 600
+        call("cuStreamWaitEvent", 0, event, 0)
+        assert self.read(byte, 0) == 7
+        call("cuEventQuery", event)
+
+    def test_unordered_work_runs_newest_first(self, byte):
+        for value in (1, 2, 3):
+            call("cuMemsetD8Async", byte, value, 1, get("cuStreamCreate", 1))
+        call("cuCtxSynchronize")
+        assert self.read(byte, 0) == 1
+
+    @pytest.mark.parametrize("has_run", [False, True], ids=["before allocation", "after free"])
+    def test_memory_exists_only_in_its_stream_s_order(self, has_run):
+        own, other = (get("cuStreamCreate", 1) for _ in range(2))
+        launch(function(MODULE, "touch"), 1, 1, address := get("cuMemAllocAsync", 4, own), stream=other)
+        call("cuMemFreeAsync", address, own)
+        if has_run:
+            call("cuStreamSynchronize", own)
+        with fails("ILLEGAL_ADDRESS", "after free"):
+            call("cuStreamSynchronize", other)
+
+    def test_a_graph_runs_only_when_it_is_launched(self, byte):
+        call("cuStreamBeginCapture_v2", stream := get("cuStreamCreate", 1), 0)
+        call("cuMemsetD8Async", byte, 7, 1, stream)
+        call("cuStreamEndCapture", stream, ctypes.byref(graph := ctypes.c_uint64()))
+        assert self.read(byte, stream) == 0
+        call("cuGraphLaunch", get("cuGraphInstantiateWithFlags", graph, 0), stream)
+        assert self.read(byte, stream) == 7
+
+    @pytest.mark.parametrize(
+        ("error", "mistake"),
+        [
+            ("STREAM_CAPTURE_UNSUPPORTED", lambda byte, s, e: call("cuStreamSynchronize", s)),
+            ("STREAM_CAPTURE_UNSUPPORTED", lambda byte, s, e: get("cuMemAlloc_v2", 4)),
+            ("STREAM_CAPTURE_IMPLICIT", lambda byte, s, e: call("cuMemsetD8Async", byte, 0, 1, 0)),
+            ("STREAM_CAPTURE_ISOLATION", lambda byte, s, e: call("cuStreamWaitEvent", s, e, 0)),
+            ("INVALID_VALUE", lambda byte, s, e: call("cuMemFreeAsync", byte, s)),
+        ],
+    )
+    def test_what_spoils_a_capture(self, byte, error, mistake):
+        call("cuEventRecord", event := get("cuEventCreate", 2), 0)
+        call("cuStreamBeginCapture_v2", stream := get("cuStreamCreate", 0), 0)
+        with fails(error):
+            mistake(byte, stream, event)
+        with fails("STREAM_CAPTURE_INVALIDATED"):
+            call("cuStreamEndCapture", stream, ctypes.byref(ctypes.c_uint64()))
+
+
 class TestDriver:
     def test_each_thread_needs_a_current_context(self):
         with ThreadPoolExecutor(1) as pool, fails("INVALID_CONTEXT", "no current context"):
@@ -292,7 +359,7 @@ class TestDriver:
         call("cuStreamWaitEvent", 1, event, 0)
         call("cuMemcpyDtoHAsync_v2", host, address, 4, stream)
         call("cuStreamSynchronize", stream)
-        assert np.subtract(emulator.counters(), before).tolist() == [1, 1, 1, 1, 4, 1]
+        assert np.subtract(emulator.counters(), before)[:6].tolist() == [1, 1, 1, 1, 4, 1]
         assert emulator.launches() == [("touch", stream)]
         assert emulator.events() == [("record", stream, event), ("wait", 1, event)]
         call("cuEventDestroy_v2", event)

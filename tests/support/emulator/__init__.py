@@ -20,6 +20,7 @@ __all__ = [
     "configure",
     "configured",
     "counters",
+    "cubins",
     "environment",
     "events",
     "folder",
@@ -52,6 +53,7 @@ class Counters(NamedTuple):
     live_allocations: int
     live_bytes: int
     live_modules: int
+    pooled_bytes: int  # what the pools have taken from their devices, in use or not
 
 
 class Launch(NamedTuple):
@@ -120,7 +122,7 @@ def counters() -> Counters:
 
 
 def reports() -> list[str]:
-    """An account of each kernel fault and each refused call since the last reset."""
+    """An account of each kernel fault and each refused call, once all queued work has run."""
     return _read(load().emulator_read_reports)
 
 
@@ -129,12 +131,17 @@ def launches() -> list[Launch]:
 
 
 def events() -> list[EventCall]:
-    calls = (words for words in _calls() if words[0] != "launch")
+    calls = (words for words in _calls() if words[0] in ("record", "wait"))
     return [EventCall(call, int(stream), int(event)) for call, stream, event in calls]
 
 
+def cubins() -> list[int]:
+    """The architecture of each cubin that was offered, and that a GPU would have loaded."""
+    return [int(words[2]) for words in _calls() if words[0] == "cubin"]
+
+
 def reset() -> None:
-    """Clears faults, reports, logs and counts. Memory, modules, contexts and settings stay."""
+    """Runs all queued work, and clears faults, reports, logs and counts. All else stays."""
     load().emulator_reset()
 
 

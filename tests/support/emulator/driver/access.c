@@ -42,7 +42,8 @@ static inline void *locate(Space space, u64 address, u32 size, const Access *acc
         const Allocation *allocation = allocation_near(address);
         bool constant = allocation->origin == CONST_VARIABLE;
         region = &allocation->region;
-        if (allocation->device != launch.device) problem = "another device's memory";
+        if (!is_visible(allocation, launch.device)) problem = "another device's memory";
+        if (!allocation->usable) problem = "use before its allocation, or after free";
         if (space == GENERIC ? constant && access->writes : constant != (space == CONST))
             problem = "wrong state space";
     }

@@ -11,7 +11,12 @@ static Context contexts[MAX_DEVICES];
 static __thread int stack[64], depth; /* of devices */
 
 int current_device(void) { return stack[depth - 1]; }
-void break_context(int device, CUresult fault) { contexts[device].fault = fault; }
+CUcontext context_of(int device) { return contexts[device].handle; }
+bool is_broken(int device) { return contexts[device].fault; }
+
+void break_context(int device, CUresult fault) {
+    if (!is_broken(device)) contexts[device].fault = fault;
+}
 
 void mend_contexts(void) {
     for (int device = 0; device < MAX_DEVICES; device++) contexts[device].fault = CUDA_SUCCESS;
@@ -43,6 +48,7 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
     Context *context = &contexts[device];
     REQUIRE(context->references > 0, INVALID_CONTEXT, "the context is not retained");
     if (--context->references == 0) {
+        run_everything(device);
         destroy_objects(device);
         release_plain_allocations(device);
         context->fault = CUDA_SUCCESS;
@@ -92,6 +98,11 @@ CUresult cuCtxGetDevice(CUdevice *device) {
 
 CUresult cuCtxSynchronize(void) {
     ENTER_CONTEXT();
+    for (Stream *stream = streams; stream; stream = stream->next)
+        if (stream->capture && stream->device == current_device())
+            return spoil_capture(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the host waits");
+    run_everything(current_device());
+    trim_pools();
     counters.synchronisations++;
-    return CUDA_SUCCESS;
+    return check_context(__func__);
 }

@@ -37,6 +37,15 @@ CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
+    ENTER();
+    REQUIRE(can, INVALID_VALUE, "the result pointer is null");
+    TRY(check_device(device));
+    TRY(check_device(peer));
+    *can = device != peer;
+    return CUDA_SUCCESS;
+}
+
 static int attribute_value(CUdevice_attribute attribute) {
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return settings.compute_capability / 10;

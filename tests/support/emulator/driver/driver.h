@@ -37,22 +37,15 @@
 #define LOCK() __attribute__((cleanup(unlock))) int locked_ = lock()
 #define ENTER() \
     LOCK(); \
-    TRY(check_initialised(__func__)); \
-    finish_grid()
+    TRY(check_initialised(__func__))
 #define ENTER_CONTEXT() \
     ENTER(); \
     TRY(check_context(__func__))
-/* The same for a call that does not wait for a running kernel, unless `waits`. */
-#define ENTER_BESIDE_KERNEL(waits) \
-    LOCK(); \
-    TRY(check_initialised(__func__)); \
-    if (waits) finish_grid(); \
-    TRY(check_context(__func__))
-
-/* ---- slices.c ---- */
-
-bool run_slice(void); /* returns whether a kernel is still running */
-void finish_grid(void);
+/* The same, and declares `stream`, which is what `handle` names. */
+#define ENTER_STREAM(handle) \
+    ENTER_CONTEXT(); \
+    Stream *stream; \
+    TRY(find_stream(&stream, handle))
 
 /* ---- state.c ---- */
 
@@ -63,6 +56,7 @@ typedef struct {
 
 typedef struct {
     s64 launches, synchronisations, downloads, live_allocations, live_bytes, live_modules;
+    s64 pooled_bytes;
 } Counters;
 
 extern Settings settings;
@@ -76,7 +70,7 @@ void log_call(const char *format, ...) PRINTF(1);
 
 /* ---- handles.c ---- */
 
-typedef enum { DESTROYED, CONTEXT, MODULE, FUNCTION, STREAM, EVENT, POOL } Kind;
+typedef enum { DESTROYED, CONTEXT, MODULE, FUNCTION, STREAM, EVENT, POOL, GRAPH } Kind;
 
 typedef struct {
     Kind kind;
@@ -88,13 +82,13 @@ void *new_handle(Kind kind, int device, void *data);
 Object *find_object(const void *handle, Kind kind); /* NULL if stale; valid until new_handle */
 void destroy_objects(int device);
 
-/* ---- device.c, context.c, stream.c ---- */
+/* ---- device.c, context.c ---- */
 
 CUresult check_device(CUdevice device);
 CUresult check_context(const char *call);
-CUresult check_stream(CUstream stream);
 int current_device(void);
-bool is_blocking(CUstream stream); /* whether it waits for the legacy default stream */
+CUcontext context_of(int device);
+bool is_broken(int device);
 void break_context(int device, CUresult fault);
 void mend_contexts(void);
 
@@ -107,12 +101,22 @@ typedef struct {
     const char *name;
 } Region;
 
-typedef enum { UNUSED, FREED, PLAIN, POOLED, GLOBAL_VARIABLE, CONST_VARIABLE } Origin;
+typedef enum { UNUSED, FREED, PLAIN, POOLED, IN_GRAPH, GLOBAL_VARIABLE, CONST_VARIABLE } Origin;
+
+typedef struct Pool {
+    int device;
+    u64 threshold, used, reserved; /* in bytes */
+    bool visible[MAX_DEVICES];
+    struct Pool *next;
+} Pool;
 
 typedef struct {
     Region region;
     Origin origin;
     int device;
+    Pool *pool;
+    bool held;   /* in the order of the host's calls: it has been allocated, and not yet freed */
+    bool usable; /* the same, in the order in which the work runs */
 } Allocation;
 
 static inline bool contains(const Region *region, u64 address, u64 size) {
@@ -121,9 +125,11 @@ static inline bool contains(const Region *region, u64 address, u64 size) {
 }
 
 Allocation *allocate(int device, u64 size, Origin origin, const char *name); /* NULL if full */
+void disown(Allocation *allocation);
 void release(Allocation *allocation);
 void release_plain_allocations(int device);
 Allocation *allocation_near(u64 address); /* never NULL, but possibly UNUSED or FREED */
+bool is_visible(const Allocation *allocation, int device);
 bool is_host_address(const void *pointer);
 const char *describe(const Region *region, u64 address);
 
@@ -147,3 +153,56 @@ void unload(Module *module);
 /* ---- translate.c ---- */
 
 CUresult translate(Module *module); /* from `ptx`, fills in `library`, `program` and `ptx_path` */
+
+/* ---- queue.c ---- */
+
+typedef enum { NOTHING, LAUNCH, COPY, FILL, ALLOCATE, FREE } Action;
+
+typedef struct {
+    Action action;
+    int device;
+    u64 to, from, size; /* addresses on either side; a fill's `from` is its byte */
+    Function function;
+    Special shape;
+    void **parameters; /* one block from malloc, which a graph keeps */
+    bool in_graph;
+} Work;
+
+/* Names a piece of queued work. Later work has a greater one, and 0 is always done. */
+typedef u64 Ticket;
+
+typedef struct Graph Graph;
+
+typedef struct Stream {
+    int device;
+    bool is_legacy, is_blocking;
+    Ticket last;
+    Graph *capture;
+    struct Stream *next;
+} Stream;
+
+extern Stream *streams; /* all that there have been */
+
+CUresult submit(Stream *stream, Work work, Ticket after);
+bool is_done(Ticket ticket);
+bool run_until(Ticket ticket, bool patiently); /* whether it is done; if not patient, one slice */
+void run_everything(int device);               /* or that of every device, for -1 */
+
+/* ---- stream.c, graph.c, pools.c, memory.c, launch.c, slices.c ---- */
+
+CUresult find_stream(Stream **stream, CUstream handle);
+CUresult synchronise(Stream *stream);
+
+u64 capture_id(const Stream *stream); /* 0 if it is not capturing */
+CUresult capture(Stream *stream, Work work);
+CUresult spoil_capture(Stream *stream, CUresult error, const char *why);
+CUresult check_beside_captures(const char *call); /* for a call that is "potentially unsafe" */
+CUresult check_legacy(Stream *stream);
+
+void trim_pools(void); /* as a synchronisation does */
+void run_memory_work(const Work *work);
+CUresult allocate_on(int device, CUdeviceptr *address, size_t size, Origin origin);
+CUresult find_held(Allocation **allocation, CUdeviceptr address);
+
+void start_kernel(const Work *work);
+bool run_slice(void); /* returns whether the kernel is still running */

@@ -9,10 +9,12 @@
 #define TAG 0x1000000000000000UL
 #define SLOT_BITS 38
 #define SLOTS (1UL << 20)
+#define MOST_DOOMED (1UL << 28)
 #define START ((1UL << (SLOT_BITS - 1)) + 256) /* aligned as CUDA promises, and no better */
 
 static Allocation slots[SLOTS], nowhere;
 static u64 next_slot, used_bytes[MAX_DEVICES];
+static u64 doomed_bytes; /* those whose free is queued */
 
 Allocation *allocation_near(u64 address) {
     u64 slot = (address - TAG) >> SLOT_BITS;
@@ -39,18 +41,33 @@ Allocation *allocate(int device, u64 size, Origin origin, const char *name) {
     bool counted = origin == PLAIN || origin == POOLED;
     if (size > (1UL << SLOT_BITS) - START) return NULL;
     if (counted && used_bytes[device] + size > (u64)settings.memory_bytes) return NULL;
+    if (doomed_bytes > MOST_DOOMED) run_everything(-1);
     Allocation *allocation = vacant_slot();
     u8 *bytes = allocation ? malloc(size) : NULL;
     if (!bytes) return NULL;
     memset(bytes, POISON, size);
     u64 address = TAG + ((u64)(allocation - slots) << SLOT_BITS) + START;
-    *allocation = (Allocation){{address, size, bytes, name}, origin, device};
+    *allocation = (Allocation){{address, size, bytes, name}, origin, device, NULL, counted, true};
     count(allocation, +1);
     return allocation;
 }
 
-void release(Allocation *allocation) {
+/* The host has asked for it to be freed. */
+void disown(Allocation *allocation) {
     count(allocation, -1);
+    allocation->held = false;
+    if (allocation->origin != IN_GRAPH) doomed_bytes += allocation->region.size;
+}
+
+/* A graph's memory keeps its address for the next launch. */
+void release(Allocation *allocation) {
+    allocation->usable = false;
+    memset(allocation->region.bytes, POISON, allocation->region.size);
+    if (allocation->origin == IN_GRAPH) return;
+    if (allocation->held) disown(allocation);
+    if (allocation->origin == PLAIN || allocation->origin == POOLED)
+        doomed_bytes -= allocation->region.size;
+    if (allocation->pool) allocation->pool->used -= allocation->region.size;
     free(allocation->region.bytes);
     allocation->region.bytes = NULL;
     allocation->region.name = "a freed allocation";
@@ -60,6 +77,10 @@ void release(Allocation *allocation) {
 void release_plain_allocations(int device) {
     for (u64 slot = 0; slot < SLOTS && slot < next_slot; slot++)
         if (slots[slot].origin == PLAIN && slots[slot].device == device) release(&slots[slot]);
+}
+
+bool is_visible(const Allocation *allocation, int device) {
+    return allocation->device == device || (allocation->pool && allocation->pool->visible[device]);
 }
 
 bool is_host_address(const void *pointer) { return (u64)pointer >= 4096 && (u64)pointer < TAG; }

@@ -26,23 +26,21 @@ static CUresult check_shape(const Kernel *kernel, const u32 *grid, const u32 *bl
     return CUDA_SUCCESS;
 }
 
-/* The kernel may outlive the call. The copy lasts until the next launch. */
+/* In one block: the pointers, and then the values. */
 static void **copy_parameters(const Kernel *kernel, void **parameters) {
-    static void **copies;
-    static u32 count;
-    while (count) free(copies[--count]);
-    copies = realloc(copies, (kernel->parameter_count + 1) * sizeof *copies);
-    for (; count < kernel->parameter_count; count++) {
-        u32 size = kernel->parameter_sizes[count];
-        copies[count] = memcpy(malloc(size), parameters[count], size);
-    }
+    size_t used = kernel->parameter_count * sizeof(void *), size = used;
+    for (u32 i = 0; i < kernel->parameter_count; i++) size += kernel->parameter_sizes[i];
+    void **copies = malloc(size + 1);
+    for (u32 i = 0; i < kernel->parameter_count; used += kernel->parameter_sizes[i++])
+        copies[i] = memcpy((u8 *)copies + used, parameters[i], kernel->parameter_sizes[i]);
     return copies;
 }
 
 CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z,
-                        unsigned dynamic_bytes, CUstream stream, void **parameters, void **extra) {
-    ENTER_CONTEXT();
+                        unsigned dynamic_bytes, CUstream stream_handle, void **parameters,
+                        void **extra) {
+    ENTER_STREAM(stream_handle);
     const Object *object = find_object(handle, FUNCTION);
     REQUIRE(object, INVALID_HANDLE, "%p is not a loaded function", (void *)handle);
     const Function *function = object->data;
@@ -50,14 +48,13 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     REQUIRE(object->device == current_device(), INVALID_HANDLE,
             "%s was loaded on device %d, but device %d is current", kernel->name, object->device,
             current_device());
-    TRY(check_stream(stream));
 
-    emu_special = (Special){
+    Special shape = {
         .nctaid = {grid_x, grid_y, grid_z},
         .ntid = {block_x, block_y, block_z},
         .dynamic_smem_size = dynamic_bytes,
     };
-    TRY(check_shape(kernel, emu_special.nctaid, emu_special.ntid));
+    TRY(check_shape(kernel, shape.nctaid, shape.ntid));
     u64 shared = shared_bytes_needed(function) + dynamic_bytes;
     REQUIRE(shared <= MAX_SHARED_BYTES, INVALID_VALUE, "%s: %lu bytes of shared memory exceed %d",
             kernel->name, shared, MAX_SHARED_BYTES);
@@ -67,15 +64,21 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                 "%s: kernelParams[%u] must point to the argument", kernel->name, i);
 
     counters.launches++;
-    log_call("launch %lu %s", (u64)stream, kernel->name);
-    launch.function = *function;
-    launch.parameters = copy_parameters(kernel, parameters);
-    launch.device = current_device();
+    log_call("launch %lu %s", (u64)stream_handle, kernel->name);
+    Work work = {LAUNCH, .function = *function, .shape = shape};
+    work.parameters = copy_parameters(kernel, parameters);
+    return submit(stream, work, 0);
+}
+
+void start_kernel(const Work *work) {
+    launch.function = work->function;
+    launch.parameters = work->parameters;
+    launch.device = work->device;
     launch.fault = CUDA_SUCCESS;
-    emu_addresses = function->module->addresses;
+    emu_special = work->shape;
+    emu_addresses = work->function.module->addresses;
     place_shared();
     start_grid();
-    return CUDA_SUCCESS;
 }
 
 static const char *ptx_line(const char *ptx, int line) {

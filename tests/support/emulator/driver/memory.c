@@ -3,7 +3,7 @@
 
 /* ---- Allocation ---- */
 
-static CUresult allocate_on(int device, CUdeviceptr *address, size_t size, Origin origin) {
+CUresult allocate_on(int device, CUdeviceptr *address, size_t size, Origin origin) {
     REQUIRE(address, INVALID_VALUE, "the result pointer is null");
     REQUIRE(size > 0, INVALID_VALUE, "an allocation cannot have 0 bytes");
     const Allocation *allocation = allocate(device, size, origin, "an allocation");
@@ -19,25 +19,28 @@ static CUresult check_owner(CUdeviceptr address) {
     return CUDA_SUCCESS;
 }
 
-static CUresult free_memory(CUdeviceptr address) {
-    if (!address) return CUDA_SUCCESS;
-    Allocation *allocation = allocation_near(address);
-    bool live = allocation->origin == PLAIN || allocation->origin == POOLED;
-    REQUIRE(live && allocation->region.address == address, INVALID_VALUE, "cannot free %s",
-            describe(&allocation->region, address));
-    TRY(check_owner(address));
-    release(allocation);
-    return CUDA_SUCCESS;
+CUresult find_held(Allocation **found, CUdeviceptr address) {
+    Allocation *allocation = *found = allocation_near(address);
+    REQUIRE(allocation->held && allocation->region.address == address, INVALID_VALUE,
+            "cannot free %s, or it has been freed", describe(&allocation->region, address));
+    return check_owner(address);
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
     ENTER_CONTEXT();
+    TRY(check_beside_captures(__func__));
     return allocate_on(current_device(), address, size, PLAIN);
 }
 
+/* It does not wait for the work that uses the memory, so that a test can free too soon. */
 CUresult cuMemFree_v2(CUdeviceptr address) {
+    Allocation *allocation;
     ENTER_CONTEXT();
-    return free_memory(address);
+    if (!address) return CUDA_SUCCESS;
+    TRY(check_beside_captures(__func__));
+    TRY(find_held(&allocation, address));
+    release(allocation);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
@@ -52,166 +55,108 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
     return CUDA_SUCCESS;
 }
 
-/* ---- Pools. They keep nothing back: freed memory is gone at once. ---- */
+/* ---- Copies. Host memory is read and written late, as if it were pinned. ---- */
 
-static CUresult check_pools(void) {
-    REQUIRE(settings.memory_pools, NOT_SUPPORTED, "the device has no memory pools");
-    return CUDA_SUCCESS;
-}
-
-static CUresult check_pool(CUmemoryPool pool) {
-    REQUIRE(find_object(pool, POOL), INVALID_VALUE, "%p is not a memory pool", (void *)pool);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device) {
-    static CUmemoryPool defaults[MAX_DEVICES];
-    ENTER();
-    REQUIRE(pool, INVALID_VALUE, "the result pointer is null");
-    TRY(check_device(device));
-    TRY(check_pools());
-    if (!defaults[device]) defaults[device] = new_handle(POOL, device, NULL);
-    *pool = defaults[device];
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties) {
-    static const CUmemPoolProps zeros;
-    ENTER();
-    TRY(check_pools());
-    REQUIRE(pool && properties, INVALID_VALUE, "a pointer is null");
-    REQUIRE(properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED, INVALID_VALUE,
-            "allocType must be CU_MEM_ALLOCATION_TYPE_PINNED");
-    REQUIRE(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE, INVALID_VALUE,
-            "location.type must be CU_MEM_LOCATION_TYPE_DEVICE");
-    REQUIRE(!properties->win32SecurityAttributes &&
-                !memcmp(properties->reserved, zeros.reserved, sizeof zeros.reserved),
-            INVALID_VALUE, "the reserved fields must be zero");
-    TRY(check_device(properties->location.id));
-    *pool = new_handle(POOL, properties->location.id, NULL);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
-    ENTER();
-    TRY(check_pool(pool));
-    REQUIRE(value, INVALID_VALUE, "the value pointer is null");
-    REQUIRE(attribute >= CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES &&
-                attribute <= CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-            INVALID_VALUE, "attribute %d cannot be set", attribute);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep __attribute__((unused))) {
-    ENTER();
-    return check_pool(pool);
-}
-
-CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream) {
-    ENTER_CONTEXT();
-    TRY(check_pools());
-    TRY(check_stream(stream));
-    return allocate_on(current_device(), address, size, POOLED);
-}
-
-CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool,
-                                 CUstream stream) {
-    ENTER_CONTEXT();
-    TRY(check_pool(pool));
-    TRY(check_stream(stream));
-    return allocate_on(find_object(pool, POOL)->device, address, size, POOLED);
-}
-
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
-    ENTER_CONTEXT();
-    TRY(check_pools());
-    TRY(check_stream(stream));
-    return free_memory(address);
-}
-
-/* ---- Copies ---- */
-
-static CUresult device_bytes(u8 **bytes, CUdeviceptr address, size_t size) {
+static CUresult check_range(CUdeviceptr address, size_t size) {
     const Region *region = &allocation_near(address)->region;
     REQUIRE(contains(region, address, size), INVALID_VALUE, "cannot reach %zu bytes at %s", size,
             describe(region, address));
-    *bytes = region->bytes + (address - region->address);
     return CUDA_SUCCESS;
 }
 
-static CUresult own_bytes(u8 **bytes, CUdeviceptr address, size_t size) {
-    TRY(device_bytes(bytes, address, size));
-    return check_owner(address);
-}
-
-static CUresult check_host(const void *pointer) {
-    REQUIRE(is_host_address(pointer), INVALID_VALUE, "%p is not a host address", pointer);
+static CUresult check_copy(CUdeviceptr address, const void *host, size_t size) {
+    TRY(check_range(address, size));
+    TRY(check_owner(address));
+    REQUIRE(is_host_address(host), INVALID_VALUE, "%p is not a host address", host);
     return CUDA_SUCCESS;
 }
 
-static CUresult upload(CUdeviceptr to, const void *from, size_t size) {
-    u8 *bytes = NULL;
+static CUresult upload(Stream *stream, CUdeviceptr to, const void *from, size_t size) {
     if (size == 0) return CUDA_SUCCESS;
-    TRY(own_bytes(&bytes, to, size));
-    TRY(check_host(from));
-    memcpy(bytes, from, size);
-    return CUDA_SUCCESS;
+    TRY(check_copy(to, from, size));
+    return submit(stream, (Work){COPY, .to = to, .from = (u64)from, .size = size}, 0);
 }
 
-static CUresult download(void *to, CUdeviceptr from, size_t size) {
-    u8 *bytes = NULL;
+static CUresult download(Stream *stream, void *to, CUdeviceptr from, size_t size) {
     if (size == 0) return CUDA_SUCCESS;
-    TRY(own_bytes(&bytes, from, size));
-    TRY(check_host(to));
-    memcpy(to, bytes, size);
+    TRY(check_copy(from, to, size));
     counters.downloads++;
-    return CUDA_SUCCESS;
+    return submit(stream, (Work){COPY, .to = (u64)to, .from = from, .size = size}, 0);
+}
+
+static CUresult copy(Stream *stream, CUdeviceptr to, CUdeviceptr from, size_t size) {
+    if (size == 0) return CUDA_SUCCESS;
+    TRY(check_range(to, size));
+    TRY(check_range(from, size));
+    REQUIRE(to + size <= from || from + size <= to, INVALID_VALUE, "the two ranges overlap");
+    return submit(stream, (Work){COPY, .to = to, .from = from, .size = size}, 0);
 }
 
 CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t size) {
-    ENTER_CONTEXT();
-    counters.synchronisations++;
-    return upload(to, from, size);
+    ENTER_STREAM(NULL);
+    TRY(upload(stream, to, from, size));
+    return synchronise(stream);
 }
 
 CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t size) {
-    ENTER_CONTEXT();
-    counters.synchronisations++;
-    return download(to, from, size);
+    ENTER_STREAM(NULL);
+    TRY(download(stream, to, from, size));
+    return synchronise(stream);
 }
 
-CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
-    ENTER_BESIDE_KERNEL(is_blocking(stream));
-    TRY(check_stream(stream));
-    return upload(to, from, size);
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream handle) {
+    ENTER_STREAM(handle);
+    return upload(stream, to, from, size);
 }
 
-CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream stream) {
-    ENTER_CONTEXT();
-    TRY(check_stream(stream));
-    return download(to, from, size);
+CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream handle) {
+    ENTER_STREAM(handle);
+    return download(stream, to, from, size);
 }
 
-/* This alone may cross between devices. */
-CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-    u8 *target = NULL, *source = NULL;
-    ENTER_CONTEXT();
-    TRY(check_stream(stream));
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream handle) {
+    ENTER_STREAM(handle);
+    if (size && allocation_near(from)->device != current_device()) TRY(check_owner(to));
+    return copy(stream, to, from, size);
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                           CUcontext from_context, size_t size, CUstream handle) {
+    ENTER_STREAM(handle);
+    REQUIRE(to_context == context_of(allocation_near(to)->device) &&
+                from_context == context_of(allocation_near(from)->device),
+            INVALID_CONTEXT, "the contexts are not those of the memory");
+    return copy(stream, to, from, size);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream handle) {
+    ENTER_STREAM(handle);
     if (size == 0) return CUDA_SUCCESS;
-    TRY(device_bytes(&target, to, size));
-    TRY(device_bytes(&source, from, size));
-    if (allocation_near(from)->device != current_device()) TRY(check_owner(to));
-    REQUIRE(to + size <= from || from + size <= to, INVALID_VALUE, "the two ranges overlap");
-    memcpy(target, source, size);
-    return CUDA_SUCCESS;
+    TRY(check_range(to, size));
+    TRY(check_owner(to));
+    return submit(stream, (Work){FILL, .to = to, .from = value, .size = size}, 0);
 }
 
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream stream) {
-    u8 *bytes = NULL;
-    ENTER_CONTEXT();
-    TRY(check_stream(stream));
-    if (size == 0) return CUDA_SUCCESS;
-    TRY(own_bytes(&bytes, to, size));
-    memset(bytes, value, size);
-    return CUDA_SUCCESS;
+/* ---- When that work runs ---- */
+
+/* Or NULL, and the context fails, if the memory is not allocated at this moment. */
+static u8 *bytes_at(u64 address, int device) {
+    if (is_host_address((void *)address)) return (u8 *)address;
+    const Allocation *allocation = allocation_near(address);
+    const Region *region = &allocation->region;
+    if (allocation->usable) return region->bytes + (address - region->address);
+    break_context(device, refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "a copy", "use after free at %s",
+                                 describe(region, address)));
+    return NULL;
+}
+
+void run_memory_work(const Work *work) {
+    Allocation *allocation = allocation_near(work->to);
+    if (work->action == ALLOCATE) allocation->usable = allocation->region.bytes;
+    if (work->action == FREE) release(allocation);
+    if (work->action != COPY && work->action != FILL) return;
+    u8 *to = bytes_at(work->to, work->device);
+    const u8 *from = work->action == COPY ? bytes_at(work->from, work->device) : NULL;
+    if (to && from) memcpy(to, from, work->size);
+    if (to && !from) memset(to, work->action == FILL ? work->from : POISON, work->size);
 }

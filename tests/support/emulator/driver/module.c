@@ -1,12 +1,20 @@
 /* Modules and their functions. */
 #include <dlfcn.h>
+#include <elf.h>
 
 #include "driver.h"
+
+/* A GPU runs the cubins of its own major version, up to its own minor one. */
+static void note_cubin(const Elf64_Ehdr *header) {
+    int built = header->e_flags >> 8 & 0xFF, own = settings.compute_capability;
+    if (built / 10 == own / 10 && built <= own) log_call("cubin 0 %d", built);
+}
 
 static CUresult check_image(const char *image) {
     REQUIRE(image, INVALID_VALUE, "the image is null");
     bool cubin = strncmp(image, "\177ELF", 4) == 0;
     bool fatbin = strncmp(image, "\x50\xED\x55\xBA", 4) == 0;
+    if (cubin) note_cubin((const Elf64_Ehdr *)image);
     if (cubin || fatbin) return CUDA_ERROR_NO_BINARY_FOR_GPU;
     REQUIRE(strstr(image, ".version"), INVALID_IMAGE, "the image is neither a cubin nor PTX");
     return CUDA_SUCCESS;
@@ -122,6 +130,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *
 CUresult cuModuleUnload(CUmodule handle) {
     ENTER_CONTEXT();
     TRY(check_module(handle));
+    run_everything(-1);
     Object *module = find_object(handle, MODULE);
     unload(module->data);
     module->kind = DESTROYED;

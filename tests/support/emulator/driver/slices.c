@@ -1,7 +1,6 @@
 /* A kernel that polls global memory runs in slices, so that the host can act while it runs.
  *
- * Its launch returns after the first slice, and each cuStreamQuery runs one more. Calls on a
- * non-blocking stream overtake it. Any other call first lets it finish. */
+ * Each cuStreamQuery runs one more slice, and copies on other streams overtake it. */
 #include <fenv.h>
 #include <ucontext.h>
 
@@ -28,17 +27,12 @@ void start_grid(void) {
     grid.uc_link = &host;
     makecontext(&grid, run_to_end, 0);
     running = true;
-    run_slice();
 }
 
 bool run_slice(void) {
     polls = 0;
     if (running) swapcontext(&host, &grid);
     return running;
-}
-
-void finish_grid(void) {
-    while (run_slice()) {}
 }
 
 void note_poll(void) {

@@ -142,6 +142,9 @@ static void read_journal(const Journal *journal, void (*receive)(const char *, s
 }
 
 void emulator_read_reports(void (*receive)(const char *, size_t)) {
+    lock();
+    run_everything(-1);
+    unlock(NULL);
     read_journal(&reports, receive);
 }
 
@@ -149,7 +152,7 @@ void emulator_read_calls(void (*receive)(const char *, size_t)) { read_journal(&
 
 void emulator_reset(void) {
     LOCK();
-    finish_grid();
+    run_everything(-1);
     counters.launches = counters.synchronisations = counters.downloads = 0;
     clear(&reports);
     clear(&calls);
