@@ -55,7 +55,7 @@ class CompiledOp:
         self.__name__, self.__doc__, self._tensors = name, entry["doc"], tensors
         self._entries, self._cases = entry["overloads"], cases_of(entry["overloads"], address)
         self._tables: dict[Overload, bytes] = {}
-        self.__call__ = routing.entry(self._cases, self._call)
+        self.__call__ = routing.entry(self._cases, self._cases, self._call)
 
     def __repr__(self) -> str:
         return f"<opkiln op {self.__name__}({' | '.join(self.signatures)})>"
@@ -204,12 +204,12 @@ class CompiledOp:
     def _run_on_gpu(
         self, overload: Overload, device: Any, values: list[Any], direct: list[Any]
     ) -> Any:
-        from .cuda_calls import run
-
-        if (results := run(overload, device, list(map(_storage, values)), direct)) is None:
-            return NotImplemented
-        tensors = tuple(map(self._tensors.wrap, results))
-        return tensors if overload.returns_tuple else next(iter(tensors), None)
+        table, arguments = routing.table_of([overload], on_gpu=True), map(_storage, values)
+        result = native.run_cuda(table, tuple(direct) or None, device, *arguments)
+        if result is NotImplemented or result is None:
+            return result
+        wrap = self._tensors.wrap
+        return tuple(map(wrap, result)) if overload.returns_tuple else wrap(result)
 
     def _copy_out(self, result: Any, target: Any) -> None:
         if (result.dtype, result.shape) != (target.dtype.newbyteorder("="), target.shape):

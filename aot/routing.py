@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
 from types import BuiltinFunctionType, FunctionType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,14 +26,47 @@ _MOST_ROUTES = 256
 _KEYS = (str, int, FunctionType, BuiltinFunctionType, type, np.ufunc)
 
 
+class _Side(NamedTuple):
+    """The cases that may have code for the CPU, or for GPUs."""
+
+    cases: Sequence[Case]
+    on_gpu: bool
+    is_strict: bool
+
+    def has_code(self, case: Case) -> bool:
+        return bool(case.code and _address(case.any_code, self.on_gpu))
+
+    def runner(self, overloads: Iterable[Overload]) -> Callable[..., Any]:
+        table = table_of(overloads, self.is_strict, self.on_gpu)
+        if self.on_gpu:
+            return partial(native.run_cuda, table, None, None)
+        return partial(native.run, table, None)
+
+
 def entry(
-    cases: Sequence[Case], general: Callable[..., Any], is_strict: bool = False
+    cases: Sequence[Case],
+    gpu_cases: Sequence[Case],
+    general: Callable[..., Any],
+    is_strict: bool = False,
 ) -> Callable[..., Any]:
     """A function that gives `general` every call that it cannot run as it stands.
 
     If it `is_strict`, a number must be of its parameter's very kind, and only a literal 1 takes an
     axis of size 1.
     """
+    sides = _Side(gpu_cases, True, is_strict), _Side(cases, False, is_strict)
+    call = general
+    for side in sides:
+        if any(map(side.has_code, side.cases)):
+            call = _router(side, call)
+    for side in sides:
+        if plain := _usable(side.cases, _is_plain, side):
+            table = table_of((x.code[False] for x in plain), is_strict, side.on_gpu)
+            call = (native.bind_cuda if side.on_gpu else native.bind)((table, call))
+    return call
+
+
+def _router(side: _Side, general: Callable[..., Any]) -> Callable[..., Any]:
     forms: dict[object, _Form] = {}
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -41,7 +74,7 @@ def entry(
         if (form := forms.get(shape)) is None:
             if len(forms) > _MOST_ROUTES:
                 forms.clear()
-            form = forms[shape] = _Form(cases, len(args), [*kwargs], is_strict)
+            form = forms[shape] = _Form(side, len(args), [*kwargs])
         values = (args + tuple(kwargs.values()) if kwargs else args) + form.tail
         key: tuple[Any, ...] = ()
         for n, kinds in form.choices:
@@ -51,10 +84,7 @@ def entry(
             return general(*args, **kwargs)
         return build(result) if build else result
 
-    plain = _usable(cases, _is_plain, is_strict)
-    return (
-        native.bind((table_of((x.code[False] for x in plain), is_strict), call)) if plain else call
-    )
+    return call
 
 
 def _is_plain(case: Case) -> bool:
@@ -64,14 +94,13 @@ def _is_plain(case: Case) -> bool:
 class _Form:
     """The calls with so many arguments by position, and then with these names."""
 
-    def __init__(
-        self, cases: Sequence[Case], count: int, names: list[str], is_strict: bool
-    ) -> None:
+    def __init__(self, side: _Side, count: int, names: list[str]) -> None:
+        cases = side.cases
         defaults = {name: x for case in cases for name, x in case.defaults.items()}
         places = {name: count + n for n, name in enumerate(names)}
         later = {name: count + len(names) + n for n, name in enumerate(defaults)}
         #: These follow the arguments of a call.
-        self.tail, self._is_strict = (*defaults.values(),), is_strict
+        self.tail, self._side = (*defaults.values(),), side
         self._axis = places.get("axis")
         self._places: dict[Case, Mapping[str, int]] = {}
         kinds: dict[int, set[type]] = {}
@@ -96,7 +125,7 @@ class _Form:
         def could_fit(case: Case) -> bool:
             at = self._places[case]
             others = (literals[at[x.name]] for x in case.parameters if at[x.name] in literals)
-            return all(isinstance(x, int) and not self._is_strict for x in others) and all(
+            return all(isinstance(x, int) and not self._side.is_strict for x in others) and all(
                 not _is_key(x) or (at[name] in literals and is_same(literals[at[name]], x))
                 for name, x in case.fixed.items()
             )
@@ -115,11 +144,11 @@ class _Form:
         return route
 
     def _through(self, cases: list[Case], alike: list[Case]) -> _Route:
-        def table(columns: bool) -> bytes:
-            usable = _usable(cases, lambda x: x in alike and columns in x.code, self._is_strict)
-            return table_of((x.code[columns] for x in usable), self._is_strict)
+        def runner(columns: bool) -> Callable[..., Any]:
+            usable = _usable(cases, lambda x: x in alike and columns in x.code, self._side)
+            return self._side.runner(x.code[columns] for x in usable)
 
-        rows = partial(native.run, table(False), None)
+        rows = runner(False)
         if not alike:
             return rows, tuple, None
         first = alike[0]
@@ -127,11 +156,8 @@ class _Form:
         if first.is_batched:
             from .batches import whole_arrays
 
-            axis, columns = (
-                self._axis if first.takes_axis else None,
-                partial(native.run, table(True), None),
-            )
-            return whole_arrays(first, places, axis, [rows, columns]), tuple, None
+            axis = self._axis if first.takes_axis else None
+            return whole_arrays(first, places, axis, [rows, runner(True)]), tuple, None
         start = places[0] if places else 0
         pick = itemgetter(*places) if places[1:] else itemgetter(slice(start, start + len(places)))
         return rows, pick, first.any_code.build
@@ -143,20 +169,24 @@ def _is_key(value: Any) -> bool:
 
 
 def _usable(
-    cases: Iterable[Case], is_wanted: Callable[[Case], bool], is_strict: bool
+    cases: Iterable[Case], is_wanted: Callable[[Case], bool], side: _Side
 ) -> list[Case]:
     """Leaves out each case that might take a call from an earlier one that is left out."""
     usable, others = list[Case](), list[Case]()
     for case in cases:
-        is_ready = case.code and case.any_code.address and not case.any_code.lacks_dtype
-        if is_ready and is_wanted(case) and (is_strict or not any(map(case.may_overlap, others))):
+        is_ready = side.has_code(case) and not case.any_code.lacks_dtype
+        if is_ready and is_wanted(case) and (side.is_strict or not any(map(case.may_overlap, others))):
             usable.append(case)
         else:
             others.append(case)
     return usable
 
 
-def table_of(overloads: Iterable[Overload], is_strict: bool = False) -> bytes:
+def _address(overload: Overload, on_gpu: bool) -> int:
+    return overload.cuda_address if on_gpu else overload.address
+
+
+def table_of(overloads: Iterable[Overload], is_strict: bool = False, on_gpu: bool = False) -> bytes:
     """As `codegen.runtime.entry` reads it."""
-    words = [word for x in overloads for word in (x.address, *x.row(is_strict))]
+    words = [word for x in overloads for word in (_address(x, on_gpu), *x.row(is_strict))]
     return struct.pack(f"{len(words) + 1}q", *words, 0)

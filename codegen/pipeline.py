@@ -178,9 +178,12 @@ def add_cuda(
     """The same for GPUs, with PTX and a cubin for each of `architectures`."""
     from .cuda.numba_cuda import to_cubin, to_ptx
 
+    # A GPU refuses the cubins that are too new for it, and so takes the closest.
+    newest_first = sorted(architectures, key=lambda name: -int(name.removeprefix("sm_")))
+
     def images(source: str) -> list[bytes]:
         ptx = to_ptx(source)
-        return [*(to_cubin(ptx, name) for name in architectures), ptx.encode() + b"\0"]
+        return [*(to_cubin(ptx, name) for name in newest_first), ptx.encode() + b"\0"]
 
     for symbol, func in funcs.items():
         CudaHost(module, plans(func, CUDA, in_place)[1], symbol, images).emit()

@@ -65,11 +65,14 @@ if _typing.TYPE_CHECKING:
     from .loading import load as load
     from .onnx.model import from_onnx as from_onnx
     from .ops import op as op
+    from .streams import stream as stream
+    from .streams import synchronize as synchronize
 
 else:
     # Those are imported at first use, which shortens start-up. `Tensor` must be, as it needs the
     # native runtime, which tracing and building do not.
     _HOMES = {"Tensor": "eager.tensor", "from_onnx": "onnx.model", "load": "loading", "op": "ops"}
+    _HOMES |= {"stream": "streams", "synchronize": "streams"}
     #: Searched in this order, the most used first.
     _FUNCTIONS = (
         *("creation", "manipulation", "elementwise", "reductions", "indexing", "products"),

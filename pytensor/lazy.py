@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from ..aot import routing
 from ..aot.arguments import Overload
 from ..aot.calls import CompiledOp
 from ..aot.interface import Case
@@ -23,7 +22,7 @@ class LazyOp(CompiledOp):
         self._supplier, self._is_strict = supplier, is_strict
         self._variants: dict[Case, Variant] = {}
         self._known: dict[Variant, Case] = {}
-        #: Whether it has gained code since `entry` was last called.
+        #: Whether it has gained code since `take_cases` was last called.
         self.has_grown = False
 
     def call(
@@ -36,9 +35,10 @@ class LazyOp(CompiledOp):
                 self._known[variant] = case  # Only now may another thread find it.
         return self._call_any([self._known[x] for x in variants], args, kwargs)
 
-    def entry(self, general: Callable[..., Any]) -> Callable[..., Any]:
+    def take_cases(self) -> list[Case]:
+        """For a quick entry."""
         self.has_grown = False
-        return routing.entry([*self._cases], general, self._is_strict)
+        return [*self._cases]
 
     def _code(self, case: Case, columns: bool) -> Overload:
         """Native code can pass over an earlier signature only if it has that one's code too."""

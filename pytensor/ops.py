@@ -194,8 +194,12 @@ class Op(Generic[_P]):
         try:
             return compiled.call(candidates, args, kwargs)
         finally:
-            if compiled.has_grown and not on_gpu:
-                self._enter_by(compiled.entry(self._call))
+            if compiled.has_grown:
+                from ..aot.routing import entry
+
+                sides = (self._compiled.get(x) for x in (False, True))
+                cases, gpu_cases = (x.take_cases() if x else [] for x in sides)
+                self._enter_by(entry(cases, gpu_cases, self._call, self._is_bare))
 
     def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names = self._slots.names(len(args))

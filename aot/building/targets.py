@@ -13,7 +13,7 @@ from .. import settings
 #: "cpu" is the system that we are building on.
 NAMES = ("cpu", "cuda", *SYSTEMS)
 DEFAULT_ARCHITECTURES = ("sm_80", "sm_90")
-#: The newest GPU that the pinned toolkit knows. A later one runs the PTX.
+#: The newest GPU that every toolkit of CUDA 13 knows. A later one runs the PTX.
 _NEWEST_CAPABILITY = (12, 1)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+from ctypes import c_size_t, c_void_p
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -10,56 +10,73 @@ from typing import Any
 import numpy as np
 
 from ...ir.dtypes import DType, real_part
-from .driver import Device
+from ...ir.errors import DeviceError
+from ..runtime import native
+from . import driver, streams
+from .devices import Device
+from .memory import Memory, take, using
 
 
-class Allocation:
-    """Memory from a device's pool. It goes back in stream order, so nothing waits for it."""
+@dataclass(eq=False)
+class DeviceArray(native.DeviceArrayBase):
+    """It never changes. The native runtime holds its fields, and makes these too."""
 
-    def __init__(self, device: Device, address: int) -> None:
-        self.device, self.address = device, address
+    __slots__ = ()
 
-    def __del__(self) -> None:
-        # After a fork, a fault or the driver's shutdown, there is nothing left to free.
-        with contextlib.suppress(Exception):
-            self.device.free(self.address)
-
-
-@dataclass(frozen=True, eq=False)
-class DeviceArray:
     device: Device
     address: int
     dtype: DType
     shape: tuple[int, ...]
     #: In bytes.
     strides: tuple[int, ...]
-    #: What keeps the memory alive.
-    owner: object
-    writeable: bool = True
-
-    @staticmethod
-    def dense(memory: Allocation, dtype: DType, shape: tuple[int, ...]) -> DeviceArray:
-        strides = dense_strides(shape, dtype.itemsize)
-        return DeviceArray(memory.device, memory.address, dtype, shape, strides, memory)
+    memory: Memory
+    writeable: bool
 
     @staticmethod
     def empty(device: Device, dtype: DType, shape: tuple[int, ...]) -> DeviceArray:
         if (size := prod(shape) * dtype.itemsize) >= 2**63:
             raise ValueError(f"a tensor of shape {shape} is too big")
-        return DeviceArray.dense(Allocation(device, device.allocate(size)), dtype, shape)
+        capture = (stream := streams.current(device)).capture()
+        memory = Memory(stream, device.allocate(size, stream), capture)
+        strides = dense_strides(shape, dtype.itemsize)
+        return DeviceArray(device, memory.address, dtype, shape, strides, memory, True)
 
     @staticmethod
     def upload(device: Device, dense: Any) -> DeviceArray:
         array = DeviceArray.empty(device, dense.dtype, dense.shape)
-        device.copy("HtoD", array.address, dense.ctypes.data, dense.nbytes)
+        array._exchange_with_host("HtoD", array.address, dense.ctypes.data)
         return array
 
     def download(self) -> Any:
         """The elements of a dense array, once the work queued before has finished."""
         assert self.is_dense
         array = np.empty(self.shape, self.dtype)
-        self.device.copy("DtoH", array.ctypes.data, self.address, array.nbytes)
+        self._exchange_with_host("DtoH", array.ctypes.data, self.address)
         return array
+
+    def _exchange_with_host(self, direction: str, target: int, source: int) -> None:
+        if not self.size:
+            return
+        with using(self.device, [self.memory]) as stream, self.device:
+            if stream.capture():
+                raise DeviceError("a CUDA graph cannot capture a copy to or from the CPU")
+            size, handle = c_size_t(self.size * self.itemsize), c_void_p(stream.handle)
+            name = f"cuMemcpy{direction}Async_v2"
+            driver.call(name, c_void_p(target), c_void_p(source), size, handle)
+            driver.call("cuStreamSynchronize", handle)
+        self.device.let_go()
+
+    def copied_to(self, device: Device) -> DeviceArray:
+        """A dense array on another GPU. The host does not wait."""
+        assert self.is_dense
+        copy = DeviceArray.empty(device, self.dtype, self.shape)
+        if self.size:
+            self.device.show_to_peers()
+            ends = copy.address, device.context, self.address, self.device.context
+            with using(device, [self.memory]) as stream, device:
+                size, handle = c_size_t(self.size * self.itemsize), c_void_p(stream.handle)
+                driver.call("cuMemcpyPeerAsync", *map(c_void_p, ends), size, handle)
+        return copy
 
     @property
     def ndim(self) -> int:
@@ -153,3 +170,6 @@ def merged_axes(
             joins = runs and runs[-1][1] == [step * size for step in steps]
             runs.append((size * runs.pop()[0] if joins else size, steps))
     return runs
+
+
+native.adopt_cuda(DeviceArray, Memory, streams.current, take, Memory.free)

@@ -20,12 +20,16 @@ from typing import Any
 import numpy as np
 
 from ...ir import dtypes
-from . import driver
+from . import devices, driver, streams
 from .array import DeviceArray, dense_strides
-from .driver import OUR_STREAM
+from .devices import Device
+from .memory import Borrowed, Loan, Sharer, using
+from .streams import LEGACY
 
 DLPACK_CUDA = 2
 _READ_ONLY, _IS_COPIED = 1, 2
+#: As DLPack's `stream`: the consumer will see to the order.
+_UNORDERED = -1
 _Deleter = ctypes.PYFUNCTYPE(None, c_void_p)
 
 
@@ -58,6 +62,15 @@ class _Versioned(ctypes.Structure):
     )
 
 
+class _ExchangeApi(ctypes.Structure):
+    _fields_ = (
+        ("version", c_int32 * 2),
+        ("older", c_void_p),
+        ("conversions", c_void_p * 4),
+        ("current_work_stream", ctypes.PYFUNCTYPE(c_int32, c_int32, c_int32, POINTER(c_void_p))),
+    )
+
+
 #: For each capsule name, its struct and the name that marks it as taken. Python keeps only a
 #: pointer to a capsule's name, so these must stay alive.
 _CAPSULES: dict[bytes, tuple[Any, bytes]] = {
@@ -77,17 +90,21 @@ def import_array(x: Any) -> DeviceArray:
 
 
 def to_dlpack(array: DeviceArray, stream: int | None, max_version: Any, is_copy: bool) -> Any:
-    """The consumer's `stream` waits for ours; -1 means that the consumer will see to that."""
-    if stream == 0:
-        raise ValueError("DLPack does not allow stream 0 for CUDA; 1 is the legacy default stream")
-    if stream not in (None, -1, OUR_STREAM):
-        array.device.order(OUR_STREAM, stream)
+    """The consumer's `stream` shares the memory with us until it calls the deleter."""
+    if stream is not None and type(stream) is not int:
+        raise TypeError(f"DLPack's stream is an integer or None, got {type(stream).__name__}")
+    if stream is not None and not (stream == _UNORDERED or 0 < stream < 2**64):
+        raise ValueError(
+            f"DLPack does not allow stream {stream} for CUDA; 1 is the legacy default stream"
+        )
     # NumPy writes the capsule, and a deleter that is safe in any thread. It never reads the memory.
-    address = array.address, not array.writeable and max_version is not None
     typestr = (dtypes.U16 if dtypes.is_bfloat16(array.dtype) else array.dtype).str
-    interface = to_interface(array) | {"data": address, "typestr": typestr}
+    interface = _layout(array) | {"data": (array.address, not array.writeable), "typestr": typestr}
     holder = SimpleNamespace(__array_interface__=interface, array=array)
     capsule = np.asarray(holder).__dlpack__(max_version=max_version)
+    array.device.show_to_peers()
+    if stream != _UNORDERED:
+        holder.loan = Loan(array.memory, stream or LEGACY)
     managed = _struct_in(capsule)
     if is_copy and isinstance(managed, _Versioned):
         managed.flags |= _IS_COPIED
@@ -98,13 +115,19 @@ def to_dlpack(array: DeviceArray, stream: int | None, max_version: Any, is_copy:
 
 
 def to_interface(array: DeviceArray) -> dict[str, Any]:
+    """The stream that it names has waited for all our work on the array."""
+    array.device.show_to_peers()
+    with using(array.device, written=[array.memory]) as stream:
+        return _layout(array) | {"stream": stream.handle}
+
+
+def _layout(array: DeviceArray) -> dict[str, Any]:
     return {
         "version": 3,
         "shape": array.shape,
         "typestr": array.dtype.str,
         "data": (array.address if array.size else 0, not array.writeable),
         "strides": None if array.is_dense else array.strides,
-        "stream": OUR_STREAM,
     }
 
 
@@ -115,7 +138,7 @@ def _struct_in(capsule: Any) -> Any:
     return _CAPSULES[name][0].from_address(_pointer_of(capsule, name))
 
 
-class _Borrowed:
+class _Owner:
     def __init__(self, managed: Any) -> None:
         self._managed, self._address = managed, ctypes.addressof(managed)
 
@@ -125,10 +148,14 @@ class _Borrowed:
 
 
 def _from_dlpack(x: Any) -> DeviceArray:
-    try:
-        capsule = x.__dlpack__(stream=OUR_STREAM, max_version=(1, 0))
-    except TypeError:
-        capsule = x.__dlpack__(stream=OUR_STREAM)
+    device = devices.device(int(x.__dlpack_device__()[1]))
+    sharer = _by_exchange_api(x, device) or _by_interface(x)
+    stream = _UNORDERED if sharer else streams.current(device).handle
+    with device:  # PyTorch exports only from the current device.
+        try:
+            capsule = x.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:
+            capsule = x.__dlpack__(stream=stream)
     managed = _struct_in(capsule)
     if getattr(managed, "version", [1])[0] != 1:
         raise BufferError(f"DLPack {managed.version[0]} is newer than this opkiln knows")
@@ -138,16 +165,15 @@ def _from_dlpack(x: Any) -> DeviceArray:
     dtype = next((d for d in known if dtypes.code(d) == code and tensor.lanes == 1), None)
     if dtype is None:
         raise TypeError(f"DLPack's type {tensor.code} of {tensor.bits} bits is not supported")
-    shape, device = tuple(tensor.shape[: tensor.rank]), driver.device(tensor.device)
+    shape = tuple(tensor.shape[: tensor.rank])
     strides = tensor.strides[: tensor.rank] if tensor.strides else dense_strides(shape, 1)
     _rename(capsule, _CAPSULES[_name_of(capsule)][1])
     steps, writeable = (
         tuple(s * dtype.itemsize for s in strides),
         not getattr(managed, "flags", 0) & _READ_ONLY,
     )
-    return DeviceArray(
-        device, tensor.data + tensor.offset, dtype, shape, steps, _Borrowed(managed), writeable
-    )
+    memory = _borrow(device, _Owner(managed), sharer)
+    return DeviceArray(device, tensor.data + tensor.offset, dtype, shape, steps, memory, writeable)
 
 
 def _from_interface(x: Any) -> DeviceArray:
@@ -158,9 +184,38 @@ def _from_interface(x: Any) -> DeviceArray:
     dtype = dtypes.bfloat16() if interface["typestr"] == "<V2" else np.dtype(interface["typestr"])
     if not dtype.isnative:
         raise TypeError(f"GPU data must be little-endian, got {dtype.str}")
-    (address, read_only), shape = interface["data"], tuple(interface["shape"])
-    device = driver.device(driver.device_holding(address) if address else 0)
-    if (stream := interface.get("stream")) not in (None, OUR_STREAM):
-        device.order(stream, OUR_STREAM)
-    strides = tuple(interface.get("strides") or dense_strides(shape, dtype.itemsize))
-    return DeviceArray(device, address, dtypes.supported(dtype), shape, strides, x, not read_only)
+    (address, read_only), shape = interface["data"], tuple(map(int, interface["shape"]))
+    device = devices.device(driver.device_holding(address) if address else 0)
+    strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
+    dtype, memory = dtypes.supported(dtype), _borrow(device, x, _by_interface(x))
+    return DeviceArray(device, int(address), dtype, shape, strides, memory, not read_only)
+
+
+def _borrow(device: Device, owner: object, sharer: Sharer | None) -> Borrowed:
+    memory = Borrowed(stream := streams.current(device), owner, sharer)
+    for theirs in memory.sharers_streams():
+        stream.wait_for(theirs)
+    return memory
+
+
+def _by_exchange_api(x: Any, device: Device) -> Sharer | None:
+    """Through DLPack's table of C functions, which a library keeps for as long as it is loaded."""
+    capsule = getattr(type(x), "__dlpack_c_exchange_api__", None)
+    address = capsule and _pointer_of(capsule, b"dlpack_exchange_api")
+    while address and (table := _ExchangeApi.from_address(address)).version[0] != 1:
+        address = table.older
+    if not address:
+        return None
+
+    def sharer() -> int:
+        table.current_work_stream(DLPACK_CUDA, device.number, ctypes.byref(handle := c_void_p()))
+        return handle.value or LEGACY
+
+    return sharer
+
+
+def _by_interface(x: Any) -> Sharer | None:
+    """It is asked afresh each time, as CuPy names whichever stream is current."""
+    if getattr(x, "__cuda_array_interface__", {}).get("stream") is None:
+        return None
+    return lambda: x.__cuda_array_interface__.get("stream") or LEGACY

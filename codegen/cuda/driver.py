@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ..llvm import I32, I64, PTR, Function, Operand, Type, Value
 
 SUCCESS, OUT_OF_MEMORY, NOT_FOUND, NOT_READY = 0, 2, 500, 600
-#: The flag of a stream that does not wait for the legacy default one.
-NON_BLOCKING = 1
-_RTLD_NOW = 2
+#: The handles of the default streams.
+LEGACY, PER_THREAD = 1, 2
+_NON_BLOCKING, _CAPTURE_ACTIVE, _RELAXED, _RTLD_NOW = 1, 1, 2, 2
 
 _PARAMETERS: dict[str, tuple[Type, ...]] = {
     "cuCtxPopCurrent_v2": (PTR,),
@@ -25,8 +28,10 @@ _PARAMETERS: dict[str, tuple[Type, ...]] = {
     "cuModuleLoadData": (PTR, PTR),
     "cuStreamCreate": (PTR, I32),
     "cuStreamDestroy_v2": (PTR,),
+    "cuStreamGetCaptureInfo_v3": (PTR,) * 7,
     "cuStreamQuery": (PTR,),
     "cuStreamSynchronize": (PTR,),
+    "cuThreadExchangeStreamCaptureMode": (PTR,),
 }
 
 
@@ -53,3 +58,40 @@ def error_name(result: Value) -> Value:
     name[0] = 0
     driver(b, "cuGetErrorName", result, name)
     return b.select(name[0].eq(0), b.string("no working NVIDIA driver"), name[0])
+
+
+def attempt(result: Value) -> None:
+    """In a function that gives the driver's result: return this one, if it is a failure."""
+    with result.b.if_(result.ne(SUCCESS), rare=True):
+        result.b.return_(result)
+
+
+def capture(stream: Value) -> Value:
+    """One more than the id of the capture that it is in; 0 for none, and -1 if it is unusable."""
+    b = stream.b
+    status, number = b.array(I32, 1), b.array(I64, 1)
+    status[0], number[0] = 0, 0
+    result = driver(b, "cuStreamGetCaptureInfo_v3", stream, status, number, 0, 0, 0, 0)
+    outside = b.select(result.eq(SUCCESS) & status[0].eq(0), 0, -1)
+    return b.select(status[0].eq(_CAPTURE_ACTIVE), number[0] + 1, outside)
+
+
+@contextmanager
+def beside_captures(b: Function) -> Iterator[None]:
+    """For calls that no graph depends on, and that would spoil a capture on any stream."""
+    mode = b.array(I32, 1)
+    mode[0] = _RELAXED
+    driver(b, "cuThreadExchangeStreamCaptureMode", mode)
+    yield
+    driver(b, "cuThreadExchangeStreamCaptureMode", mode)
+
+
+def upload_aside(b: Function, target: Value, source: Value, size: Value) -> Value:
+    """On a stream of its own, so it overtakes all queued work, and no graph captures it."""
+    stream = b.array(PTR, 1)
+    attempt(driver(b, "cuStreamCreate", stream, _NON_BLOCKING))
+    result = b.variable(driver(b, "cuMemcpyHtoDAsync_v2", target, source, size, stream[0]))
+    with b.if_(result.value.eq(SUCCESS)):
+        result.value = driver(b, "cuStreamSynchronize", stream[0])
+    driver(b, "cuStreamDestroy_v2", stream[0])
+    return result.value

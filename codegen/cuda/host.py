@@ -14,9 +14,9 @@ from ..kernel_ir.kernel import Count, Fill
 from ..kernel_ir.nodes import Buffer, limit
 from ..kernel_ir.plan import Plan, Work
 from ..llvm import I32, I64, PTR, U8, U64, Function, Module, Record, Value
-from .driver import OUT_OF_MEMORY, SUCCESS, driver, error_name
-from .geometry import KERNEL_NAME
+from .driver import OUT_OF_MEMORY, SUCCESS, capture, driver, error_name
 from .launches import GpuCall, GridLaunch
+from .loading import load_constant, load_kernel
 from .loops import waiting
 from .loops.frame import FINISHED, RESUME, Frame, Vector
 from .loops.launch import DeviceLoop
@@ -61,16 +61,13 @@ class CudaHost(Host):
     def constant(self, buffer: Buffer) -> Value:
         """Copied to each device at its first use there, and kept for all the ops of the library."""
         assert buffer.data is not None
-        b, size, place = self.b, max(buffer.data.nbytes, 1), self.b.array(PTR, 1)
+        b, size = self.b, self.b.const(I64, max(buffer.data.nbytes, 1))
         kept = self._per_device(blobs.name_of(buffer.data), shared=True)
         with b.if_(b.atomic_load(kept).eq(0), rare=True):
-            self._check("copy a constant", driver(b, "cuMemAlloc_v2", place, size))
-            data, stream = super().constant(buffer), self.context["stream"]
+            data = super().constant(buffer)
             self._check(
-                "copy a constant", driver(b, "cuMemcpyHtoDAsync_v2", place[0], data, size, stream)
+                "copy a constant", b.helper("load_constant", I32, load_constant, kept, data, size)
             )
-            self._check("copy a constant", driver(b, "cuStreamSynchronize", stream))
-            b.atomic("xchg", kept, place[0])
         return b.atomic_load(kept)
 
     def read(self, buffer: Buffer) -> Value:
@@ -140,6 +137,7 @@ class CudaHost(Host):
     def _watch(self, step: DeviceLoop) -> None:
         """Launch it, and wait. Any change of the status ends the call, so all loops share one."""
         b, context, owner = self.b, self.context, self.owner(STATUS)
+        self._refuse_capture()
         with b.if_(owner.value.eq(0)):
             started = b.helper(
                 "reset_status", I32, waiting.reset, context["stream"], self.allocate(STATUS)
@@ -204,18 +202,14 @@ class CudaHost(Host):
         """Each kernel is a module of its own, loaded on each device at its first launch there."""
         b = self.b
         images = [b.module.constant(image) for image in self._images(source)]
-        kept, found = self._per_device(images[-1]), b.array(PTR, 1)
+        kept = self._per_device(images[-1])
         with b.if_(b.atomic_load(kept).eq(0), rare=True):
-            result = b.variable(driver(b, "cuModuleLoadData", found, b.address(images[0])))
-            for image in images[1:]:
-                with b.if_(result.value.ne(SUCCESS)):
-                    result.value = driver(b, "cuModuleLoadData", found, b.address(image))
-            self._check("load a kernel", result.value)
+            table, count = b.array(PTR, len(images)), b.const(I64, len(images))
+            for n, image in enumerate(images):
+                table[n] = b.address(image)
             self._check(
-                "load a kernel",
-                driver(b, "cuModuleGetFunction", found, found[0], b.string(KERNEL_NAME)),
+                "load a kernel", b.helper("load_kernel", I32, load_kernel, kept, table, count)
             )
-            b.atomic("xchg", kept, found[0])
         return b.atomic_load(kept)
 
     def _per_device(self, name: str, shared: bool = False) -> Value:
@@ -224,9 +218,18 @@ class CudaHost(Host):
 
     def _download(self, source: Value, size: Value, most: int) -> Value:
         b, stream, copy = self.b, self.context["stream"], self.b.array(U8, most)
+        self._refuse_capture()
         self._check("read a size", driver(b, "cuMemcpyDtoHAsync_v2", copy, source, size, stream))
         self._check("read a size", driver(b, "cuStreamSynchronize", stream))
         return copy
+
+    def _refuse_capture(self) -> None:
+        """Before a wait, which would spoil the capture."""
+        message = (
+            "a CUDA graph cannot capture it, as it waits for the GPU to check an index, or to "
+            "learn a size or a condition"
+        )
+        self.fail_if(capture(self.context["stream"]) > 0, abi.ERRORS["RuntimeError"], message)
 
     def _check(self, action: str, result: Value) -> None:
         b = self.b

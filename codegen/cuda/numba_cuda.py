@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
@@ -27,6 +28,8 @@ from .thread import Pointer, Thread, ir_type, ir_value  # noqa: E402
 
 #: The oldest architecture of CUDA 13. Its PTX runs on every later one.
 _PTX_TARGET = (7, 5)
+#: That of CUDA 13.0. A later toolkit names its own, which earlier drivers refuse, whatever is used.
+_PTX_VERSION = "9.0"
 
 
 class _Packed(types.Type):  # type: ignore[misc]
@@ -51,7 +54,8 @@ def to_ptx(source: str) -> str:
     function = namespace[KERNEL_NAME]
     signature = types.void(*map(_parameter_type, function.__annotations__.values()))
     options = {"cc": _PTX_TARGET, "abi_info": {"abi_name": KERNEL_NAME}, "launch_bounds": BLOCK}
-    return str(cuda.compile_ptx(function, signature, **options)[0])
+    ptx = cuda.compile_ptx(function, signature, **options)[0]
+    return re.sub(r"(?m)^\.version \S+", f".version {_PTX_VERSION}", ptx, count=1)
 
 
 def to_cubin(ptx: str, architecture: str) -> bytes:

@@ -169,6 +169,10 @@ class Function:
         self._allocas.append(f"{slot.text} = alloca [{length} x {element}], align {align}")
         return slot
 
+    def scratch(self, element: Type, length: Value) -> Value:
+        """As `array`, for a length that is known only at run time. It lasts until the return."""
+        return self.assign(pointer(element), f"alloca {element}, {length}, align 16")
+
     def variable(self, initial: Operand, type: Type = I64) -> Variable:
         """A variable of `initial`'s type, or of `type` if `initial` is a Python number."""
         type = initial.type if isinstance(initial, Value) else type

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...ir import dtypes
-from ..llvm import I32, I64, PTR, U8, U16, VOID, Function, Record, Struct, Value, pointer
+from ..llvm import BOOL, I32, I64, PTR, U8, U16, VOID, Function, Record, Struct, Value, pointer
 from . import allocator
 from .cpython import OBJECT, Python
 
@@ -62,21 +62,29 @@ def import_numpy(py: Python, capsule: Value) -> None:
 
 def storage(object: Value) -> Value:
     """The ndarray that `object` is or holds, or null. Subclasses of ndarray do not count."""
-    b, py = object.b, Python(object.b)
-    array = b.variable(object)
-    with b.if_(py.is_a(object, state(b)["tensor_type"])):
+    b, array = object.b, held_by(object)
+    return b.select(Python(b).is_a(array, state(b)["array_type"]), array, 0)
+
+
+def held_by(object: Value) -> Value:
+    """A `Tensor`'s storage, and any other object itself."""
+    b, array = object.b, object.b.variable(object)
+    with b.if_(Python(b).is_a(object, state(b)["tensor_type"])):
         held = TENSOR_OBJECT.at(object)["storage"]
         array.value = b.select(held.eq(0), object, held)
-    return b.select(py.is_a(array.value, state(b)["array_type"]), array.value, 0)
+    return array.value
 
 
 def is_writable(object: Value, array: Value) -> Value:
     """Whether an op may write to `object`, whose storage is `array`. A scalar is a value."""
-    b = array.b
-    writable = b.variable((ARRAY.at(array)["flags"] & WRITEABLE).ne(0))
-    with b.if_(array.ne(object)):
-        writable.value &= TENSOR_OBJECT.at(object)["is_scalar"].eq(0)
-    return writable.value
+    return (ARRAY.at(array)["flags"] & WRITEABLE).ne(0) & ~is_scalar(object, array)
+
+
+def is_scalar(object: Value, storage: Value) -> Value:
+    found = object.b.variable(False, BOOL)
+    with object.b.if_(storage.ne(object)):
+        found.value = TENSOR_OBJECT.at(object)["is_scalar"].ne(0)
+    return found.value
 
 
 def is_dtype(object: Value) -> Value:
@@ -101,11 +109,15 @@ def type_number(array: Value) -> Value:
 
 
 def dtype_code(array: Value) -> Value:
+    return code_of(ARRAY.at(array)["dtype"])
+
+
+def code_of(descriptor: Value) -> Value:
     """The C ABI's code, or 0 for a dtype that has none or is byte-swapped."""
-    b, number = array.b, type_number(array)
+    b, dtype = descriptor.b, _DTYPE.at(descriptor)
+    number = dtype["number"]
     codes = np.zeros(TYPE_NUMBERS + 1, np.uint16)
     codes[[dtype.num for dtype in _NUMERIC]] = list(map(dtypes.code, _NUMERIC))
-    dtype = _DTYPE.at(ARRAY.at(array)["dtype"])
     swapped = dtype["byte_order"].eq(ord(">"))
     usable = ~swapped & (number >= 0) & (number < TYPE_NUMBERS)
     code = b.address(b.module.constant(codes.tobytes()), U16)[
@@ -153,7 +165,9 @@ def new_array(code: Value, rank: Value, shape: Value) -> Value:
     return code.b.helper("new_array", PTR, _new_array, code, rank, shape)
 
 
-def _new_array(b: Function, code: Value, rank: Value, shape: Value) -> Value:
+def descriptor_of(code: Value) -> Value:
+    """A new reference to the dtype. On failure, `b` returns null."""
+    b = code.b
     py, numpy, numbers = Python(b), state(b)["numpy"], bytearray(256)
     for dtype in _NUMERIC:  # By type code and item size. Later entries win: int64 is `long`.
         numbers[dtypes.code(dtype) % 8 + 8 * dtype.itemsize] = dtype.num
@@ -167,7 +181,12 @@ def _new_array(b: Function, code: Value, rank: Value, shape: Value) -> Value:
         py("Py_DecRef", name)
     with b.else_():
         found[0] = b.call_pointer(numpy[_DESCR_FROM_TYPE], PTR, number)
-    descriptor, null = py.return_if_null(found[0]), b.const(PTR, 0)
+    return py.return_if_null(found[0])
+
+
+def _new_array(b: Function, code: Value, rank: Value, shape: Value) -> Value:
+    py, numpy = Python(b), state(b)["numpy"]
+    descriptor, null = descriptor_of(code), b.const(PTR, 0)
 
     def create() -> Value:
         arguments = (

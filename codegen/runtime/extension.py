@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from ...ir.shapes import MAX_RANK
 from ..cpu.cpuid import cpu_level
@@ -10,6 +11,7 @@ from ..llvm import I32, I64, PTR, Function, Module, Struct, Value
 from . import (
     arrays,
     cuda,
+    device_arrays,
     elementwise,
     entry,
     pool,
@@ -80,22 +82,25 @@ def _refuse_other_numpy(py: Python, capsule: Value) -> None:
 def _create_runtime(py: Python, eager: bool) -> Value:
     """Without `eager`, it has only what compiled ops need on the CPU."""
     b = py.b
-    definitions = [_define_start, entry.define_bind, entry.define_run]
+    definitions: list[Callable[[Module], Function]] = [_define_start]
+    definitions += [entry.define_bind, entry.define_run]
     if eager:
         definitions += [
             _define_empty,
             _define_set_threads,
             elementwise.define_apply,
             reductions.define_reduce,
-            cuda.define_run_cuda,
         ]
+        definitions += [partial(x, kind=cuda.GpuCall) for x in (entry.define_bind, entry.define_run)]
+        definitions += [device_arrays.define_adopt_cuda, cuda.define_operate_cuda]
         definitions += [tensor.define_adopt, tensor.define_learn, tensor.define_wrap]
         definitions += [replay.define_use_programs, replay.define_recording, replay.define_replay]
         definitions += [replay.define_view, replay.define_number]
         definitions += [subscripts.define_get_item, subscripts.define_set_item]
     created = _create_module(py, NAME, "runtime", [define(b.module) for define in definitions])
     capsule = py("PyCapsule_New", pool.shareable(b).address, b.string(_POOL), 0)
-    for name, value in {"POOL": capsule, "TensorBase": tensor.create_type(py)}.items():
+    objects = {"POOL": capsule, "TensorBase": tensor.create_type(py)}
+    for name, value in (objects | (device_arrays.create_types(py) if eager else {})).items():
         with b.if_(py("PyModule_AddObjectRef", created, b.string(name), value) < 0):
             b.return_(0)
     pool.survive_forks(b)

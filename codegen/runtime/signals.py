@@ -70,12 +70,17 @@ def raise_again(context: Record) -> None:
     Python(context.address.b)("PyErr_Restore", exception[0], exception[1], exception[2])
 
 
+def forks(b: Function) -> Value:
+    """How many lie between this process and the one that loaded the runtime."""
+    return _process(b)["forks"]
+
+
 def _process(b: Function) -> Record:
     return _PROCESS.static(b, "process")
 
 
 def _note_fork(child: Function) -> None:
-    _process(child).set(main_thread=_this_thread(child), forks=_process(child)["forks"] + 1)
+    _process(child).set(main_thread=_this_thread(child), forks=forks(child) + 1)
 
 
 def _this_thread(b: Function) -> Value:
@@ -100,9 +105,9 @@ def _poll(b: Function) -> None:
 
 
 def _run_handlers(b: Function, context: Record) -> None:
-    py, forks, exception = Python(b), _process(b)["forks"], context.field("exception")
+    py, before, exception = Python(b), forks(b), context.field("exception")
     with b.if_(py("PyErr_CheckSignals").eq(0)):
-        with b.if_(_process(b)["forks"].eq(forks)):
+        with b.if_(forks(b).eq(before)):
             b.goto(done := b.label())
         message = "a signal handler forked during an op, which cannot go on in the child"
         py.raise_(py.exception("RuntimeError"), b.string(message))

@@ -5,47 +5,29 @@ from __future__ import annotations
 from ...ir import dtypes
 from .. import abi
 from ..llvm import I32, I64, PTR, U8, U64, VOID, Function, Module, Record, Struct, Value
-from . import arrays, context, signals
+from . import arrays, context, heap_types, signals
 from .arrays import ARRAY, TENSOR_OBJECT
 from .cpython import OBJECT, Python, fastcall
 
 #: CPython's slot numbers for `+`, `-`, `*` and `/`. Python names an operator by its place here.
 _OPERATORS = (7, 36, 29, 37)
-_GET_BUFFER, _DEALLOC, _MEMBERS, _FREE = 1, 52, 72, 74
-_BASETYPE = 1 << 10
-#: The fields that Python sees, with CPython's codes for an object and a bool.
-_MEMBER_TYPES = {"storage": 16, "is_scalar": 14}
+_GET_BUFFER = 1
 
-_SPEC = Struct(name=PTR, size=I32, item_size=I32, flags=I32, slots=PTR)
-_SLOT = Struct(number=I32, function=PTR)
 _BUFFER = Struct(data=PTR, owner=PTR)
-_MEMBER = Struct(name=PTR, type=I32, offset=I64, flags=I32, doc=PTR)
 #: The slow path of an operator, in Python, and the kernel for each NumPy type number once known.
 _OPERATOR = Struct(slow_path=PTR, kernels=(PTR, arrays.TYPE_NUMBERS))
 
 
 def create_type(py: Python) -> Value:
     b = py.b
-    member = _MEMBER.static(b, "tensor_members", len(_MEMBER_TYPES) + 1)
-    for n, (name, type) in enumerate(_MEMBER_TYPES.items()):
-        offset = TENSOR_OBJECT.fields[name][1]
-        member.sibling(n).set(name=b.string(f"_{name}"), type=type, offset=offset)
-    functions = {_MEMBERS: member.address, _DEALLOC: b.address(_define_dealloc(b.module))}
-    functions[_GET_BUFFER] = b.address(_define_get_buffer(b.module))
+    functions = {_GET_BUFFER: _define_get_buffer(b.module)}
     for place, number in enumerate(_OPERATORS):
         slot = b.module.function(f"tensor_operator{place}", PTR, [PTR, PTR])
         slot.return_(
             slot.helper("operate", PTR, _operate, _operator(slot, place).address, *slot.arguments)
         )
-        functions[number] = b.address(slot)
-    slots = _SLOT.static(b, "tensor_slots", len(functions) + 1)
-    for n, (number, function) in enumerate(functions.items()):
-        slots.sibling(n).set(number=number, function=function)
-    spec = _SPEC.static(b, "tensor_spec").set(name=b.string("opkiln.aot.libopkiln.TensorBase"))
-    return py(
-        "PyType_FromSpec",
-        spec.set(size=TENSOR_OBJECT.size, flags=_BASETYPE, slots=slots.address).address,
-    )
+        functions[number] = slot
+    return heap_types.create(py, "TensorBase", TENSOR_OBJECT, functions, prefix="_")
 
 
 def define_adopt(module: Module) -> Function:
@@ -80,16 +62,6 @@ def define_wrap(module: Module) -> Function:
 
 def _operator(b: Function, place: Value | int) -> Record:
     return _OPERATOR.static(b, "operators", len(_OPERATORS)).sibling(place)
-
-
-def _define_dealloc(module: Module) -> Function:
-    b = module.function("tensor_dealloc", VOID, [PTR])
-    py, (tensor,) = Python(b), b.arguments
-    type = OBJECT.at(tensor)["type"]
-    py("Py_DecRef", TENSOR_OBJECT.at(tensor)["storage"])
-    b.call_pointer(py("PyType_GetSlot", type, _FREE), VOID, tensor)
-    py("Py_DecRef", type)
-    return b
 
 
 def _define_get_buffer(module: Module) -> Function:

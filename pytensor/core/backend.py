@@ -274,10 +274,16 @@ def on_device(device: object, default: Backend | None = None) -> Backend:
     """For a `device=` argument. An op ignores it, and runs where its arguments are."""
     if device is None:
         return default or current()
+    number = gpu_number(device)
+    return tracing.get() or (eager() if number is None else eager_on_gpu(number))
+
+
+def gpu_number(device: object) -> int | None:
+    """None for the CPU."""
     kind, colon, number = str(device).partition(":")
     if str(device) != "cpu" and not (kind == "cuda" and (not colon or number.isdecimal())):
         raise ValueError(f'a device is "cpu", "cuda" or such as "cuda:1", got {device!r}')
-    return tracing.get() or (eager() if kind == "cpu" else eager_on_gpu(int(number or 0)))
+    return None if kind == "cpu" else int(number or 0)
 
 
 def current() -> Backend:

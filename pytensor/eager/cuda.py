@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ...aot import cuda_calls as calls
+from ...aot import routing
 from ...aot.arguments import Overload
-from ...aot.cuda import driver
+from ...aot.cuda import devices
 from ...aot.cuda.array import DeviceArray, merged_axes
+from ...aot.runtime import native
 from ...ir.dtypes import DType
 from ..core.array import Array
 from ..core.backend import eager
@@ -31,17 +32,18 @@ class EagerCuda(EagerWithHalves):
     priority = 1
 
     def __init__(self, number: int) -> None:
-        self.device = driver.device(number)
+        self.device = devices.device(number)
         self.name = str(self.device)
 
     def adopt(self, x: Array) -> Array:
         if (data := stored(x)).device is self.device:
             return x
-        if isinstance(data, np.ndarray) and not data.ndim:
+        if not isinstance(data, np.ndarray):
+            return wrap(stored(x._backend.contiguous(x, copy=False)).copied_to(self.device))
+        if not data.ndim:
             word = as_words(data)  # As a kernel's argument, it needs no copy that would wait.
             return wrap(self._run("fill", "fill", word.dtype, word.item()).view(data.dtype))
-        host = eager().adopt(x)
-        return wrap(DeviceArray.upload(self.device, stored(eager().contiguous(host, copy=False))))
+        return wrap(DeviceArray.upload(self.device, stored(eager().contiguous(x, copy=False))))
 
     def copy(self, source: Data, out: Data) -> Data:
         if source.dtype != out.dtype:
@@ -91,11 +93,10 @@ class EagerCuda(EagerWithHalves):
         return replace(data, writeable=False)
 
     def _run(self, shard: str, form: str, dtype: DType, *arguments: Any) -> Any:
-        overload = _overload(shard, form, dtype)
-        results = calls.run(overload, self.device, arguments)
-        if results is None:
+        result = native.run_cuda(_table(shard, form, dtype), None, self.device, *arguments)
+        if result is NotImplemented:
             raise ValueError(f"{shard}: a size is too large")
-        return tuple(results) if overload.returns_tuple or not results else results[0]
+        return result
 
     def _map(
         self, fn: str, wanted: Sequence[DType], shape: tuple[int, ...], arrays: Sequence[Data]
@@ -125,6 +126,20 @@ class EagerCuda(EagerWithHalves):
         return self._run(shard, form, dtype, *_on_axes(arrays, runs, rank)).reshape(shape)
 
 
+def like_operands_kernel(fn: str, left: Data, right: Data) -> int:
+    """The one that has just run for these, if it takes any dense pair of their dtype, or else 0."""
+    are_alike = type(right) is DeviceArray and (left.dtype, left.shape) == (right.dtype, right.shape)
+    if are_alike and left.is_dense and right.is_dense:
+        if shards.working_dtype(fn, left.dtype) == left.dtype:
+            return _overload(fn, fn, left.dtype).cuda_address
+    return 0
+
+
+@cache
+def _table(shard: str, form: str, dtype: DType) -> bytes:
+    return routing.table_of([_overload(shard, form, dtype)], on_gpu=True)
+
+
 @cache
 def _overload(shard: str, form: str, dtype: DType) -> Overload:
     """Prebuilt if the install asked for that, and otherwise compiled by itself into the cache."""
@@ -141,7 +156,10 @@ def _overload(shard: str, form: str, dtype: DType) -> Overload:
             f"{shard} ({form}, {dtype})", funcs, these_gpus(), in_place=shard == IN_PLACE
         ).load()
     entry = loaded.manifest["ops"][name]["overloads"][0]
-    return Overload(entry | {"results": []} if shard == IN_PLACE else entry, loaded.address)
+    if shard == IN_PLACE:
+        target, *others = entry["arguments"]
+        entry = entry | {"arguments": [target | {"written": True}, *others], "results": []}
+    return Overload(entry, loaded.address)
 
 
 def _on_axes(arrays: list[Data], runs: list[tuple[int, list[int]]], rank: int) -> list[Data]:

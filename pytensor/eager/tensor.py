@@ -168,19 +168,27 @@ def _slow_path(place: int, fn: str) -> Any:
     row = OPERATORS[fn]
     forward, reflected = getattr(Array, row.method), getattr(Array, row.reflected)
     registered: set[DType] = set()
+    on_gpu: dict[DType, int] = {}
 
     def slow_path(left: Any, right: Any) -> Any:
         if not isinstance(left, Tensor):
             return reflected(right, left)
-        result, dtype = forward(left, right), left.dtype
-        if (
-            dtype not in registered
-            and isinstance(right, Tensor | np.ndarray)
-            and isinstance(result, Tensor)
-            and (result.dtype, result.device) == (dtype, "cpu")
-        ):
-            native.learn(place, dtype.num, shards.address(fn, dtype))
-            registered.add(dtype)
+        dtype = left._storage.dtype
+        if dtype in on_gpu:
+            if (result := native.operate_cuda(on_gpu[dtype], left, right)) is not NotImplemented:
+                return result
+        result = forward(left, right)
+        if not isinstance(result, Tensor) or result.dtype != dtype:
+            return result
+        if result.device == "cpu":
+            if dtype not in registered:
+                native.learn(place, dtype.num, shards.address(fn, dtype))
+                registered.add(dtype)
+        elif dtype not in on_gpu and isinstance(right, Tensor) and left.device != "cpu":
+            from .cuda import like_operands_kernel
+
+            if kernel := like_operands_kernel(fn, left._storage, right._storage):
+                on_gpu[dtype] = kernel
         return result
 
     return slow_path

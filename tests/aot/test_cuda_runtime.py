@@ -111,6 +111,7 @@ def test_only_sizes_and_index_errors_synchronise(emulated):
 def test_memory_goes_back_even_after_an_error(emulated):
     pick = pt.op("f32[n, m], i64[k]")(lambda x, i: (x + 1, x[i]))
     gc.collect()
+    pt.synchronize()
     before = emulated.counters().live_allocations
     assert pick(gpu(X), gpu(np.array([3])))[1].tolist() == X[3:].tolist()
     with pytest.raises(IndexError, match="index 4 is out of bounds for axis 0 with size 4"):
@@ -160,24 +161,24 @@ def test_dlpack_shares_memory(cuda, old):
 
 def test_borrowed_memory_is_given_back(emulated):
     gc.collect()
+    pt.synchronize()
     before = emulated.counters().live_allocations
     pt.from_dlpack(Foreign(gpu(X), old=False))
     gpu(X).__dlpack__()
-    gc.collect()
+    pt.synchronize()
     assert emulated.counters().live_allocations == before
 
 
-def test_stream_rules(emulated):
-    t, per_thread = gpu(X), 2
+def test_the_default_stream_needs_no_events(emulated):
+    t = gpu(X)
     for stream in (None, 1, -1):
         t.__dlpack__(stream=stream)
-    pt.asarray(SimpleNamespace(__cuda_array_interface__=t.__cuda_array_interface__))
+    shared = pt.asarray(SimpleNamespace(__cuda_array_interface__=t.__cuda_array_interface__))
+    scale(shared, 2)
     assert emulated.events() == []
-    t.__dlpack__(stream=per_thread)
-    theirs = t.__cuda_array_interface__ | {"stream": per_thread}
-    pt.asarray(SimpleNamespace(__cuda_array_interface__=theirs))
-    order = [(event.call, event.stream) for event in emulated.events()]
-    assert order == [("record", 1), ("wait", 2), ("record", 2), ("wait", 1)]
+    for stream, error in ((0, ValueError), (-2, ValueError), ("1", TypeError)):
+        with pytest.raises(error, match="stream"):
+            t.__dlpack__(stream=stream)
 
 
 def test_misaligned_data_is_refused(cuda):

@@ -28,7 +28,7 @@ static s64 setting(const char *variable, s64 otherwise) {
 
 __attribute__((constructor)) static void start(void) {
     settings = (Settings){
-        .devices = setting("OPKILN_EMULATOR_DEVICES", 1),
+        .devices = setting("OPKILN_EMULATOR_DEVICES", 2),
         .driver_version = setting("OPKILN_EMULATOR_DRIVER_VERSION", 13000),
         .compute_capability = setting("OPKILN_EMULATOR_COMPUTE_CAPABILITY", 80),
         .multiprocessors = setting("OPKILN_EMULATOR_MULTIPROCESSORS", 4),
