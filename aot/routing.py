@@ -168,14 +168,16 @@ def _is_key(value: Any) -> bool:
     return value is None or isinstance(value, _KEYS)
 
 
-def _usable(
-    cases: Iterable[Case], is_wanted: Callable[[Case], bool], side: _Side
-) -> list[Case]:
+def _usable(cases: Iterable[Case], is_wanted: Callable[[Case], bool], side: _Side) -> list[Case]:
     """Leaves out each case that might take a call from an earlier one that is left out."""
     usable, others = list[Case](), list[Case]()
     for case in cases:
         is_ready = side.has_code(case) and not case.any_code.lacks_dtype
-        if is_ready and is_wanted(case) and (side.is_strict or not any(map(case.may_overlap, others))):
+        if (
+            is_ready
+            and is_wanted(case)
+            and (side.is_strict or not any(map(case.may_overlap, others)))
+        ):
             usable.append(case)
         else:
             others.append(case)

@@ -2,8 +2,8 @@
 
     python gpu_calls.py
 
-It needs `cc` and the `cuda` extra, and no GPU. No kernel runs, so this says nothing of a GPU's speed.
-Each time includes the freeing of the result.
+It needs `cc` and the `cuda` extra, and no GPU. No kernel runs, so this says nothing of a GPU's
+speed. Each time includes the freeing of the result.
 """
 
 from __future__ import annotations

@@ -37,7 +37,9 @@ class Device:
         with self.beside_captures():
             properties = (c_int * 22)(_PINNED, 0, _ON_DEVICE, number)  # A CUmemPoolProps.
             self.pool = get(c_void_p, "cuMemPoolCreate", properties)
-            call("cuMemPoolSetAttribute", c_void_p(self.pool), _RELEASE_THRESHOLD, byref(self._kept))
+            call(
+                "cuMemPoolSetAttribute", c_void_p(self.pool), _RELEASE_THRESHOLD, byref(self._kept)
+            )
         self.default = Stream(self, LEGACY)
         self._is_visible = False
         #: The owners of borrowed memory, each with the work that may still use it.

@@ -21,6 +21,7 @@ UNUSABLE = -1
 
 _NO_TIMING, _NOT_READY, _CAPTURE_IMPLICIT, _CAPTURE_ACTIVE = 2, 600, 906, 1
 
+
 class Event:
     """The work that a stream had been given at one moment."""
 

@@ -1,4 +1,4 @@
-"""What a device gets at its first use. Each function puts it at `kept`, and gives the driver's result."""
+"""What a device gets at its first use. Each puts it at `kept`, and gives the driver's result."""
 
 from __future__ import annotations
 

@@ -82,7 +82,9 @@ def describe(array: Value, tensor: Record, layout: Value) -> None:
         for sizes, words in ((shape, layout), (strides, layout + MAX_RANK)):
             words[axis] = py("PyLong_AsUnsignedLongLongMask", py("PyTuple_GetItem", sizes, axis))
     tensor.set(data=fields["address"].to(PTR), shape=layout, strides=layout + MAX_RANK)
-    tensor.set(rank=rank.to(I32), dtype=b.select(rank.eq(whole), arrays.code_of(fields["dtype"]), 0))
+    tensor.set(
+        rank=rank.to(I32), dtype=b.select(rank.eq(whole), arrays.code_of(fields["dtype"]), 0)
+    )
 
 
 def is_ready(array: Value, stream: Value, writes: Value) -> Value:
@@ -100,7 +102,9 @@ def new_array(
     py, (code, rank, sizes) = Python(b), type
     dtype = arrays.descriptor_of(code)
     users, sharers, shape, strides = (py("PyTuple_New", n) for n in (1, 0, rank, rank))
-    memory, array = (py("PyType_GenericAlloc", state(b)[x], 0) for x in ("memory_type", "array_type"))
+    memory, array = (
+        py("PyType_GenericAlloc", state(b)[x], 0) for x in ("memory_type", "array_type")
+    )
     with b.if_(py("PyErr_Occurred").ne(0), rare=True):
         py.release(dtype, users, sharers, shape, strides, memory, array)
         b.return_(0)
@@ -133,7 +137,9 @@ def _finalize(b: Function) -> None:
         stream = native_stream(py("PyTuple_GetItem", memory["users"], 0))
         with (
             b.if_(stream.address.ne(0)),
-            b.if_((handle := stream["handle"]).to(I64).ne(cu.PER_THREAD)),  # This may be any thread.
+            b.if_(
+                (handle := stream["handle"]).to(I64).ne(cu.PER_THREAD)
+            ),  # This may be any thread.
             b.if_(driver(b, "cuCtxPushCurrent_v2", stream["context"]).eq(SUCCESS)),
         ):
             with b.if_(cu.capture(handle).eq(memory["capture"])), cu.beside_captures(b):

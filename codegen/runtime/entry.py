@@ -127,7 +127,13 @@ def _define_entry(module: Module, kind: type[Call]) -> Function:
 
 
 def _dispatch(
-    kind: type[Call], b: Function, table: Value, arguments: Value, count: Value, outs: Value, device: Value
+    kind: type[Call],
+    b: Function,
+    table: Value,
+    arguments: Value,
+    count: Value,
+    outs: Value,
+    device: Value,
 ) -> Value:
     """A new reference, or null with an exception, or a borrowed NotImplemented."""
     py, tensors, scalars = Python(b), abi.TENSOR.local(b, MAX_OPERANDS), b.array(C128, MAX_OPERANDS)

@@ -91,7 +91,9 @@ def _create_runtime(py: Python, eager: bool) -> Value:
             elementwise.define_apply,
             reductions.define_reduce,
         ]
-        definitions += [partial(x, kind=cuda.GpuCall) for x in (entry.define_bind, entry.define_run)]
+        definitions += [
+            partial(x, kind=cuda.GpuCall) for x in (entry.define_bind, entry.define_run)
+        ]
         definitions += [device_arrays.define_adopt_cuda, cuda.define_operate_cuda]
         definitions += [tensor.define_adopt, tensor.define_learn, tensor.define_wrap]
         definitions += [replay.define_use_programs, replay.define_recording, replay.define_replay]

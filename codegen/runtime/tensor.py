@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ...ir import dtypes
 from .. import abi
-from ..llvm import I32, I64, PTR, U8, U64, VOID, Function, Module, Record, Struct, Value
+from ..llvm import I32, I64, PTR, U8, U64, Function, Module, Record, Struct, Value
 from . import arrays, context, heap_types, signals
 from .arrays import ARRAY, TENSOR_OBJECT
-from .cpython import OBJECT, Python, fastcall
+from .cpython import Python, fastcall
 
 #: CPython's slot numbers for `+`, `-`, `*` and `/`. Python names an operator by its place here.
 _OPERATORS = (7, 36, 29, 37)

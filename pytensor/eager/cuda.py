@@ -128,11 +128,11 @@ class EagerCuda(EagerWithHalves):
 
 def like_operands_kernel(fn: str, left: Data, right: Data) -> int:
     """The one that has just run for these, if it takes any dense pair of their dtype, or else 0."""
-    are_alike = type(right) is DeviceArray and (left.dtype, left.shape) == (right.dtype, right.shape)
-    if are_alike and left.is_dense and right.is_dense:
-        if shards.working_dtype(fn, left.dtype) == left.dtype:
-            return _overload(fn, fn, left.dtype).cuda_address
-    return 0
+    if type(right) is not DeviceArray or (left.dtype, left.shape) != (right.dtype, right.shape):
+        return 0
+    is_direct = shards.working_dtype(fn, left.dtype) == left.dtype
+    are_dense = left.is_dense and right.is_dense
+    return _overload(fn, fn, left.dtype).cuda_address if is_direct and are_dense else 0
 
 
 @cache

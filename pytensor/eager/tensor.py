@@ -174,9 +174,9 @@ def _slow_path(place: int, fn: str) -> Any:
         if not isinstance(left, Tensor):
             return reflected(right, left)
         dtype = left._storage.dtype
-        if dtype in on_gpu:
-            if (result := native.operate_cuda(on_gpu[dtype], left, right)) is not NotImplemented:
-                return result
+        kernel = on_gpu.get(dtype)
+        if kernel and (result := native.operate_cuda(kernel, left, right)) is not NotImplemented:
+            return result
         result = forward(left, right)
         if not isinstance(result, Tensor) or result.dtype != dtype:
             return result
@@ -184,7 +184,7 @@ def _slow_path(place: int, fn: str) -> Any:
             if dtype not in registered:
                 native.learn(place, dtype.num, shards.address(fn, dtype))
                 registered.add(dtype)
-        elif dtype not in on_gpu and isinstance(right, Tensor) and left.device != "cpu":
+        elif not kernel and isinstance(right, Tensor) and left.device != "cpu":
             from .cuda import like_operands_kernel
 
             if kernel := like_operands_kernel(fn, left._storage, right._storage):

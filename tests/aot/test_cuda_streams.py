@@ -196,12 +196,12 @@ def test_a_peer_can_reach_exported_memory(emulated, two_devices):
 
 
 def test_the_pool_gives_back_all_but_a_quarter(emulated, side):
-    quarter = emulated.settings().memory_bytes // 4
+    most = emulated.settings().memory_bytes // 4 + (1 << 20)  # Other pools count too.
     for wait in pt.synchronize, gpu(1).tolist:
-        pt.empty(quarter + (1 << 20), pt.uint8, device="cuda")
-        assert emulated.counters().pooled_bytes > quarter
+        pt.empty(most + 1, pt.uint8, device="cuda")
+        assert emulated.counters().pooled_bytes > most
         wait()
-        assert emulated.counters().pooled_bytes - emulated.counters().live_bytes <= quarter
+        assert emulated.counters().pooled_bytes <= most
 
 
 @pytest.mark.parametrize("flags", [0, 1], ids=["blocking", "non-blocking"])

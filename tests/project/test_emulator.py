@@ -220,7 +220,9 @@ class TestStreams:
     @pytest.mark.parametrize("has_run", [False, True], ids=["before allocation", "after free"])
     def test_memory_exists_only_in_its_stream_s_order(self, has_run):
         own, other = (get("cuStreamCreate", 1) for _ in range(2))
-        launch(function(MODULE, "touch"), 1, 1, address := get("cuMemAllocAsync", 4, own), stream=other)
+        launch(
+            function(MODULE, "touch"), 1, 1, address := get("cuMemAllocAsync", 4, own), stream=other
+        )
         call("cuMemFreeAsync", address, own)
         if has_run:
             call("cuStreamSynchronize", own)

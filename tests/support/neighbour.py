@@ -14,7 +14,8 @@ _NON_BLOCKING, _GLOBAL, _AUTO_FREE_ON_LAUNCH = 1, 0, 1
 
 @cache
 def _driver():
-    assert (driver := ctypes.CDLL("libcuda.so.1")).cuInit(0) == 0
+    driver = ctypes.CDLL("libcuda.so.1")
+    assert driver.cuInit(0) == 0
     return driver
 
 
