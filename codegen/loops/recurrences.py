@@ -206,6 +206,8 @@ class ScalarLoop:
 
     def _reduction(self, op: Operation, rule: Reducing, at: Indices) -> Node:
         access, fn = rule.index_map(op, at, self._maps), rule.fn(op)
+        if REDUCTIONS[fn].gives_index and not access.axes:
+            return k.const(op.result.type.dtype, 0)
         if (terms := self._terms(op, rule, access)) is not None:
             return unrolled(fn, op.result.type.dtype, terms)
         if rule.is_dot:

@@ -294,3 +294,14 @@ def test_a_state_whose_shape_depends_on_data_is_checked_at_the_call(mode):
     assert_same(shrunk(x + 2), x)
     with pytest.raises(ValueError, match=r"changes shape from \(4,\) to \(3,\)"):
         shrunk(x + 1)
+
+
+def test_the_argmax_of_one_element_in_a_loop():
+    @pt.op("f32[1], i64")
+    def steps(x, most):
+        def step(state):
+            return state[0] + 1 + state[1].argmax(), state[1] * 2
+
+        return pt.while_loop(lambda state: state[0] < most, step, (pt.zeros((), "i8"), x))
+
+    assert [x.tolist() for x in steps(np.ones(1, "f4"), 3)] == [3, [8]]
