@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 comma := ,
 LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold || command -v mold),,$(comma)linker)
 
-.PHONY: demo test test-all gpu fuzz lint bench onnx minilm rolling build public-api
+.PHONY: demo test test-all gpu fuzz lint bench onnx gpt2 minilm rolling build public-api
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -59,6 +59,14 @@ minilm: build
 	$(BIN)/opkiln build examples/minilm/minilm.py -o build/minilm
 	$(BIN)/python examples/minilm/similar.py build/minilm "A cat sat on the mat." "Stocks fell." "A kitten lay on the rug."
 	$(BIN)/python benchmarks/minilm.py build/minilm
+
+# Builds the GPT-2 example, whose weights it downloads, and times a step beside ONNX Runtime's.
+gpt2: build
+	$(BIN)/python -m pip install --quiet onnxruntime onnxscript torch transformers
+	$(BIN)/opkiln build examples/gpt2/gpt2.py -o build/gpt2
+	$(BIN)/python examples/gpt2/generate.py build/gpt2 "The old lighthouse keeper"
+	$(BIN)/python benchmarks/models/export.py build/models distilgpt2
+	$(BIN)/python benchmarks/gpt2.py build/gpt2 build/models/distilgpt2.onnx
 
 # Builds the wheel of examples/rolling into build/rolling, and checks and times the library beside numbagg.
 rolling: $(VENV)/.with-dev build
