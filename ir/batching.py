@@ -11,18 +11,21 @@ from dataclasses import replace
 from typing import Any
 
 from .builder import Builder
+from .copying import Copier
+from .dataflow import Name, dependents, gives, uses
 from .definition import Trait
-from .expr import LoopCounter, Size, Symbol, loop_counter, symbol, symbols_of
+from .dtypes import working
+from .expr import LoopCounter, loop_counter, symbol, symbols_of
 from .graph import Func, Operation, Region, Value, nested
-from .sizes import substitute
+from .terms import Term
 from .types import TensorType
 
 
-def batched(func: Func, names: Collection[str], columns: bool) -> Func:
+def batched(func: Func, names: Collection[str], columns: bool, sums: int = 0) -> Func:
     """`func` for each row of the arguments in `names`. The others are shared by all rows.
 
     Those arguments and every result have the shape `[B0, B1, *core]`, or `[B0, *core, B1]` for
-    `columns`.
+    `columns`. But the last `sums` results are added up over all the rows.
     """
     for name in func.written:
         if name not in names:
@@ -30,7 +33,7 @@ def batched(func: Func, names: Collection[str], columns: bool) -> Func:
                 f"{func.name} writes to {name}, which every row of the batch shares; "
                 "give it batch axes too, with ... in the signature"
             )
-    varying = _varying(func, names)
+    varying = dependents(func.operations, (func.arguments[name] for name in names))
     for n, x in enumerate(func.returned):
         if not varying.isdisjoint(symbols_of(*x.type.shape)):
             which = f"result {n}" if func.returns_tuple else "the result"
@@ -38,45 +41,23 @@ def batched(func: Func, names: Collection[str], columns: bool) -> Func:
                 f"the size of {which} of {func.name} depends on the values in a row, so the rows "
                 "cannot be stacked; take it from a shape, or from an argument with no batch axes"
             )
-    new = _Batcher(func, names, columns).run(_hoisted(func.operations, varying))
+    new = _Batcher(func, names, columns).run(_hoisted(func.operations, varying), sums)
     return replace(func, arguments=new.arguments, operations=new.operations, results=new.results)
-
-
-def _uses(op: Operation) -> set[Value | Symbol]:
-    """The values and sizes that it needs. A stride is the same for all rows, so needs none."""
-    ops = [x for x in nested([op]) if not x.has(Trait.INSPECTS_ARGUMENT)]
-    values = [y for x in ops for y in x.operands]
-    values += (y for x in ops for region in x.regions.values() for y in region.results)
-    sizes = [*(n for x in ops for n in x.sizes()), *(n for x in values for n in x.type.shape)]
-    return {*values, *symbols_of(*sizes)}
-
-
-def _gives(op: Operation) -> set[Value | Symbol]:
-    return {*op.results, *([] if op.symbol is None else [op.symbol])}
-
-
-def _varying(func: Func, names: Collection[str]) -> set[object]:
-    """The values, sizes and outermost operations that may differ from row to row."""
-    varying: set[object] = {func.arguments[name] for name in names}
-    for op in func.operations:
-        if not varying.isdisjoint(_uses(op)):
-            varying |= {op, *_gives(op)}
-    return varying
 
 
 def _hoisted(operations: Sequence[Operation], varying: set[object]) -> set[Operation]:
     """What checks or names a size for all rows alike, and what that needs."""
-    hoisted, needed = set[Operation](), set[Value | Symbol]()
+    hoisted, needed = set[Operation](), set[Name]()
     for op in reversed(operations):
         names_size = op.symbol is not None and not op.regions
         may_raise = any(x.has(Trait.EFFECT) for x in nested([op]))
-        if op not in varying and (names_size or may_raise or needed & _gives(op)):
+        if op not in varying and (names_size or may_raise or not needed.isdisjoint(gives(op))):
             hoisted.add(op)
-            needed |= _uses(op)
+            needed.update(uses(op))
     return hoisted
 
 
-class _Batcher:
+class _Batcher(Copier):
     def __init__(self, core: Func, names: Collection[str], columns: bool) -> None:
         self.core, self.names, self.columns = core, names, columns
         sizes = symbols_of(*(n for x in core.arguments.values() for n in x.type.shape))
@@ -89,10 +70,10 @@ class _Batcher:
             name: self._stacked(x.type) if name in names else x.type
             for name, x in core.arguments.items()
         }
-        self.builder = Builder(core.name, types, core.location, abbreviates=False)
+        builder = Builder(core.name, types, core.location, abbreviates=False)
+        super().__init__(builder, skipped=Trait.INSPECTS_ARGUMENT)
         self.arguments = self.builder.func.arguments
         self.new = dict(zip(core.arguments.values(), self.arguments.values(), strict=True))
-        self.renamed: dict[Symbol, Size] = {}
 
     def _unused(self, name: str) -> str:
         while name in self.taken:
@@ -107,26 +88,33 @@ class _Batcher:
     def _stacked(self, row: TensorType) -> TensorType:
         return TensorType(row.dtype, self._around(self.outer.count, row.shape, self.inner.count))
 
-    def run(self, hoisted: set[Operation]) -> Func:
+    def run(self, hoisted: set[Operation], sums: int) -> Func:
         core, b = self.core, self.builder
         for op in nested(core.operations):
             if op.has(Trait.INSPECTS_ARGUMENT):
                 self._inspect(op)
-        self._copy(op for op in core.operations if op in hoisted)
+        self.copy(op for op in core.operations if op in hoisted)
         rest = [op for op in core.operations if op not in hoisted]
         given = {x for op in hoisted for x in op.results if x.type.is_unsized}
         lists = [x for op in rest for x in op.operands if x in given]
         measured = {x: self._measured(self.new[x]) for x in lists}
 
-        written = [self.arguments[name] for name in core.written]
-        with b.region(x.type for x in written) as outer:
-            with b.region(x.type for x in written) as inner:
+        written, count = [self.arguments[name] for name in core.written], len(core.returned) - sums
+        summed = [x.type for x in core.returned[count:]]
+        first = [
+            *written,
+            *(Term.zeros(b, working(x.dtype), self.rename(x.shape)).value for x in summed),
+        ]
+        with b.region(x.type for x in first) as outer:
+            with b.region(x.type for x in first) as inner:
                 self.new |= {x: b.value("unsize", y) for x, y in measured.items()}
-                inner.results = self._step(rest, inner.arguments)
-            axes = [x.type.rank if self.columns else 0 for x in core.returned]
+                inner.results = self._step(rest, inner.arguments, count)
+            axes = [x.type.rank if self.columns else 0 for x in core.returned[:count]]
             outer.results = self._loop(self.inner, outer.arguments, inner, axes)
-        last = self._loop(self.outer, written, outer, [0] * len(axes))
-        results = [*last[len(written) :], *last[: len(written)]]
+        last = self._loop(self.outer, first, outer, [0] * count)
+        pairs = zip(last[len(written) :], summed, strict=False)
+        totals = [Term(b, x).cast(type.dtype).value for x, type in pairs]
+        results = [*last[len(first) :], *totals, *last[: len(written)]]
         return b.finish(results, core.returns_tuple, core.written)
 
     def _inspect(self, op: Operation) -> None:
@@ -146,16 +134,20 @@ class _Batcher:
         loop = {"count": counter.count, "counter": counter, "axes": tuple(axes)}
         return self.builder.create("range", *states, body=body, independent=1, **loop)
 
-    def _step(self, operations: list[Operation], states: Sequence[Value]) -> tuple[Value, ...]:
-        """Runs the core on one row. Gives the written arguments, and then the row's results."""
-        core = self.core
-        whole = self.arguments | dict(zip(core.written, states, strict=True))
-        self.builder.locate = lambda: core.location
+    def _step(
+        self, operations: list[Operation], states: Sequence[Value], count: int
+    ) -> tuple[Value, ...]:
+        """Runs the core on one row. Gives the written arguments, the sums and `count` results."""
+        core, b = self.core, self.builder
+        whole = self.arguments | dict(zip(core.written, states, strict=False))
+        b.locate = lambda: core.location
         self.new |= {x: self._row(whole[n]) for n, x in core.arguments.items() if n in self.names}
-        self._copy(operations)
-        self.builder.locate = lambda: core.location
+        self.copy(operations)
+        b.locate = lambda: core.location
         results, returned = [self.new[x] for x in core.results], len(core.returned)
-        return (*map(self._with_row, states, results[returned:]), *results[:returned])
+        terms = zip(states[len(core.written) :], results[count:returned], strict=True)
+        sums = [(Term(b, x) + Term(b, y).cast(x.type.dtype)).value for x, y in terms]
+        return (*map(self._with_row, states, results[returned:]), *sums, *results[:count])
 
     def _row(self, x: Value) -> Value:
         shape = x.type.shape
@@ -167,34 +159,3 @@ class _Batcher:
         piece = self.builder.value("reshape", row, shape=self._around(1, row.type.shape, 1))
         starts = self._around(self.outer, [0] * row.type.rank, self.inner)
         return self.builder.value("insert", x, piece, starts=starts, steps=(1,) * x.type.rank)
-
-    # Copying the core
-
-    def _copy(self, operations: Iterable[Operation]) -> None:
-        b = self.builder
-        for op in operations:
-            if op.has(Trait.INSPECTS_ARGUMENT):
-                continue
-            if op.has(Trait.OUTERMOST) and b.operations is not b.func.operations:
-                self.renamed[op["name"]] = self._rename(op["value"])
-                continue
-            if isinstance(counter := op.symbol, LoopCounter):
-                self.renamed[counter] = loop_counter(counter.text, self._rename(counter.count))
-            attributes = {key: self._rename(value) for key, value in op.attributes.items()}
-            attributes |= {key: self._region(region) for key, region in op.regions.items()}
-            b.locate = lambda at=op.location: at  # type: ignore[misc]
-            results = b.create(op.name, *(self.new[x] for x in op.operands), **attributes)
-            self.new.update(zip(op.results, results, strict=True))
-
-    def _region(self, old: Region) -> Region:
-        types = (x.type._replace(shape=self._rename(x.type.shape)) for x in old.arguments)
-        with self.builder.region(types) as new:
-            self.new.update(zip(old.arguments, new.arguments, strict=True))
-            self._copy(old.operations)
-            new.results = tuple(self.new[x] for x in old.results)
-        return new
-
-    def _rename(self, attribute: Any) -> Any:
-        if isinstance(attribute, tuple):
-            return tuple(map(self._rename, attribute))
-        return substitute(attribute, self.renamed) if symbols_of(attribute) else attribute

@@ -171,6 +171,12 @@ class Builder:
         self._names.add(name)
         return name
 
+    def draft(self) -> Builder:
+        """For operations that will be copied here. They may use the values of finished bodies."""
+        draft = Builder(self.func.name, {}, abbreviates=False)
+        draft._names, draft._fresh = self._names, self._fresh
+        return draft
+
     def new_symbol(
         self, op: str, operand: TensorType | None = None, hint: str = "", **attributes: Any
     ) -> Symbol:

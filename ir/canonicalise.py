@@ -218,6 +218,7 @@ _REWRITES: dict[str, list[Callable[[Rewriter, Operation], Value | None]]] = {
     "reshape": [_same_shape, _reshape_of_reshape],
     "cast": [_identity_cast, _fold_cast],
     "map": [_fold_map],
+    "detach": [lambda _, op: op.operands[0]],
     "concat": [_lone_piece],
     "insert": [_whole_insert],
     "size": [_known_size],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from functools import cached_property
@@ -27,6 +27,8 @@ class Trait(Flag):
     ELEMENTWISE = auto()
     #: Every element is one of its first operand's, as in a view or a gather.
     PICKS = auto()
+    #: It takes each element of its operand at most once, so a `Patch` of its result maps back.
+    VIEW = auto()
     #: An element may be one of an operand's, unchanged.
     COPIES = auto()
     #: Its result is its first operand with some elements changed, so it can work in place.
@@ -55,6 +57,8 @@ class Trait(Flag):
     BRANCHES = auto()
     #: Its result can take over the memory of its first operand, with another length or type.
     RESIZES = auto()
+    #: No gradient reaches its first operand.
+    DETACHES = auto()
 
 
 class NewSize(NamedTuple):
@@ -81,6 +85,9 @@ class OpDefinition:
     new_size: NewSize | None = None
     #: The first version of the text form that has it.
     since: int = 1
+    #: `gradient(cotangent, result, *operands, **attributes)` gives the share of each operand in
+    #: turn, from `Term`s. A `VIEW` needs none, and `gradients/` reverses an op with regions.
+    gradient: Callable[..., Sequence[Any]] | None = None
 
     def __repr__(self) -> str:
         return f"opkiln.{self.name}"

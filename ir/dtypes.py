@@ -66,6 +66,11 @@ def kind(dtype: DType) -> str:
     return "f" if is_bfloat16(dtype) else dtype.kind
 
 
+def working(dtype: DType) -> DType:
+    """f32 for a half float, and any other dtype itself."""
+    return F32 if is_half(dtype) else dtype
+
+
 def real_part(dtype: DType) -> DType:
     """The dtype of a complex dtype's parts, and any other dtype itself."""
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
 
 from .definition import OpDefinition, Trait
 from .errors import Location
@@ -95,6 +96,32 @@ def nested(operations: Iterable[Operation]) -> Iterator[Operation]:
             yield from nested(op[key].operations)
 
 
+class Emitter(Protocol):
+    """What an op's record may ask of a `Builder`."""
+
+    def create(self, name: str, /, *operands: Value, **attributes: Any) -> tuple[Value, ...]: ...
+
+    def value(self, name: str, /, *operands: Value, **attributes: Any) -> Value: ...
+
+    def region(self, types: Iterable[TensorType]) -> AbstractContextManager[Region]: ...
+
+    def new_name(self, stem: str, hint: str = "") -> str: ...
+
+
+class Gradient(NamedTuple):
+    """The two passes of a function that is trained with. Neither writes to an argument."""
+
+    #: Gives all the function's `results`, and then what else the backward pass needs.
+    forward: Func
+    #: Takes what is `kept` and then the `cotangents`, and gives the gradients of the `arguments`.
+    backward: Func
+    #: Places among the forward pass's arguments, followed by its results.
+    kept: tuple[int, ...]
+    #: Places among the function's results, and among its arguments.
+    cotangents: tuple[int, ...]
+    arguments: tuple[int, ...]
+
+
 @dataclass(eq=False)
 class Func:
     """One overload of an op. Overloads share a name, and the first that matches is called."""
@@ -111,6 +138,15 @@ class Func:
     written: tuple[str, ...] = ()
     #: How Python calls it, as keys of its entry in a manifest. The text form leaves this out.
     interface: Mapping[str, Any] = field(default_factory=dict)
+    #: The text form leaves this out too.
+    gradient: Gradient | None = None
+
+    def with_passes(self) -> list[Func]:
+        """Itself, and any forward and backward pass under names that start with its own."""
+        if not self.gradient:
+            return [self]
+        passes = {"forward": self.gradient.forward, "backward": self.gradient.backward}
+        return [self, *(replace(x, name=f"{self.name}.{word}") for word, x in passes.items())]
 
     @property
     def returned(self) -> tuple[Value, ...]:

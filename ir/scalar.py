@@ -30,6 +30,9 @@ class ScalarOp(NamedTuple):
     gives_real: bool = False
     #: The kinds for which every target gives the bits of `reference`, so that constants may fold.
     exact_kinds: str = ""
+    #: `gradient(cotangent, result, *operands)` gives the share of its one operand, or a tuple of
+    #: each one's, from `Term`s of real numbers. Ties and kinks are as in PyTorch.
+    gradient: Callable[..., Any] | None = None
 
     def rounds_alike(self, dtype: DType) -> bool:
         return dtypes.kind(dtype) in self.exact_kinds
@@ -109,27 +112,82 @@ def _gelu_tanh(x: Any) -> Any:
     return np.maximum(x, -40) * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
 
 
+def _flat(*_: Any) -> tuple[()]:
+    """The gradient of a step function."""
+    return ()
+
+
+def _of_extremes(g: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    """For the greater of `a` and `b`. Equal ones get half each."""
+    share = a.equals(b).where(g * 0.5, g)
+    return (a < b).where(0, share), (b < a).where(0, share)
+
+
+def _of_power(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    slope = b.equals(0).where(0, b * a.apply("pow", b - 1))
+    return g * slope, g * (a.equals(0) & (b >= 0)).where(0, y * a.apply("log"))
+
+
+def _of_atan2(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    squares = a * a + b * b
+    scaled = squares.equals(0).where(0, g / squares)
+    return scaled * b, -scaled * a
+
+
+def _of_gelu(g: Any, y: Any, x: Any) -> Any:
+    density = (x * x * -0.5).apply("exp") * (1 / math.sqrt(math.tau))
+    return g * (((x * math.sqrt(0.5)).apply("erf") + 1) * 0.5 + x * density)
+
+
+def _of_gelu_tanh(g: Any, y: Any, x: Any) -> Any:
+    scaled = x * math.sqrt(8 / math.pi)
+    gate = (scaled * (x * x * 0.044715 + 1)).apply("sigmoid")
+    return g * (gate + gate * (1 - gate) * scaled * (x * x * (3 * 0.044715) + 1))
+
+
+def _root(x: Any) -> Any:
+    return x.apply("sqrt")
+
+
 _ANY, _NUMBER, _REAL, _INTEGER, _BITS = "biufc", "iufc", "iuf", "iu", "biu"
 _INEXACT, _FLOAT, _COMPLEX = "fc", "f", "c"
 
 #: These round alike on every target.
 _EXACT = [
-    ScalarOp("where", 3, _ANY, np.where),
-    ScalarOp("add", 2, _ANY, np.add),
-    ScalarOp("subtract", 2, _NUMBER, np.subtract),
-    ScalarOp("multiply", 2, _ANY, np.multiply),
-    ScalarOp("divide", 2, _INEXACT, np.divide, cost=4),
-    ScalarOp("negative", 1, _NUMBER, np.negative),
+    ScalarOp(
+        "where",
+        3,
+        _ANY,
+        np.where,
+        gradient=lambda g, y, c, a, b: (None, c.where(g, 0), c.where(0, g)),
+    ),
+    ScalarOp("add", 2, _ANY, np.add, gradient=lambda g, y, a, b: (g, g)),
+    ScalarOp("subtract", 2, _NUMBER, np.subtract, gradient=lambda g, y, a, b: (g, -g)),
+    ScalarOp("multiply", 2, _ANY, np.multiply, gradient=lambda g, y, a, b: (g * b, g * a)),
+    ScalarOp(
+        "divide", 2, _INEXACT, np.divide, cost=4, gradient=lambda g, y, a, b: (g / b, -(g / b) * y)
+    ),
+    ScalarOp("negative", 1, _NUMBER, np.negative, gradient=lambda g, y, x: -g),
     ScalarOp("real", 1, _COMPLEX, np.real, gives_real=True),
     ScalarOp("imag", 1, _COMPLEX, np.imag, gives_real=True),
     ScalarOp("conj", 1, _COMPLEX, np.conj),
-    ScalarOp("maximum", 2, _ANY, np.maximum, cost=2),
-    ScalarOp("minimum", 2, _ANY, np.minimum, cost=2),
-    ScalarOp("copysign", 2, _FLOAT, np.copysign),
-    ScalarOp("floor", 1, _FLOAT, np.floor),
-    ScalarOp("ceil", 1, _FLOAT, np.ceil),
-    ScalarOp("trunc", 1, _FLOAT, np.trunc),
-    ScalarOp("round", 1, _INEXACT, np.rint),
+    ScalarOp(
+        "maximum", 2, _ANY, np.maximum, cost=2, gradient=lambda g, y, a, b: _of_extremes(g, a, b)
+    ),
+    ScalarOp(
+        "minimum", 2, _ANY, np.minimum, cost=2, gradient=lambda g, y, a, b: _of_extremes(g, b, a)
+    ),
+    ScalarOp(
+        "copysign",
+        2,
+        _FLOAT,
+        np.copysign,
+        gradient=lambda g, y, a, b: g * a.equals(0).where(0, y / a),
+    ),
+    ScalarOp("floor", 1, _FLOAT, np.floor, gradient=_flat),
+    ScalarOp("ceil", 1, _FLOAT, np.ceil, gradient=_flat),
+    ScalarOp("trunc", 1, _FLOAT, np.trunc, gradient=_flat),
+    ScalarOp("round", 1, _INEXACT, np.rint, gradient=_flat),
     ScalarOp("bitwise_and", 2, _BITS, np.bitwise_and),
     ScalarOp("bitwise_or", 2, _BITS, np.bitwise_or),
     ScalarOp("bitwise_xor", 2, _BITS, np.bitwise_xor),
@@ -147,40 +205,87 @@ _EXACT = [
 ]
 #: These do so only for real numbers.
 _EXACT_IF_REAL = [
-    ScalarOp("abs", 1, _ANY, np.absolute, gives_real=True),
-    ScalarOp("sign", 1, _NUMBER, np.sign, cost=3),
-    ScalarOp("sqrt", 1, _INEXACT, np.sqrt, cost=5),
+    ScalarOp(
+        "abs",
+        1,
+        _ANY,
+        np.absolute,
+        gives_real=True,
+        gradient=lambda g, y, x: g * x.apply("isnan").where(0, x.apply("sign")),
+    ),
+    ScalarOp("sign", 1, _NUMBER, np.sign, cost=3, gradient=_flat),
+    ScalarOp("sqrt", 1, _INEXACT, np.sqrt, cost=5, gradient=lambda g, y, x: g / (y * 2)),
 ]
 _OTHERS = [
-    ScalarOp("floor_divide", 2, _REAL, np.floor_divide, cost=40),
-    ScalarOp("remainder", 2, _REAL, np.remainder, cost=40),
-    ScalarOp("pow", 2, _NUMBER, _integer_safe_power, cost=60),
-    ScalarOp("nextafter", 2, _FLOAT, _nextafter, cost=6),
-    ScalarOp("exp", 1, _INEXACT, np.exp, cost=15),
-    ScalarOp("expm1", 1, _INEXACT, np.expm1, cost=20),
-    ScalarOp("log", 1, _INEXACT, np.log, cost=20),
-    ScalarOp("log1p", 1, _INEXACT, np.log1p, cost=25),
-    ScalarOp("log2", 1, _INEXACT, np.log2, cost=20),
-    ScalarOp("log10", 1, _INEXACT, np.log10, cost=20),
-    ScalarOp("logaddexp", 2, _FLOAT, np.logaddexp, cost=45),
-    ScalarOp("sin", 1, _INEXACT, np.sin, cost=25),
-    ScalarOp("cos", 1, _INEXACT, np.cos, cost=25),
-    ScalarOp("tan", 1, _INEXACT, np.tan, cost=35),
-    ScalarOp("asin", 1, _INEXACT, np.arcsin, cost=25),
-    ScalarOp("acos", 1, _INEXACT, np.arccos, cost=25),
-    ScalarOp("atan", 1, _INEXACT, np.arctan, cost=25),
-    ScalarOp("atan2", 2, _FLOAT, np.arctan2, cost=35),
-    ScalarOp("sinh", 1, _INEXACT, np.sinh, cost=30),
-    ScalarOp("cosh", 1, _INEXACT, np.cosh, cost=25),
-    ScalarOp("tanh", 1, _INEXACT, np.tanh, cost=25),
-    ScalarOp("asinh", 1, _INEXACT, np.arcsinh, cost=40),
-    ScalarOp("acosh", 1, _INEXACT, np.arccosh, cost=40),
-    ScalarOp("atanh", 1, _INEXACT, np.arctanh, cost=35),
-    ScalarOp("hypot", 2, _FLOAT, np.hypot, cost=15),
-    ScalarOp("erf", 1, _FLOAT, _erf, cost=30),
-    ScalarOp("sigmoid", 1, _FLOAT, _in_f64(_sigmoid), cost=22),
-    ScalarOp("gelu", 1, _FLOAT, _in_f64(_gelu), cost=35),
-    ScalarOp("gelu_tanh", 1, _FLOAT, _in_f64(_gelu_tanh), cost=28),
+    ScalarOp("floor_divide", 2, _REAL, np.floor_divide, cost=40, gradient=_flat),
+    ScalarOp(
+        "remainder",
+        2,
+        _REAL,
+        np.remainder,
+        cost=40,
+        gradient=lambda g, y, a, b: (g, -g * a.apply("floor_divide", b)),
+    ),
+    ScalarOp("pow", 2, _NUMBER, _integer_safe_power, cost=60, gradient=_of_power),
+    ScalarOp("nextafter", 2, _FLOAT, _nextafter, cost=6, gradient=lambda g, y, a, b: g),
+    ScalarOp("exp", 1, _INEXACT, np.exp, cost=15, gradient=lambda g, y, x: g * y),
+    ScalarOp("expm1", 1, _INEXACT, np.expm1, cost=20, gradient=lambda g, y, x: g * (y + 1)),
+    ScalarOp("log", 1, _INEXACT, np.log, cost=20, gradient=lambda g, y, x: g / x),
+    ScalarOp("log1p", 1, _INEXACT, np.log1p, cost=25, gradient=lambda g, y, x: g / (x + 1)),
+    ScalarOp("log2", 1, _INEXACT, np.log2, cost=20, gradient=lambda g, y, x: g / (x * math.log(2))),
+    ScalarOp(
+        "log10", 1, _INEXACT, np.log10, cost=20, gradient=lambda g, y, x: g / (x * math.log(10))
+    ),
+    ScalarOp(
+        "logaddexp",
+        2,
+        _FLOAT,
+        np.logaddexp,
+        cost=45,
+        gradient=lambda g, y, a, b: (g * (a - b).apply("sigmoid"), g * (b - a).apply("sigmoid")),
+    ),
+    ScalarOp("sin", 1, _INEXACT, np.sin, cost=25, gradient=lambda g, y, x: g * x.apply("cos")),
+    ScalarOp("cos", 1, _INEXACT, np.cos, cost=25, gradient=lambda g, y, x: -g * x.apply("sin")),
+    ScalarOp("tan", 1, _INEXACT, np.tan, cost=35, gradient=lambda g, y, x: g * (y * y + 1)),
+    ScalarOp(
+        "asin", 1, _INEXACT, np.arcsin, cost=25, gradient=lambda g, y, x: g / _root(1 - x * x)
+    ),
+    ScalarOp(
+        "acos", 1, _INEXACT, np.arccos, cost=25, gradient=lambda g, y, x: -g / _root(1 - x * x)
+    ),
+    ScalarOp("atan", 1, _INEXACT, np.arctan, cost=25, gradient=lambda g, y, x: g / (x * x + 1)),
+    ScalarOp("atan2", 2, _FLOAT, np.arctan2, cost=35, gradient=_of_atan2),
+    ScalarOp("sinh", 1, _INEXACT, np.sinh, cost=30, gradient=lambda g, y, x: g * x.apply("cosh")),
+    ScalarOp("cosh", 1, _INEXACT, np.cosh, cost=25, gradient=lambda g, y, x: g * x.apply("sinh")),
+    ScalarOp("tanh", 1, _INEXACT, np.tanh, cost=25, gradient=lambda g, y, x: g * (1 - y * y)),
+    ScalarOp(
+        "asinh", 1, _INEXACT, np.arcsinh, cost=40, gradient=lambda g, y, x: g / x.apply("hypot", 1)
+    ),
+    ScalarOp(
+        "acosh", 1, _INEXACT, np.arccosh, cost=40, gradient=lambda g, y, x: g / _root(x * x - 1)
+    ),
+    ScalarOp("atanh", 1, _INEXACT, np.arctanh, cost=35, gradient=lambda g, y, x: g / (1 - x * x)),
+    ScalarOp(
+        "hypot",
+        2,
+        _FLOAT,
+        np.hypot,
+        cost=15,
+        gradient=lambda g, y, a, b: (g * (a / y), g * (b / y)),
+    ),
+    ScalarOp(
+        "erf",
+        1,
+        _FLOAT,
+        _erf,
+        cost=30,
+        gradient=lambda g, y, x: g * (-x * x).apply("exp") * (2 / math.sqrt(math.pi)),
+    ),
+    ScalarOp(
+        "sigmoid", 1, _FLOAT, _in_f64(_sigmoid), cost=22, gradient=lambda g, y, x: g * (y * (1 - y))
+    ),
+    ScalarOp("gelu", 1, _FLOAT, _in_f64(_gelu), cost=35, gradient=_of_gelu),
+    ScalarOp("gelu_tanh", 1, _FLOAT, _in_f64(_gelu_tanh), cost=28, gradient=_of_gelu_tanh),
 ]
 SCALAR_OPS = {
     op.name: op._replace(exact_kinds=kinds)

@@ -120,6 +120,11 @@ def permute(source: Shape, axes: Sequence[int]) -> Shape:
     return tuple(source[axis] for axis in axes)
 
 
+def inverse(axes: Sequence[int]) -> tuple[int, ...]:
+    """The permutation that undoes this one."""
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
 def slice(require: Require, source: Shape, axis: int, start: Size, step: int, size: Size) -> Shape:
     """Elements `start`, `start + step`, ..., `size` of them, all within the axis."""
     _check_axes(source, [axis])

@@ -62,6 +62,10 @@ if _typing.TYPE_CHECKING:
     from .functions.reductions import *
     from .functions.sets import *
     from .functions.sorting import *
+    from .gradients import grad as grad
+    from .gradients import stop_gradient as stop_gradient
+    from .gradients import value_and_grad as value_and_grad
+    from .gradients import vjp as vjp
     from .loading import load as load
     from .onnx.model import from_onnx as from_onnx
     from .ops import op as op
@@ -73,6 +77,7 @@ else:
     # native runtime, which tracing and building do not.
     _HOMES = {"Tensor": "eager.tensor", "from_onnx": "onnx.model", "load": "loading", "op": "ops"}
     _HOMES |= {"stream": "streams", "synchronize": "streams"}
+    _HOMES |= dict.fromkeys(["grad", "stop_gradient", "value_and_grad", "vjp"], "gradients")
     #: Searched in this order, the most used first.
     _FUNCTIONS = (
         *("creation", "manipulation", "elementwise", "reductions", "indexing", "products"),

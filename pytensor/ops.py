@@ -71,7 +71,7 @@ class Op(Generic[_P]):
             raise TypeError(f"pt.op decorates a callable, got {type(function).__name__}")
         inner = function
         while isinstance(inner, functools.partial):
-            inner = inner.func
+            inner = getattr(inner, "__wrapped__", inner.func)
         self.__name__: str = getattr(inner, "__name__", type(inner).__name__)
         self.__doc__ = getattr(inner, "__doc__", None)
         functools.update_wrapper(self, function, ("__module__", "__qualname__"), ())

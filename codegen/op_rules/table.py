@@ -48,6 +48,7 @@ RULES: dict[str, Rule] = {
     ),
     "cast": Inline(index_maps.identity, elements.conversion),
     "bitcast": Inline(index_maps.identity, elements.conversion),
+    "detach": _view(index_maps.identity),
     "slice": _view(index_maps.sliced),
     "permute": _view(index_maps.permuted),
     "expand": _view(index_maps.expanded, broadcasts=lambda op: op.operands),

@@ -10,9 +10,11 @@ import numpy as np
 from .. import dtypes, shapes
 from ..definition import Trait
 from ..dtypes import BOOL, F32, I64, DType, is_half
-from ..expr import Size
+from ..expr import Size, product
 from ..scalar import REDUCTIONS, SCALAR_OPS, cast
 from ..shapes import Require
+from ..slices import span
+from ..terms import Term
 from ..types import TensorType
 from .registry import choice, define, one_dtype
 
@@ -39,12 +41,21 @@ def _size(require: Require, *, value: Size) -> TensorType:
 # Element by element
 
 
+def _map_gradient(g: Term, y: Term, *operands: Term, fn: str) -> list[Term | None]:
+    rule = SCALAR_OPS[fn].gradient
+    assert rule, f"{fn} gives real numbers, and so needs a gradient"
+    shares = (found,) if isinstance(found := rule(g, y, *operands), Term) else found
+    pairs = zip(shares, operands, strict=False)
+    return [share and share.sum(range(share.rank - x.rank)) for share, x in pairs]
+
+
 @define(
     1,
     Trait.ELEMENTWISE,
     more=True,
     fn="str",
     reference=lambda *operands, fn: SCALAR_OPS[fn].evaluate(*operands),
+    gradient=_map_gradient,
 )
 def _map(require: Require, *operands: TensorType, fn: str) -> TensorType:
     """A scalar op, element by element. The operands share a shape, except that any may be 0-d."""
@@ -53,7 +64,13 @@ def _map(require: Require, *operands: TensorType, fn: str) -> TensorType:
     return TensorType(dtype, shapes.same(require, f"the shapes of {fn}'s operands", ranked))
 
 
-@define(1, Trait.ELEMENTWISE | Trait.COPIES, dtype="dtype", reference=cast)
+@define(
+    1,
+    Trait.ELEMENTWISE | Trait.COPIES,
+    dtype="dtype",
+    reference=cast,
+    gradient=lambda g, y, x, dtype: [g.cast(x.dtype)],
+)
 def _cast(require: Require, x: TensorType, *, dtype: DType) -> TensorType:
     return TensorType(dtype, x.shape)
 
@@ -71,6 +88,22 @@ def _bitcast(require: Require, x: TensorType, *, dtype: DType) -> TensorType:
         given = f"{dtypes.name(x.dtype)} and {dtypes.name(dtype)}"
         raise TypeError(f"bitcast needs two dtypes of one size, other than bool; got {given}")
     return TensorType(dtype, x.shape)
+
+
+@define(
+    1,
+    Trait.ELEMENTWISE | Trait.COPIES | Trait.DETACHES,
+    more=True,
+    since=4,
+    reference=lambda x, *surrogate: x,
+    gradient=lambda g, y, x, *surrogate: [None, g],
+)
+def _detach(require: Require, x: TensorType, *surrogate: TensorType) -> TensorType:
+    """`x`, whose gradient is that of the surrogate, or else zero. The canonical form has none."""
+    if len(surrogate) > 1:
+        raise TypeError(f"detach takes one or two operands, got {1 + len(surrogate)}")
+    shapes.same(require, "the shapes of detach's operands", [y.shape for y in (x, *surrogate)])
+    return TensorType(one_dtype("the operands of detach", x, *surrogate), x.shape)
 
 
 # Many elements into one
@@ -96,7 +129,30 @@ def _reduced(x: Any, *, fn: str, axes: tuple[int, ...]) -> Any:
     return reduction.reference(x, axes, x.dtype, initial=reduction.identity(x.dtype))
 
 
-@define(1, Trait.ACCUMULATES, fn="str", axes="ints", reference=_reduced)
+def _reduce_gradient(g: Term, y: Term, x: Term, *, fn: str, axes: tuple[int, ...]) -> list[Term]:
+    kept = [n for n in range(x.rank) if n not in axes]
+    if fn == "sum":
+        return [g.spread(kept, x.shape)]
+    if fn == "prod":
+        return [g.spread(kept, x.shape) * x.on_last(axes, lambda z: _others(z, len(kept)))]
+    is_extreme = x.equals(y.spread(kept, x.shape)) | x.apply("isnan")
+    return [is_extreme.where((g / is_extreme.cast(g.dtype).sum(axes)).spread(kept, x.shape), 0)]
+
+
+def _others(x: Term, axis: int) -> Term:
+    """For each element, the product of the others in the axes from `axis` on. Any may be zero."""
+    rows = x.reshape((*x.shape[:axis], product(x.shape[axis:])))
+    return (_earlier(rows, axis) * _earlier(rows.flip(axis), axis).flip(axis)).reshape(x.shape)
+
+
+def _earlier(x: Term, axis: int) -> Term:
+    """For each element, the product of those before it."""
+    first = x.full(1, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+    shifted = first.op("concat", x, axis=axis).slice(axis, span(0, 1, x.shape[axis]))
+    return shifted.op("cumulative", fn="prod", axis=axis)
+
+
+@define(1, Trait.ACCUMULATES, fn="str", axes="ints", reference=_reduced, gradient=_reduce_gradient)
 def _reduce(require: Require, x: TensorType, *, fn: str, axes: tuple[int, ...]) -> TensorType:
     """Drops `axes`. With no elements, the result is the reduction's identity."""
     reduction = choice(REDUCTIONS, fn, "reduction")
@@ -111,7 +167,24 @@ def _scanned(x: Any, *, fn: str, axis: int) -> Any:
     return getattr(np, f"cum{fn}")(x, axis, x.dtype)
 
 
-@define(1, Trait.ACCUMULATES, fn="str", axis="int", reference=_scanned)
+def _cumulative_gradient(g: Term, y: Term, x: Term, *, fn: str, axis: int) -> list[Term]:
+    if fn == "sum":
+        return [g.flip(axis).op("cumulative", fn=fn, axis=axis).flip(axis)]
+    if x.shape[axis] == 0:
+        return []
+    factors, shares = x.flip(axis), g.flip(axis)
+
+    def step(later: Term, i: Size) -> tuple[Term, Term]:
+        """Horner's rule, which divides by no factor."""
+        total = shares.item(axis, i) + later
+        return total * factors.item(axis, i), total
+
+    return [shares.scan(axis, step).flip(axis) * _earlier(x, axis)]
+
+
+@define(
+    1, Trait.ACCUMULATES, fn="str", axis="int", reference=_scanned, gradient=_cumulative_gradient
+)
 def _cumulative(require: Require, x: TensorType, *, fn: str, axis: int) -> TensorType:
     """Each element is the reduction of those up to it along `axis`, itself included."""
     choice(dict.fromkeys(["sum", "prod"]), fn, "cumulative op")
@@ -119,7 +192,17 @@ def _cumulative(require: Require, x: TensorType, *, fn: str, axis: int) -> Tenso
     return TensorType(x.dtype, x.shape)
 
 
-@define(2, Trait.ACCUMULATES | Trait.GROWS, reference=_accumulating(np.matmul))
+def _matmul_gradient(g: Term, y: Term, left: Term, right: Term) -> list[Term]:
+    swap = (*range(g.rank - 2), g.rank - 1, g.rank - 2)
+    return [g.op("matmul", right.permute(swap)), left.permute(swap).op("matmul", g)]
+
+
+@define(
+    2,
+    Trait.ACCUMULATES | Trait.GROWS,
+    reference=_accumulating(np.matmul),
+    gradient=_matmul_gradient,
+)
 def _matmul(require: Require, left: TensorType, right: TensorType) -> TensorType:
     dtype = one_dtype("the operands of matmul", left, right)
     return TensorType(dtype, shapes.matmul(require, left.shape, right.shape))
@@ -133,8 +216,21 @@ def _contracted(x: Any, y: Any, *, left: tuple[int, ...], right: tuple[int, ...]
     return np.asarray(np.einsum(x, labels[0], y, labels[1], list(kept), optimize=True))
 
 
+def _contract_gradient(
+    g: Term, _: Term, x: Term, y: Term, *, left: tuple[int, ...], right: tuple[int, ...]
+) -> list[Term]:
+    axes = range(g.rank)
+    return [g.contract(axes, y, right, left), x.contract(left, g, axes, right)]
+
+
 @define(
-    2, Trait.ACCUMULATES | Trait.GROWS, since=4, left="ints", right="ints", reference=_contracted
+    2,
+    Trait.ACCUMULATES | Trait.GROWS,
+    since=4,
+    left="ints",
+    right="ints",
+    reference=_contracted,
+    gradient=_contract_gradient,
 )
 def _contract(
     require: Require, x: TensorType, y: TensorType, *, left: tuple[int, ...], right: tuple[int, ...]

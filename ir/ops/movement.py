@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,15 @@ import numpy as np
 from .. import dtypes, shapes
 from ..definition import Trait
 from ..dtypes import I64
-from ..expr import Size
+from ..expr import Size, bounds, product
 from ..shapes import Require, Shape
+from ..slices import span
+from ..terms import Scattered, Term
 from ..types import TensorType
 from .registry import choice, define, one_dtype
 
 _PICKS = Trait.PICKS | Trait.COPIES
+_VIEW = _PICKS | Trait.VIEW
 
 # Views
 
@@ -26,7 +30,7 @@ def _sliced(x: Any, *, axis: int, start: int, step: int, size: int) -> Any:
 
 @define(
     1,
-    _PICKS | Trait.HOST_CHECKED,
+    _VIEW | Trait.HOST_CHECKED,
     axis="int",
     start="size",
     step="int",
@@ -39,22 +43,39 @@ def _slice(
     return TensorType(x.dtype, shapes.slice(require, x.shape, axis, start, step, size))
 
 
-@define(1, _PICKS, axes="ints", reference=np.transpose)
+@define(1, _VIEW, axes="ints", reference=np.transpose)
 def _permute(require: Require, x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
     return TensorType(x.dtype, shapes.permute(x.shape, axes))
 
 
-@define(1, _PICKS | Trait.GROWS, shape="sizes", reference=np.broadcast_to)
+def _expand_gradient(g: Term, y: Term, x: Term, *, shape: Shape) -> list[Term]:
+    added = g.rank - x.rank
+    pairs = list(zip(x.shape, shape[added:], strict=True))
+    stretched = [n for n, (old, new) in enumerate(pairs) if old != new and shapes.stretches(old)]
+    total = g.sum([*range(added), *(added + n for n in stretched)])
+    sizes = tuple(old if n in stretched else new for n, (old, new) in enumerate(pairs))
+    return [total.spread([n for n in range(x.rank) if n not in stretched], sizes)]
+
+
+@define(
+    1, _PICKS | Trait.GROWS, shape="sizes", reference=np.broadcast_to, gradient=_expand_gradient
+)
 def _expand(require: Require, x: TensorType, *, shape: Shape) -> TensorType:
     return TensorType(x.dtype, shapes.expand(require, x.shape, shape))
 
 
-@define(1, _PICKS | Trait.GROWS, shape="sizes", reference=lambda x, shape: x.reshape(shape))
+@define(1, _VIEW | Trait.GROWS, shape="sizes", reference=lambda x, shape: x.reshape(shape))
 def _reshape(require: Require, x: TensorType, *, shape: Shape) -> TensorType:
     return TensorType(x.dtype, shapes.reshape(require, x.shape, shape))
 
 
 # Copies
+
+
+def _concat_gradient(g: Term, y: Term, *pieces: Term, axis: int) -> list[Term]:
+    sizes = [x.shape[axis] for x in pieces]
+    starts = accumulate(sizes, initial=0)
+    return [g.slice(axis, span(start, 1, size)) for start, size in zip(starts, sizes, strict=False)]
 
 
 @define(
@@ -63,6 +84,7 @@ def _reshape(require: Require, x: TensorType, *, shape: Shape) -> TensorType:
     more=True,
     axis="int",
     reference=lambda *pieces, axis: np.concatenate(pieces, axis),
+    gradient=_concat_gradient,
 )
 def _concat(require: Require, *pieces: TensorType, axis: int) -> TensorType:
     dtype = one_dtype("the operands of concat", *pieces)
@@ -87,6 +109,7 @@ def _key(x: Any, indices: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
     more=True,
     axis="int",
     reference=lambda x, *indices, axis: x[_key(x, indices, axis)],
+    gradient=lambda g, y, x, *indices, axis: [Scattered(g, indices, axis)],
 )
 def _gather(require: Require, x: TensorType, *indices: TensorType, axis: int) -> TensorType:
     """A negative index counts from the end, and one still outside the axis is clamped to it.
@@ -103,12 +126,20 @@ def _inserted(x: Any, piece: Any, *, starts: tuple[int, ...], steps: tuple[int, 
     return result
 
 
+def _insert_gradient(
+    g: Term, y: Term, x: Term, piece: Term, *, starts: Shape, steps: tuple[int, ...]
+) -> list[Term]:
+    taken = g.part(list(map(span, starts, steps, piece.shape)))
+    return [g.op("insert", g.full(0, piece.shape), starts=starts, steps=steps), taken]
+
+
 @define(
     2,
     Trait.COPIES | Trait.UPDATES | Trait.HOST_CHECKED,
     starts="sizes",
     steps="ints",
     reference=_inserted,
+    gradient=_insert_gradient,
 )
 def _insert(
     require: Require, x: TensorType, piece: TensorType, *, starts: Shape, steps: tuple[int, ...]
@@ -127,7 +158,30 @@ def _scattered(x: Any, values: Any, *indices: Any, fn: str, axis: int) -> Any:
     return result
 
 
-@define(3, Trait.COPIES | Trait.UPDATES, more=True, fn="str", axis="int", reference=_scattered)
+def _scatter_gradient(
+    g: Term, y: Term, x: Term, values: Term, *indices: Term, fn: str, axis: int
+) -> list[Term]:
+    taken, picked = g.op("gather", *indices, axis=axis), indices[0].shape
+    if fn == "add":
+        return [g, taken]
+    if bounds(count := product(picked))[1] > 1:  # Of the values for one place, the last stays.
+        numbers = g.positions(0, (count,)).reshape(picked)
+        places = numbers.full(0, x.shape[axis : axis + len(indices)])
+        last = places.op("scatter", numbers, *indices, fn=fn, axis=0).op("gather", *indices, axis=0)
+        stays = last.equals(numbers).spread(range(axis, axis + len(picked)), taken.shape)
+        taken = stays.where(taken, 0)
+    return [g.op("scatter", g.full(0, values.shape), *indices, fn=fn, axis=axis), taken]
+
+
+@define(
+    3,
+    Trait.COPIES | Trait.UPDATES,
+    more=True,
+    fn="str",
+    axis="int",
+    reference=_scattered,
+    gradient=_scatter_gradient,
+)
 def _scatter(
     require: Require, x: TensorType, values: TensorType, *indices: TensorType, fn: str, axis: int
 ) -> TensorType:
@@ -173,7 +227,14 @@ def _check_ordering(name: str, x: TensorType, ranks: Sequence[TensorType], desce
         raise ValueError(f"descending is 0 or 1, got {descending}")
 
 
-@define(1, more=True, since=4, descending="int", reference=_arranged)
+def _arrange_gradient(g: Term, y: Term, x: Term, *ranks: Term, descending: int) -> list[Scattered]:
+    rows = [x.positions(axis, x.shape) for axis in range(x.rank - 1)]
+    if ranks:  # The order within a part is unspecified, so the result is sorted too.
+        g = g.op("gather", *rows, y.op("order", descending=descending), axis=0)
+    return [Scattered(g, [*rows, x.op("order", descending=descending)], 0)]
+
+
+@define(1, more=True, since=4, descending="int", reference=_arranged, gradient=_arrange_gradient)
 def _arrange(require: Require, x: TensorType, *ranks: TensorType, descending: int) -> TensorType:
     """Its last axis, stably sorted. If there are ranks, it need only be partitioned at each."""
     _check_ordering("arrange", x, ranks, descending)

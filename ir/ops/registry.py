@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ..definition import AttributeKind, NewSize, OpDefinition, Trait, TypeRule
@@ -22,13 +22,16 @@ def define(
     reference: Callable[..., Any] | None = None,
     new_size: NewSize | None = None,
     since: int = 1,
+    gradient: Callable[..., Sequence[Any]] | None = None,
     **attributes: AttributeKind,
 ) -> Callable[[TypeRule], TypeRule]:
     """Decorates the type rule of an op, which takes its name. With `more`, it is variadic."""
 
     def register(rule: TypeRule) -> TypeRule:
         name, count = rule.__name__.strip("_"), (operands, None if more else operands)
-        OPS[name] = OpDefinition(name, rule, count, attributes, traits, reference, new_size, since)
+        OPS[name] = OpDefinition(
+            name, rule, count, attributes, traits, reference, new_size, since, gradient
+        )
         return rule
 
     return register

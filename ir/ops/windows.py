@@ -11,7 +11,8 @@ from ..definition import Trait
 from ..expr import MAX_SIZE, Size
 from ..shapes import Require
 from ..sizes import all_of, le, lt
-from ..slices import Slide, slides_of
+from ..slices import Slide, slides_of, span, window_attributes
+from ..terms import Term
 from ..types import TensorType
 from .registry import define, one_dtype
 
@@ -28,6 +29,57 @@ def _windows(x: Any, *fill: Any, **attributes: Any) -> Any:
     return x
 
 
+def _window_gradient(g: Term, y: Term, x: Term, *fill: Term, **attributes: Any) -> list[Term]:
+    slides, shares = slides_of(attributes), []
+    if fill:
+        is_fill = x.full(0, x.shape).op("window", x.like(1), **attributes).equals(1)
+        shares.append(is_fill.where(g, 0).sum(range(g.rank)))
+    if convolved := _transposed_convolution(g, x, slides):
+        return [convolved, *shares]
+    for slide in reversed(slides):
+        g = _overlap_add(g, slide, x.shape[slide.axis])
+    return [g, *shares]
+
+
+def _overlap_add(g: Term, slide: Slide, size: Size) -> Term:
+    """Adds each tap, from the last axis, to the element of the slide's axis that it stands for."""
+    axis, grid = slide.axis, (g.shape[slide.axis], slide.width)
+    taps = g.permute([*range(axis + 1), g.rank - 1, *range(axis + 1, g.rank - 1)])
+    outer, inner = g.shape[:axis], g.shape[axis + 1 : -1]
+    padded = g.full(0, (*outer, slide.before + size + slide.after, *inner))
+    if (slide.step, slide.dilation) == (slide.width, 1):  # The windows abut.
+        joined = taps.reshape((*outer, grid[0] * grid[1], *inner))
+        padded = padded.op("insert", joined, starts=(0,) * padded.rank, steps=(1,) * padded.rank)
+    else:
+        places = g.positions(0, grid) * slide.step + g.positions(1, grid) * slide.dilation
+        padded = padded.op("scatter", taps, places, fn="add", axis=axis)
+    return padded.slice(axis, span(slide.before, 1, size))
+
+
+def _transposed_convolution(g: Term, x: Term, slides: list[Slide]) -> Term | None:
+    """If `g` contracts an image with weights, and the window moves by 1, `g` need not be stored.
+
+    The gradient is then a convolution of that image with the weights reversed.
+    """
+    op, taps = g.value.producer, range(x.rank, g.rank)
+    if not op or op.name != "contract" or any(slide.step != 1 for slide in slides):
+        return None
+    factors = zip(op.operands, (op["left"], op["right"]), strict=True)
+    (image, own), (weights, its) = sorted(factors, key=lambda factor: taps[0] in factor[1])
+    if any(tap in own for tap in taps) or any(slide.axis in its for slide in slides):
+        return None
+    pixels, kernel, mirrored = Term(g.builder, image), Term(g.builder, weights), []
+    for tap, slide in zip(taps, slides, strict=True):
+        before, after = (slide.extent - 1 - margin for margin in (slide.before, slide.after))
+        if all_of(le(0, before), le(0, after), lt(0, slide.width)) != 1:
+            return None
+        mirrored.append(slide._replace(axis=own.index(slide.axis), before=before, after=after))
+        kernel = kernel.flip(its.index(tap))
+    fill = [g.like(0)] if any(slide.is_padded for slide in mirrored) else []
+    windows = pixels.op("window", *fill, **window_attributes(mirrored))
+    return windows.contract([*own, *taps], kernel, its, range(x.rank))
+
+
 @define(
     1,
     Trait.PICKS | Trait.COPIES | Trait.GROWS,
@@ -40,6 +92,7 @@ def _windows(x: Any, *fill: Any, **attributes: Any) -> Any:
     befores="sizes",
     afters="sizes",
     reference=_windows,
+    gradient=_window_gradient,
 )
 def _window(require: Require, x: TensorType, *fill: TensorType, **attributes: Any) -> TensorType:
     """Each of `axes` counts the places of the window, and gains a last axis that goes within it."""

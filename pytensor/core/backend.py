@@ -171,6 +171,13 @@ class Backend(ABC):
         """Marks `x` as fresh memory, in C order if the operands are, or with None in any order."""
         return x
 
+    def with_gradient(self, x: Array, surrogate: Callable[[], Array] | None) -> Array:
+        """The new tensor `x`, differentiated as if it were the surrogate, or else a constant.
+
+        This gives a composite function PyTorch's gradient where that of its parts would differ.
+        """
+        return x
+
     def position(self, x: Array) -> Size:
         """`read`, for an index."""
         return self.read(x)

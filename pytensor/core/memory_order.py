@@ -31,7 +31,3 @@ def kept_order(rank: int, operands: Iterable[tuple[int, Order]]) -> Order:
             place = n + 1 if inside else place
         result.insert(place, axis)
     return tuple(result)
-
-
-def inverse(order: Order) -> Order:
-    return tuple(map(order.index, range(len(order))))

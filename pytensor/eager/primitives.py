@@ -15,12 +15,12 @@ from ...ir import dtypes, shapes
 from ...ir.dtypes import BOOL, I64, DType
 from ...ir.expr import Size
 from ...ir.scalar import REDUCTIONS, sum_dtype
-from ...ir.shapes import Shape, require_now
+from ...ir.shapes import Shape, inverse, require_now
 from ...ir.slices import Span
 from ...ir.types import TensorType
 from ..core.array import Array
 from ..core.backend import EagerBackend, ForBody, WhileBody, tracing
-from ..core.memory_order import Order, inverse, is_row_major, kept_order, order_of
+from ..core.memory_order import Order, is_row_major, kept_order, order_of
 from ..core.operands import as_axis, tensor
 from ..core.predication import predicated
 from ..functions.manipulation import stack

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from ..core.memory_order import Order, inverse
+from ...ir.shapes import inverse
+from ..core.memory_order import Order
 
 #: A Tensor's storage: an ndarray, or a DeviceArray, whose views work in the same way.
 Data: TypeAlias = Any

@@ -16,7 +16,7 @@ from ..core.number import Number
 from ..core.operands import as_axes, as_axis, as_number, converted, operand, promotes_as, tensor
 from ..functions import elementwise as e
 from ..functions import rearranging, sorting
-from ..functions.creation import asarray, zeros_like
+from ..functions.creation import asarray, ones_like, zeros_like
 from ..functions.inspection import finfo
 from ..functions.manipulation import concat, expand_dims, moveaxis, slice_axis
 from .table import FUNCTIONS, as_float64, implements, require_rank, unsupported
@@ -51,7 +51,9 @@ def _angle(z: Any, deg: bool = False) -> Array:
 @implements("sinc")
 def _sinc(x: Any) -> Array:
     angle = tensor(x) * math.pi
-    return e.where(angle == 0, 1, e.sin(angle) / angle)
+    ratio = e.flat_at_zero(lambda z: e.sin(z) / z, angle)
+    peak = backend_of(angle).with_gradient(ones_like(angle), lambda: angle * angle / -6)
+    return e.where(angle == 0, peak, ratio)
 
 
 @implements("nan_to_num")
@@ -113,6 +115,9 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ar
     # An infinity may spoil the line from one end, and not from the other.
     result = e.where(e.isnan(result), e.where(y0 == y1, y0, slope * (at - x1) + y1), result)
     result = e.where(at == x0, y0, e.where(e.isnan(at) & (xs.shape[0] > 1), at, result))
+    result = backend.with_gradient(
+        result, lambda: (y1 - y0) / e.where(x0 == x1, 1, x1 - x0) * (at - x0) + y0
+    )
     result = e.where(at < xs[0], ys[0] if left is None else left, result)
     return e.where(at > xs[-1], ys[-1] if right is None else right, result)
 

@@ -183,7 +183,7 @@ def _vector_norm(x: Any, axis: Any = None, keepdims: bool = False, ord: Any = 2)
     z = converted(z, F64) if z.dtype.kind in "biu" else z
     if ord == 2:
         squares = e.real(z) ** 2 + e.imag(z) ** 2 if z.dtype.kind == "c" else z * z
-        return e.sqrt(squares.sum(axis, keepdims=keepdims))
+        return e.flat_at_zero(e.sqrt, squares.sum(axis, keepdims=keepdims))
     if isinstance(ord, str):
         raise ValueError(f"{ord!r} is not the order of a vector's norm")
     sizes = abs(z)
@@ -193,7 +193,8 @@ def _vector_norm(x: Any, axis: Any = None, keepdims: bool = False, ord: Any = 2)
         return sizes.min(axis, keepdims=keepdims)
     if ord in (0, 1):
         return (sizes if ord else sizes != 0).sum(axis, sizes.dtype, keepdims=keepdims)
-    return (sizes ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / float(ord))
+    total = e.flat_at_zero(lambda z: z ** float(ord), sizes).sum(axis, keepdims=keepdims)
+    return e.flat_at_zero(lambda z: z ** (1 / float(ord)), total)
 
 
 @implements("linalg.norm")
@@ -205,7 +206,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     if axis is None and is_euclidean and dtypes.is_half(dtype := tensor(x).dtype):
         # Here NumPy takes a dot product, whose terms are not rounded.
         wide = converted(tensor(x), F32)
-        return e.sqrt(converted((wide * wide).sum(keepdims=keepdims), dtype))
+        return e.flat_at_zero(e.sqrt, converted((wide * wide).sum(keepdims=keepdims), dtype))
     if ord is None or (ord == "fro" and len(axes) == 2):
         return _vector_norm(x, axes, keepdims)
     if len(axes) == 1:

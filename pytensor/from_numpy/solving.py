@@ -133,6 +133,7 @@ def det(a: Any) -> Array:
         factors, is_odd = _eliminated(matrix)
         pivots = factors.diagonal()
         size = e.sign(pivots).prod() * e.exp(e.log(abs(pivots)).sum())
-        return e.where((pivots == 0).any(), asarray(0, working), e.where(is_odd, -size, size))
+        result = e.where((pivots == 0).any(), asarray(0, working), e.where(is_odd, -size, size))
+        return backend_of(result).with_gradient(result, lambda: pivots.prod() * (1 - 2 * is_odd))
 
     return converted(_each_matrix(determinant, converted(x, working)), dtype)

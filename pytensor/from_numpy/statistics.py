@@ -226,9 +226,11 @@ def var(
         return reductions.var(x, axis, correction=ddof, keepdims=keepdims)
     working, own = reductions.inexact_dtypes(x.dtype)
     x = converted(x, working)
-    squares = abs(x - mean(x, axis, keepdims=True, where=where)) ** 2
+    # A NaN that is masked only later would spoil the gradient.
+    deviations = _masked(x - mean(x, axis, keepdims=True, where=where), where, 0)
+    squares = (abs(deviations) if x.dtype.kind == "c" else deviations) ** 2
     count = e.maximum(sum(mask_for(x, where), axis, keepdims=keepdims) - ddof, 0)
-    return converted(sum(squares, axis, None, keepdims, None, where) / count, dtypes.real_part(own))
+    return converted(sum(squares, axis, None, keepdims) / count, dtypes.real_part(own))
 
 
 @implements("std")
@@ -242,7 +244,7 @@ def std(
     correction: Any = None,
     out: Array | None = None,
 ) -> Array:
-    return e.sqrt(var(a, axis, dtype, ddof, keepdims, where, correction, out))
+    return e.flat_at_zero(e.sqrt, var(a, axis, dtype, ddof, keepdims, where, correction, out))
 
 
 @implements("nanmean")
@@ -266,7 +268,7 @@ def _nanvar(
 def _nanstd(
     a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, out: Array | None = None
 ) -> Array:
-    return e.sqrt(_nanvar(a, axis, ddof, keepdims, out))
+    return e.flat_at_zero(e.sqrt, _nanvar(a, axis, ddof, keepdims, out))
 
 
 @implements("average")

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...ir import dtypes
 from ..core.array import Array
+from ..core.backend import backend_of
 from ..core.operands import as_axis, converted, operand, promotes_as, tensor
 from ..functions import assignment, products, reductions
 from ..functions import elementwise as e
@@ -54,18 +55,27 @@ _degrees = _in_f32(lambda x: x * (180 / math.pi))
 def _cbrt(x: Array) -> Array:
     """A step of Newton's method makes up for the rounding of 1/3."""
     root = e.copysign(abs(x) ** (1 / 3), x)
-    return e.where(e.isfinite(x) & (x != 0), root - (root - x / (root * root)) / 3, x)
+    result = e.where(e.isfinite(x) & (x != 0), root - (root - x / (root * root)) / 3, x)
+
+    def steep() -> Array:
+        """Unlike `abs`, a product with the sign has a slope at 0."""
+        sign = e.copysign(1, backend_of(x).with_gradient(x, None))
+        return sign * (sign * x) ** (1 / 3)
+
+    return backend_of(x).with_gradient(result, steep)
 
 
 def _fmod(x: Array, y: Array) -> Array:
     if x.dtype.kind in "iu":
         rest = x % y
         return e.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
-    return e.copysign(abs(x) % abs(y), x)
+    rest = e.copysign(abs(x) % abs(y), x)
+    return backend_of(x, y).with_gradient(rest, lambda: x - e.trunc(x / y) * y)
 
 
 def _modf(x: Array) -> tuple[Array, Array]:
-    return e.copysign(e.where(e.isinf(x), 0, x - e.trunc(x)), x), e.trunc(x)
+    fraction = e.copysign(e.where(e.isinf(x), 0, x - e.trunc(x)), x)
+    return backend_of(x).with_gradient(fraction, lambda: x), e.trunc(x)
 
 
 #: The ufuncs that have no counterpart in `pt`. Each gets tensors of the dtype of NumPy's loop.

@@ -9,10 +9,11 @@ import numpy as np
 from ...aot.arguments import host_array, is_on_gpu
 from ...ir import dtypes, shapes
 from ...ir.dtypes import F64
+from ...ir.shapes import inverse
 from ..core import operands
 from ..core.array import Array
 from ..core.backend import Backend, backend_of, eager, on_device, tracing
-from ..core.memory_order import Order, inverse, is_row_major, kept_order
+from ..core.memory_order import Order, is_row_major, kept_order
 from ..core.number import Number, SymbolicList
 from ..core.replaying import replay_exports
 from .manipulation import stack

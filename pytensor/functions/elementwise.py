@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -324,13 +324,29 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
         min, max = _limited(min, sizes.maximum, lo), _limited(max, sizes.minimum, hi)
     bounds = {fn: operand(b) for fn, b in (("maximum", min), ("minimum", max)) if b is not None}
     dtype = common_dtype([x, *bounds.values()])
-    if len(bounds) == 2:
-        backend = backend_of(x, *bounds.values())
-        least, greatest = (as_dtype(bound, dtype, backend) for bound in bounds.values())
-        return backend.clamp(x, least, greatest, dtype)
-    for fn, bound in bounds.items():
-        return apply_as(fn, [bound, x], [dtype] * 2)
-    return _fresh(x)
+    if not bounds:
+        return _fresh(x)
+    backend = backend_of(x, *bounds.values())
+    limits = {fn: as_dtype(bound, dtype, backend) for fn, bound in bounds.items()}
+    if len(limits) == 2:
+        result = backend.clamp(x, limits["maximum"], limits["minimum"], dtype)
+    else:
+        ((fn, limit),) = limits.items()
+        result = apply_as(fn, [limit, x], [dtype] * 2)
+    return backend.with_gradient(result, lambda: _clipped(x.astype(dtype), limits))
+
+
+def _clipped(x: Array, limits: Mapping[str, Array]) -> Array:
+    """An element that equals a bound keeps all its gradient, and a NaN has none."""
+    x = where(isnan(x), backend_of(x).with_gradient(x, None), x)
+    for fn, limit in limits.items():
+        x = where(x < limit if fn == "maximum" else x > limit, limit, x)
+    return x
+
+
+def flat_at_zero(function: Callable[[Array], Array], x: Array) -> Array:
+    """`function(x)`, with no gradient where `x` is 0, as in PyTorch's norms and deviations."""
+    return backend_of(x).with_gradient(function(x), lambda: function(where(x == 0, 1, x)))
 
 
 def _limited(bound: Any, pick: Callable[[Size, Size], Size], end: int) -> Any:

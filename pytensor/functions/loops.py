@@ -15,7 +15,7 @@ from ...ir.shapes import Shape
 from ...ir.sizes import all_of, eq
 from ...ir.slices import span
 from ...ir.types import TensorType
-from ..core import operands, widening
+from ..core import operands, trees, widening
 from ..core.array import Array
 from ..core.backend import backend_of, current
 from ..core.predication import blend, predicated, zero_inactive
@@ -51,18 +51,18 @@ def scan(
 
     def advance(i: Size, states: list[Array]) -> tuple[list[Array], list[Array]]:
         items = (_item(x, along, i) for x, along in zip(sources, axes, strict=True))
-        given = carried.called(step, carried.whole(states), _rebuilt(xs, items))
+        given = carried.called(step, carried.whole(states), trees.rebuilt(xs, items))
         if not isinstance(given, tuple | list) or len(given) != 2:
             raise TypeError(f"scan: step must return (carry, y), got {_outline(given)}")
         ys = _tensors("scan", "y", given[1])
         if not outputs:
-            outputs.append(_rebuilt(given[1], iter(ys)))
-        elif (now := _described(_rebuilt(given[1], iter(ys)))) != _described(outputs[0]):
+            outputs.append(trees.rebuilt(given[1], iter(ys)))
+        elif (now := _described(trees.rebuilt(given[1], iter(ys)))) != _described(outputs[0]):
             raise ValueError(f"scan: y changes from {_described(outputs[0])} to {now}")
         return carried.checked(given[0]), ys
 
     states, stacks = current().for_loop(count, advance, carried.first, axis)
-    return carried.whole(states), _rebuilt(outputs[0], iter(stacks))
+    return carried.whole(states), trees.rebuilt(outputs[0], iter(stacks))
 
 
 def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], state: Any) -> Any:
@@ -161,7 +161,9 @@ class _State:
     def whole(self, tensors: Sequence[Array]) -> Any:
         """Each is a scalar if it began as one."""
         pairs = zip(tensors, self._is_scalar, strict=True)
-        return _rebuilt(self._form, (x._as_scalar() if was else x._as_array() for x, was in pairs))
+        return trees.rebuilt(
+            self._form, (x._as_scalar() if was else x._as_array() for x, was in pairs)
+        )
 
     def called(self, step: Callable[..., Any], *arguments: Any) -> Any:
         with widening.watched() as self._widened:
@@ -208,12 +210,6 @@ def _tensors(loop: str, what: str, tree: Any) -> list[Array]:
                 f"{loop}: {what} must be a tensor or a tuple of them, got {type(x).__name__}"
             )
     return [operands.tensor(x) for _, x in _leaves(tree)]
-
-
-def _rebuilt(tree: Any, leaves: Iterator[Any]) -> Any:
-    if isinstance(tree, tuple | list):
-        return getattr(tree, "_make", type(tree))([_rebuilt(item, leaves) for item in tree])
-    return None if tree is None else next(leaves)
 
 
 def _outline(tree: Any, leaf: Callable[[Any], str] = lambda _: "a tensor") -> str:

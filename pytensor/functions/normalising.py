@@ -20,7 +20,7 @@ def softmax(x: Any, /, axis: Any = -1) -> Array:
     x, dtype = _widened(x)
     if _is_empty(x, axis):
         return backend_of(x).cast(x, dtype)
-    weights = exp(x - reduce("max", x, axis, keepdims=True))
+    weights = exp(x - _greatest(x, axis))
     return converted(weights / sum(weights, axis, keepdims=True), dtype)
 
 
@@ -29,14 +29,14 @@ def log_softmax(x: Any, /, axis: Any = -1) -> Array:
     x, dtype = _widened(x)
     if _is_empty(x, axis):
         return backend_of(x).cast(x, dtype)
-    shifted = x - reduce("max", x, axis, keepdims=True)
+    shifted = x - _greatest(x, axis)
     return converted(shifted - log(sum(exp(shifted), axis, keepdims=True)), dtype)
 
 
 def logsumexp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))`, without overflow on the way, and -inf for no elements."""
     x, dtype = _widened(x)
-    greatest = reduce("max", x, axis, keepdims=True)
+    greatest = _greatest(x, axis)
     shift = where(isfinite(greatest), greatest, 0)
     result = converted(log(sum(exp(x - shift), axis, keepdims=True)) + shift, dtype)
     return result if keepdims else squeeze(result, as_axes(axis, x.ndim))._as_scalar()
@@ -55,6 +55,11 @@ def layer_norm(
         result = converted(centred / sqrt(variance + eps), dtype)
     result = result if weight is None else result * weight
     return result if bias is None else result + bias
+
+
+def _greatest(x: Array, axis: Any) -> Array:
+    """What to shift by. No result depends on that, so no gradient need pass through it."""
+    return backend_of(x).with_gradient(reduce("max", x, axis, keepdims=True), None)
 
 
 def _is_empty(x: Array, axis: Any) -> bool:

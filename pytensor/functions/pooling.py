@@ -8,7 +8,7 @@ from typing import Any
 
 from ...ir import dtypes, shapes
 from ...ir.dtypes import F32, F64, DType
-from ...ir.expr import Size
+from ...ir.expr import Size, product
 from ...ir.scalar import REDUCTIONS
 from ...ir.sizes import maximum, minimum
 from ...ir.slices import Slide
@@ -16,6 +16,8 @@ from ..core.array import Array
 from ..core.backend import tracing
 from ..core.operands import as_number, as_sizes, converted, tensor
 from ..core.replaying import replay_exports
+from .creation import zeros
+from .elementwise import where
 from .manipulation import moveaxis, reshape
 from .sliding import MOST_SPATIAL_AXES, as_slides, by_slabs, check_fit, is_listed, per_axis, windows
 
@@ -90,7 +92,10 @@ def _pooled(name: str, fn: str, x: Array, slides: Sequence[Slide], dtype: DType)
     patches = windows(x, slides, REDUCTIONS[fn].identity(x.dtype))
     taps = tuple(range(x.ndim, patches.ndim))
     if trace := tracing.get():
-        return trace.reduce(fn, patches, taps, dtype)
+        result = trace.reduce(fn, patches, taps, dtype)
+        return (
+            trace.with_gradient(result, lambda: _first(patches, x.ndim)) if fn == "max" else result
+        )
 
     def reduced(slab: Array, key: tuple[slice, ...]) -> Array:
         first = tuple(range(len(taps)))
@@ -98,6 +103,13 @@ def _pooled(name: str, fn: str, x: Array, slides: Sequence[Slide], dtype: DType)
         return slab._backend.reduce(fn, rows, first, dtype)
 
     return by_slabs(reduced, patches, patches.shape[: x.ndim], range(x.ndim))
+
+
+def _first(patches: Array, rank: int) -> Array:
+    """The first greatest tap of each window, which alone gets its gradient."""
+    rows = reshape(patches, (*patches._shape[:rank], product(patches._shape[rank:])))
+    is_first = rows._backend.iota(rows._shape[-1]) == rows.argmax(-1, keepdims=True)
+    return where(is_first, rows, zeros((), rows.dtype)).sum(-1, rows.dtype)
 
 
 def _counted(sums: Array, slide: Slide, size: Size, before: Size, after: Size) -> Any:

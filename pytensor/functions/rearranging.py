@@ -53,13 +53,17 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
     ends = cumulative_sum(counts)
     lowest = backend.read(backend.reduce("min", ends, (0,), I64))
     backend.require(le(0, lowest), ValueError, "repeats add up to 2**63 or more")
-    if x.ndim > 1 or x.itemsize > 8:
+
+    def gathered() -> Array:
         places = _runs(backend.iota(x._shape[along]), ends, total)
         return in_c_order(backend.gather(x, [places], along))
+
+    if x.ndim > 1 or x.itemsize > 8:
+        return gathered()
     if x.dtype == BOOL:
         return converted(_runs(converted(x, U8), ends, total), BOOL)
     words = _runs(bitcast(x, np.dtype(f"u{x.itemsize}")), ends, total)
-    return backend.reinterpreted(words, x.dtype)
+    return backend.with_gradient(backend.reinterpreted(words, x.dtype), gathered)
 
 
 def _runs(values: Array, ends: Array, total: Size) -> Array:

@@ -13,7 +13,7 @@ from ..core.backend import backend_of
 from ..core.number import Number
 from ..core.operands import as_axes, as_axis, as_dtype, as_number, converted, tensor
 from ..core.replaying import replay_exports
-from .elementwise import divide, maximum, sqrt
+from .elementwise import divide, flat_at_zero, maximum, sqrt
 from .manipulation import reshape
 
 __all__ = [
@@ -102,7 +102,7 @@ def var(x: Any, /, axis: Any = None, *, correction: float = 0, keepdims: bool = 
 
 def std(x: Any, /, axis: Any = None, *, correction: float = 0, keepdims: bool = False) -> Array:
     """The square root of `var`."""
-    return sqrt(var(x, axis, correction=correction, keepdims=keepdims))
+    return flat_at_zero(sqrt, var(x, axis, correction=correction, keepdims=keepdims))
 
 
 def cumulative_sum(

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ...ir.blobs import have_same_bits
 from ...ir.expr import Size, Symbol, symbol, symbols_of
 from ...ir.graph import Operation, Region, Value
+from ...ir.patches import whole
 from ...ir.sizes import all_of, substitute
 from ..core.backend import clock
 from . import layouts, patches
@@ -259,14 +260,14 @@ class Aliases:
         """Give `view`, which is `target` or a view of it, the value `piece`."""
         view_chain, memory = list(view.view_chain()), view.memory
         before = [self.current(alias) for alias in reversed(view_chain)][::-1]
-        patch, updated = patches.whole(piece), {}
+        patch, updated = whole(piece), {}
         for n, alias in enumerate(view_chain):
             # The target gets its own insert, so that a base which is never used again is dropped.
             # An argument is never dropped, and that insert would copy the target.
             if (alias is target and not memory.is_argument) or not alias.op:
                 updated[alias] = patch.applied(self._builder, before[n])
             if alias.op:
-                patch = patch.through(self._builder, alias.op, before[n], before[n + 1])
+                patch = patches.through(patch, self._builder, alias.op, before[n], before[n + 1])
         self.replace(view_chain[-1], updated[view_chain[-1]])
         memory.family.writes[target.assumptions] = next(clock)
         if target in updated and target.made > self.scope.start:

@@ -15,9 +15,9 @@ from ...aot.structures import flattened, is_plain
 from ...ir import blobs, dtypes, shapes
 from ...ir.canonicalise import canonicalise
 from ...ir.dtypes import I64, U64, DType
-from ...ir.errors import CHECK_ERRORS, Location, located
+from ...ir.errors import CHECK_ERRORS, Location, blaming, located
 from ...ir.expr import Size, loop_counter, product
-from ...ir.graph import Func, Operation, Region, Value
+from ...ir.graph import Func, Gradient, Operation, Region, Value
 from ...ir.scalar import REDUCTIONS
 from ...ir.shapes import Shape
 from ...ir.sizes import eq, le
@@ -101,6 +101,8 @@ class Trace(TracingBackend):
         self.blocks: list[Block] = []
         #: Parts of ndarrays that a name may stand for after a join, and so must not change.
         self.pinned: list[Captured] = []
+        #: Whether what is being traced may be differentiated.
+        self.differentiates = False
         self._arguments: dict[str, Alias] = {}
         self._sizes, self._casts = ChainMap[Value, Size](), ChainMap[tuple[Value, DType], Value]()
 
@@ -142,6 +144,10 @@ class Trace(TracingBackend):
     def _new(self, value: Value, is_scalar: bool = False) -> Array:
         """C-contiguous, and sharing no memory."""
         return Traced(self, Alias(value, layouts.dense(value.type)), is_scalar)
+
+    def fresh(self, value: Value) -> Array:
+        """The same, and a scalar if it is 0-d."""
+        return self._new(value, is_scalar=not value.type.rank)
 
     def _computed(self, value: Value, operands: Sequence[Array], follows: bool = False) -> Array:
         layout = layouts.of_result(value.type, [self.alias(x).layout for x in operands], follows)
@@ -253,6 +259,15 @@ class Trace(TracingBackend):
 
     def _copy_of(self, x: Array, value: Value) -> Array:
         return Traced(self, Alias(value, layouts.of_copy(value.type, self.alias(x).layout)))
+
+    def with_gradient(self, x: Array, surrogate: Callable[[], Array] | None) -> Array:
+        if not self.differentiates:
+            return x
+        return self.detached(x, *[surrogate()] if surrogate else [])
+
+    def detached(self, x: Array, *surrogate: Array) -> Array:
+        value = self.builder.value("detach", *map(self.value, (x, *surrogate)))
+        return self._copy_of(x, value)._as_kind_of(x)
 
     def contiguous(self, x: Array, copy: bool) -> Array:
         return self._new(self.value(x), x._is_scalar) if copy else self._reshaped(x, x._shape, True)
@@ -410,7 +425,7 @@ class Trace(TracingBackend):
                 block.region.results = (self.value(compute()),)
             regions[name] = block.region
         (result,) = self.builder.create("if", self.value(test), **regions)
-        return self._new(result, is_scalar=not result.type.rank)
+        return self.fresh(result)
 
     def region(
         self, states: Sequence[Array], step: Callable[[list[Array]], Sequence[Array]]
@@ -512,11 +527,13 @@ def trace(
     function: Callable[..., Any],
     parameters: Mapping[str, TensorType],
     definition: Location | None,
+    differentiate: Callable[[Func], Gradient | None] | None = None,
 ) -> Func:
     """The canonical IR of `function(*arguments)`. Our errors point at the user's line."""
     builder = RegionBuilder(name, parameters, definition)
     builder.locate = lambda: locations.of_caller(trace.__code__) or definition
     backend = Trace(builder)
+    backend.differentiates = differentiate is not None
     token, leaves = tracing.set(backend), list[Any]()
     try:
         returned = function(*map(backend.argument, parameters))
@@ -539,7 +556,12 @@ def trace(
     finally:
         tracing.reset(token)
     several = isinstance(structure, dict)
-    func = canonicalise(builder.finish([*results, *written.values()], several, [*written]))
+    func = canonicalise(
+        traced := builder.finish([*results, *written.values()], several, [*written])
+    )
+    if differentiate:
+        with blaming(f"{definition}: {name}" if definition else name):
+            func.gradient = differentiate(traced)
     return func if is_plain(structure) else replace(func, interface={"structure": structure})
 
 

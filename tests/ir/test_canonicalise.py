@@ -3,9 +3,12 @@
 import pytest
 from ir_samples import chain, constant, every_op, func
 
+from opkiln.ir.builder import Builder
 from opkiln.ir.canonicalise import canonicalise
+from opkiln.ir.dtypes import F32
 from opkiln.ir.parser import parse_ir
 from opkiln.ir.printer import print_ir
+from opkiln.ir.types import TensorType
 
 
 def canonical(text):
@@ -164,3 +167,12 @@ def test_keeps(name):
 
 def test_traced_ir_is_canonical_already():
     assert canonical(every_op.ir()) == printed(every_op.ir())
+
+
+def test_a_detach_is_read_and_written_but_is_not_in_the_canonical_form():
+    builder = Builder("f", {"x": TensorType(F32, (3,))})
+    (x,) = builder.func.arguments.values()
+    detached = builder.value("detach", x, builder.value("map", x, fn="exp"))
+    (func,) = parse_ir(print_ir([builder.finish([detached], False)]))
+    assert [op.name for op in func.operations] == ["map", "detach"]
+    assert canonicalise(func).operations == []

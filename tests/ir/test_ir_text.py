@@ -77,6 +77,7 @@ def test_every_op_round_trips_with_its_location():
     # In test_loops, test_stride_op, test_stencils, test_bitcast and test_bufferisation.
     elsewhere = {"for", "while", "stride", "let", "bitcast", "range", "if", *GROWING}
     elsewhere |= {"sort", "order", "window", "contract"}  # In test_stored_ir.
+    elsewhere |= {"detach"}  # In test_canonicalise.
     assert {op.name for op in parsed.operations} == set(OPS) - elsewhere
     assert all(op.location.file.endswith("ir_samples.py") for op in parsed.operations)
     assert print_ir([parsed]) == every_op.ir()

@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation, as a transformation of the tensor IR."""
