@@ -60,6 +60,12 @@ minilm: build
 	$(BIN)/python examples/minilm/similar.py build/minilm "A cat sat on the mat." "Stocks fell." "A kitten lay on the rug."
 	$(BIN)/python benchmarks/minilm.py build/minilm
 
+# Exports the ONNX models, builds each, and times it beside ONNX Runtime and OpenVINO.
+models: build
+	$(BIN)/python -m pip install --quiet onnxruntime onnxscript openvino torch transformers
+	$(BIN)/python benchmarks/models/export.py build/models
+	$(BIN)/python benchmarks/models/compare.py build/models
+
 # Builds the GPT-2 example, whose weights it downloads, and times a step beside ONNX Runtime's.
 gpt2: build
 	$(BIN)/python -m pip install --quiet onnxruntime onnxscript torch transformers
