@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 comma := ,
 LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold || command -v mold),,$(comma)linker)
 
-.PHONY: demo test test-all gpu fuzz lint bench onnx gpt2 minilm rolling build public-api
+.PHONY: demo test test-all gpu fuzz lint bench onnx models gpt2 minilm rolling build public-api
 
 demo: build
 	$(BIN)/python examples/demo.py
