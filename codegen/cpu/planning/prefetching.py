@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ....ir.expr import Symbol, product
-from ....ir.sizes import le, minimum
+from ....ir.expr import Size, Symbol, product, symbols_of
+from ....ir.sizes import le, minimum, substitute
 from ...kernel_ir import nodes as k
 from ...kernel_ir.analysis import lane_stride, node_cost
 from ...kernel_ir.kernel import Kernel
@@ -16,7 +16,9 @@ _BUSY = 12
 _PATCH_BYTES = 8192
 #: More loads of one tensor are a window, most of which the last point has read.
 _MOST_PATCHES = 4
-_COLUMNS_AHEAD = 128
+_COLUMNS_AHEAD, _WINDOWS_AHEAD = 128, 2
+#: Stands for the sizes that are not known, in finding which taps overlap.
+_ANY_SIZE = 1000
 
 
 def prefetches(kernel: Kernel, lanes: Symbol | None) -> dict[Node, list[Load]]:
@@ -31,6 +33,8 @@ def prefetches(kernel: Kernel, lanes: Symbol | None) -> dict[Node, list[Load]]:
                 later = _next_gathered(x, kernel, lanes, 1 if reduction else _ROWS_AHEAD)
             elif kernel.tile_of != 0:
                 later = _further_down(x, kernel)
+            elif len(window := [y for y in loads if y.buffer is x.buffer]) > _MOST_PATCHES:
+                later = _next_window(x, window, kernel)
             else:
                 later = _next_patch(x, kernel, reduction.axes if reduction else ())
             found.setdefault(x, [later])
@@ -76,12 +80,22 @@ def _further_down(node: Load, kernel: Kernel) -> Node | None:
     return k.substitution({row: row + _TILE_ROWS_AHEAD})(node) if row in node.variables else None
 
 
+def _next_window(node: Load, window: list[Load], kernel: Kernel) -> Node | None:
+    """Only a tap that reaches new pixels. Lanes step across those, which hides their order."""
+    if len(kernel.axes) < 3 or node.variables != {*kernel.axes} or any(x.lookups for x in window):
+        return None
+    *_, row, pixel, _ = kernel.axes
+    inside: dict[Symbol, Size] = dict.fromkeys(symbols_of(*(x.index for x in window)), _ANY_SIZE)
+    inside |= dict.fromkeys(kernel.axes, 1)
+    seen = {substitute(x.index, inside | {axis: 0}) for x in window for axis in (row, pixel)}
+    is_new = substitute(node.index, inside) not in seen
+    return k.substitution({pixel: pixel + _WINDOWS_AHEAD})(node) if is_new else None
+
+
 def _next_patch(node: Load, kernel: Kernel, inner: tuple[Symbol, ...]) -> Node | None:
     """A crop is small patches with gaps between them, at each of which the hardware starts anew."""
     axes = [*(axis for axis in kernel.axes if axis not in inner), *inner]
     if len(axes) < 3 or node.variables != set(axes) or k.loop_variables(*map(limit, axes)):
-        return None
-    if sum(x.buffer is node.buffer for x in kernel.loads()) > _MOST_PATCHES:
         return None
     is_small = le(product(map(limit, axes[-2:])) * node.dtype.itemsize, _PATCH_BYTES)
     return None if is_small == 0 else k.substitution({axes[-3]: axes[-3] + is_small})(node)
