@@ -55,6 +55,8 @@ class Level(NamedTuple):
     register_tile: tuple[int, int]
     #: LLVM's name for the instruction that multiplies bytes, which only some such CPUs have.
     vnni: str = ""
+    #: Its names for those that add neighbouring products: of bytes, saturating, and of 16 bits.
+    pair_sums: tuple[str, ...] = ()
     caches: Caches = CACHES
     tiles: Tiles = TILES
 
@@ -67,9 +69,32 @@ class Level(NamedTuple):
 LEVELS = {
     level.name: level
     for level in (
-        Level("x86-64-v2", 2, 128, masked_bits=None, register_tile=(3, 1)),
-        Level("x86-64-v3", 3, 256, masked_bits=32, register_tile=(6, 1), vnni="avxvnni"),
-        Level("x86-64-v4", 4, 512, masked_bits=8, register_tile=(6, 4), vnni="avx512vnni"),
+        Level(
+            "x86-64-v2",
+            2,
+            128,
+            masked_bits=None,
+            register_tile=(3, 1),
+            pair_sums=("ssse3.pmadd.ub.sw.128", "sse2.pmadd.wd"),
+        ),
+        Level(
+            "x86-64-v3",
+            3,
+            256,
+            masked_bits=32,
+            register_tile=(6, 1),
+            vnni="avxvnni",
+            pair_sums=("avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
+        ),
+        Level(
+            "x86-64-v4",
+            4,
+            512,
+            masked_bits=8,
+            register_tile=(6, 4),
+            vnni="avx512vnni",
+            pair_sums=("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
+        ),
         Level("armv8-a", 2, 128, masked_bits=None, register_tile=(6, 1)),
     )
 }

@@ -5,11 +5,14 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
+from cpu_levels import CPU_ENGINES, at_level, compiled
 from guarded import guarded
 from plans import llvm, on_cpu, temporaries, traced, work_at
 
 import opkiln.pytensor as pt
 from opkiln.codegen.cpu.planning.blocks import Blocks, Multiply
+from opkiln.codegen.kernel_ir.plan import flattened
+from opkiln.pytensor.pickles import TENSORS
 
 RNG = np.random.default_rng(0)
 SIZES = [(2, 40, 35), (13, 0, 40), (7, 41, 113), (50, 1030, 70), (5, 1027, 2), (1, 67, 40)]
@@ -24,9 +27,13 @@ def any_bytes(dtype, *shape):
     )
 
 
+def multiplies(steps):
+    stages = (x for step in steps if isinstance(step, Blocks) for x in step.stages)
+    return [x for x in stages if isinstance(x, Multiply)]
+
+
 def arithmetics(op, **sizes):
-    stages = (x for step in work_at(op, **sizes) if isinstance(step, Blocks) for x in step.stages)
-    return [str(x.arithmetic) for x in stages if isinstance(x, Multiply)]
+    return [str(x.arithmetic) for x in multiplies(work_at(op, **sizes))]
 
 
 @pytest.mark.parametrize(("left", "right"), list(itertools.product(["uint8", "int8"], repeat=2)))
@@ -50,6 +57,18 @@ def test_constant_bytes_are_packed_in_fours():
     x = any_bytes("uint8", 3, 5, 1031)
     np.testing.assert_array_equal(op(x), x.astype(np.int32) @ weights * 0.5)
     assert arithmetics(op, b=3, n=5) == ["i32.u8.i8"]
+
+
+@pytest.mark.parametrize("left", ["uint8", "int8"])
+@pytest.mark.parametrize("most", [64, 65])
+def test_pairs_are_added_in_16_bits_only_if_none_can_saturate(left, most):
+    weights = RNG.choice(np.int8([-most, most, 3]), (263, 35))
+    func = traced(f"{left}[n, 263]", lambda x: pt.matmul(x, weights, dtype=pt.int32))
+    op, x = compiled([func], CPU_ENGINES).op(func.name, TENSORS), any_bytes(left, 11, 263)
+    for engine in CPU_ENGINES:
+        with at_level(engine):
+            np.testing.assert_array_equal(op(x), x.astype(np.int32) @ weights, engine)
+    assert multiplies(flattened(on_cpu(func).steps))[0].arithmetic.has_headroom == (most == 64)
 
 
 @pytest.mark.parametrize("channels", [12, 9])

@@ -42,7 +42,8 @@ def _v4_on_v3():
     if "wide" not in _NUMBERS:
         yield
         return
-    wide, attributes = LEVELS["x86-64-v4"]._replace(number=_NUMBERS["wide"]), Module.cpu_attributes
+    wide = LEVELS["x86-64-v4"]._replace(number=_NUMBERS["wide"], pair_sums=())
+    attributes = Module.cpu_attributes
     with (
         mock.patch.object(compiler, "run", in_this_process),
         mock.patch.dict(LEVELS, {wide.name: wide}),

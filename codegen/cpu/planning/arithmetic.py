@@ -33,6 +33,8 @@ class Arithmetic(NamedTuple):
     left: DType
     right: DType
     steps: tuple[Step, ...] = ()
+    #: Whether the weights are signed bytes so small that two products fit in 16 bits.
+    has_headroom: bool = False
 
     @property
     def is_quads(self) -> bool:
@@ -54,7 +56,7 @@ class Arithmetic(NamedTuple):
 
     def __str__(self) -> str:
         steps = (f"{x.fn}.{dtypes.name(x.dtype)}{'.swapped' * x.is_swapped}" for x in self.steps)
-        return ".".join([*map(dtypes.name, self[:3]), *steps])
+        return ".".join([*map(dtypes.name, self[:3]), *steps, *["small"] * self.has_headroom])
 
 
 class Factors(NamedTuple):

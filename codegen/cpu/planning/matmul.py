@@ -26,7 +26,7 @@ from . import cost
 from .arithmetic import QUAD, Factors, as_factors
 from .blocks import Blocks, Matrix, Multiply, Pack, Rows, Taps, Window
 from .operands import as_scattered, as_strided
-from .panels import Weights, as_weights, packed
+from .panels import Weights, as_weights, has_headroom, packed
 
 #: The rows for which a task should pack its panels, unless that leaves fewer tasks than these.
 _ROWS_PER_PACKING, _ENOUGH_TASKS = 192, 64
@@ -212,6 +212,8 @@ class _Block(NamedTuple):
         width = ceildiv(width, arithmetic.lanes) * arithmetic.lanes
         depth = self._here(product(map(limit, dot.axes)), dot)
         panels, (table, run) = self._panels(dot, factors, depth), self._table(dot, factors, depth)
+        if arithmetic.is_quads and (weights := self.found.weights(dot)):
+            arithmetic = arithmetic._replace(has_headroom=has_headroom(weights))
         out = self._local(dot.dtype, height, width)
         sizes = self.rows.size, run, depth, self.columns.size
         blocks.stages.append(

@@ -20,6 +20,7 @@ from .arithmetic import QUAD, Arithmetic
 
 #: So many are packed at a time, which bounds the memory that it takes.
 _PANELS_AT_ONCE = 16
+_SEVEN_BITS = 64
 
 
 class Weights(NamedTuple):
@@ -83,6 +84,13 @@ def place_in_panels(row: Size, column: Size, panels: Buffer, arithmetic: Arithme
     group, lanes = QUAD if arithmetic.is_quads else 1, arithmetic.lanes
     within = (floordiv(row, group) * lanes + mod(column, lanes)) * group + mod(row, group)
     return floordiv(column, lanes) * panels.shape[-1] + within
+
+
+def has_headroom(weights: Weights) -> bool:
+    """As quantisers leave, if asked to reduce the range."""
+    data = weights.buffer.data
+    assert data is not None
+    return data.dtype == np.int8 and max(-int(data.min()), int(data.max())) <= _SEVEN_BITS
 
 
 def _panels(matrix: NDArray[Any], arithmetic: Arithmetic) -> NDArray[Any]:

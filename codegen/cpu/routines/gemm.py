@@ -11,7 +11,7 @@ from ...llvm import I64, U8, VOID, Function, Value, Variable, pointer
 from .. import cpuid, memory
 from ..levels import LEVELS
 from ..planning.arithmetic import Arithmetic
-from .terms import FloatTerms, QuadTerms, VnniTerms
+from .terms import FloatTerms, MixedSignTerms, QuadTerms, VnniTerms
 
 _UNROLL = 4
 
@@ -51,10 +51,14 @@ def _macrokernel(arithmetic: Arithmetic, has_vnni: bool, b: Function, *arguments
     out, table, panels = (_Strided(*arguments[n : n + 2]) for n in (0, 2, 4))
     (rows, run, depth, columns), level = arguments[6:10], LEVELS[b.cpu]
     terms: FloatTerms
-    if arithmetic.is_quads:
-        terms = VnniTerms(arithmetic, level.vector_bits) if has_vnni else QuadTerms(arithmetic)
-    else:
+    if not arithmetic.is_quads:
         terms = FloatTerms(arithmetic, arguments[10::2])
+    elif has_vnni:
+        terms = VnniTerms(arithmetic, level)
+    elif arithmetic.has_headroom and level.pair_sums:
+        terms = MixedSignTerms(arithmetic, level)
+    else:
+        terms = QuadTerms(arithmetic)
     (tallest, widest), deepest, lanes = level.register_tile, level.tiles.depth, terms.sums.lanes
     tallest, step_size = terms.tallest(tallest), lanes * terms.group
     run, depth = ((x + terms.group - 1) // terms.group for x in (b.max(run, 1), depth))

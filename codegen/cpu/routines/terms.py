@@ -8,6 +8,7 @@ from ... import abi
 from ...llvm import I16, I32, U8, U16, Function, Type, Value
 from ...scalar.ops import lower
 from ..interleaving import joined
+from ..levels import Level
 from ..planning.arithmetic import PANEL_BYTES, QUAD, Arithmetic
 
 _TOP_BITS = int.from_bytes(b"\x80" * QUAD, signed=True)
@@ -78,33 +79,43 @@ class QuadTerms(FloatTerms):
         return total
 
 
-class VnniTerms(QuadTerms):
-    """Its instruction needs one unsigned operand and one signed. Where they are alike, the left
-    one's top bit is flipped, which adds or subtracts 128.
+class MixedSignTerms(QuadTerms):
+    """For x86's instructions, which need one unsigned operand and one signed. Where they are alike,
+    the left one's top bit is flipped, which adds or subtracts 128.
     """
 
-    def __init__(self, arithmetic: Arithmetic, vector_bits: int) -> None:
+    def __init__(self, arithmetic: Arithmetic, level: Level) -> None:
         super().__init__(arithmetic)
-        self._bits, self.has_excess = vector_bits, arithmetic.left == arithmetic.right
-
-    def tallest(self, rows: int) -> int:
-        return rows
+        self.level, self.has_excess = level, arithmetic.left == arithmetic.right
 
     def left(self, row: Value) -> Value:
         return super().left(row) ^ _TOP_BITS if self.has_excess else super().left(row)
 
     def add(self, total: Value, x: Value, y: Value) -> Value:
-        operands, count = (total, y, x) if self._right == U8 else (total, x, y), self._bits // 32
-        name, types = (
-            f"llvm.x86.avx512.vpdpbusd.{self._bits}",
-            [I32.vector(count), *[U8.vector(count * QUAD)] * 2],
-        )
-        parts = []
+        count, parts = self.level.vector_bits // I32.bits, []
         for first in range(0, self.sums.lanes, count):
-            pairs = zip(operands, types, strict=True)
-            pieces = (z.shuffle(range(first, first + count)).bitcast(type) for z, type in pairs)
-            parts.append(total.b.extern(name, types[0], types, *pieces))
+            sums, *quads = (z.shuffle(range(first, first + count)) for z in (total, x, y))
+            factors = [z.bitcast(U8.vector(count * QUAD)) for z in quads]
+            parts.append(self._add_register(sums, *factors[:: -1 if self._right == U8 else 1]))
         return joined(parts)
+
+    def _add_register(self, sums: Value, unsigned: Value, signed: Value) -> Value:
+        """For weights with headroom, whose pairs of products cannot saturate."""
+        of_bytes, of_words = self.level.pair_sums
+        pairs = _x86(of_bytes, I16.vector(2 * sums.type.lanes), unsigned, signed)
+        return sums + _x86(of_words, sums.type, pairs, sums.b.const(pairs.type, 1))
+
+
+class VnniTerms(MixedSignTerms):
+    def tallest(self, rows: int) -> int:
+        return rows
+
+    def _add_register(self, sums: Value, unsigned: Value, signed: Value) -> Value:
+        return _x86(f"avx512.vpdpbusd.{self.level.vector_bits}", sums.type, sums, unsigned, signed)
+
+
+def _x86(name: str, result: Type, *operands: Value) -> Value:
+    return operands[0].b.extern(f"llvm.x86.{name}", result, [x.type for x in operands], *operands)
 
 
 def _real(element: Type) -> Type:
