@@ -49,6 +49,8 @@ def result_dtypes(
     if any(x.HasField("g") for x in node.attribute):
         return [None] * len(node.output)
     types = {name: _type_of(x) for name, x in zip(node.input, inputs, strict=True) if name}
+    if node.op_type == "STFT":  # Exporters and runtimes let a real signal go without its last axis.
+        types[node.input[0]].tensor_type.ClearField("shape")
     imports = [helper.make_opsetid(*item) for item in opsets.items()]
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, node, types, opset_imports=imports)

@@ -123,3 +123,13 @@ def test_an_index_out_of_bounds(node):
     for index in 2, -3:
         with pytest.raises(IndexError):
             results(model, normal(2, 1, 1), np.array([[[index]]]), normal(1, 1, 1))
+
+
+def test_a_real_signal_needs_no_last_axis():
+    model = parsed("""(float[b, n] x) => (float y) <int64 step = {3}, int64 length = {4}>
+        { y = STFT(x, step, , length) }""")
+    x = normal(2, 7)
+    wanted = np.fft.rfft(np.stack([x[:, :4], x[:, 3:]], 1))
+    (found,) = results(model, x)
+    assert_same(found, [np.stack([wanted.real, wanted.imag], -1)])
+    assert not found[:, :, ::2, 1].any()

@@ -40,7 +40,9 @@ def _transformed(x: Array, length: Size, inverse: bool, onesided: bool) -> Array
     # Each frequency of one side also stands for its mirror image.
     copies = e.where((rows > 0) & (2 * rows < n), 2, 1) if onesided else 1
     gain = e.divide(copies, n) if inverse else 1
-    cos, sin = (converted(wave(angles) * gain, x.dtype) for wave in (e.cos, e.sin))
+    # With the rounding of pi left in, the phase of a real signal's last frequency would be noise.
+    waves = e.cos(angles), e.where(turns == 0.5, 0, e.sin(angles))
+    cos, sin = (converted(wave * gain, x.dtype) for wave in waves)
     real, imaginary = x[..., 0] @ cos, x[..., 0] @ sin
     if parts == 2:
         real, imaginary = real - x[..., 1] @ sin, imaginary + x[..., 1] @ cos
@@ -69,6 +71,8 @@ def _stft(
     *,
     onesided: int,
 ) -> Array:
+    if (x := x[..., None] if x.ndim == 2 else x).ndim != 3:
+        raise ValueError(f"a signal has 2 or 3 axes, got {x.ndim}")
     step, whole = known.size(frame_step), x._shape[1] if window is None else window._shape[0]
     length = maximum(whole if frame_length is None else known.size(frame_length), 0)
     current().require(lt(0, step), ValueError, "frame_step must be positive, got {}", step)
