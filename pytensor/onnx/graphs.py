@@ -21,6 +21,7 @@ from ..tracing.tracer import Trace
 from . import known, microsoft, schemas, tensors
 from .checking import callee, check_extent, functions_of, subgraphs
 from .operators import OPERATORS
+from .operators.qdq import Dequantised
 from .operators.table import Body, Datum, Operator
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class _Runner:
         #: The nodes that are running, outermost first, with their numbers.
         self._path: list[tuple[int, NodeProto]] = []
         self._count = 0
+        self._dequantised = Dequantised()
 
     @contextmanager
     def locating(self) -> Iterator[None]:
@@ -140,13 +142,18 @@ class _Runner:
             return self._call(function, node, given, schemas.defaults_of(schema), scope.opsets)
         attributes = schemas.defaults_of(schema) | {x.name: x for x in node.attribute}
         options = {name: self._attribute(x, scope) for name, x in attributes.items()}
+        if (product := self._dequantised.product(node.op_type, given, options)) is not None:
+            return [product]
         results = operator(given, options, schema.since_version, len(node.output))
         if len(results) < len(dtypes):
             raise ValueError(f"it has {len(dtypes)} outputs, where {len(results)} are possible")
-        return [
+        outputs = [
             known.simplified(converted(x, dtype or x.dtype)) if isinstance(x, Array) else x
             for x, dtype in zip(results, dtypes, strict=False)
         ]
+        if node.op_type == "DequantizeLinear":
+            self._dequantised.note(outputs[0], given, options)
+        return outputs
 
     def _call(
         self,

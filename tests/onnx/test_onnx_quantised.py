@@ -103,3 +103,30 @@ def test_a_quantised_gemm():
     rounded = np.clip(np.round(sums * [1, 2, 4] / 512) + 100, 0, 255)
     wanted = np.float32((sums + np.array([7, -9, 300])) * [1, 2, 4]), np.uint8(rounded)
     assert_same(results(parsed(graph, **MICROSOFT), a, b), wanted)
+
+
+@pytest.mark.parametrize(
+    ("node", "shape", "axis", "sums"),
+    [
+        ("Conv<pads = [1, 2]>(x, w, bias)", (3, 3, 2), 0, "int32"),
+        ("Conv(x, w)", (3, 3, 2), 1, "float32"),
+        ("MatMul(x, w)", (3, 3), -1, "int32"),
+        ("MatMul(x, w)", (3, 3), 0, "float32"),
+        ("Gemm<transA = 1, transB = 1, alpha = 2.0, beta = 3.0>(x, w, bias)", (3, 3), 0, "int32"),
+        ("Gemm<transB = 1>(x, w)", (3, 3), 1, "float32"),
+    ],
+)
+def test_a_product_of_dequantised_tensors_sums_bytes_if_their_scales_allow(node, shape, axis, sums):
+    a, b = integers("u1", *[3] * (2 + ("Gemm" not in node))), integers("i1", *shape)
+    model = parsed(f"""(uint8{[*a.shape]} a, int8{[*shape]} b) => (float y)
+        <float s = {{0.5}}, uint8 z = {{9}}, float[3] t = {{1, 2, 4}}, int8[3] u = {{0, 5, -7}},
+         float[3] bias = {{1, 20, 300}}> {{
+        x = DequantizeLinear(a, s, z)
+        w = DequantizeLinear<axis = {axis}>(b, t, u)
+        y = {node}
+    }}""")
+    assert_same(results(model, a, b), reference(model, a, b))
+    products = [
+        x for x in func_of(pt.from_onnx(model)).operations if x.name in ("matmul", "contract")
+    ]
+    assert {x.result.type.dtype.name for x in products} == {sums}

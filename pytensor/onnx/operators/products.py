@@ -23,7 +23,13 @@ def _gemm(
     transA: int,
     transB: int,
 ) -> Array:
-    result = _scaled(matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b), alpha)
+    return gemm_of(
+        matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b), c, alpha, beta
+    )
+
+
+def gemm_of(product: Array, c: Array | None, alpha: float, beta: float) -> Array:
+    result = _scaled(product, alpha)
     return result if c is None or beta == 0 else result + _scaled(c, beta)
 
 

@@ -25,7 +25,7 @@ from .convolution import kernel_of, window_of
 from .table import operator
 
 
-def _spread(parameter: Array, x: Array, axis: int, block_size: int = 0) -> Array:
+def spread(parameter: Array, x: Array, axis: int, block_size: int = 0) -> Array:
     """A scale or a zero point: one for all of `x`, for each place on an axis, or for each block."""
     if parameter._shape in ((), (1,)):
         return reshape(parameter, ())
@@ -57,8 +57,8 @@ def _quantize(
 ) -> Array:
     dtype = zero.dtype if zero is not None else dtype_of(output_dtype) if output_dtype else U8
     working = dtype_of(precision) if precision else scale.dtype
-    ratio = converted(x, working) / converted(_spread(scale, x, axis, block_size), working)
-    return _saturated(ratio, 0 if zero is None else _spread(zero, x, axis, block_size), dtype)
+    ratio = converted(x, working) / converted(spread(scale, x, axis, block_size), working)
+    return _saturated(ratio, 0 if zero is None else spread(zero, x, axis, block_size), dtype)
 
 
 @operator("DequantizeLinear", widens=True)
@@ -73,8 +73,8 @@ def _dequantize(
 ) -> Array:
     steps = converted(x, F32)
     if zero is not None and not _is_zero(zero):
-        steps = steps - converted(_spread(zero, x, axis, block_size), F32)
-    return steps * _spread(scale, x, axis, block_size)
+        steps = steps - converted(spread(zero, x, axis, block_size), F32)
+    return steps * spread(scale, x, axis, block_size)
 
 
 @operator("DynamicQuantizeLinear")
@@ -87,7 +87,7 @@ def _dynamic_quantize(x: Array) -> tuple[Array, Array, Array]:
 
 
 @operator("MatMulInteger")
-def _matmul_integer(
+def matmul_integer(
     a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
 ) -> Array:
     """The narrow operands are multiplied as they are. Their sums correct for the zero points."""
@@ -122,12 +122,12 @@ def _q_linear_matmul(
         reshape(x, ()) if x._shape == (1,) else x for x in (a_scale, b_scale, scale, zero)
     )
     gain = widened(_of_rows(a_scale)) * b_scale / _of_rows(scale)
-    sums = converted(_matmul_integer(a, b, a_zero, b_zero), F32)
+    sums = converted(matmul_integer(a, b, a_zero, b_zero), F32)
     return _saturated(sums * gain, _of_rows(zero), zero.dtype)
 
 
 @operator("ConvInteger")
-def _conv_integer(
+def conv_integer(
     x: Array,
     w: Array,
     x_zero: Array | None = None,
@@ -139,20 +139,22 @@ def _conv_integer(
 ) -> Array:
     """As for MatMulInteger. The padding is the zero point, so that one correction fits all."""
     window = window_of(x._shape[2:], kernel_of(w, kernel_shape), **attributes)
-    offset = None if x_zero is None or _is_zero(x_zero) else reshape(x_zero, ())
-    if offset is not None:
-        x = pad(x, [(0, 0), (0, 0), *window.pads], constant_values=offset)
+    offset: Array | int = 0
+    if x_zero is not None and not _is_zero(x_zero):
+        offset = converted(zero := reshape(x_zero, ()), I32)
+        x = pad(x, [(0, 0), (0, 0), *window.pads], constant_values=zero)
         window = window._replace(pads=[(0, 0)] * len(window.pads))
 
-    def centred(weights: Array) -> Array:
-        sums = conv(converted(x, I32), converted(weights, I32), groups=group, **window.options)
-        totals = along(weights.sum(tuple(range(1, w.ndim)), dtype=I32), 1, x.ndim)
-        return sums if offset is None else sums - converted(offset, I32) * totals
+    def sums(image: Array, weights: Array) -> Array:
+        return conv(converted(image, I32), converted(weights, I32), groups=group, **window.options)
 
+    result = sums(x, w) - offset * along(w.sum(tuple(range(1, w.ndim)), dtype=I32), 1, x.ndim)
     if w_zero is None or _is_zero(w_zero):
-        return centred(w)
-    patches = repeat(centred(ones((group, *w._shape[1:]), w.dtype)), w.shape[0] // group, 1)
-    return centred(w) - converted(_spread(w_zero, x, 1), I32) * patches
+        return result
+    channels = reshape(x, (x._shape[0], group, w._shape[1], *x._shape[2:])).sum(2, dtype=I32)
+    patches = sums(channels - offset * w.shape[1], ones((group, 1, *window.kernel), I32))
+    patches = patches if group == 1 else repeat(patches, w.shape[0] // group, 1)
+    return result - converted(spread(w_zero, x, 1), I32) * patches
 
 
 @operator("QLinearConv")
@@ -168,7 +170,7 @@ def _q_linear_conv(
     bias: Array | None = None,
     **window: Any,
 ) -> Array:
-    sums = _conv_integer(x, w, x_zero, w_zero, **window)
+    sums = conv_integer(x, w, x_zero, w_zero, **window)
     sums = sums if bias is None else sums + along(bias, 1, sums.ndim)
-    gain = reshape(x_scale, ()) * _spread(w_scale, sums, 1) / reshape(scale, ())
+    gain = reshape(x_scale, ()) * spread(w_scale, sums, 1) / reshape(scale, ())
     return _saturated(converted(sums, F32) * gain, reshape(zero, ()), zero.dtype)
