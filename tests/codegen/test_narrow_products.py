@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cpu_levels import CPU_ENGINES, at_level, compiled
 from guarded import guarded
-from plans import llvm, on_cpu, temporaries, traced, work_at
+from plans import func_of, llvm, on_cpu, temporaries, traced, work_at
 
 import opkiln.pytensor as pt
 from opkiln.codegen.cpu.planning.blocks import Blocks, Multiply
@@ -47,6 +47,16 @@ def test_bytes_are_summed_exactly(left, right):
     np.testing.assert_array_equal(pt.matmul(x, y, dtype=pt.int32), wanted, strict=True)
     assert arithmetics(op, n=50, k=99, m=70) == [f"i32.{left[0]}8.{right[0]}8"]
     assert "vpdpbusd" in llvm(op)
+
+
+def test_unsigned_pairs_are_added_by_one_instruction_at_each_level():
+    op = pt.op("u8[n, 70], u8[70, 35]")(lambda x, y: pt.matmul(x, y, dtype=pt.int32))
+    assert "vpmaddwd" in op.explain("assembly", target="x86-64-v3")
+    built = compiled([func := func_of(op)], CPU_ENGINES).op(func.name, TENSORS)
+    x, y = any_bytes("uint8", 11, 70), any_bytes("uint8", 70, 35)
+    for engine in CPU_ENGINES:
+        with at_level(engine):
+            np.testing.assert_array_equal(built(x, y), x.astype(np.int32) @ y, engine)
 
 
 def test_constant_bytes_are_packed_in_fours():

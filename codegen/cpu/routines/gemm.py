@@ -58,7 +58,7 @@ def _macrokernel(arithmetic: Arithmetic, has_vnni: bool, b: Function, *arguments
     elif arithmetic.has_headroom and level.pair_sums:
         terms = MixedSignTerms(arithmetic, level)
     else:
-        terms = QuadTerms(arithmetic)
+        terms = QuadTerms(arithmetic, level)
     (tallest, widest), deepest, lanes = level.register_tile, level.tiles.depth, terms.sums.lanes
     tallest, step_size = terms.tallest(tallest), lanes * terms.group
     run, depth = ((x + terms.group - 1) // terms.group for x in (b.max(run, 1), depth))

@@ -56,7 +56,8 @@ class QuadTerms(FloatTerms):
 
     group = QUAD
 
-    def __init__(self, arithmetic: Arithmetic) -> None:
+    def __init__(self, arithmetic: Arithmetic, level: Level) -> None:
+        self.level = level
         self.element, self._right = (
             abi.memory_type(x) for x in (arithmetic.left, arithmetic.right)
         )
@@ -74,9 +75,18 @@ class QuadTerms(FloatTerms):
 
     def add(self, total: Value, x: Value, y: Value) -> Value:
         for left, right in zip(_halves(x, self.element), _halves(y, self._right), strict=True):
-            products, count = left.to(I32) * right.to(I32), left.type.lanes
-            total += products.shuffle(range(0, count, 2)) + products.shuffle(range(1, count, 2))
+            total += self._pair_sums(left, right)
         return total
+
+    def _pair_sums(self, x: Value, y: Value) -> Value:
+        """LLVM would not find x86's instruction where both operands were unsigned."""
+        lanes, count = x.type.lanes, self.level.vector_bits // I16.bits
+        if not self.level.pair_sums:
+            products = x.to(I32) * y.to(I32)
+            return products.shuffle(range(0, lanes, 2)) + products.shuffle(range(1, lanes, 2))
+        name, sums = self.level.pair_sums[1], I32.vector(count // 2)
+        parts = (range(first, first + count) for first in range(0, lanes, count))
+        return joined([_x86(name, sums, x.shuffle(part), y.shuffle(part)) for part in parts])
 
 
 class MixedSignTerms(QuadTerms):
@@ -85,8 +95,8 @@ class MixedSignTerms(QuadTerms):
     """
 
     def __init__(self, arithmetic: Arithmetic, level: Level) -> None:
-        super().__init__(arithmetic)
-        self.level, self.has_excess = level, arithmetic.left == arithmetic.right
+        super().__init__(arithmetic, level)
+        self.has_excess = arithmetic.left == arithmetic.right
 
     def left(self, row: Value) -> Value:
         return super().left(row) ^ _TOP_BITS if self.has_excess else super().left(row)
