@@ -152,7 +152,7 @@ class _Runner:
             for x, dtype in zip(results, dtypes, strict=False)
         ]
         if node.op_type == "DequantizeLinear":
-            self._dequantised.note(outputs[0], given, options)
+            self._dequantised.note(outputs[0], *given, **options)
         return outputs
 
     def _call(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import onnx
 from onnx import FunctionProto, NodeProto, helper
 
@@ -40,11 +38,9 @@ def _in_floats(kind: str, node: NodeProto) -> FunctionProto:
     opset = int(attributes.pop("opset", _OPSET))
     if kind == "Softmax":
         attributes.setdefault("axis", -1)
-    plain, names = (
-        ["condition"] * (kind == "Where"),
-        range(len(node.input) // 3 - (kind == "Where")),
-    )
-    triples = [(f"x{n}", f"scale{n}", f"zero{n}") for n in names]
+    plain = ["condition"] if kind == "Where" else []
+    count = (len(node.input) - len(plain)) // 3
+    triples = [(f"x{n}", f"scale{n}", f"zero{n}") for n in range(count)]
     nodes = [helper.make_node("DequantizeLinear", x, [f"real_{x[0]}"]) for x in triples]
     nodes += (
         helper.make_node(kind, [*plain, *(x.output[0] for x in nodes)], ["real"], **attributes),
@@ -57,7 +53,7 @@ def _in_floats(kind: str, node: NodeProto) -> FunctionProto:
 
 def _gemm(node: NodeProto) -> FunctionProto:
     """Its bias is in the units of the sums. With no scale for it, the result is float."""
-    flags: dict[str, Any] = {x.name: x.i for x in node.attribute}
+    flags = {x.name: x.i for x in node.attribute}
     has_bias, has_scale = (any(node.input[n : n + 1]) for n in (6, 7))
     return onnx.parser.parse_function(f"""<opset_import: ["": {_OPSET}]>
         f <alpha: float = 1.0> (a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero) => (y) {{

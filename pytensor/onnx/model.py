@@ -42,7 +42,8 @@ def from_onnx(
 
     skeleton, arrays = read_model(model)
     graph = onnx.ModelProto.FromString(skeleton).graph
-    name = identifier("model" if isinstance(model, onnx.ModelProto) else Path(model).stem)
+    stem = "model" if isinstance(model, onnx.ModelProto) else Path(model).stem
+    name = stem if stem.isidentifier() else identifier(stem)
     types, bound, refused = split_inputs(graph, sizes or {}, constants or {})
     function = partial(_outputs, name, skeleton, arrays, bound, refused, [*types])
     op = ModelOp(name, function, Variant(types, {}))

@@ -42,9 +42,11 @@ def test_names_are_any_text(named, tmp_path):
     assert op.signatures == ["f32[1], f32[past_sequence_length_1], f32[min_1], f32[n0], f32[5]"]
     assert_same(op(**dict(reversed(given.items()))), wanted)
     assert_same(op(*given.values()), wanted)
-    onnx.save(named, source := tmp_path / "m.onnx")
-    assert main(["build", str(source), "-o", str(tmp_path), "--size", f"{DIMS[0]}=1"]) == 0
-    assert_same(pt.load(tmp_path).m(**given), wanted)
+    onnx.save(named, source := tmp_path / "_modèle.onnx")
+    options = "-o", str(tmp_path), "--size", f"{DIMS[0]}=1", "--header"
+    assert main(["build", str(source), *options]) == 0
+    assert_same(pt.load(tmp_path)._modèle(**given), wanted)
+    output("cc", "-fsyntax-only", "-xc", source.with_suffix(".h"))
 
 
 def test_each_unnamed_dim_is_a_size_of_its_own():

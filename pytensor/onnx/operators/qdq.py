@@ -39,8 +39,10 @@ class Dequantised:
         #: By the tensor's identity, which lasts as it is held too.
         self._sources: dict[int, tuple[Array, _Bytes]] = {}
 
-    def note(self, real: Array, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
-        steps, scale, zero = [*inputs, None][:3]
+    def note(
+        self, real: Array, steps: Array, scale: Array, zero: Array | None = None, **attributes: Any
+    ) -> None:
+        """The result of a DequantizeLinear, with what that was given."""
         are_plain = real.dtype == scale.dtype == F32 and not attributes.get("block_size")
         if are_plain and steps.dtype in (I8, U8) and (zero is None or zero._shape == scale._shape):
             is_single = scale._shape in ((), (1,))
