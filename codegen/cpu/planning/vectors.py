@@ -49,8 +49,11 @@ def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
     apart = [node for node in loads if not can_shuffle(lane_stride(node, axis))]
     if any(lane_stride(node, axis) is not None or node.lookups for node in apart):
         tail = min(tail, _MOST_GATHERED)
-    if is_heavy(nodes) or apart:
+    summed = {axis for x in k.reductions(nodes) for axis in x.axes}
+    if is_heavy(nodes) or any(not summed or x.variables & summed for x in apart):
         registers = 1
+    elif apart:  # They are outside the reductions, whose additions would wait for one another.
+        registers = 2
     elif len(k.reductions(nodes)) > 2:
         registers = max(level.vector_bits // 128, 2)
     else:
