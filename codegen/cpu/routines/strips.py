@@ -35,7 +35,7 @@ class Strip(NamedTuple):
             with b.if_(self.live >= self.width):
                 either.value = first.load(self.width)
             with b.else_():
-                either.value = load_dense(first, self._lanes)
+                either.value = load_dense(first, self._tail)
             loaded = either.value
         return loaded if fill is None else b.select(self.mask, loaded, fill)
 
@@ -47,7 +47,7 @@ class Strip(NamedTuple):
         with b.if_(self.live >= self.width):
             first.store(value)
         with b.else_():
-            store_dense(first, value, self._lanes)
+            store_dense(first, value, self._tail)
 
     @property
     def mask(self) -> Value:
@@ -67,6 +67,12 @@ class Strip(NamedTuple):
     @property
     def _lanes(self) -> Lanes:
         return Lanes(index("lane", self.width), self.width, self.live)
+
+    @property
+    def _tail(self) -> Lanes:
+        """Without masks, a tail goes by the bits of its count, which must not be negative."""
+        assert self.live is not None
+        return self._lanes._replace(live=self.live.b.max(self.live, 0))
 
 
 def strips(start: Operand, end: Value, width: int) -> Iterator[Strip]:
