@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 comma := ,
 LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold || command -v mold),,$(comma)linker)
 
-.PHONY: demo test test-all gpu fuzz lint bench onnx models gpt2 minilm rolling build public-api
+.PHONY: demo test test-all wine musl gpu fuzz lint bench onnx models gpt2 minilm rolling build public-api
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -21,6 +21,15 @@ test: $(VENV)/.with-dev build
 # Every case, where `test` takes a sample of the compiled and the CUDA ones.
 test-all: $(VENV)/.with-dev build
 	BUILD_CACHE_DIR="$$OPKILN_CACHE_DIR" $(BIN)/python -m pytest -n auto --dist worksteal --exhaustive
+
+# Pythons of other systems, for the tests that skip without them. One needs Wine and micromamba, and the
+# other musl-gcc and Debian's sources.
+wine: $(VENV)/wine/ready
+musl: $(VENV)/musl/site
+$(VENV)/wine/ready: tests/support/wine.py | $(VENV)/.with-dev
+	$(BIN)/python $<
+$(VENV)/musl/site: tests/support/musl.py | $(VENV)/.with-dev
+	$(BIN)/python $<
 
 # All that needs a real GPU. It installs nothing, and uses the packages that PYTHON has.
 gpu:

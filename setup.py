@@ -64,6 +64,6 @@ if "t" in getattr(sys, "abiflags", ""):
 setup(
     cmdclass={"build_py": Prebuild},
     distclass=Binary,
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    options={"bdist_wheel": {"py_limited_api": "cp311", "plat_name": HOST and HOST.wheel_tag}},
     setup_requires=build_requirements(),
 )

@@ -14,6 +14,7 @@ from ..codegen.explain.words import printable
 from ..ir.canonicalise import canonicalise
 from ..ir.errors import BuildError
 from ..ir.printer import print_ir
+from ..ir.systems import SYSTEMS
 from . import VERSION, settings
 from .building import cache
 from .building.outputs import write_outputs
@@ -83,6 +84,22 @@ def _parser() -> argparse.ArgumentParser:
         help="for a pyproject.toml: list the files that the build ran, as a rule for make",
     )
     build.set_defaults(run=_build)
+
+    wheels = commands.add_parser("wheels", help="build a project's wheel for each platform")
+    wheels.add_argument(
+        "project", metavar="PROJECT", type=Path, help="the folder of its pyproject.toml"
+    )
+    wheels.add_argument(
+        "-o", "--output", metavar="DIR", type=Path, required=True, help="the folder to write to"
+    )
+    wheels.add_argument(
+        "--target",
+        action="append",
+        default=[],
+        choices=SYSTEMS,
+        help="a platform; may be repeated (default: all that the project can run on)",
+    )
+    wheels.set_defaults(run=_wheels)
 
     opt = commands.add_parser("opt", help="verify an IR file and print its canonical form")
     opt.add_argument("file", metavar="FILE", type=Path)
@@ -165,6 +182,13 @@ def _build_project(arguments: argparse.Namespace) -> None:
         )
     pyproject = Path(arguments.source)
     print(*prebuild_into(pyproject, arguments.root, arguments.output, arguments.depfile), sep="\n")
+
+
+def _wheels(arguments: argparse.Namespace) -> None:
+    from .plugins.wheels import build_wheels
+
+    for wheel in build_wheels(arguments.project, arguments.output, arguments.target):
+        print(wheel, flush=True)
 
 
 def _size(text: str) -> tuple[str, int]:

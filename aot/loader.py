@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..ir.errors import ArtifactError
-from ..ir.systems import SYSTEMS, ElfFormat
+from ..ir.systems import SYSTEMS, ElfFormat, PeFormat
 from . import settings
 from .calls import CompiledOp, Tensors
 from .format import artifact, elf, files
@@ -80,9 +80,12 @@ class LoadedOp(CompiledOp):
 
 
 def _for_this_machine(verified: artifact.Verified, path: str) -> artifact.Verified:
-    system = SYSTEMS.get(here := settings.system())
+    here, there = settings.system(), verified.manifest["system"]
+    if there != here and there.partition("-")[0] == here.partition("-")[0]:
+        raise ArtifactError(f"cannot load {path}: it was built for {there}, and this is {here}")
+    system = SYSTEMS.get(here)
     match system and system.format:
-        case ElfFormat(machine=verified.machine):
+        case ElfFormat(machine=verified.machine) | PeFormat(machine=verified.machine):
             return verified
     raise ArtifactError(
         f"cannot load {path}: it was built for another kind of processor than {here}"

@@ -18,7 +18,7 @@ from ...codegen.llvm import Module
 from ...codegen.llvm.machine import object_code
 from ...ir import blobs
 from ...ir.errors import BuildError
-from ...ir.systems import ElfFormat, MachOFormat, System
+from ...ir.systems import ElfFormat, MachOFormat, PeFormat, System
 from ..format import artifact, elf, weights
 from .linker import link
 
@@ -28,8 +28,8 @@ _PAGE = 64 << 10
 #: More than the zeroed globals of any library take.
 _BSS_BYTES = 16 << 20
 _NOTE = ".note"
-#: Mach-O has 32-bit offsets, and its linkers take some of them as signed.
-_MACH_O_BYTES = 2_000_000_000
+#: PE and Mach-O have 32-bit offsets, and their linkers and loaders take some of them as signed.
+_MOST_LINKED_BYTES = 2_000_000_000
 
 
 class Weights:
@@ -45,14 +45,22 @@ class Weights:
             end = self.offsets[path.name] + path.stat().st_size
         self.size = _rounded_up(end, weights.ROW_BYTES)
 
-    def link(self, objects: Sequence[bytes], system: System, python: bool) -> Path:
+    def link(self, objects: Sequence[bytes], system: System, python: bool, name: str) -> Path:
         """The finished library, in the folder of the blobs, which it uses up."""
         library = self._folder / "library"
         match system.format:
             case ElfFormat():
                 self._link_elf(objects, system, python, library)
+            case PeFormat():
+                # In a section's header, the size and the offset follow a name and two other words.
+                ours = self._objects(system, fields="<II", distance=16)
+                library.write_bytes(link([*objects, *ours], system, python))
+                with library.open("r+b") as file:
+                    _seal(file)
             case MachOFormat():
-                self._link_mach_o(objects, system, python, library)
+                # In a `section_64`, they follow two names and an address.
+                ours = self._objects(system, fields="<QI", distance=40)
+                library.write_bytes(link([*objects, *ours], system, python, name))
             case other:
                 assert_never(other)
         return library
@@ -76,16 +84,17 @@ class Weights:
         with library.open("w+b") as file:
             file.write(linked)
             self._move_to(file, offset)
-            artifact.seal_in_place(mmap.mmap(file.fileno(), 0))
+            _seal(file)
 
-    def _link_mach_o(
-        self, objects: Sequence[bytes], system: System, python: bool, library: Path
-    ) -> None:
-        """The linker signs every page, so it must see the blobs: in an object file of their own."""
-        if self.size > _MACH_O_BYTES:
+    def _objects(self, system: System, fields: str, distance: int) -> tuple[bytes, Path]:
+        """The pointers and the blobs, for a linker that must see them, as to sign each page.
+
+        `fields` are a section's size and offset, which lie at `distance` from its name.
+        """
+        if self.size > _MOST_LINKED_BYTES:
             raise BuildError(
-                f"the constants of a library for {system.name} may take {_MACH_O_BYTES:,} bytes, "
-                f"and these take {self.size:,}"
+                f"the constants of a library for {system.name} may take {_MOST_LINKED_BYTES:,} "
+                f"bytes, and these take {self.size:,}"
             )
         pointers, empty = Module(system), Module(system)
         pointers.place_blobs("weights", self.offsets)
@@ -93,12 +102,12 @@ class Weights:
         empty.placeholder("weights", section, size=_CACHE_LINE, align=_CACHE_LINE)
         code = bytearray(object_code(str(empty)))
         offset = _rounded_up(len(code), _CACHE_LINE)
-        # In a `section_64`, the size and the offset follow two names and an address.
-        struct.pack_into("<QI", code, code.index(b"__weights\0") + 40, self.size, offset)
+        header = code.index(section.rpartition(",")[2].encode())
+        struct.pack_into(fields, code, header + distance, self.size, offset)
         with (path := self._folder / "weights.o").open("wb") as file:
             file.write(code)
             self._move_to(file, offset)
-        library.write_bytes(link([*objects, object_code(str(pointers)), path], system, python))
+        return object_code(str(pointers)), path
 
     def _move_to(self, file: IO[bytes], start: int) -> None:
         for name, offset in self.offsets.items():
@@ -107,6 +116,10 @@ class Weights:
                 shutil.copyfileobj(blob, file, _HUGE_PAGE)
             path.unlink()
         file.truncate(start + self.size)
+
+
+def _seal(file: IO[bytes]) -> None:
+    artifact.seal_in_place(mmap.mmap(file.fileno(), 0))
 
 
 def _rounded_up(size: int, unit: int) -> int:

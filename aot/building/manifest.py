@@ -65,6 +65,13 @@ def defaults_symbol(name: str) -> str:
     return c_name(f"opkiln_{name}_defaults")
 
 
+def exported_symbols(manifest: Mapping[str, Any]) -> list[str]:
+    """The functions that its header declares."""
+    entries = (entry for op in manifest["ops"].values() for entry in op["overloads"])
+    own = (entry[key] for entry in entries for key in ("symbol", "cuda_symbol"))
+    return [defaults_symbol(manifest["name"]), *filter(None, own)]
+
+
 def c_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", text)
 

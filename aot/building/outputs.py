@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from ...ir.errors import BuildError
-from ...ir.systems import SYSTEMS
+from ...ir.systems import SYSTEMS, PeFormat
 from .. import settings
 from ..format.elf import Data
 from . import cache, progress
 from .build import Job, Runtime
 from .header import header as c_header
+from .manifest import exported_symbols
 from .sources import Source
 from .stubs import stub
 from .targets import Targets
@@ -42,6 +44,11 @@ def write_outputs(
         raise ValueError(
             f"opkiln does not run on {targets.system}; build a standalone module or a header"
         )
+    has_import_library = header and isinstance(system.format, PeFormat)
+    if has_import_library and not re.fullmatch(r"[\w .+-]+", stem, re.ASCII):
+        raise ValueError(
+            f"a program finds a DLL by a name of ASCII letters, digits and `_ .+-`, got {stem!r}"
+        )
     files: dict[str, Data] = {}
     common = source.name, source.funcs, targets, source.docs
     with progress.shown(stem, "(reading constants)"):
@@ -51,7 +58,13 @@ def write_outputs(
             files |= (
                 {f"{stem}.h": c_header(job.manifest).encode(errors="replace")} if header else {}
             )
-            files[stem + system.format.suffix] = job.build(parallel=True)
+            library = stem + system.format.suffix
+            if has_import_library:
+                from .linker import import_library
+
+                symbols = exported_symbols(job.manifest)
+                files[f"{stem}.opkiln.lib"] = import_library(system, library, symbols)
+            files[library] = job.build(parallel=True)
         if standalone:
             job = Job(*common, runtime="python")
             files[f"{stem}.pyi"] = stub(job.manifest).encode()

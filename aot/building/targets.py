@@ -41,7 +41,7 @@ def parse_targets(names: Iterable[str], architectures: Sequence[str] = ()) -> Ta
     if listed and "cuda" not in chosen:
         raise ValueError("CUDA architectures need the cuda target")
     system = SYSTEMS[min(systems)] if systems else host_system()
-    if "cuda" in chosen and not system.has_cuda:
+    if "cuda" in chosen and not system.cuda_driver:
         raise ValueError(f"there is no CUDA on {system.name}")
     cubins = tuple(dict.fromkeys(listed or DEFAULT_ARCHITECTURES)) if "cuda" in chosen else ()
     return Targets(system.name, system.processor.levels if systems else (), cubins)

@@ -26,7 +26,7 @@ from ...ir.blobs import Folder
 from ...ir.errors import BuildError
 from ...ir.graph import Func
 from ...ir.parser import parse_ir
-from ...ir.systems import SYSTEMS, ElfFormat, MachOFormat, System
+from ...ir.systems import SYSTEMS, ElfFormat, MachOFormat, PeFormat, System
 from ..format import artifact
 from . import progress, standalone
 from .compiler import ExplainRequest
@@ -76,10 +76,10 @@ def build_artifact(
     objects = [*objects, object_code(str(module)), _shared_code(system)]
     objects += _library_code(objects, system)
     if weights.size:
-        return weights.link(objects, system, runtime == "python")
-    linked = link(objects, system, runtime == "python")
+        return weights.link(objects, system, runtime == "python", name)
+    linked = link(objects, system, runtime == "python", name)
     match system.format:
-        case ElfFormat():
+        case ElfFormat() | PeFormat():
             return artifact.seal(linked)
         case MachOFormat():
             return linked  # Our loader never reads one.

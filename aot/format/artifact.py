@@ -1,8 +1,8 @@
 """The artifact format: a shared object with a header and a JSON manifest in its `.opkiln` section.
 
 `dlopen` of a damaged file kills the process or runs wrong code, so we verify it first. A file that
-still has its size must match the checksum of all its bytes. `strip` and `patchelf` change the size,
-and after them all that the loader will use must match a checksum of its own.
+still has its size must match the checksum of all its bytes. `strip`, `patchelf` and signing
+change the size, and after them all that the loader uses must match a checksum of its own.
 """
 
 from __future__ import annotations
@@ -12,12 +12,15 @@ import os
 import stat
 import struct
 import zlib
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...ir.errors import ArtifactError
 from ...ir.systems import ElfFormat
 from . import elf, files, weights
 from .schema import oldest_runtime, parse_manifest
+
+if TYPE_CHECKING:
+    from .pe import Pe
 
 #: The symbol that is exported at the start of the section.
 SYMBOL = "opkiln"
@@ -75,7 +78,7 @@ def seal(linked: bytes) -> bytes:
 
 
 def seal_in_place(data: elf.Data) -> None:
-    file = elf.Elf(data)
+    file = _parsed(data)
     header = _Header(*_HEADER.unpack_from(file.content(SECTION)))._replace(file_size=len(data))
     header = header._replace(content_checksum=_content_checksum(file, header))
     header = header._replace(file_checksum=_file_checksum(file, header))
@@ -84,7 +87,7 @@ def seal_in_place(data: elf.Data) -> None:
 
 def verify(data: elf.Data, path: str) -> Verified:
     try:
-        file = elf.Elf(data)
+        file = _parsed(data)
         content = bytes(file.content(SECTION)) if SECTION in file.sections else b""
         if len(content) < _HEADER.size or not content.startswith(_MAGIC):
             raise ValueError("it has no opkiln manifest, so `opkiln build` did not write it")
@@ -106,7 +109,15 @@ def verify(data: elf.Data, path: str) -> Verified:
         raise ArtifactError(f"cannot load {path}: {error}") from None
 
 
-def _file_checksum(file: elf.Elf, header: _Header) -> int:
+def _parsed(data: elf.Data) -> elf.Elf | Pe:
+    if data[:2] != b"MZ":
+        return elf.Elf(data)
+    from .pe import Pe
+
+    return Pe(data)
+
+
+def _file_checksum(file: elf.Elf | Pe, header: _Header) -> int:
     blank = _HEADER.pack(*header._replace(file_checksum=0))
     stand_ins = {file.sections[SECTION].offset: (len(blank), blank)}
     if blobs := file.sections.get(weights.SECTION):
@@ -118,11 +129,11 @@ def _file_checksum(file: elf.Elf, header: _Header) -> int:
     return zlib.crc32(data[done:], checksum)
 
 
-def _content_checksum(file: elf.Elf, header: _Header) -> int:
+def _content_checksum(file: elf.Elf | Pe, header: _Header) -> int:
     from . import image
 
     checksum = zlib.crc32(_HEADER.pack(*header._replace(content_checksum=0, file_checksum=0)))
-    for name, part in image.parts(file):
+    for name, part in image.parts(file) if isinstance(file, elf.Elf) else file.parts():
         content = weights.digest(file) if name == weights.SECTION else part
         checksum = zlib.crc32(content[_HEADER.size if name == SECTION else 0 :], checksum)
     return checksum

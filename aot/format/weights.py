@@ -6,12 +6,16 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import settings
 from . import files
 from .elf import Data, Elf
+
+if TYPE_CHECKING:
+    from .pe import Pe
 
 SECTION = ".weights"
 #: The section's size is a multiple of this.
@@ -26,7 +30,7 @@ _PART_BYTES = 8 << 20
 _MAX_THREADS = 8
 
 
-def digest(file: Elf) -> bytes:
+def digest(file: Elf | Pe) -> bytes:
     """What stands for the section in the checksums. CRC-32 of it all would outlast a first call.
 
     Each block is a matrix of 64-bit words, which is summed along both axes. So damage goes unseen

@@ -10,6 +10,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.plugin import hookimpl
 
 from ...ir.errors import BuildError
+from . import tags
 from .editable import write_editable
 from .metadata import Metadata
 from .project import read_project, staged
@@ -38,10 +39,16 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
         else:
             tree = self._staging.enter_context(staged(files))
             added = project.prebuild(tree, metadata).added
+        hooked = (Path(self.root, path) for path in build_data["force_include"])
+        others = [
+            *map(Path, files.values()),
+            *(x for top in hooked for x in (top, *top.rglob("*"))),
+        ]
+        platform = tags.platform_tag(project.system, others)
         build_data["force_include"] |= {str(path): str(path.relative_to(tree)) for path in added}
         build_data["pure_python"] = False
         if not build_data.get("infer_tag"):
-            build_data.setdefault("tag", f"cp311-abi3-{project.system.wheel_tag}")
+            build_data.setdefault("tag", f"{tags.PYTHON}-{tags.ABI}-{platform}")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         if self._staging:

@@ -11,17 +11,14 @@ from pathlib import Path
 from ...ir.errors import BuildError
 from ..building.import_plan import source_file
 from .metadata import Metadata
-from .project import Project, read_project, staged
+from .project import Project, require_project, staged
 
 
 def prebuild_into(
     pyproject: Path, root: Path | None, output: Path, depfile: Path | None
 ) -> list[Path]:
     """Write the kernels of a project to `output`, laid out as they are installed."""
-    if (project := read_project(pyproject)) is None:
-        lack = "has no [tool.opkiln] table" if pyproject.is_file() else "does not exist"
-        raise BuildError(f"{pyproject} {lack}")
-    folder = pyproject.parent
+    project, folder = require_project(pyproject), pyproject.parent
     roots, first = [folder / root] if root else [folder / "src", folder], project.modules[0]
     if not (root := next((x for x in roots if source_file(x, first)), None)):
         raise BuildError(

@@ -33,16 +33,20 @@ def finalize_options(distribution: Any) -> None:
 
 def _hook(distribution: Any, project: Project) -> None:
     from ...ir.errors import BuildError
+    from . import tags
 
-    theirs = distribution.get_command_class("build")
+    theirs, our_tag = distribution.get_command_class("build"), ("opkiln", project.system.wheel_tag)
 
     def run(command: Any) -> None:
         """An editable install runs only the sub-commands, and not this."""
         theirs.run(command)
         try:
-            project.prebuild(Path(command.build_lib), _metadata(distribution))
+            added = project.prebuild(tree := Path(command.build_lib), _metadata(distribution)).added
         except BuildError as error:
             raise SystemExit(f"error: {error}") from None
+        if distribution.get_option_dict("bdist_wheel").get("plat_name") == our_tag:
+            platform = tags.platform_tag(project.system, {*tree.rglob("*")}.difference(added))
+            distribution.get_command_obj("bdist_wheel").plat_name = platform
 
     members: dict[str, Any] = {"run": run}
     if project.is_built_editable:
@@ -52,8 +56,8 @@ def _hook(distribution: Any, project: Project) -> None:
     if not distribution.has_ext_modules():  # Otherwise the project's own extensions set the tags.
         distribution.has_ext_modules = lambda: True
         options = distribution.get_option_dict("bdist_wheel")
-        options.setdefault("py_limited_api", ("opkiln", "cp311"))
-        options.setdefault("plat_name", ("opkiln", project.system.wheel_tag))
+        options.setdefault("py_limited_api", ("opkiln", tags.PYTHON))
+        options.setdefault("plat_name", our_tag)
 
 
 def _editable_command(project: Project) -> type:

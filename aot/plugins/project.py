@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -18,9 +19,10 @@ from ...ir.errors import BuildError
 from ...ir.systems import SYSTEMS, System
 from .. import settings
 from ..building.targets import Targets, parse_targets
-from ..format.artifact import SUFFIX
 from .metadata import Metadata
 
+#: By this, `opkiln wheels` replaces the system among a project's targets.
+SYSTEM_VARIABLE = "_OPKILN_SYSTEM"
 #: Each key's type, and what to call that.
 _KEYS = {
     "modules": (list, "a list of names"),
@@ -70,11 +72,14 @@ class Project(NamedTuple):
         return Prebuilt(added, json.loads(run))
 
     def remove_kernels(self, tree: Path) -> None:
-        """What an earlier build left would be imported instead."""
+        """What an earlier build left would be imported instead, or be for another system."""
+        suffixes = {x for s in SYSTEMS.values() for x in (s.format.suffix, s.module_suffix)}
         for module in self.modules:
             stem = tree.joinpath(*module.split("."))
-            for suffix in (SUFFIX, self.system.module_suffix):
+            for suffix in suffixes:
                 stem.with_name(stem.name + suffix).unlink(missing_ok=True)
+                if stem.is_dir():
+                    (stem / f"__init__{suffix}").unlink(missing_ok=True)
 
 
 @contextmanager
@@ -98,6 +103,13 @@ def read_project(pyproject: Path) -> Project | None:
         raise BuildError(f"[tool.opkiln] in {pyproject}: {error}") from None
 
 
+def require_project(pyproject: Path) -> Project:
+    if (project := read_project(pyproject)) is None:
+        lack = "has no [tool.opkiln] table" if pyproject.is_file() else "does not exist"
+        raise BuildError(f"{pyproject} {lack}")
+    return project
+
+
 def _checked(pyproject: Path, table: Any) -> Project:
     settings.require_gil(BuildError)
     if not isinstance(table, dict):
@@ -117,4 +129,6 @@ def _checked(pyproject: Path, table: Any) -> Project:
         if not all(part.isidentifier() for part in name.split(".")):
             raise ValueError(f"{name!r} is not the name of a module, such as mylib.kernels")
     targets = parse_targets(table.get("targets", ["cpu"]))
+    if system := os.environ.get(SYSTEM_VARIABLE):
+        targets = parse_targets([system, *["cuda"] * bool(targets.architectures)])
     return Project(pyproject, modules, targets, table.get("standalone", False))

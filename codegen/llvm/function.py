@@ -51,7 +51,8 @@ class Function:
     ) -> None:
         self.module, self.name, self.returns, self.cpu = module, name, returns, cpu
         self.arguments = [Value(self, type, f"%a{i}") for i, type in enumerate(parameters)]
-        self._linkage = "" if exported else "internal "
+        self.is_variadic = False
+        self._linkage = module.system.format.exported if exported else "internal "
         self._attributes = attributes
         self._names = count()
         self._allocas: list[str] = []
@@ -59,7 +60,7 @@ class Function:
         self._else_label = ""
 
     def __str__(self) -> str:
-        parameters = ", ".join(map(str, self.arguments))
+        parameters = ", ".join([*map(str, self.arguments), *["..."] * self.is_variadic])
         head = f'define {self._linkage}{self.returns} @"{self.name}"({parameters})'
         attributes = f"nounwind {self._attributes} {self.module.cpu_attributes(self.cpu)}"
         end = "ret void" if self.returns == VOID else "unreachable"

@@ -87,20 +87,28 @@ class Module:
     def section(self, name: str, data: bytes) -> None:
         """Export `data` as `name`, in a section of its own that is named after it."""
         section = self.system.format.section.format(name=name)
-        self.declare(name, f'@"{name}" = constant {_bytes(data)}, section "{section}", align 8')
+        kind = f"{self.system.format.exported}constant"
+        self.declare(name, f'@"{name}" = {kind} {_bytes(data)}, section "{section}", align 8')
+
+    def imported(self, name: str) -> str:
+        """The name of a global of another library's."""
+        return self.declare(name, f"@{name} = external {self.system.format.imported}global i8")
 
     def storage(self, name: str, size: int, *, shared: bool = False) -> str:
-        """The name of a writable global of `size` zeroed bytes, on its own cache line.
+        """The name of a writable global of `size` zeroed bytes.
 
-        If it is `shared`, a library has just one, however many of its modules name it.
+        If it is `shared`, a library has just one, however many of its modules name it. Any other
+        starts a cache line, which is more than COFF can ask for a common symbol.
         """
-        linkage = "common hidden" if shared else "internal"
+        linkage, align = ("common hidden", 32) if shared else ("internal", 64)
         return self.declare(
-            name, f'@"{name}" = {linkage} global [{size} x i8] zeroinitializer, align 64'
+            name, f'@"{name}" = {linkage} global [{size} x i8] zeroinitializer, align {align}'
         )
 
     def cpu_attributes(self, cpu: str) -> str:
-        return self.system.processor.attributes.format(level=cpu, baseline=self.system.baseline)
+        system = self.system
+        chosen = system.processor.attributes.format(level=cpu, baseline=system.baseline)
+        return f"{chosen} {system.frames}"
 
 
 def _bytes(data: bytes) -> str:

@@ -6,7 +6,6 @@ lock, so it is sound in any thread and after a fork.
 
 from __future__ import annotations
 
-from ...ir.systems import ElfFormat
 from ..llvm import BOOL, I64, PTR, U64, VOID, Function, Record, Struct, Value
 
 #: Smaller blocks are left to `malloc`, which reuses them well.
@@ -40,7 +39,7 @@ def flush(b: Function) -> None:
 def drop_pages(block: Value, size: Value) -> Value:
     """Whether a big block now reads as zeros. Only those at its two ends take memory."""
     b = block.b
-    if not isinstance(b.module.system.format, ElfFormat):  # Only Linux promises zeros.
+    if not b.module.system.has_madvise:
         return b.const(BOOL, False)
     head, tail = -block.to(I64) & _LARGEST_PAGE - 1, (block.to(I64) + size) & _LARGEST_PAGE - 1
     b.libc("memset", block, 0, head)
@@ -77,8 +76,9 @@ def _acquire(b: Function, size: Value) -> Value:
             b.return_(0)
     block = _aligned(start.value + _HEADER.size, alignment)
     _HEADER.at(block, -1).set(start=start.value, capacity=size)
-    with b.if_(size >= _HUGE_PAGES_FROM):
-        b.libc("madvise", block, size, _MADV_HUGEPAGE)
+    if b.module.system.has_madvise:
+        with b.if_(size >= _HUGE_PAGES_FROM):
+            b.libc("madvise", block, size, _MADV_HUGEPAGE)
     return block
 
 

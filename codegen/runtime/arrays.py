@@ -47,7 +47,6 @@ _SCALAR_TYPES = {"number": 11, "integer": 12}
 
 #: NumPy's built-in dtypes have numbers below this.
 TYPE_NUMBERS = 24
-_NUMERIC = [np.dtype(char) for char in "qQ?bBhHiIlLefdFD"]
 
 
 def state(b: Function) -> Record:
@@ -112,12 +111,19 @@ def dtype_code(array: Value) -> Value:
     return code_of(ARRAY.at(array)["dtype"])
 
 
+def _numeric(b: Function) -> dict[int, dtypes.DType]:
+    """The dtype that each number stands for on the target, whose `long` need not be ours."""
+    size = b.module.system.long_bits // 8
+    longs = {"l": f"i{size}", "L": f"u{size}"}
+    return {np.dtype(char).num: np.dtype(longs.get(char, char)) for char in "qQ?bBhHiIlLefdFD"}
+
+
 def code_of(descriptor: Value) -> Value:
     """The C ABI's code, or 0 for a dtype that has none or is byte-swapped."""
     b, dtype = descriptor.b, _DTYPE.at(descriptor)
     number = dtype["number"]
-    codes = np.zeros(TYPE_NUMBERS + 1, np.uint16)
-    codes[[dtype.num for dtype in _NUMERIC]] = list(map(dtypes.code, _NUMERIC))
+    codes, numeric = np.zeros(TYPE_NUMBERS + 1, np.uint16), _numeric(b)
+    codes[list(numeric)] = list(map(dtypes.code, numeric.values()))
     swapped = dtype["byte_order"].eq(ord(">"))
     usable = ~swapped & (number >= 0) & (number < TYPE_NUMBERS)
     code = b.address(b.module.constant(codes.tobytes()), U16)[
@@ -169,8 +175,8 @@ def descriptor_of(code: Value) -> Value:
     """A new reference to the dtype. On failure, `b` returns null."""
     b = code.b
     py, numpy, numbers = Python(b), state(b)["numpy"], bytearray(256)
-    for dtype in _NUMERIC:  # By type code and item size. Later entries win: int64 is `long`.
-        numbers[dtypes.code(dtype) % 8 + 8 * dtype.itemsize] = dtype.num
+    for n, dtype in _numeric(b).items():  # By type code and item size. As in NumPy, `long` wins.
+        numbers[dtypes.code(dtype) % 8 + 8 * dtype.itemsize] = n
     number = b.address(b.module.constant(bytes(numbers)), U8)[(code & 7) + (code >> 8)].to(I32)
 
     found = b.array(PTR, 1)

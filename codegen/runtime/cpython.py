@@ -55,7 +55,6 @@ _API: dict[str, tuple[Type, ...]] = {
     "PySequence_Contains": (I32, PTR, PTR),
     "PySlice_Unpack": (I32, PTR, PTR, PTR, PTR),
     "PySys_GetObject": (PTR, PTR),
-    "PyThread_get_thread_ident": (I64,),
     "PyTuple_GetItem": (PTR, PTR, I64),
     "PyTuple_New": (PTR, I64),
     "PyTuple_SetItem": (I32, PTR, I64, PTR),
@@ -82,7 +81,11 @@ class Python:
 
     def object(self, name: str) -> Value:
         """A static object, such as `PyFloat_Type`."""
-        return self.b.address(self.b.module.declare(name, f"@{name} = external global i8"))
+        return self.b.address(self.b.module.imported(name))
+
+    def this_thread(self) -> Value:
+        unsigned_long = Type("uint", self.b.module.system.long_bits)
+        return self.b.extern("PyThread_get_thread_ident", unsigned_long, []).to(I64)
 
     def exception(self, name: str) -> Value:
         return self.object(f"PyExc_{name}").pointing_to(PTR).load()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import assert_never
 
-from ...ir.systems import GrandCentralDispatch, Pthreads
+from ...ir.systems import GrandCentralDispatch, Pthreads, Win32Threads
 from .. import abi
 from ..llvm import I32, I64, PTR, VOID, Function, Module, Value, Variable
-from . import allocator, pool
+from . import allocator, pool, win32
 from .pool import MAX_THREADS
 
 
@@ -18,14 +18,13 @@ def define_defaults(module: Module, name: str) -> None:
     release = module.function("default.release", VOID, [PTR, PTR])
     allocator.give_back(release.arguments[1])
     parallel_for = pool.define_parallel_for(module, "default.parallel_for")
-    if pool.has_workers(module):
-        _define_destructor(module)
 
     b = module.function(name, VOID, [PTR], exported=True)
     limit = pool.thread_limit(b)
     with b.if_(b.atomic_load(limit).eq(0), rare=True):
         with b.if_(b.compare_and_swap(limit, 0, _thread_count(b))):
             pool.survive_forks(b)
+            _survive_unloading(b)
     abi.CONTEXT.at(b.arguments[0]).set(
         version=2,  # The program may have the struct from an older library's header.
         cpu_level=0,
@@ -39,6 +38,18 @@ def define_defaults(module: Module, name: str) -> None:
         uncached=0,
         threads=b.atomic_load(limit).to(I32),
     )
+
+
+def _survive_unloading(b: Function) -> None:
+    match b.module.system.threads:
+        case Pthreads():
+            _define_destructor(b.module)
+        case Win32Threads():
+            win32.pin_library(b)  # A DLL cannot wait for its threads while it is being unloaded.
+        case GrandCentralDispatch():
+            pass  # The threads are the system's.
+        case other:
+            assert_never(other)
 
 
 def _define_destructor(module: Module) -> None:
@@ -61,6 +72,8 @@ def _thread_count(b: Function) -> Value:
         match b.module.system.threads:
             case Pthreads():
                 _count_affinity(b, count)
+            case Win32Threads():
+                count.value = win32.processor_count(b)
             case GrandCentralDispatch():
                 pass  # It sets its own limit.
             case other:

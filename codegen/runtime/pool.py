@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import assert_never
 
-from ...ir.systems import GrandCentralDispatch, Pthreads
+from ...ir.systems import GrandCentralDispatch, Pthreads, Win32Threads
 from .. import abi
 from ..llvm import I32, I64, PTR, VOID, Function, Module, Record, Struct, Value
 from . import system
@@ -47,7 +47,6 @@ _HIGH = 1 << 32
 _SPIN_NANOSECONDS = 100_000
 #: On a busy machine a yield costs milliseconds, so these spins outlast a task.
 _SPINS_BEFORE_YIELD = 2048
-_SIG_SETMASK = 2
 
 
 def thread_limit(b: Function) -> Value:
@@ -58,7 +57,7 @@ def thread_limit(b: Function) -> Value:
 def has_workers(module: Module) -> bool:
     """Whether the pool starts threads of its own, which it must then look after."""
     match module.system.threads:
-        case Pthreads():
+        case Pthreads() | Win32Threads():
             return True
         case GrandCentralDispatch():
             return False
@@ -113,6 +112,10 @@ def _pool(b: Function) -> Record:
     return _POOL.static(b, "pool")
 
 
+def _is_on_pthreads(b: Function) -> bool:
+    return isinstance(b.module.system.threads, Pthreads)
+
+
 def _set_threads(module: Module) -> Function:
     b = module.function("shared_pool.set_threads", I64, [I64])
     pool, before = _pool(b), b.atomic_load(thread_limit(b))
@@ -135,7 +138,8 @@ def _run_on_workers(b: Function, context: Value, task: Value, data: Value, count
     system.save_float_mode(b, pool.field("float_mode"))
     b.atomic("xchg", pool.field("tickets"), count * _HIGH)
     with b.if_(b.atomic_load(pool.field("sleepers")) > 0):
-        b.atomic("xchg", pool.field("callers_cpu"), b.libc("sched_getcpu").to(I64))
+        if _is_on_pthreads(b):
+            b.atomic("xchg", pool.field("callers_cpu"), b.libc("sched_getcpu").to(I64))
         _wake_all(b, pool, "wake")
     theirs = b.variable(count)
     with b.forever() as none_left:
@@ -191,18 +195,13 @@ def _has_tickets(b: Function, pool: Record) -> Value:
 
 
 def _start_workers(b: Function, pool: Record, wanted: Value) -> None:
-    """Workers block every signal, which leaves those to the application's own threads."""
     with b.if_(pool["workers"] < wanted, rare=True):
-        everything, before = b.array(I64, 16), b.array(I64, 16)
-        pool["process"] = b.libc("getpid")
-        b.libc("sigfillset", everything)
-        b.libc("pthread_sigmask", _SIG_SETMASK, everything, before)
+        if _is_on_pthreads(b):
+            pool["process"] = b.libc("getpid")
         with b.loop(wanted, start=pool["workers"]):
             worker, index = b.address(_worker(b.module)), (pool["workers"] + 1).to(PTR)
-            thread = pool.field("threads") + pool["workers"]
-            with b.if_(b.libc("pthread_create", thread, 0, worker, index).eq(0)):
+            with b.if_(system.start_thread(pool.field("threads") + pool["workers"], worker, index)):
                 pool["workers"] += 1
-        b.libc("pthread_sigmask", _SIG_SETMASK, before, 0)
 
 
 def _worker(module: Module) -> Function:
@@ -224,7 +223,8 @@ def _worker(module: Module) -> Function:
                 _sleep(b, pool)
                 with b.if_(b.atomic_load(pool.field("closing")).ne(0), rare=True):
                     b.return_(0)
-                _leave(b, b.atomic_load(pool.field("callers_cpu")))
+                if _is_on_pthreads(b):
+                    _leave(b, b.atomic_load(pool.field("callers_cpu")))
                 deadline.value = system.now(b) + _SPIN_NANOSECONDS
     return b
 

@@ -32,7 +32,7 @@ _HOLD_GIL_FOR, _HANDLE_EVERY = 1_000_000, 100_000_000
 def find_main_thread(b: Function) -> None:
     """Only Python's main thread runs pending calls, and it need not be the process's first."""
     found = b.module.function("found_main_thread", I32, [PTR])
-    _process(found)["main_thread"] = _this_thread(found)
+    _process(found)["main_thread"] = Python(found).this_thread()
     found.return_(0)
     Python(b)("Py_AddPendingCall", b.address(found), 0)
     system.after_fork(b, "forked", _note_fork)
@@ -49,7 +49,7 @@ def begin(context: Record) -> Record:
 def release_gil(context: Record) -> None:
     b = context.address.b
     with b.if_(context["thread"].eq(0)):
-        context.set(caller=_this_thread(b), thread=Python(b)("PyEval_SaveThread"))
+        context.set(caller=Python(b).this_thread(), thread=Python(b)("PyEval_SaveThread"))
 
 
 def hold_gil(context: Record) -> None:
@@ -80,15 +80,11 @@ def _process(b: Function) -> Record:
 
 
 def _note_fork(child: Function) -> None:
-    _process(child).set(main_thread=_this_thread(child), forks=forks(child) + 1)
-
-
-def _this_thread(b: Function) -> Value:
-    return Python(b)("PyThread_get_thread_ident")
+    _process(child).set(main_thread=Python(child).this_thread(), forks=forks(child) + 1)
 
 
 def _poll(b: Function) -> None:
-    context, here = _CONTEXT.at(b.arguments[0]), _this_thread(b)
+    context, here = _CONTEXT.at(b.arguments[0]), Python(b).this_thread()
     with b.if_(context["stop"].ne(0) | (context["caller"].ne(0) & context["caller"].ne(here))):
         b.return_()
     now = system.now(b)

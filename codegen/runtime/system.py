@@ -1,12 +1,18 @@
-"""Clocks, fork handlers, the float mode and the spin hint, as each system has them."""
+"""Clocks, threads, fork handlers, the float mode and the spin hint, as each system has them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import assert_never
 
-from ...ir.systems import Fpcr, GrandCentralDispatch, Mxcsr, Pthreads
-from ..llvm import I32, I64, PTR, VOID, Function, Operand, Value
+from ...ir.systems import Fpcr, GrandCentralDispatch, Mxcsr, Pthreads, Win32Threads
+from ..llvm import BOOL, I32, I64, PTR, VOID, Function, Operand, Value
+from ..llvm.libc import LIBC
+from . import win32
+
+#: What glibc usually gives.
+_STACK_BYTES = 8 << 20
+_SIG_SETMASK = 2
 
 
 def now(b: Function) -> Value:
@@ -16,6 +22,34 @@ def now(b: Function) -> Value:
     return time[0] * 1_000_000_000 + time[1]
 
 
+def start_thread(handle: Value, body: Value, argument: Value) -> Value:
+    """Whether it started. On POSIX, `handle` gets its `pthread_t`."""
+    b = handle.b
+    match b.module.system.threads:
+        case Pthreads() as threads:
+            return _start_pthread(threads, handle, body, argument)
+        case Win32Threads():
+            return win32.start_thread(body, argument, _STACK_BYTES)
+        case GrandCentralDispatch():
+            return b.const(BOOL, False)
+        case other:
+            assert_never(other)
+
+
+def _start_pthread(threads: Pthreads, handle: Value, body: Value, argument: Value) -> Value:
+    """It blocks every signal, which leaves those to the application's own threads."""
+    b, attributes = handle.b, handle.b.const(PTR, 0)
+    if not threads.has_big_stacks:
+        b.libc("pthread_attr_init", attributes := b.array(I64, 8))
+        b.libc("pthread_attr_setstacksize", attributes, _STACK_BYTES)
+    everything, before = b.array(I64, 16), b.array(I64, 16)
+    b.libc("sigfillset", everything)
+    b.libc("pthread_sigmask", _SIG_SETMASK, everything, before)
+    status = b.libc("pthread_create", handle, attributes, body, argument)
+    b.libc("pthread_sigmask", _SIG_SETMASK, before, 0)
+    return status.eq(0)
+
+
 def after_fork(
     b: Function, name: str, body: Callable[[Function], None], owner: Operand = 0
 ) -> None:
@@ -23,9 +57,10 @@ def after_fork(
     match b.module.system.threads:
         case Pthreads(at_fork=register):
             body(handler := b.module.function(name, VOID, []))
-            b.libc(register, 0, 0, b.address(handler), owner)
-        case GrandCentralDispatch():
-            pass  # It cannot be used after a fork.
+            # musl's takes no owner, as it never unloads a library.
+            b.libc(register, *(0, 0, b.address(handler), owner)[: len(LIBC[register].parameters)])
+        case GrandCentralDispatch() | Win32Threads():
+            pass  # One cannot be used after a fork, and the other has none.
         case other:
             assert_never(other)
 

@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from imagekit_example import RIGHT, USE, example
 from processes import output, python_on, run
 from wheels import (
     BUILD_CACHE,
@@ -24,25 +25,6 @@ from wheels import (
 
 PLACEHOLDER = "file:///path/to/opkiln"
 TOOLS = Path(sys.executable).parent
-USE = """
-import sys
-import numpy as np
-import imagekit
-
-image = np.random.default_rng(0).integers(0, 256, (301, 403, 3), np.uint8)
-grey = image / 255 @ [0.2126, 0.7152, 0.0722]
-edges = np.hypot(grey[1:-1, 2:] - grey[1:-1, :-2], grey[2:, 1:-1] - grey[:-2, 1:-1])
-normalised = (image / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-np.testing.assert_allclose(imagekit.edge_strength(image), edges, atol=1e-6)
-np.testing.assert_allclose(imagekit.to_network_input(image).T, normalised.swapaxes(0, 1), atol=1e-6)
-np.testing.assert_equal(imagekit.bright_pixels(image, threshold=0.95), np.nonzero(grey > 0.95))
-print("right", [name for name in sys.modules if name.endswith(("tracer", "codegen", "llvmlite"))])
-"""
-RIGHT = "right []"
-
-
-def example(folder, name="imagekit"):
-    return shutil.copytree(ROOT / "examples" / name, folder / name)
 
 
 def user(environment):
@@ -72,7 +54,7 @@ def installed(runtime, wheel, tmp_path):
 
 
 def test_the_wheel_runs_with_nothing_and_writes_nothing(wheel, installed, tmp_path):
-    assert wheel.name == "imagekit-1.0-cp311-abi3-linux_x86_64.whl"
+    assert wheel.name == "imagekit-1.0-cp311-abi3-manylinux_2_17_x86_64.whl"
     (home := tmp_path / "home").mkdir()
     output("chmod", "-R", "a-w", home, installed / "lib")
     before = snapshot(home, installed)
@@ -126,7 +108,7 @@ def test_each_backend_in_each_mode(backend, standalone, runtime, tmp_path):
     text = (project / "pyproject.toml").read_text().replace("standalone = true\n", "")
     (project / "pyproject.toml").write_text(f"{text}standalone = {str(standalone).lower()}\n")
     output(sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check", cwd=project)
-    (built,) = project.glob("dist/*-cp311-abi3-linux_x86_64.whl")
+    (built,) = project.glob("dist/*-cp311-abi3-manylinux_2_17_x86_64.whl")
     added = {"kernels.abi3.so", "kernels.pyi"} if standalone else {"kernels.opkiln.so"}
     with zipfile.ZipFile(built) as archive:
         files = {Path(name).name for name in archive.namelist() if name.startswith("imagekit/")}

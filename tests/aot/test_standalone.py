@@ -2,74 +2,11 @@
 
 import ast
 import os
-import shutil
 import sys
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 from processes import output, python, run, write_module
-
-OPKILN = Path(sys.executable).with_name("opkiln")
-SOURCE = '''
-@pt.op("f32[n, m], f32", "f64[n, m], f64")
-def softmax(x, double):
-    """Rows that sum to one. */ /* ??/ \'\'\' \\\\ é"""
-    return pt.softmax(x * double)
-
-@pt.op("f32[n]")
-def positives(x):
-    return x[x > 0], pt.nonzero(x > 0)[0]
-
-@pt.op("i32[n, 2], i64[k]")
-def pick(table, rows):
-    return table[rows].sum(0)
-'''
-PROGRAM = r"""
-#include "ops.h"
-#include "ops.h"
-#include <math.h>
-enum { N = 1003, M = 517 };
-static float x[N * M], y[N * M];
-int main(void) {
-    int32_t table[] = {1, 2, 30, 40};
-    int64_t rows[] = {1, -2, 1, 2}, sums[2], *where, count, wrong = 0, i, j;
-    float *kept;
-    opkiln_error error;
-    for (i = 0; i < N * M; i++) x[i] = (float)(i % 7 - 3);
-    wrong += ops_softmax_f32(x, 0.5f, N, M, y, NULL);
-    for (i = 0; i < N; i++) {
-        double total = 0;
-        for (j = 0; j < M; j++) total += exp(x[i * M + j] / 2);
-        for (j = 0; j < M; j++)
-            wrong += !(fabs(y[i * M + j] * total / exp(x[i * M + j] / 2) - 1) < 1e-6);
-    }
-    wrong += ops_positives(x, N * M, &kept, &count, &where, &count, NULL);
-    for (i = 0; i < count; i++)
-        wrong += where[i] != i / 3 * 7 + 4 + i % 3 || kept[i] != x[where[i]];
-    free(kept), free(where);
-    wrong += ops_pick(table, rows, 2, 3, sums, &error);
-    printf("%d wrong, %d kept, sums %d %d\n", (int)wrong, (int)count, (int)sums[0], (int)sums[1]);
-    printf("%d %s\n", (int)ops_pick(table, rows, 2, 4, sums, &error), error.message);
-    return ops_softmax_f64(NULL, 1, 0, 5, NULL, NULL);
-}
-"""
-PRINTED = [
-    "0 wrong, 222235 kept, sums 61 82",
-    "3 pick: index 2 is out of bounds for axis 0 with size 2",
-]
-
-
-def build(folder, *flags, name="ops", **settings):
-    source = write_module(folder / f"{name}.py", SOURCE)
-    return Path(
-        output(OPKILN, "build", source, "-o", folder / "out", *flags, **settings).splitlines()[-1]
-    )
-
-
-def needs(*programs):
-    missing = [name for name in programs if not shutil.which(name)]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
+from shipped_ops import OPKILN, PRINTED, PROGRAM, SOURCE, build, needs, needs_zig
 
 
 def test_a_standalone_module(tmp_path):
@@ -156,14 +93,10 @@ def test_a_cross_build_is_inspected_but_not_loaded(tmp_path):
     )
 
 
-@pytest.mark.skipif(not find_spec("ziglang"), reason="needs the linker extra")
+@needs_zig
 def test_builds_with_nothing_on_the_path(tmp_path):
     path = build(tmp_path, "--standalone", PATH="", OPKILN_CACHE_DIR=tmp_path / "cache")
     assert python("import ops; print(ops.positives(np.float32([2]))[0])", cwd=path.parent) == "[2.]"
-    for flag in ("--standalone", "--header"):
-        assert (
-            build(tmp_path, flag, "--target", "arm64-macos").read_bytes()[:4] == b"\xcf\xfa\xed\xfe"
-        )
 
 
 @pytest.mark.parametrize(
@@ -171,6 +104,7 @@ def test_builds_with_nothing_on_the_path(tmp_path):
     [
         ("--target cpu --target aarch64-linux", "one build is for one system"),
         ("--target arm64-macos", "does not run on arm64-macos"),
+        ("--target x86_64-linux-musl", "does not run on x86_64-linux-musl"),
         ("--standalone --target cuda", "for the CPU only"),
         ("--target windows", "aarch64-linux"),
     ],

@@ -44,4 +44,4 @@ def test_the_runtime_links_as_its_record_says(name):
     assert {SYSTEMS[name].threads.at_fork, "pthread_cond_wait"} <= set(functions)
     names = set(bytes(file.content(".dynstr")).decode().split("\0"))
     assert {x for x in names if ".so." in x} == set(map(format.libc.library_of, functions))
-    assert {x for x in names if "GLIBC" in x} == set(map(format.libc.version_of, functions))
+    assert {x for x in names if "GLIBC" in x} == set(map(format.libc.version_of, functions)) - {""}

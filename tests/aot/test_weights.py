@@ -4,13 +4,13 @@ import pickle
 import shutil
 import sys
 import threading
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 from plans import func_of, nodes, on_cpu, traced
 from processes import output, python, python_error, write_module
+from shipped_ops import needs, needs_zig
 
 import opkiln.pytensor as pt
 from opkiln.aot.building import cache
@@ -43,13 +43,6 @@ int main(void) {
     return ops_twice(149999, &x, NULL) || printf("%d", x) < 0;
 }
 """
-
-
-def needs(*tools):
-    return pytest.mark.skipif(not all(map(shutil.which, tools)), reason=f"needs {tools}")
-
-
-needs_zig = pytest.mark.skipif(not find_spec("ziglang"), reason="needs the linker extra")
 
 
 def build(folder, *flags, **settings):
@@ -320,8 +313,9 @@ def test_other_linkers(tmp_path, linker):
 
 
 @needs_zig
-def test_macos(tmp_path):
-    data = build(tmp_path, "--header", "--target", "arm64-macos").read_bytes()
+@pytest.mark.parametrize("target", ["arm64-macos", "x86_64-macos", "x86_64-windows"])
+def test_formats_whose_linker_places_them(tmp_path, target):
+    data = build(tmp_path, "--header", "--target", target).read_bytes()
     assert data.count(TABLE.tobytes()) == 1
     assert data.index(TABLE.tobytes()) % 64 == 0
 

@@ -36,7 +36,7 @@ def build_wheel(folder, **settings):
 # One test, so that the wheel is built once however the tests are shared among processes.
 def test_the_wheel_needs_only_numpy(tmp_path):
     wheel, links = build_wheel(tmp_path)
-    assert wheel.name.endswith("-cp311-abi3-linux_x86_64.whl")
+    assert wheel.name.endswith("-cp311-abi3-manylinux_2_17_x86_64.whl")
     with zipfile.ZipFile(wheel) as archive:
         shards = [name for name in archive.namelist() if name.endswith(".opkiln.so")]
     assert links < 10 < len(shards), "the library should have come from the cache"
