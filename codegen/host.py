@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, assert_never
 
@@ -239,7 +239,10 @@ class Host(ABC):
         return checked(condition).eq(0) | checked.overflowed
 
     def integer(self, buffer: Buffer) -> Value:
-        element = self.read(buffer).pointing_to(abi.memory_type(buffer.dtype))
+        return self.integer_at(self.read(buffer), buffer)
+
+    def integer_at(self, address: Value, buffer: Buffer) -> Value:
+        element = address.pointing_to(abi.memory_type(buffer.dtype))
         return element.load().to(abi.register_type(buffer.dtype)).to(I64)
 
     def repeat(self, step: Repeat) -> None:
@@ -321,6 +324,19 @@ class Host(ABC):
     def leave(self, status: Value | int) -> None:
         self._status.value = status
         self.b.goto(self._exit)
+
+    @contextmanager
+    def on_failure(self, handle: Callable[[], None]) -> Iterator[None]:
+        """Every way out of the function from within first takes code that may fail in its stead."""
+        b, outer, symbols = self.b, self._exit, dict(self.symbols)
+        b.goto(body := b.label())
+        b.place(inner := b.label())
+        handle()
+        b.goto(outer)
+        b.place(body)
+        self._exit, self.symbols = inner, symbols
+        yield
+        self._exit = outer
 
     def allocate(self, buffer: Buffer) -> Value:
         b, shape, holes = self.b, buffer.shape, shapes.holes(buffer.shape)

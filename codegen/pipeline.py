@@ -23,11 +23,16 @@ from .cpu.planning.transposing import tile_transposes
 from .cpu.planning.windows import jam_windows
 from .cpu.prange import emit_native
 from .cpu.scheduling import schedule_work
-from .cuda import planner as gpu
 from .cuda.host import CudaHost
 from .cuda.loops.independence import prove_independence
 from .cuda.loops.offloading import offload_loops
-from .cuda.routines import expand_routines
+from .cuda.planning.attention import fuse_attention
+from .cuda.planning.narrowing import narrow_operands
+from .cuda.planning.products import tile_products
+from .cuda.planning.routines import expand_routines
+from .cuda.planning.scatters import plan_scatters
+from .cuda.planning.specialising import specialise_layouts as specialise_for_gpu
+from .cuda.planning.splitting import split_reductions_and_scans
 from .cuda.scheduling import schedule_grids
 from .folding.folding import fold_constants
 from .host import entry_point
@@ -95,6 +100,7 @@ CUDA_NEST_PASSES = (
     prove_independence,
     prove_guarded_checks,
     version_loops,
+    narrow_operands,
 )
 
 
@@ -130,10 +136,11 @@ CUDA = Target(
     [
         expand_routines,
         offload_loops,
-        gpu.specialise_layouts,
-        gpu.flatten_convolutions,
-        gpu.split_reductions_and_scans,
-        gpu.sort_scatters,
+        fuse_attention,
+        specialise_for_gpu,
+        tile_products,
+        split_reductions_and_scans,
+        plan_scatters,
         schedule_grids,
     ],
     dense_rows=lambda func: False,
@@ -176,14 +183,8 @@ def add_cuda(
     module: Module, funcs: Mapping[str, Func], architectures: Sequence[str], in_place: bool = False
 ) -> None:
     """The same for GPUs, with PTX and a cubin for each of `architectures`."""
-    from .cuda.numba_cuda import to_cubin, to_ptx
+    from .cuda import numba_cuda
 
-    # A GPU refuses the cubins that are too new for it, and so takes the closest.
-    newest_first = sorted(architectures, key=lambda name: -int(name.removeprefix("sm_")))
-
-    def images(source: str) -> list[bytes]:
-        ptx = to_ptx(source)
-        return [*(to_cubin(ptx, name) for name in newest_first), ptx.encode() + b"\0"]
-
+    images = partial(numba_cuda.images, architectures=architectures)
     for symbol, func in funcs.items():
         CudaHost(module, plans(func, CUDA, in_place)[1], symbol, images).emit()

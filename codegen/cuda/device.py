@@ -1,6 +1,6 @@
 """The functions that generated kernels call. Each is inlined, for the types that it is given.
 
-A vector is a tuple of up to 16 scalars in one thread. Arithmetic goes lane by lane, and spreads a
+A vector is a tuple of scalars in one thread. Arithmetic goes lane by lane, and spreads a
 scalar across the lanes. `lanes(left, 4)` is `(0, 1, 2, 3)`, except that where fewer than four
 elements are `left` the dead lanes repeat the last live one.
 """
@@ -150,24 +150,6 @@ def live(t: Thread, lanes: list[Value]) -> Vector:
     return [lane.eq(n) for n, lane in enumerate(lanes)]
 
 
-@_function
-def add_outer(t: Thread, sums: list[Value], column: list[Value], row: list[Value]) -> Vector:
-    """`sums[i * len(row) + j] + column[i] * row[j]`."""
-    pairs = ((x, y) for x in column for y in row)
-    return [multiply_add(t, x, y, total) for (x, y), total in zip(pairs, sums, strict=True)]
-
-
-@_function
-def row_of(t: Thread, sums: list[Value], row: Value, width: Value) -> Vector:
-    """Selects, because indexing registers by a variable would put them in memory."""
-    n = int(width.text)
-    rows = range(1, len(sums) // n)
-    return [
-        reduce(lambda x, r: t.select(row.eq(r), sums[r * n + j], x), rows, sums[j])
-        for j in range(n)
-    ]
-
-
 # Pointer
 
 
@@ -260,7 +242,7 @@ def _group_reduce(fn: str, t: Thread, x: Vector, width: Value) -> Value:
     return total.value
 
 
-def _group_scan(
+def group_scan(
     fn: str, identity: float, t: Thread, x: Vector, width: Value
 ) -> tuple[Vector, Value]:
     """For each lane, all the group's lanes before it combined; and all of them combined."""
@@ -338,4 +320,4 @@ def _of_warp(t: Thread, x: Value, warp: Value, width: Value) -> Value:
 for _fn in {reduction.combine for reduction in REDUCTIONS.values()}:
     _define(f"group_{_fn}", partial(_group_reduce, _fn), by_lane=False)
 for _fn, _identity in (("add", -0.0), ("multiply", 1)):
-    _define(f"scan_{_fn}", partial(_group_scan, _fn, _identity), by_lane=False)
+    _define(f"scan_{_fn}", partial(group_scan, _fn, _identity), by_lane=False)

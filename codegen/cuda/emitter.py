@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import reduce
 from typing import NamedTuple
@@ -47,6 +47,7 @@ class Emitter(Hoister[str, Lanes]):
         self.group: ThreadGroup | None = None
         self._vectors: set[str] = set()
         self._widest = 1
+        self._calls: Mapping[Call, str] = {}
 
     def finish(self, blocks: Size) -> DeviceKernel:
         return self.w.finish(blocks, self._widest)
@@ -81,11 +82,37 @@ class Emitter(Hoister[str, Lanes]):
 
     def unravel(self, point: str, extents: Sequence[Size]) -> list[str]:
         indices: list[str] = []
-        for size in map(self.parameter, reversed(extents[1:])):
+        for each in reversed(extents[1:]):
+            size = (
+                self.w.let("size", self.index(each)) if self.varies(each) else self.parameter(each)
+            )
             outer = self.w.let("i", f"quotient({point}, {size})")
             indices.append(self.w.let("i", f"{point} - {outer} * {size}"))
             point = outer
         return [point, *reversed(indices)]
+
+    def inside(self, axis: Symbol, position: str) -> str:
+        """The position, or 0 if that is beyond the axis: one where any vector can be read."""
+        return self.w.let("i", f"where({position} < {self.index(limit(axis))}, {position}, 0)")
+
+    def invariant_calls(self, root: Node, loops: Iterable[Symbol]) -> dict[Call, str]:
+        """Evaluate the divisions and the like in its indices that the `loops` do not change."""
+        bound, found = self.symbols.keys() - set(loops), dict[Call, str]()
+        indices = [x.index for x in k.walk([root]) if isinstance(x, Indexed)]
+        while indices:
+            for atom in (atom for monomial in terms(indices.pop()) for atom in monomial):
+                if isinstance(atom, Call) and atom not in found and self.varies(atom):
+                    if k.loop_variables(atom) <= bound:
+                        found[atom] = self.w.let("i", self.index(atom))
+                    else:
+                        indices += atom.arguments
+        return found
+
+    @contextmanager
+    def knowing(self, calls: Mapping[Call, str]) -> Iterator[None]:
+        self._calls = calls
+        yield
+        self._calls = {}
 
     @contextmanager
     def alone(self) -> Iterator[None]:
@@ -136,7 +163,7 @@ class Emitter(Hoister[str, Lanes]):
                 else self.symbols[x]
             )
         if isinstance(x, Call):
-            return self.call(x, [self.index(argument, across) for argument in x.arguments])
+            return self._calls.get(x) or self.call(x, [self.index(y, across) for y in x.arguments])
         vector = across and any(self._is_vector(symbol) for symbol in k.loop_variables(x))
         # Numba's operators may assume that nothing wraps, which only indices into memory promise.
         may_wrap = any(symbol.limit is None and symbol in self.symbols for symbol in x.symbols)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ...ir.expr import Size, Symbol
-from ...ir.sizes import lt, maximum
+from ...ir.sizes import all_of, any_of, lt, maximum
 from ..kernel_ir import nodes as k
 from ..kernel_ir.analysis import lane_stride
 from ..kernel_ir.kernel import Kernel
@@ -14,9 +14,13 @@ from ..kernel_ir.nodes import Load, Node, limit
 KERNEL_NAME = "kernel"
 WARP = 32
 BLOCK = 256
+#: Those of an H100. Work that can be is cut into at least so many blocks.
+MULTIPROCESSORS = 132
+#: What a block may declare.
+SHARED_BYTES = 48 << 10
 #: A reduction of at most so many terms is unrolled.
 LONGEST_UNROLLED = 8
-_ACCESS_BYTES = 16
+ACCESS_BYTES = 16
 #: The vectors that each thread of a group should have, so that combining them is the lesser cost.
 _STEPS = 4
 
@@ -34,7 +38,7 @@ def adjacent_loads(roots: Iterable[Node], axis: Symbol) -> list[Node]:
 
 def vector_width(accessed: Iterable[Node], axis: Symbol) -> int:
     """The elements that make a 128-bit access to the widest of these loads and stored values."""
-    width = _ACCESS_BYTES // max((node.dtype.itemsize for node in accessed), default=_ACCESS_BYTES)
+    width = ACCESS_BYTES // max((node.dtype.itemsize for node in accessed), default=ACCESS_BYTES)
     size = limit(axis)
     while isinstance(size, int) and size % width and size < 8 * width:
         width //= 2
@@ -46,7 +50,14 @@ def store_width(kernel: Kernel, axis: Symbol) -> int:
     return vector_width([*stored, *adjacent_loads(kernel.roots, axis)], axis)
 
 
-def group_width(vectors: Size) -> Size:
-    """The threads that share a row of this many vectors: a power of two, up to a block."""
-    widths = (1 << n for n in range(1, BLOCK.bit_length()))
-    return maximum(1, *(width * lt(_STEPS * width // 2, vectors) for width in widths))
+def group_width(vectors: Size, rows: Size) -> Size:
+    """The threads that share a row of this many vectors: a power of two, up to a block.
+
+    If the rows are too few to fill the GPU, a thread may have just one vector.
+    """
+
+    def is_needed(width: int) -> Size:
+        is_idle = all_of(lt(width // 2, vectors), lt(rows * (width // 2), MULTIPROCESSORS * BLOCK))
+        return any_of(lt(_STEPS * width // 2, vectors), is_idle)
+
+    return maximum(1, *(is_needed(1 << n) * (1 << n) for n in range(1, BLOCK.bit_length())))

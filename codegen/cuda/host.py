@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
-from ...ir import blobs
+from ...ir import blobs, dtypes
 from ...ir.expr import Size, Symbol
 from .. import abi
 from ..host import Host, entry_point
 from ..kernel_ir.kernel import Count, Fill
-from ..kernel_ir.nodes import Buffer, limit
-from ..kernel_ir.plan import Plan, Work
+from ..kernel_ir.nodes import Buffer, dense_buffer, limit
+from ..kernel_ir.plan import Check, Plan, Read, Step, Work
 from ..llvm import I32, I64, PTR, U8, U64, Function, Module, Record, Value
+from . import readings
 from .driver import OUT_OF_MEMORY, SUCCESS, capture, driver, error_name
 from .launches import GpuCall, GridLaunch
 from .loading import load_constant, load_kernel
@@ -74,6 +77,40 @@ class CudaHost(Host):
         if buffer.kind == "scalar":
             return self.pointer(buffer)
         return self._download(self.pointer(buffer), self.b.const(I64, buffer.dtype.itemsize), 8)
+
+    def block(self, steps: Iterable[Step]) -> None:
+        steps, done = [*steps], 0
+        while done < len(steps):
+            batch = readings.batch_at(steps, done)
+            (self._read_together if len(batch) > 1 else super().block)(batch)
+            done += len(batch)
+
+    def _read_together(self, steps: Sequence[Step]) -> None:
+        """The values gather on the GPU, and the checks that need them wait for the last."""
+        b, reads, postponed = self.b, [*filter(readings.is_from_gpu, steps)], list[Check]()
+        values = dense_buffer("readings", "temporary", dtypes.I64, (len(reads),))
+        self._refuse_capture()
+        there, here = self.allocate(values).pointing_to(I64), b.array(I64, len(reads))
+
+        def check(checks: Sequence[Check], needed: Sequence[Read]) -> None:
+            self._download_to(here, there, b.const(I64, 8 * len(reads)))
+            for read in needed:
+                self.symbols[read.symbol] = self.integer_at(here + reads.index(read), read.buffer)
+            Host.block(self, checks)
+
+        with ExitStack() as failures:
+            for step in steps:
+                if readings.is_from_gpu(step):
+                    size = b.const(I64, step.buffer.dtype.itemsize)
+                    self.copy(there + reads.index(step), self.pointer(step.buffer), size)
+                elif isinstance(step, Check) and (needed := readings.needed_by(step, reads)):
+                    postponed.append(step)
+                    # If a later step fails, this error came first.
+                    failures.enter_context(self.on_failure(partial(check, [step], needed)))
+                else:
+                    Host.block(self, [step])
+        check(postponed, reads)
+        self.release(values)
 
     def run(self, step: Work) -> None:
         match step:
@@ -217,11 +254,14 @@ class CudaHost(Host):
         return self.b.address(table, PTR) + self.context["device"]
 
     def _download(self, source: Value, size: Value, most: int) -> Value:
-        b, stream, copy = self.b, self.context["stream"], self.b.array(U8, most)
         self._refuse_capture()
+        self._download_to(copy := self.b.array(U8, most), source, size)
+        return copy
+
+    def _download_to(self, copy: Value, source: Value, size: Value) -> None:
+        b, stream = self.b, self.context["stream"]
         self._check("read a size", driver(b, "cuMemcpyDtoHAsync_v2", copy, source, size, stream))
         self._check("read a size", driver(b, "cuStreamSynchronize", stream))
-        return copy
 
     def _refuse_capture(self) -> None:
         """Before a wait, which would spoil the capture."""

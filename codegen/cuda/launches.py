@@ -55,6 +55,10 @@ class GpuCall(RoutineCall):
     @abstractmethod
     def first_kernel(self) -> DeviceKernel: ...
 
+    def sizes(self) -> list[Size]:
+        """All that its launches depend on."""
+        return [size for x in self.buffers() for size in x.shape]
+
     def run(self, host: Launcher) -> None:
         host.launch(self.first_kernel())
 

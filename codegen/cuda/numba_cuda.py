@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -21,13 +21,14 @@ from ...ir import dtypes  # noqa: E402
 from ...ir.errors import BuildError  # noqa: E402
 from .. import abi  # noqa: E402
 from ..llvm import BOOL, I64, Type, Value  # noqa: E402
-from . import device, device_sorting  # noqa: E402
+from . import device, device_scatters, device_sorting, device_tiles  # noqa: E402
 from .geometry import BLOCK, KERNEL_NAME  # noqa: E402
 from .loops import device as device_loops  # noqa: E402
 from .thread import Pointer, Thread, ir_type, ir_value  # noqa: E402
 
-#: The oldest architecture of CUDA 13. Its PTX runs on every later one.
-_PTX_TARGET = (7, 5)
+#: The oldest architecture of CUDA 13, and the first with the tensor cores that we use. The PTX of
+#: each runs on every later one.
+_OLDEST, _AMPERE = 75, device_tiles.AMPERE
 #: That of CUDA 13.0. A later toolkit names its own, which earlier drivers refuse, whatever is used.
 _PTX_VERSION = "9.0"
 
@@ -46,19 +47,40 @@ class _PackedModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, type, ir_type(type.ours))
 
 
+def images(source: str, architectures: Sequence[str]) -> list[bytes]:
+    """What the driver may load, best first. A GPU refuses those that are too new for it."""
+    texts = to_ptx(source)
+    cubins = [
+        _to_cubin(next(text for oldest, text in texts.items() if oldest <= number), f"sm_{number}")
+        for number in sorted(
+            (int(name.removeprefix("sm_")) for name in architectures), reverse=True
+        )
+    ]
+    return [*cubins, *(text.encode() + b"\0" for text in texts.values())]
+
+
+def to_ptx(source: str) -> dict[int, str]:
+    """By the oldest architecture that each runs on, the newest first."""
+    numbers = [_AMPERE, _OLDEST] if device_tiles.are_used_in(source) else [_OLDEST]
+    return {number: _to_ptx(source, number) for number in numbers}
+
+
 @lru_cache(maxsize=256)
-def to_ptx(source: str) -> str:
+def _to_ptx(source: str, capability: int) -> str:
     """`source` defines one function, whose annotations are strings such as "f32*" and "i64"."""
-    namespace = dict(_namespace())
+    namespace = dict(_namespace(capability))
     exec(compile(source, "<opkiln kernel>", "exec", dont_inherit=True), namespace)
     function = namespace[KERNEL_NAME]
     signature = types.void(*map(_parameter_type, function.__annotations__.values()))
-    options = {"cc": _PTX_TARGET, "abi_info": {"abi_name": KERNEL_NAME}, "launch_bounds": BLOCK}
-    ptx = cuda.compile_ptx(function, signature, **options)[0]
+    # Left to itself, ptxas spills a few registers to fit one more block. Told that one block is
+    # enough, it gives the biggest tiles so many that a second does not fit.
+    bounds = BLOCK if device_tiles.are_used_in(source) else (BLOCK, 1)
+    options = {"abi_info": {"abi_name": KERNEL_NAME}, "launch_bounds": bounds}
+    ptx = cuda.compile_ptx(function, signature, cc=divmod(capability, 10), **options)[0]
     return re.sub(r"(?m)^\.version \S+", f".version {_PTX_VERSION}", ptx, count=1)
 
 
-def to_cubin(ptx: str, architecture: str) -> bytes:
+def _to_cubin(ptx: str, architecture: str) -> bytes:
     try:
         handle = nvjitlink.create(1, [f"-arch={architecture}"])
     except nvjitlink.nvJitLinkError:
@@ -77,9 +99,10 @@ def to_cubin(ptx: str, architecture: str) -> bytes:
 
 
 @cache
-def _namespace() -> dict[str, Any]:
-    bodies = device.FUNCTIONS | device_sorting.FUNCTIONS | device_loops.FUNCTIONS
-    functions = {name: _as_intrinsic(name, body) for name, body in bodies.items()}
+def _namespace(capability: int) -> dict[str, Any]:
+    bodies = device.FUNCTIONS | device_loops.FUNCTIONS | device_scatters.FUNCTIONS
+    bodies |= device_sorting.FUNCTIONS | device_tiles.FUNCTIONS
+    functions = {name: _as_intrinsic(name, body, capability) for name, body in bodies.items()}
     return {"__name__": "opkiln", "inf": math.inf, "nan": math.nan, **functions}
 
 
@@ -88,18 +111,18 @@ def _parameter_type(annotation: str) -> Any:
     return types.CPointer(element) if annotation.endswith("*") else element
 
 
-def _as_intrinsic(name: str, body: Callable[..., Any]) -> Any:
+def _as_intrinsic(name: str, body: Callable[..., Any], capability: int) -> Any:
     @cache
     def result_type(arguments: tuple[Any, ...]) -> Any:
         """Found by generating the function once, into a module that is thrown away."""
         scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), name)
-        thread = Thread(ir.IRBuilder(scratch.append_basic_block()))
+        thread = Thread(ir.IRBuilder(scratch.append_basic_block()), capability)
         stand_ins = (_unpacked(thread, _ir_type_of(type)(ir.Undefined), type) for type in arguments)
         return _numba_type_of(body(thread, *stand_ins))
 
     def define(typing: Any, *arguments: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            thread, pairs = Thread(builder), enumerate(arguments)
+            thread, pairs = Thread(builder, capability), enumerate(arguments)
             operands = [_unpacked(thread, builder.extract_value(values[0], n), t) for n, t in pairs]
             return _packed(context, builder, body(thread, *operands))
 

@@ -34,7 +34,7 @@ def emit_reductions(e: Emitter, nodes: list[Reduce]) -> None:
         return
     across, width = shared_axis(first) if group else (None, e.width(first))
     axes = sorted(first.axes, key=lambda axis: axis is across)
-    states = [_State(e, node, width) for node in nodes]
+    states = [Running(e, node, width) for node in nodes]
     with ExitStack() as nest:
         nest.enter_context(e.scope(e.lanes if e.width(first) > 1 else None))
         if k.loop_variables(*map(limit, axes)):
@@ -86,7 +86,7 @@ def _unless_empty(e: Emitter, node: Reduce) -> AbstractContextManager[None]:
     return e.w.suite(f"if {' and '.join(f'{e.index(limit(a))} > 0' for a in node.axes)}")
 
 
-class _State:
+class Running:
     """A running value, and beside it the rounding error of a sum or the position of an extreme."""
 
     def __init__(self, e: Emitter, node: Reduce, width: int) -> None:

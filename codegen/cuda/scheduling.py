@@ -14,14 +14,12 @@ from ..kernel_ir.analysis import bounding_axes, row_depth
 from ..kernel_ir.kernel import Count, Fill, Kernel, Parallel, Recurrence, Scan, Scatter
 from ..kernel_ir.nodes import Buffer
 from ..kernel_ir.plan import Launch, Plan, RoutineCall, Step, Work
-from . import selection, templates, tiles
+from . import scatters, selection, templates, tiles
 from .geometry import adjacent_loads
 from .launches import GpuCall, GridLaunch
 from .loops.launch import DeviceLoop
 from .reductions import shared_axis
-from .sorting import Search, Sort
-
-_ROUTINES: dict[str, type[GpuCall]] = {"merge_sort": Sort, "search": Search}
+from .sorting import Search, sort_rows
 
 
 def schedule_grids(plan: Plan) -> Plan:
@@ -31,12 +29,14 @@ def schedule_grids(plan: Plan) -> Plan:
 
     def scheduled(step: Work) -> list[Step]:
         match step:
-            case GridLaunch() | DeviceLoop():
+            case GridLaunch() | DeviceLoop() | GpuCall():
                 return [step]
             case Launch(kernel):
                 return [_launch(kernel, counts)]
-            case RoutineCall(routine):
-                return [_ROUTINES[routine](**vars(step))]
+            case RoutineCall("sort_rows", (keys,), (order,)):
+                return sort_rows(keys, order)
+            case RoutineCall("search"):
+                return [Search(**vars(step))]
         raise AssertionError(f"the GPU cannot schedule a {type(step).__name__}")
 
     return plan.with_work(scheduled)
@@ -45,8 +45,6 @@ def schedule_grids(plan: Plan) -> Plan:
 def _launch(kernel: Kernel, counts: Mapping[Symbol, Buffer]) -> GridLaunch:
     match kind := kernel.kind:
         case Parallel():
-            if axes := tiles.tiled_axes(kernel):
-                return GridLaunch.of(kernel, tiles.matmul, *axes)
             if axis := tiles.transposed_axis(kernel):
                 return GridLaunch.of(kernel, tiles.transpose, axis)
             return GridLaunch.of(kernel, templates.rows if is_by_rows(kernel) else templates.points)
@@ -60,7 +58,7 @@ def _launch(kernel: Kernel, counts: Mapping[Symbol, Buffer]) -> GridLaunch:
                 kernel, templates.row_scan if is_row else templates.column_scan, kind
             )
         case Scatter():
-            return GridLaunch.of(kernel, templates.serial_scatter, kind)
+            return GridLaunch.of(kernel, scatters.serial_scatter, kind)
         case Recurrence(loop):
             return GridLaunch.of(kernel, templates.recurrence, loop)
     assert_never(kind)

@@ -1,6 +1,6 @@
-"""The shapes that a kernel can take on the GPU, but for `tiles.py` and `selection.py`.
+"""The plainer shapes that a kernel can take on the GPU.
 
-Each writes the kernel, and gives its number of blocks.
+Each template writes the kernel, and gives its number of blocks.
 """
 
 from __future__ import annotations
@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from ...ir.expr import Size, Symbol, index, product
+from ...ir.expr import Size, Symbol, product
 from ...ir.scalar import REDUCTIONS
 from ...ir.sizes import ceildiv, maximum
 from ..kernel_ir import nodes as k
 from ..kernel_ir.analysis import longest, point_count, row_depth
-from ..kernel_ir.kernel import Scan, Scatter
-from ..kernel_ir.nodes import Buffer, Loop, limit
+from ..kernel_ir.kernel import Scan
+from ..kernel_ir.nodes import Loop, limit
 from . import geometry
 from .emitter import Emitter, ThreadGroup
 from .geometry import BLOCK
@@ -25,17 +25,18 @@ from .writer import literal
 
 def points(e: Emitter) -> Size:
     """A thread for each vector of results."""
-    axes = e.kernel.axes
-    with _thread_at_point(
-        e, axes, geometry.store_width(e.kernel, axes[-1]) if axes else 1
-    ) as blocks:
+    axes, loops = e.kernel.axes, k.reductions(k.walk(e.kernel.roots))
+    # Where threads loop, vectors that widen none of their loads would only make them fewer.
+    has_vectors = axes and (not loops or geometry.adjacent_loads(loops, axes[-1]))
+    width = geometry.store_width(e.kernel, axes[-1]) if has_vectors else 1
+    with thread_at_point(e, axes, width) as blocks:
         e.store_all()
     return blocks
 
 
 def recurrence(e: Emitter, loop: Loop) -> Size:
     """A thread for each point."""
-    with _thread_at_point(e, e.kernel.axes, 1) as blocks:
+    with thread_at_point(e, e.kernel.axes, 1) as blocks:
         emit_loop(e, loop, at_steps := e.kernel.stores_at_steps())
         finals = [store for store in e.kernel.stores if store not in at_steps]
         e.evaluate([store.value for store in finals])
@@ -45,7 +46,7 @@ def recurrence(e: Emitter, loop: Loop) -> Size:
 
 
 @contextmanager
-def _thread_at_point(e: Emitter, axes: Sequence[Symbol], width: int) -> Iterator[Size]:
+def thread_at_point(e: Emitter, axes: Sequence[Symbol], width: int) -> Iterator[Size]:
     count = point_count(axes, width)
     point = e.w.let("point", f"block() * {BLOCK} + thread()")
     with e.w.suite(f"if {point} < {e.parameter(count, 'points')}"), e.at_point(point, axes, width):
@@ -87,7 +88,8 @@ def _group_at_row(
 ) -> Iterator[tuple[ThreadGroup, str, Size]]:
     """Groups past the last row repeat it, to stay in step with their block, but are not active."""
     vectors = maximum(*(ceildiv(longest(limit(axis)), width) for axis, width in passes))
-    threads, count = geometry.group_width(vectors), product(map(limit, axes))
+    count = product(map(limit, axes))
+    threads = geometry.group_width(vectors, count)
     width, last = e.parameter(threads, "width"), e.parameter(count - 1, "last")
     row = e.w.let(
         "row",
@@ -99,49 +101,11 @@ def _group_at_row(
         yield e.group, active, ceildiv(count * threads, BLOCK)
 
 
-def serial_scatter(e: Emitter, scatter: Scatter) -> Size:
-    """A thread for each point of the other axes goes through the indices in order."""
-    axes, (store,) = e.kernel.axes, e.kernel.stores
-    others = axes[: scatter.first] + axes[scatter.end :]
-    with _thread_at_point(e, others, 1) as blocks, ExitStack() as nest:
-        for axis in axes[scatter.first : scatter.end]:
-            nest.enter_context(e.at(axis, nest.enter_context(e.w.loop("k", e.index(limit(axis))))))
-        with e.at(scatter.position, e.value(scatter.place)):
-            e.store(store)
-    return blocks
-
-
-def sorted_scatter(e: Emitter, scatter: Scatter, buffers: tuple[Buffer, Buffer]) -> Size:
-    """Of the threads whose indices are equal, one writes: the last to set, or the first to add.
-
-    `buffers` have the place of each index, and the indices in the order of their places.
-    """
-    w, axes, (store,) = e.w, e.kernel.axes, e.kernel.stores
-    indexed, (places, order) = axes[scatter.first : scatter.end], map(e.parameter, buffers)
-    rank = index("rank", product(map(limit, indexed)))
-    count, adds = e.parameter(limit(rank)), scatter.position in store.value.variables
-    with _thread_at_point(e, (*axes[: scatter.first], rank, *axes[scatter.end :]), 1) as blocks:
-        n = w.let("n", e.symbols[rank])
-        place = w.let("place", f"{places}[{order}[{n}]]")
-        edge, beside = (0, f"{n} - 1") if adds else (f"{count} - 1", f"{n} + 1")
-        with (
-            w.suite(f"if {n} == {edge} or {places}[{order}[{beside}]] != {place}"),
-            w.suite(f"while {n} < {count} and {places}[{order}[{n}]] == {place}"),
-        ):
-            with (
-                e.at_point(w.let("point", f"{order}[{n}]"), indexed),
-                e.at(scatter.position, place),
-            ):
-                e.store(store)
-            w.line(f"{n} += 1")
-    return blocks
-
-
 def column_scan(e: Emitter, scan: Scan) -> Size:
     """Each thread walks down a vector of columns."""
     (store,), others = e.kernel.stores, [axis for axis in e.kernel.axes if axis is not scan.axis]
     width = geometry.store_width(e.kernel, others[-1])
-    with _thread_at_point(e, others, width) as blocks:
+    with thread_at_point(e, others, width) as blocks:
         initial = e.value(scan.initial)
         spread = width > 1 and e.width(scan.initial) == 1
         running = e.w.let("running", f"repeat({initial}, {width})" if spread else initial)

@@ -12,9 +12,17 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from ..llvm import BOOL, F32, I32, I64, U32, VOID, Function, Operand, Type, Value, Variable
+from ..llvm import BOOL, F16, F32, I32, I64, U32, VOID, Function, Operand, Type, Value, Variable
 
-_SHARED_SPACE = 3
+_SPACES = {"global": 1, "shared": 3}
+#: Inline assembly's letter for a register, by whether it is a float and by its bits.
+_REGISTERS = {
+    (False, 16): "h",
+    (False, 32): "r",
+    (False, 64): "l",
+    (True, 32): "f",
+    (True, 64): "d",
+}
 _LIBDEVICE_NAMES = {"roundeven": "rint"}
 #: NVVM and ptxas contract any plain product and sum that meet, but never these functions.
 _ROUNDED = {"fadd": "add_rn", "fsub": "sub_rn", "fmul": "mul_rn"}
@@ -49,8 +57,10 @@ class _Text(ir.Instruction):  # type: ignore[misc]
 class Thread(Function):
     """The code of one GPU thread. Values are scalars, and NVVM reads the LLVM 7 dialect."""
 
-    def __init__(self, builder: Any) -> None:
-        self.builder, self.cpu = builder, "nvptx"
+    converts_f16 = True
+
+    def __init__(self, builder: Any, capability: int) -> None:
+        self.builder, self.cpu, self.capability = builder, "nvptx", capability
 
     def wrap(self, value: Any, type: Type) -> Value:
         return Value(self, type, value.get_reference())
@@ -123,6 +133,31 @@ class Thread(Function):
             module.globals.get(name) or ir.Function(module, signature, name), values
         )
 
+    def assembly(
+        self, text: str, results: Sequence[Type], *operands: Value, is_pure: bool = False
+    ) -> list[Value]:
+        """PTX in which `$0` and so on are the results, and then the operands."""
+        types = [*results, *(x.type for x in operands)]
+        letters = [_REGISTERS[type.kind == "float", type.bits] for type in types]
+        constraints = ["=" * (n < len(results)) + letter for n, letter in enumerate(letters)]
+        returns = ir.LiteralStructType(list(map(ir_type, results)))
+        if len(results) < 2:
+            returns = ir_type(results[0] if results else VOID)
+        signature = ir.FunctionType(returns, [ir_type(x.type) for x in operands])
+        constraints += [] if is_pure else ["~{memory}"]
+        code = ir.InlineAsm(signature, text, ",".join(constraints), side_effect=not is_pure)
+        attributes = ["readnone" if is_pure else "convergent"]
+        called = self.builder.call(code, list(map(ir_value, operands)), attrs=attributes)
+        if len(results) < 2:
+            return [self.wrap(called, type) for type in results]
+        return [self.wrap(self.builder.extract_value(called, n), x) for n, x in enumerate(results)]
+
+    def from_f16(self, x: Value) -> Value:
+        return self.assembly("cvt.f32.f16 $0, $1;", [F32], x, is_pure=True)[0]
+
+    def to_f16(self, x: Value) -> Value:
+        return self.assembly("cvt.rn.f16.f32 $0, $1;", [F16], x, is_pure=True)[0]
+
     def with_overflow(self, operation: str, x: Value, y: Value) -> tuple[Value, Value]:
         """The wrapped result of "sadd" or "smul" on two i64, and whether it has wrapped."""
         pair = ir.LiteralStructType([ir.IntType(64), ir.IntType(1)])
@@ -161,7 +196,9 @@ class Thread(Function):
         """All that ask for one `name` get the same memory."""
         module, array = self.builder.module, ir.ArrayType(ir_type(element), length)
         name = name or module.get_unique_name("shared")
-        storage = module.globals.get(name) or ir.GlobalVariable(module, array, name, _SHARED_SPACE)
+        storage = module.globals.get(name) or ir.GlobalVariable(
+            module, array, name, _SPACES["shared"]
+        )
         storage.initializer, storage.linkage, storage.align = array(ir.Undefined), "internal", 16
         generic = self.builder.addrspacecast(storage, array.as_pointer())
         return Pointer(self.builder.bitcast(generic, ir_type(element).as_pointer()), element)
@@ -196,6 +233,13 @@ class Thread(Function):
 
     def as_integer(self, memory: Pointer) -> Value:
         return self.wrap(self.builder.ptrtoint(memory.pointer, ir.IntType(64)), I64)
+
+    def address_in(self, space: str, memory: Pointer, offset: Value) -> Value:
+        """As an instruction for "global" or "shared" memory takes it."""
+        address = self._address(memory, offset, 1)
+        own = self.builder.addrspacecast(address, address.type.pointee.as_pointer(_SPACES[space]))
+        bits = self.wrap(self.builder.ptrtoint(own, ir.IntType(64)), I64)
+        return bits.to(U32) if space == "shared" else bits
 
     def read_volatile(self, memory: Pointer) -> Value:
         """It sees what other threads, and the host, have stored since the launch."""

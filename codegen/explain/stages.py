@@ -25,7 +25,9 @@ def print_stage(stage: str, funcs: Mapping[str, Func], machine: Cpu | Gpu, syste
         from ..cuda.numba_cuda import to_ptx
 
         sources = _add_hosts(module, funcs)
-        return "\n".join(f"// {name}\n{to_ptx(text)}" for text, name in sources.items())
+        return "\n".join(
+            f"// {name}\n{ptx}" for text, name in sources.items() for ptx in to_ptx(text).values()
+        )
     if isinstance(machine, Cpu):
         add_cpu(module, funcs, [machine.level])
     else:

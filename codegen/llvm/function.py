@@ -8,7 +8,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from .libc import LIBC
-from .types import BOOL, I32, I64, PTR, VOID, Type, pointer
+from .types import BOOL, F16, F32, I32, I64, PTR, VOID, Type, pointer
 from .value import Operand, Value
 
 if TYPE_CHECKING:
@@ -83,6 +83,18 @@ class Function:
     def converts_f16(self) -> bool:
         """Whether there are instructions that convert between f16 and f32."""
         return self.cpu in ("x86-64-v3", "x86-64-v4")
+
+    def from_f16(self, x: Value) -> Value:
+        half, single = _native_half(x), F32.vector(x.type.lanes)
+        native = self.assign(x.type, f"bitcast {x} to {half}").text
+        return self.assign(single, f"fpext {half} {native} to {single}")
+
+    def to_f16(self, x: Value) -> Value:
+        # The fence keeps LLVM from doing the op before it in half precision, by library calls.
+        fenced, half = self.intrinsic("arithmetic.fence", x), _native_half(x)
+        result = F16.vector(x.type.lanes)
+        native = self.assign(result, f"fptrunc {fenced} to {half}").text
+        return self.assign(result, f"bitcast {half} {native} to {result}")
 
     # Instructions and constants
 
@@ -327,3 +339,7 @@ class Function:
             i = counter.value
             yield i
             counter.value = self.assign(I64, f"add nsw {i}, {self.coerce(step, I64).text}")
+
+
+def _native_half(x: Value) -> str:
+    return f"<{x.type.lanes} x half>" if x.type.lanes > 1 else "half"

@@ -66,9 +66,7 @@ def _extend_half(x: Value) -> Value:
     if x.type.scalar == BF16:
         return (bits << 16).bitcast(F32)
     if b.converts_f16:
-        half, single = _native_half(x), F32.vector(x.type.lanes)
-        native = b.assign(x.type, f"bitcast {x} to {half}").text
-        return b.assign(single, f"fpext {half} {native} to {single}")
+        return b.from_f16(x)
     size = bits & 0x7FFF
     subnormal = (size.to(size.type.signed.scalar).to(F32) * 2.0**-24).bitcast(U32)
     rebiased = (size << 13) + b.select(size < 0x7C00, size.like(112 << 23), 224 << 23)
@@ -79,11 +77,7 @@ def _round_to_half(x: Value, target: Type) -> Value:
     """An f32 or an f64, rounded to nearest even."""
     b = x.b
     if b.converts_f16 and x.type.bits == 32 and target != BF16:
-        # The fence keeps LLVM from doing the op before it in half precision, by library calls.
-        fenced, half = b.intrinsic("arithmetic.fence", x), _native_half(x)
-        result = target.vector(x.type.lanes)
-        native = b.assign(result, f"fptrunc {fenced} to {half}").text
-        return b.assign(result, f"bitcast {half} {native} to {result}")
+        return b.to_f16(x)
     (fraction, bias), (own_fraction, own_bias) = FORMATS[target], FORMATS[x.type.scalar]
     word, dropped, infinity = x.type.unsigned, own_fraction - fraction, 2 * bias + 1 << fraction
     size = abs(x)
@@ -97,7 +91,3 @@ def _round_to_half(x: Value, target: Type) -> Value:
     rounded = b.select(size <= math.inf, rounded, infinity | 1 << fraction - 1)
     sign = x.bitcast(word) >> x.type.bits - 16 & 0x8000
     return (rounded | sign).to(U16).bitcast(target)
-
-
-def _native_half(x: Value) -> str:
-    return f"<{x.type.lanes} x half>" if x.type.lanes > 1 else "half"

@@ -197,6 +197,10 @@ class Backend(ABC):
         """True only if it is known that every element indexes an axis of `size`."""
         return False
 
+    def are_inside(self, indices: Sequence[tuple[Array, Size]]) -> bool:
+        """The same for several, on a device where asking once is cheaper."""
+        return False
+
     def select(self, x: Array, mask: Array, axis: int) -> Array:
         """The elements where `mask`, which covers the axes from `axis` on, is true."""
         return self.gather(x, self.nonzero(mask), axis)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 from itertools import product
 from typing import Any
 
@@ -15,14 +16,15 @@ from ...aot.arguments import Overload
 from ...aot.cuda import devices
 from ...aot.cuda.array import DeviceArray, merged_axes
 from ...aot.runtime import native
-from ...ir.dtypes import DType
+from ...ir.dtypes import I64, DType
+from ...ir.expr import Size
 from ..core.array import Array
 from ..core.backend import eager
 from . import shards
 from .halves import EagerWithHalves
-from .primitives import as_words, stored, wrap
+from .primitives import EagerPrimitives, as_words, stored, wrap
 from .shards import CUDA_PREFIX, IN_PLACE, op_name
-from .strides import Data
+from .strides import Data, unbroadcast
 
 #: The axes of the general elementwise form, and of the copy that feeds it where those are too few.
 MAP_RANK, COPY_RANK = 3, 5
@@ -44,6 +46,22 @@ class EagerCuda(EagerWithHalves):
             word = as_words(data)  # As a kernel's argument, it needs no copy that would wait.
             return wrap(self._run("fill", "fill", word.dtype, word.item()).view(data.dtype))
         return wrap(DeviceArray.upload(self.device, stored(eager().contiguous(x, copy=False))))
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        """Tensor cores take half floats as they are."""
+        return EagerPrimitives.matmul(self, left, right)
+
+    def is_inside(self, index: Array, size: Size) -> bool:
+        return self.are_inside([(index, size)])
+
+    def are_inside(self, indices: Sequence[tuple[Array, Size]]) -> bool:
+        """One wait tells for all."""
+        if not indices or any(stored(x).device is not self.device for x, _ in indices):
+            return False
+        distinct = ((unbroadcast(stored(x)), size) for x, size in indices)
+        flat = ((self._reshaped(x, (x.size,)), size) for x, size in distinct)
+        flags = (wrap(self._run("indices", "inside", I64, x, size)) for x, size in flat)
+        return bool(reduce(operator.and_, flags))
 
     def copy(self, source: Data, out: Data) -> Data:
         if source.dtype != out.dtype:

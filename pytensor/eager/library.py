@@ -62,13 +62,15 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op[...]]]]:
         define(
             f"cumulative_{fn}", "columns", computed, "T[outer, n, inner]", partial(_cumulative, fn)
         )
-    define("matmul", "plain", computed, "T[b, n, k], T[b, k, m]", lambda x, y: x @ y)
-    define("matmul", "transposed", computed, "T[b, n, k], T[b, m, k]", lambda x, y: x @ y.mT)
+    multiplied = stored if cuda else computed
+    define("matmul", "plain", multiplied, "T[b, n, k], T[b, k, m]", lambda x, y: x @ y)
+    define("matmul", "transposed", multiplied, "T[b, n, k], T[b, m, k]", lambda x, y: x @ y.mT)
     define("gather", "rows", WORDS, "T[outer, n], i64[m]", _gather)
     define("gather", "columns", WORDS, "T[outer, n, inner], i64[m]", _gather)
     define("select", "select", WORDS, "T[n], bool[n]", lambda x, mask: x[mask])
     for rank, sizes in enumerate(["n", "m, n", "k, m, n"], 1):
         define("nonzero", f"rank{rank}", [BOOL], f"T[{sizes}]", lambda mask: mask.nonzero())
+    define("indices", "inside", [I64], "T[n], T", _is_inside)
     define("iota", "iota", [I64], "T", lambda n: current().iota(n.as_size()))
     real = [dtype for dtype in stored if dtype.kind != "c"]
     for op in ("arrange", "order"):
@@ -91,7 +93,6 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op[...]]]]:
         with_scalars(CLAMP, computed, ["T"] * 3, _clamp)
         elementwise("fill", [*WORDS], "T[n], T[]", _filled_like)
         define("gather", "across", WORDS, "T[outer, n], i64[m]", _gather_across)
-        define("indices", "inside", [I64], "T[n], T", _is_inside)
         define("indices", "offsets", [I64], "T[n], T, T", _offsets)
         define("select", "rows", WORDS, "T[n, m], bool[n]", lambda x, mask: x[mask])
         define("select", "columns", WORDS, "T[m, n], bool[n]", lambda x, mask: x[:, mask])

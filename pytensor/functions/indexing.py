@@ -229,8 +229,10 @@ def checked_indices(backend: Backend, parsed: ParsedIndex) -> list[Array]:
         backend.require(condition, IndexError, f"index {text}", *sizes)
 
     shape = shapes.broadcast(require, (index._shape for index in indices))
-    for (item, axis, original), (index, *_) in zip(tensors, groups, strict=True):
-        if item.dtype != BOOL:
+    pairs = zip(tensors, groups, strict=True)
+    given = [(x, axis, original) for (item, axis, original), (x, *_) in pairs if item.dtype != BOOL]
+    if not backend.are_inside([(index, sizes[axis]) for index, axis, _ in given]):
+        for index, axis, original in given:
             check_bounds(backend, index, sizes[axis], original, shape)
     return [broadcast_to(index, shape) for index in indices]
 

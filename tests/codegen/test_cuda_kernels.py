@@ -2,44 +2,20 @@
 
 import dataclasses
 import re
-import subprocess
 from functools import partial
-from importlib import metadata
 
 import numpy as np
 import pytest
+from cuda_code import assert_assembles_with_no_spills, ptx_of, work_at
 from modes import CUDA_MODES, assert_same, values
-from plans import func_of, kernels, on_gpu
 from workloads import WORKLOADS
 
 import opkiln.pytensor as pt
-from opkiln.aot.building.build import Job
-from opkiln.aot.building.targets import these_gpus
 from opkiln.pytensor.eager import library, shards
 
 SYMBOLIC = CUDA_MODES[-1]
 COMPILED = [name for name, work in WORKLOADS.items() if work.group in ("fused", "matmul")]
 LIBRARY = [(shard, name) for shard, ops in library.definitions(True).items() for name in ops]
-
-
-def ptx_of(op, in_place=False):
-    """The PTX of each kernel, out of the artifact that a call would load."""
-    job = Job(op.__name__, op.__opkiln_ir__(op.__name__), these_gpus(), in_place=in_place)
-    return [text.decode() for text in re.findall(rb"\.version \d[^\0]*\.entry[^\0]*", job.build())]
-
-
-def assert_assembles_with_no_spills(kernels, folder):
-    try:
-        files = metadata.files("nvidia-cuda-nvcc")
-        ptxas = next(file.locate() for file in files if file.name == "ptxas")
-    except metadata.PackageNotFoundError:
-        ptxas = "ptxas"
-    assert kernels
-    for text in kernels:
-        (folder / "kernel.ptx").write_text(text)
-        command = [ptxas, "-arch=sm_90", "-v", "kernel.ptx", "-o", "kernel.cubin"]
-        report = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
-        assert set(re.findall(r"(\d+) bytes spill", report.stderr)) == {"0"}
 
 
 def uses_float64(kernels):
@@ -89,14 +65,24 @@ def test_elementwise_accesses_are_128_bits_wide(cuda, dtype, access):
 @pytest.mark.parametrize("name", ["softmax", "layer_norm"])
 def test_row_ops_are_one_kernel_with_shuffles(cuda, name):
     op = pt.op(WORKLOADS[name].signature)(partial(WORKLOADS[name].body, pt))
-    assert len(kernels(on_gpu(func_of(op)))) == 1
-    assert "shfl.sync" in ptx_of(op)[0]
+    (step,) = work_at(op, **WORKLOADS[name].dims)
+    assert step.template == "rows"
+    assert "shfl.sync" in ptx_of(op)[-1]
 
 
 @pytest.mark.parametrize("body", [lambda x: x + x.T, lambda x: pt.maximum(x @ x + 1, 0)])
 def test_transposes_and_matmuls_are_one_tiled_kernel(cuda, body):
-    (text,) = ptx_of(pt.op("f32[n, n]")(body))
-    assert "ld.shared" in text
+    op = pt.op("f32[1000, 1000]")(body)
+    assert len(work_at(op)) == 1
+    assert all("ld.shared" in text for text in ptx_of(op))
+
+
+def test_ptx_is_for_the_first_driver_of_cuda_13(cuda, monkeypatch):
+    from opkiln.codegen.cuda import numba_cuda
+
+    later = ".version 9.2\n.target sm_75\n"
+    monkeypatch.setattr(numba_cuda.cuda, "compile_ptx", lambda *_, **__: (later, None))
+    assert numba_cuda.to_ptx("def kernel(): pass") == {75: later.replace("9.2", "9.0")}
 
 
 def test_rows_of_every_group_width(cuda):
@@ -115,6 +101,16 @@ def test_split_reductions_and_scans(cuda):
     run = SYMBOLIC.prepare(partial(columns, pt), signature="f32[n, m]")
     for shape in ((1, 1), (64, 5), (65, 8), (1000, 37), (9001, 4)):
         assert_same(run(x := values("f32", *shape)), columns(np, x), zero_signs=False)
+
+
+def test_long_rows_that_are_broadcast_back(cuda):
+    def rows(xp, x):
+        gap = x - x.max(1, keepdims=True)
+        return gap * gap.sum(1, keepdims=True) + x.argmin(1)[:, None]
+
+    run = SYMBOLIC.prepare(partial(rows, pt), signature="i64[n, m]")
+    for shape in ((1, 16_385), (3, 21_001), (0, 20_000), (2, 9)):
+        assert_same(run(x := values("i64", *shape)), rows(np, x))
 
 
 def test_a_selection_over_many_blocks_keeps_its_order(cuda):

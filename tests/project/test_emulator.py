@@ -112,6 +112,37 @@ class TestValues:
         run(function(snippets.module(k=body), "k"), 1, 1, out)
         assert dict(zip(expected, out.tolist(), strict=True)) == expected
 
+    @pytest.mark.parametrize("kind", ["f16", "s8"])
+    def test_mma_has_the_fragments_of_the_ptx_isa(self, rng, kind):
+        """Each register is a run of one row of A or one column of B, and `t` picks which."""
+        dtype, sums, wide = ("f2", "f32", "f4") if kind == "f16" else ("i1", "s32", "i4")
+        depth, (g, t) = 32 // np.dtype(dtype).itemsize, divmod(np.arange(32), 4)
+        a, b, c = (rng.integers(-9, 9, shape) for shape in [(16, depth), (8, depth), (16, 8)])
+        a_words, b_words = (x.astype(dtype).view("u4") for x in (a, b))
+        places = [(g + 8 * (n // 2), 2 * t + n % 2) for n in range(4)]
+        words = [a_words[g + 8 * (n % 2), t + 4 * (n // 2)] for n in range(4)]
+        words += [b_words[g, t], b_words[g, t + 4]]
+        words = np.stack([*words, *(c.astype(wide).view("u4")[x] for x in places)], axis=1)
+        loads = "".join(f"ld.global.b32 %w{n}, [%d+{4 * n}]; " for n in range(10))
+        stores = "".join(f"st.global.b32 [%d+{4 * n}], %w{n}; " for n in range(4))
+        mma = f"mma.sync.aligned.m16n8k{depth}.row.col.{sums}.{kind}.{kind}.{sums}"
+        mma += " {%w0, %w1, %w2, %w3}, {%w0, %w1, %w2, %w3}, {%w4, %w5}, {%w6, %w7, %w8, %w9}; "
+        body = f".reg .b32 %w<10>; mad.wide.u32 %d, %t, 40, %data; {loads}{mma}{stores}"
+        run(function(snippets.module(k=body), "k"), 1, 32, words)
+        expected = np.stack([(a @ b.T + c)[x] for x in places], axis=1)
+        np.testing.assert_array_equal(words.view(wide)[:, :4], expected)
+
+    @pytest.mark.parametrize(("later_groups", "seen"), [(0, [1, 2, 0, 0]), (1, [-1] * 4)])
+    def test_an_asynchronous_copy_arrives_only_when_it_is_awaited(self, later_groups, seen):
+        body = (
+            "add.u32 %r, %mine, 15; and.b32 %r, %r, -16; "
+            "cp.async.cg.shared.global [%r], [%data], 16, 8; cp.async.commit_group; "
+            f"cp.async.wait_group {later_groups}; ld.shared.v4.u32 {{%v0, %v1, %v2, %v3}}, [%r]; "
+            "st.global.v4.u32 [%data], {%v0, %v1, %v2, %v3};"
+        )
+        run(function(snippets.module(k=body), "k"), 1, 1, words := np.arange(1, 5, dtype="i4"))
+        assert words.tolist() == seen
+
     def test_fresh_memory_is_aligned_and_poisoned(self):
         address, out = get("cuMemAlloc_v2", 12), np.zeros(3, np.float32)
         call("cuMemcpyDtoH_v2", out.ctypes.data, address, 12)

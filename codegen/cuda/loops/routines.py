@@ -39,6 +39,6 @@ def _listed(*arguments: object) -> str:
 
 
 ROUTINES: dict[str, Callable[[SerialEmitter, RoutineCall], None]] = {
-    "merge_sort": _sort,
+    "sort_rows": _sort,
     "search": _search,
 }

@@ -4,6 +4,7 @@
 #include "driver.h"
 
 #define MAX_LOCALS 16
+#define MAX_COPIES 32
 
 typedef enum { READY, AT_BARRIER, AT_WARP_BARRIER, AT_EXCHANGE, AT_ACTIVEMASK, EXITED } State;
 
@@ -13,12 +14,21 @@ typedef struct {
 } Fiber;
 
 typedef struct {
+    u64 to;
+    u32 size, group;
+    u8 bytes[16];
+} Copy;
+
+typedef struct {
     Fiber fiber;
     u32 index, tid[3];
     State state;
     int line;  /* where it waits */
     u32 mask;  /* the lanes that it waits for */
     u64 value; /* what it offers them */
+    u32 words[MOST_OFFERED]; /* or what it offers a whole warp */
+    Copy copies[MAX_COPIES]; /* those that it has not yet waited for */
+    u32 copy_count, group;
     int local_count;
     Region locals[MAX_LOCALS];
     u64 met[WARP]; /* the clock at its last warp barrier with each lane */

@@ -96,9 +96,23 @@ u64 emu_shuffle(Shuffle mode, u32 value, u32 b, u32 c, u32 mask, int line); /* b
 u32 emu_match(u64 value, u64 wanted, u32 mask, int line); /* the lanes whose value is `wanted` */
 u32 emu_live_lanes(u32 mask);                             /* those at the last match or shuffle */
 u32 emu_activemask(int line);
+#define MOST_OFFERED 6
+typedef u32 Offers[32][MOST_OFFERED];
+const Offers *emu_gather(const u32 *words, int count, int line); /* what each lane of a warp has */
 void emu_exit(void);
 _Noreturn void emu_trap(int line);
 _Noreturn void emu_endless_loop(int line);
+
+/* ---- Tensor cores and asynchronous copies (matrices.c) ---- */
+
+typedef enum { MMA_F16, MMA_BF16, MMA_S8, MMA_U8 } MmaType;
+
+/* `words` are a lane's four registers of A, two of B, and four of C, which become those of D. */
+void emu_mma(MmaType a, MmaType b, Register *words, int line);
+void emu_ldmatrix(u64 address, int transposes, Register *words, int line);
+void emu_copy_async(u64 to, u64 from, u32 size, u32 read, int line);
+void emu_commit_copies(void);
+void emu_wait_for_copies(u32 later_groups, int line);
 
 /* ---- Arithmetic that C lacks (arithmetic.c) ---- */
 

@@ -13,6 +13,7 @@ static u32 barrier_votes;  /* at the last barrier */
 static u32 live;           /* the lanes of the running warp that have not exited */
 static u32 met;            /* `live` when the warp's waiting lanes were last released */
 static u64 offered[WARP];  /* and what each of those lanes offered */
+static Offers offered_words;
 
 /* The text lasts until the next call. */
 const char *thread_name(u32 index) {
@@ -79,6 +80,13 @@ u32 emu_match(u64 value, u64 wanted, u32 mask, int line) {
     return lanes;
 }
 
+const Offers *emu_gather(const u32 *words, int count, int line) {
+    memcpy(launch.thread->words, words, count * sizeof *words);
+    wait_at(AT_EXCHANGE, ~0U, 0, line);
+    if (met != ~0U) fault(CUDA_ERROR_LAUNCH_FAILED, line, "divergence: it needs a whole warp");
+    return (const Offers *)&offered_words;
+}
+
 u64 emu_shuffle(Shuffle mode, u32 value, u32 b, u32 c, u32 mask, int line) {
     wait_at(AT_EXCHANGE, mask, value, line);
     int lane = emu_special.laneid, step = b & 31, segment = c >> 8 & 31;
@@ -133,6 +141,7 @@ static void release_group(Thread *warp, u32 group, bool orders_memory) {
     EACH_LANE(lane, group) {
         warp[lane].state = READY;
         offered[lane] = warp[lane].value;
+        memcpy(offered_words[lane], warp[lane].words, sizeof warp[lane].words);
         if (orders_memory) EACH_LANE(other, group) warp[lane].met[other] = launch.clock;
     }
 }
@@ -217,7 +226,7 @@ static bool meet_at_barrier(void) {
 static void run_block(void) {
     u32 warps = (thread_count + WARP - 1) / WARP;
     poison_shared();
-    for (u32 i = 0; i < thread_count; i++) threads[i].local_count = 0;
+    for (u32 i = 0; i < thread_count; i++) threads[i].local_count = threads[i].copy_count = 0;
     do {
         launch.last_barrier = ++launch.clock;
         for (u32 i = 0; i < thread_count; i++) threads[i].state = READY;

@@ -1,10 +1,10 @@
 """PTX to C, with the standard library alone.
 
 `parser` reads the text. `module` and `function` lay out the C, and look each instruction up in
-`table`, which `integers`, `floats`, `moves`, `memory` and `control` fill.
+`table`, which `integers`, `floats`, `moves`, `memory`, `matrices` and `control` fill.
 """
 
-from . import control, floats, integers, memory, moves  # noqa: F401
+from . import control, floats, integers, matrices, memory, moves  # noqa: F401
 from .module import to_c
 from .syntax import PTXError
 

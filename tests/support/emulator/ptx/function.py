@@ -10,7 +10,7 @@ from .operands import Op
 from .syntax import Function, Instruction, Label, PTXError, Variable
 
 # Scratch space that any rule may use within one instruction. `carry` alone outlives it.
-SCRATCH = "Register t, vector[8]; u128 wide; void *p; u8 carry = 0; u32 laps = 0;"
+SCRATCH = "Register t, vector[10]; u128 wide; void *p; u8 carry = 0; u32 laps = 0;"
 MAX_LOCAL_BYTES = 512 * 1024
 
 

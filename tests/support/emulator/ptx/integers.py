@@ -104,3 +104,16 @@ def _sum(op: Op, a: str, sign: str, b: str, kind: str) -> str:
     if not op.take("cc"):
         return op.result(total, kind)
     return f"wide = (u128){total}; carry = wide >> {op.bits} & 1; {op.result('wide', kind)}"
+
+
+@instruction("dp4a", "dp2a", types=("u32", "s32"))
+def dot_product(op: Op) -> str:
+    """The sum of products of the parts of `a` with bytes of `b`, and `c`."""
+    count, skipped = (4, 0) if op.name == "dp4a" else (2, 2 * (op.need("lo", "hi") == "hi"))
+    first, bits = op.need("u32", "s32")[0], 32 // count
+    a, b, c = op.sources("u32", "u32", "u32")
+    products = (
+        f"(u32)({first}{bits})({a} >> {bits * n}) * ({op.type[0]}8)({b} >> {8 * (n + skipped)})"
+        for n in range(count)
+    )
+    return op.result(" + ".join([c, *products]), "u32")

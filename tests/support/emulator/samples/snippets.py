@@ -44,6 +44,8 @@ INSTRUCTIONS = {
     "shr.s16 %h, -8, 99;": -1,
     "shr.u64 %d, -1, 63;": 1,
     "popc.b64 %r, -1;": 64,
+    "dp4a.u32.s32 %r, 0xFF000102, 0xFF7F03FE, 5;": -251,
+    "dp2a.hi.s32.u32 %r, 0xFFFF0002, 0xFF030909, 1;": -248,
     "clz.b32 %r, 0;": 32,
     "brev.b32 %r, 6;": 0x60000000,
     "bfind.s32 %r, -5;": 2,

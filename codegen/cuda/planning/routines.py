@@ -1,24 +1,19 @@
-"""Brings each call of a routine to the form that the GPU has: dense keys, and an ascending sort."""
+"""Brings each call of a routine to the form that the GPU has: dense keys, and an ascending sort.
+
+`sort_rows` fills its output with the positions that sort each row of its input, which it may
+overwrite. Both are dense.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from ...ir.dtypes import I64
-from ...ir.expr import Size, index
-from ..kernel_ir import nodes as k
-from ..kernel_ir.kernel import Kernel, Store
-from ..kernel_ir.nodes import Buffer, Indices, Node, dense_buffer, offset
-from ..kernel_ir.plan import Launch, Plan, RoutineCall, Step, Work, with_scratch
-
-
-def merge_sort(keys: Buffer, order: Buffer) -> RoutineCall:
-    """Fill `order` with the positions that sort each row of `keys`, which it may overwrite.
-
-    Both are dense and of one shape, and each has a spare of its own kind.
-    """
-    spares = tuple(dense_buffer("spare", "temporary", x.dtype, x.shape) for x in (keys, order))
-    return RoutineCall("merge_sort", (keys,), (order,), spares)
+from ....ir.dtypes import I64
+from ....ir.expr import Size, index
+from ...kernel_ir import nodes as k
+from ...kernel_ir.kernel import Kernel, Store
+from ...kernel_ir.nodes import Buffer, Indices, Node, dense_buffer, offset
+from ...kernel_ir.plan import Launch, Plan, RoutineCall, Step, Work, with_scratch
 
 
 def expand_routines(plan: Plan) -> Plan:
@@ -47,7 +42,7 @@ def _sort(call: RoutineCall) -> list[Step]:
     is_plain = positions and not descending
     keys = source if is_plain and source.kind != "argument" else _like(source, "keys")
     order = target if is_plain else dense_buffer("order", "temporary", I64, source.shape)
-    steps: list[Step] = [sort := merge_sort(keys, order)]
+    steps: list[Step] = [RoutineCall("sort_rows", (keys,), (order,))]
     if keys is not source:
         steps.insert(0, _store(keys, at, _load(source, (*outer, mirrored(place)))))
     if order is not target:
@@ -57,7 +52,7 @@ def _sort(call: RoutineCall) -> list[Step]:
         steps.append(
             _store(target, at, k.index_value(mirrored(found), lookups) if positions else element)
         )
-    return with_scratch([x for x in sort.buffers() if x not in (source, target)], steps)
+    return with_scratch([x for x in (keys, order) if x not in (source, target)], steps)
 
 
 def _like(x: Buffer, name: str) -> Buffer:
