@@ -50,6 +50,11 @@ def seconds(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
     return {name: statistics.median(times[1:]) for name, times in samples.items()}
 
 
+def owned(inputs: list[torch.Tensor]) -> list[Any]:
+    """A call on borrowed memory would also hand it over between the two libraries' streams."""
+    return [pt.asarray(x, copy=True) for x in inputs]
+
+
 def listed(result: Any) -> list[torch.Tensor]:
     return [torch.from_dlpack(x) for x in (result if isinstance(result, tuple) else [result])]
 
@@ -59,7 +64,8 @@ def check(got: list[torch.Tensor], wanted: list[torch.Tensor]) -> None:
         if (x.shape, x.dtype) != (y.shape, y.dtype):
             raise ValueError(f"{x.dtype}{x.shape}, not {y.dtype}{y.shape}")
         if x.dtype.is_floating_point:
-            wrong = not torch.linalg.norm(x - y) <= 1e-3 * torch.linalg.norm(y)
+            tolerance, x, y = max(1e-3, 4 * torch.finfo(x.dtype).eps), x.double(), y.double()
+            wrong = not torch.linalg.norm(x - y) <= tolerance * torch.linalg.norm(y)
         else:
             wrong = (x != y).float().mean() > 1e-4  # rounding may break a rare argmin tie
         if wrong:
@@ -74,7 +80,7 @@ def measure(work: Workload) -> tuple[dict[str, float], int]:
     calls = {
         "torch": partial(eager, *inputs),
         "inductor": partial(torch.compile(torch_body(work), dynamic=False), *inputs),
-        "opkiln": partial(pt.op(work.signature)(partial(work.body, pt)), *map(pt.asarray, inputs)),
+        "opkiln": partial(pt.op(work.signature)(partial(work.body, pt)), *owned(inputs)),
     }
     results = listed(calls["opkiln"]())
     check(results, listed(calls["torch"]()))

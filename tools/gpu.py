@@ -1,7 +1,8 @@
 """Everything that needs a real GPU, with no network: `make gpu`.
 
 The interpreter must have NumPy, llvmlite, numba-cuda, mpmath, pytest, xdist and PyTorch. The steps
-share one deadline, and those that it cuts short are reported as unfinished.
+go from the most telling down, and share one deadline. Those that it cuts short are reported as
+unfinished.
 """
 
 import argparse
@@ -25,16 +26,27 @@ def steps(cache: Path, sample: bool) -> dict[str, tuple[list[str], dict[str, str
     parallel = [*pytest, "-n", "auto", "--dist", "worksteal", *["--exhaustive"] * (not sample)]
     sanitizer = [shutil.which("compute-sanitizer") or "compute-sanitizer", "--error-exitcode", "1"]
     sanitizer += ["--report-api-errors", "no", "--target-processes", "application-only"]
-    templates = [*pytest, "tests/codegen/test_cuda_kernels.py", "tests/codegen/test_cuda_loops.py"]
+    # These have what the emulator can only model: tensor cores, atomics, streams and graphs.
+    kernels = [f"tests/codegen/test_cuda_{name}.py" for name in ("products", "indices")]
+    runtime = [f"tests/aot/test_cuda_{name}.py" for name in ("streams", "runtime")]
+    templates = [f"tests/codegen/test_cuda_{name}.py" for name in ("kernels", "loops")]
     templates += ["tests/pytensor/test_semantics.py"]
+
+    def sanitized(tool: str, files: list[str]) -> tuple[list[str], dict[str, str]]:
+        return [*sanitizer, "--tool", tool, *pytest, *files], {}
+
     return {
         "build": ([*python, "opkiln.pytensor.prebuild"], {}),
+        "first tests": ([*parallel, *kernels, *runtime], {}),
+        "first memcheck": sanitized("memcheck", kernels),
+        "first racecheck": sanitized("racecheck", kernels),
+        "shapes": ([sys.executable, "benchmarks/gpu_shapes.py"], {}),
         "benchmark": ([sys.executable, "benchmarks/gpu.py"], {}),
-        "loops": ([sys.executable, "benchmarks/gpu_programs.py"], {}),
         "tests on cubins": (parallel, {}),
         "tests on PTX": ([*pytest, "-n", "auto"], {"CUDA_FORCE_PTX_JIT": "1"}),
-        "memcheck": ([*sanitizer, "--tool", "memcheck", *templates], {}),
-        "racecheck": ([*sanitizer, "--tool", "racecheck", *templates], {}),
+        "loops": ([sys.executable, "benchmarks/gpu_programs.py"], {}),
+        "memcheck": sanitized("memcheck", templates),
+        "racecheck": sanitized("racecheck", templates),
     }
 
 

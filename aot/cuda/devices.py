@@ -99,7 +99,9 @@ class Device:
 
     def let_go(self) -> None:
         """Of the oldest owners, whose work is done. Finalisers and other threads may come here."""
-        with suppress(IndexError):
+        if not self._held:
+            return
+        with suppress(IndexError), self.beside_captures():
             while all(map(Event.is_done, (oldest := self._held.popleft())[0])):
                 pass
             self._held.appendleft(oldest)

@@ -39,10 +39,8 @@ class Event:
                     driver.call("cuEventDestroy_v2", self.handle)
 
     def is_done(self) -> bool:
-        if self.capture:
-            return False
-        with self.device.beside_captures():
-            return driver.call("cuEventQuery", self.handle, unless=_NOT_READY)
+        """Ask it within `beside_captures`."""
+        return not self.capture and driver.call("cuEventQuery", self.handle, unless=_NOT_READY)
 
 
 class Stream:

@@ -193,6 +193,12 @@ class Backend(ABC):
         """`map`, straight into the writable `out`. False if it has done nothing."""
         return False
 
+    def widening_matmul(
+        self, left: DType, right: DType, sums: DType
+    ) -> Callable[[Array, Array], Array] | None:
+        """A `matmul` of such narrow operands as they are, if there is one that beats casts."""
+        return None
+
     def is_inside(self, index: Array, size: Size) -> bool:
         """True only if it is known that every element indexes an axis of `size`."""
         return False

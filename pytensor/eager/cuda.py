@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import product
 from typing import Any
 
@@ -50,6 +50,13 @@ class EagerCuda(EagerWithHalves):
     def matmul(self, left: Array, right: Array) -> Array:
         """Tensor cores take half floats as they are."""
         return EagerPrimitives.matmul(self, left, right)
+
+    def widening_matmul(
+        self, left: DType, right: DType, sums: DType
+    ) -> Callable[[Array, Array], Array] | None:
+        if (wide := shards.widened_sums(left, right)) is None or wide != sums:
+            return None
+        return partial(self._batched, partial(self._run_matmul, op_name("by", right) + "_"), sums)
 
     def is_inside(self, index: Array, size: Size) -> bool:
         return self.are_inside([(index, size)])

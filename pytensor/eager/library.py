@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache, partial
+from itertools import product
 from typing import Any
 
 from ...ir import dtypes
@@ -17,7 +18,7 @@ from ..core.array import Array
 from ..core.backend import current
 from ..functions.elementwise import where
 from ..ops import Op
-from .shards import CLAMP, HALF_OPS, IN_PLACE, op_name, scalar_forms
+from .shards import CLAMP, HALF_OPS, IN_PLACE, op_name, scalar_forms, widened_sums
 
 _RANKS = {"v": "[n]", "s": "[]"}
 
@@ -84,6 +85,12 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op[...]]]]:
             signature = f"T[outer, n{inner}], T[outer, m{inner}], i64[m]"
             define(IN_PLACE, f"{fn}_{form}", over, signature, partial(_scatter, fn))
     if cuda:
+        for left, right in product(stored, stored):
+            if (sums := widened_sums(left, right)) is not None:
+                for form, sizes in (("plain", "k, m"), ("transposed", "m, k")):
+                    signature = f"T[b, n, k], {dtypes.name(right)}[b, {sizes}]"
+                    body = partial(_widening_matmul, sums, form == "transposed")
+                    define("matmul", f"{op_name('by', right)}_{form}", [left], signature, body)
         for word in WORDS:
             define("fill", "fill", [word], "T", partial(_fill, word))
         define(IN_PLACE, "flat", WORDS, "T[n], T[n]", lambda target, x: x)
@@ -122,6 +129,10 @@ def _reduce(fn: str, x: Array) -> Array:
 
 def _cumulative(fn: str, x: Array) -> Array:
     return current().apply("cumulative", x, fn=fn, axis=1)
+
+
+def _widening_matmul(sums: DType, is_transposed: bool, x: Array, y: Array) -> Array:
+    return current().matmul(_cast(sums, x), _cast(sums, y.mT if is_transposed else y))
 
 
 def _fill(dtype: DType, number: Any) -> Any:

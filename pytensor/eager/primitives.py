@@ -102,9 +102,12 @@ class EagerPrimitives(EagerBackend):
 
     def _product(self, x: Data, y: Data) -> Data:
         """Of matrices with one batch axis."""
+        return self._run_matmul("", x, y)
+
+    def _run_matmul(self, prefix: str, x: Data, y: Data) -> Data:
         if y.shape[-1] == 1 or has_dense_columns(y):
-            return self._run("matmul", "transposed", x.dtype, x, y.transpose((0, 2, 1)))
-        return self._run("matmul", "plain", x.dtype, x, y)
+            return self._run("matmul", f"{prefix}transposed", x.dtype, x, y.transpose((0, 2, 1)))
+        return self._run("matmul", f"{prefix}plain", x.dtype, x, y)
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         return wrap(self._empty(_static(shape), dtype))
@@ -195,11 +198,16 @@ class EagerPrimitives(EagerBackend):
         )
 
     def matmul(self, left: Array, right: Array) -> Array:
+        return self._batched(self._product, left.dtype, left, right)
+
+    def _batched(
+        self, product: Callable[[Data, Data], Data], dtype: DType, left: Array, right: Array
+    ) -> Array:
         """An axis along which one operand is broadcast joins the other's rows or columns."""
         *batch, n, m = shape = _static(shapes.matmul(require_now, left._shape, right._shape))
         x, y, last = self._data(left), self._data(right), len(batch)
         if 0 in shape:
-            return self.empty(shape, x.dtype)
+            return self.empty(shape, dtype)
         rows = [a for a in range(last) if batch[a] > 1 and not y.strides[a]]
         columns = [a for a in range(last) if batch[a] > 1 and not x.strides[a] and a not in rows]
         if is_one_run(x, range(last)) and is_one_run(y, range(last)):  # That needs no copy.
@@ -209,7 +217,7 @@ class EagerPrimitives(EagerBackend):
         y = first_along(y, rows).transpose((*shared, *rows, last, *columns, last + 1))
         count, down, across = (prod(batch[a] for a in axes) for axes in (shared, rows, columns))
         depth = x.shape[-1]
-        result = self._product(
+        result = product(
             self._reshaped(x, (count, down * n, depth)),
             self._reshaped(y, (count, depth, across * m)),
         )
@@ -290,7 +298,7 @@ class EagerPrimitives(EagerBackend):
     def _sort(self, op: str, x: Array, ranks: Sequence[Array], descending: int) -> Array:
         data, form = self._data(x), f"{op}_{'descending' if descending else 'ascending'}"
         rows = self._reshaped(data, (prod(data.shape[:-1]), data.shape[-1]))
-        wanted = self._data(ranks[0]) if ranks else self._empty((0,), I64)
+        wanted = self._data(self.adopt(ranks[0])) if ranks else self._empty((0,), I64)
         return wrap(self._run("sort", form, data.dtype, rows, wanted).reshape(data.shape))
 
     def search(self, table: Array, queries: Array, *, side: str) -> Array:

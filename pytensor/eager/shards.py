@@ -92,3 +92,10 @@ def load(name: str) -> Library:
             "opkiln's prebuilt kernels are incomplete: install it again, or run `make build`"
         )
         raise
+
+
+def widened_sums(left: DType, right: DType) -> DType | None:
+    """The dtype in which tensor cores sum the products of these, if they take them."""
+    if left == right and dtypes.is_half(left):
+        return dtypes.F32
+    return dtypes.I32 if all(x.kind in "iu" and x.itemsize == 1 for x in (left, right)) else None

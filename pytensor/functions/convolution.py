@@ -7,7 +7,7 @@ from math import gcd, prod
 from typing import Any, NamedTuple
 
 from ...ir import dtypes
-from ...ir.dtypes import F32
+from ...ir.dtypes import F32, DType
 from ...ir.expr import Size
 from ...ir.shapes import holes, same, show
 from ...ir.sizes import all_of, ceildiv, eq, floordiv, le, lt, maximum, mod
@@ -101,7 +101,7 @@ def conv_transpose(
 def _applied(
     name: str, layer: Callable[[Array, Array, Size], Array], x: Any, w: Any, bias: Any, groups: Any
 ) -> Array:
-    """`layer` gets a batch, in the dtype of the sums. Half floats round once, after the bias."""
+    """`layer` gets a batch, and gives the sums. Half floats round once, after the bias."""
     x, w, *biases = given = [tensor(z) for z in ((x, w) if bias is None else (x, w, bias))]
     if not 0 < w.ndim - 2 <= MOST_SPATIAL_AXES or x.ndim not in (w.ndim, w.ndim - 1):
         raise ValueError(
@@ -109,15 +109,20 @@ def _applied(
             f"no batch; got an input of shape {show(x._shape)} and weights of {show(w._shape)}"
         )
     count, dtype = as_size(groups), common_dtype(given)
-    backend, working = tracing.get() or backend_of(*given), F32 if dtypes.is_half(dtype) else dtype
+    backend, working = tracing.get() or backend_of(*given), _sums_dtype(dtype)
     backend.require(lt(0, count), ValueError, "groups must be positive, got {}", count)
-    x, w = (converted(backend.adopt(z), working) for z in (x, w))
+    taken = dtype if backend.widening_matmul(dtype, dtype, working) else working
+    x, w = (converted(backend.adopt(z), taken) for z in (x, w))
     y = layer(x if x.ndim == w.ndim else expand_dims(x, 0), w, count)
     for z in biases:
         what = f"{name}: the shapes of the bias and of the result's channels"
         same(backend.require, what, [z._shape, y._shape[1:2]])
         y = y + reshape(converted(z, working), (*z._shape, *[1] * (w.ndim - 2)))
     return backend.contiguous(converted(y if x.ndim == w.ndim else y[0], dtype), copy=False)
+
+
+def _sums_dtype(dtype: DType) -> DType:
+    return F32 if dtypes.is_half(dtype) else dtype
 
 
 def _require_fit(name: str, fits: Size, x: Array, w: Array, groups: Size) -> None:
@@ -144,7 +149,9 @@ def _correlated(x: Array, w: Array, slides: Sequence[Slide]) -> Array:
     def multiplied(slab: Array, key: tuple[slice, ...]) -> Array:
         batch, sizes = slab.shape[:2], slab.shape[3 : 3 + rank]
         columns = reshape(moveaxis(slab, places, taps), (*batch, depth, prod(sizes)))
-        return reshape(matmul(matrices[key[1]], columns), (*batch, outputs, *sizes))
+        return reshape(
+            matmul(matrices[key[1]], columns, dtype=_sums_dtype(w.dtype)), (*batch, outputs, *sizes)
+        )
 
     shape = (x.shape[0], groups, outputs, *patches.shape[3 : 3 + rank])
     return by_slabs(multiplied, patches, shape, (0, 1, *places))
@@ -207,7 +214,7 @@ def _in_phases(
     numbers, windows_of = [each.number for each in phases], []
     shape = (batch, groups, *numbers, outputs, *places)
     if any(each.taps == 0 for each in phases):
-        return broadcast_to(x._backend.adopt(zeros((), x.dtype)), shape)
+        return broadcast_to(x._backend.adopt(zeros((), _sums_dtype(x.dtype))), shape)
     for n, (slide, (number, first, taps)) in enumerate(zip(slides, phases, strict=True)):
         common = gcd(slide.step, slide.dilation)
         period, dilation = slide.step // common, slide.dilation // common

@@ -34,9 +34,11 @@ def matmul(x1: Any, x2: Any, /, *, dtype: Any = None) -> Array:
             raise TypeError(f"matmul cannot sum {dtypes.name(z.dtype)} in {dtypes.name(dtype)}")
     left, right = expand_dims(x, 0) if x.ndim == 1 else x, expand_dims(y, 1) if y.ndim == 1 else y
     batch = shapes.broadcast(backend.require, [left._shape[:-2], right._shape[:-2]])
-    left, right = (broadcast_to(converted(z, dtype), batch + z._shape[-2:]) for z in (left, right))
+    if not (multiply := backend.widening_matmul(x.dtype, y.dtype, dtype)):
+        multiply, left, right = backend.matmul, converted(left, dtype), converted(right, dtype)
+    left, right = (broadcast_to(z, batch + z._shape[-2:]) for z in (left, right))
     added = [axis for axis, z in ((-2, x), (-1, y)) if z.ndim == 1]
-    return squeeze(backend.matmul(left, right), added)._as_scalar()
+    return squeeze(multiply(left, right), added)._as_scalar()
 
 
 def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Array:

@@ -201,6 +201,40 @@ def test_pytorch_and_cupy(cuda, name):
     assert len(addresses) == 1
 
 
+@pytest.fixture
+def torch(cuda):
+    return pytest.skip("needs a real GPU") if cuda else pytest.importorskip("torch")
+
+
+def test_pytorch_s_busy_side_stream(torch):
+    """Each sleep is far longer than the calls that follow it."""
+    scale(gpu(X), 1)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        theirs = torch.zeros(X.shape, device="cuda")
+        torch.cuda._sleep(10**8)
+        theirs += torch.asarray(X).cuda(non_blocking=True)
+        with torch.cuda.stream(torch.cuda.default_stream()):
+            torch.cuda._sleep(3 * 10**8)
+        ours = scale(theirs, 2)
+        theirs.zero_()
+        shared = torch.from_dlpack(ours)
+        torch.cuda._sleep(10**8)
+        later = shared + 1
+        del ours, shared
+        scale(gpu(X), 0)
+        assert later.tolist() == (X * 2 + 1).tolist()
+
+
+def test_pytorch_captures_an_op(torch):
+    theirs, graph = torch.zeros(X.shape, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph), pt.stream(torch.cuda.current_stream()):
+        result = torch.from_dlpack(scale(scale(theirs + 1, 2), 3))
+    for k in (1, 2):
+        theirs.copy_(torch.asarray(X * k))
+        graph.replay()
+        assert result.tolist() == ((X * k + 1) * 6).tolist()
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [

@@ -10,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from folders import SUPPORT
 from neighbour import Bytes, Stream, TorchLike
+from processes import python
 
 import opkiln.pytensor as pt
 from opkiln.aot.cuda.exchange import _struct_in
@@ -195,13 +197,17 @@ def test_a_peer_can_reach_exported_memory(emulated, two_devices):
     assert t.tolist() == [0] * 4
 
 
-def test_the_pool_gives_back_all_but_a_quarter(emulated, side):
-    most = emulated.settings().memory_bytes // 4 + (1 << 20)  # Other pools count too.
-    for wait in pt.synchronize, gpu(1).tolist:
-        pt.empty(most + 1, pt.uint8, device="cuda")
-        assert emulated.counters().pooled_bytes > most
+def test_the_pool_gives_back_all_but_a_quarter(emulated):
+    code = """
+    import emulator
+    for wait in pt.synchronize, pt.asarray([1], device="cuda").tolist:
+        pt.empty(3000, pt.uint8, device="cuda")
+        print(emulator.counters().pooled_bytes)
         wait()
-        assert emulated.counters().pooled_bytes <= most
+        print(emulator.counters().pooled_bytes)
+    """
+    settings = emulated.environment({}, memory_bytes=4000) | {"PYTHONPATH": SUPPORT}
+    assert [int(x) // 1000 for x in python(code, **settings).split()] == [3, 1] * 2
 
 
 @pytest.mark.parametrize("flags", [0, 1], ids=["blocking", "non-blocking"])

@@ -121,10 +121,20 @@ def test_other_dtypes_share_the_tiles(cuda, dtype, tmp_path):
     assert_assembles_with_no_spills(ptx_of(op), tmp_path)
 
 
-def test_an_eager_half_matmul_makes_no_wider_copy(emulated):
-    x, y = small(F16, 20, 24), small(F16, 24, 16)
-    assert_same(EAGER.get(EAGER.put(x) @ EAGER.put(y)), x @ y, zero_signs=False)
+@pytest.mark.parametrize(
+    ("left", "right", "sums"), [(F16, F16, F16), (np.uint8, np.int8, np.int32)]
+)
+def test_an_eager_matmul_makes_no_wider_copy(emulated, left, right, sums):
+    x, y = small(left, 20, 32), small(right, 16, 32).T
+    product = pt.matmul(EAGER.put(x), EAGER.put(y), dtype=sums)
+    assert_same(EAGER.get(product), np.matmul(x, y, dtype=sums), zero_signs=False)
     assert len(emulated.launches()) == 1
+
+
+@pytest.mark.parametrize("layer", [pt.conv, partial(pt.conv_transpose, stride=3)])
+def test_an_eager_half_convolution_rounds_once(cuda, layer):
+    arrays = small(F16, 1, 4, 5) * 100 + 1, small(F16, 4, 4, 2) * 9, small(F16, 4)
+    assert_same(EAGER.run(layer, *arrays), layer(*arrays).numpy(), zero_signs=False)
 
 
 @pytest.mark.parametrize("channels", [3, 40])
