@@ -36,7 +36,7 @@ gpu:
 	$(PYTHON) tools/gpu.py
 
 # Compares COUNT random programs of each of FAMILIES, from seed FIRST on, with NumPy. FAMILIES defaults
-# to all four, and ENGINES to the CPU's.
+# to all five, and ENGINES to the CPU's.
 COUNT ?= 1000
 FIRST ?= 0
 fuzz: $(VENV)/.with-dev build

@@ -104,6 +104,12 @@ class Builder:
         (result,) = self.create(name, *operands, **attributes)
         return result
 
+    def measured(self, x: Value) -> Value:
+        """With a name for its length, if it has size ?."""
+        if not x.type.is_unsized:
+            return x
+        return self.value("measure", x, symbol=self.new_symbol("measure"))
+
     def require(self, condition: Size, error: type[Exception], text: str, *sizes: Size) -> None:
         shapes.require_now(condition, error, text, *sizes)
         if not isinstance(condition, int) and not self.knows(condition):

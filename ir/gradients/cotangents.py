@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from functools import reduce
 
 from .. import dtypes
@@ -20,9 +20,12 @@ _MOST_COMPARED = 16
 
 
 class Cotangents:
-    """That of a half float is in f32, so that a gradient is rounded only once."""
+    """That of a half float is in f32, so that a gradient is rounded only once.
 
-    def __init__(self, builder: Builder, active: Container[Value]) -> None:
+    That of a vector of size ? has a size of its own, and is zero beyond that.
+    """
+
+    def __init__(self, builder: Builder, active: set[Value]) -> None:
         self.builder, self.active = builder, active
         self.shares: dict[Value, list[Share]] = {}
 
@@ -32,11 +35,12 @@ class Cotangents:
         if isinstance(share, Patch) and share.covers(x):
             share = Term(self.builder, share.piece)
         if isinstance(share, Term):
-            share = Term(self.builder, share.value).expand(x.type.shape)
+            share = _fitted(Term(self.builder, share.value), x)
         self.shares.setdefault(x, []).append(share)
 
     def zeros(self, x: Value) -> Term:
-        return Term.zeros(self.builder, dtypes.working(x.type.dtype), x.type.shape)
+        shape = (0,) if x.type.is_unsized else x.type.shape
+        return Term.zeros(self.builder, dtypes.working(x.type.dtype), shape)
 
     def take(self, x: Value) -> Term:
         """The total so far, which is then forgotten."""
@@ -57,7 +61,12 @@ class Cotangents:
                     placed = [*(placed or ()), share] if is_known else None
                 case Scattered(values, indices, axis):
                     total, placed = total.op("scatter", values, *indices, fn="add", axis=axis), None
-        return total.expand(x.type.shape)
+        return _fitted(total, x)
+
+
+def _fitted(cotangent: Term, x: Value) -> Term:
+    """With its sizes spelt as those of `x` are."""
+    return cotangent if x.type.is_unsized else cotangent.expand(x.type.shape)
 
 
 def _are_apart(first: Sequence[Span], second: Sequence[Span]) -> bool:

@@ -15,8 +15,10 @@ from ..builder import Builder
 from ..copying import Copier
 from ..dataflow import Name, dependents, gives, slice_for, uses
 from ..definition import Trait
-from ..expr import Size, Symbol, loop_counter, symbols_of
+from ..dtypes import I64
+from ..expr import Size, Symbol, loop_counter, symbol, symbols_of
 from ..graph import Operation, Region, Value
+from ..ops import OPS
 from ..patches import Patch
 from ..shapes import slice as sliced_shape
 from ..sizes import le, maximum, stride_of, substitute
@@ -40,6 +42,8 @@ class _Draft:
     def __init__(self, outer: Cotangents, op: Operation, region: Region) -> None:
         self.op, self.region, self.builder = op, region, outer.builder.draft()
         self.cotangents = Cotangents(self.builder, outer.active)
+        #: The region's operations, as far as the reverse can repeat them.
+        self._forward = list(region.operations)
 
     @cached_property
     def _own(self) -> set[Name]:
@@ -63,15 +67,27 @@ class _Draft:
         reverse = slice_for(self.builder.operations, wanted)
         made = {x for op in reverse for x in gives(op)}
         used = [*wanted, *(x for op in reverse for x in uses(op, Trait.EFFECT))]
-        forward = self.region.operations
-        kept = values_to_keep(forward, [x for x in used if x not in made], price, {*forward})
-        if kept is None:
-            raise no_gradient(self.op, "what depends on a list whose length changes in it")
-        return [x for x in kept if x in self._own]
+        used = [x for x in used if x not in made]
+        for forward in [*map(self._without_items, self._forward)], self._forward:
+            if (kept := values_to_keep(forward, used, price, {*forward})) is not None:
+                self._forward = forward
+                return [x for x in kept if x in self._own]
+        raise no_gradient(self.op, "a read of symbolic size from a list that it resizes")
+
+    def _without_items(self, op: Operation) -> Operation:
+        """A list cannot be kept, but its length can. The reverse reads that for a `measure`."""
+        if op.name != "measure":
+            return op
+        length = Operation(OPS["size"], (), {"value": op.symbol}, op.location).give(
+            [TensorType(I64)]
+        )
+        self.region.operations.append(length)
+        self._own.add(length.result)
+        return Operation(OPS["read"], length.results, {"symbol": op.symbol}, op.location)
 
     def replay(self, copier: Copier, wanted: Sequence[Value]) -> tuple[Value, ...]:
         """`copier` has been given what is kept."""
-        operations = [*self.region.operations, *self.builder.operations]
+        operations = [*self._forward, *self.builder.operations]
         copier.copy(slice_for(operations, wanted, {*copier.new}))
         copier.builder.locate = lambda: self.op.location
         return tuple(copier[x] for x in wanted)
@@ -157,23 +173,32 @@ def reverse_loop(cotangents: Cotangents, op: Operation, sweep: Sweep) -> None:
 
     counter, copier = loop_counter(builder.new_name("step"), count), _copier(builder)
     copier.renamed[op["counter"]] = step = count - 1 - counter
-    with builder.region(x.first.type for x in changing) as body:
+    first = [_unsized(builder, x.target, x.first) for x in changing]
+    with builder.region(x.type for x in first) as body:
         copier.new |= {x.before: x.first for x in states}
-        copier.new.update(zip((x.before for x in changing), body.arguments, strict=True))
+        for state, argument in zip(changing, body.arguments, strict=True):
+            copier.new[state.before] = x = builder.measured(argument)
+            if argument.type.is_unsized:
+                copier.renamed |= dict.fromkeys(symbols_of(*state.before.type.shape), *x.type.shape)
         for x, (stack, axis) in history.items():
             copier.bind(x, Term(builder, stack).item(axis, step).value)
-        body.results = draft.replay(copier, wanted)
+        given = draft.replay(copier, wanted)
+        after = (_unsized(builder, x.target, y) for x, y in zip(changing, given, strict=False))
+        body.results = (*after, *given[len(changing) :])
     loop = {"body": body, "count": count, "counter": counter, "axes": tuple(x.axis for x in stacks)}
     if "independent" in op.attributes:
         loop["independent"] = int(op["independent"] and not changing)
-    results = iter(
-        builder.create(op.name, *(x.first for x in changing), **{**op.attributes, **loop})
-    )
+    results = iter(builder.create(op.name, *first, **{**op.attributes, **loop}))
     for state in states:
-        last = state.first if state.after is state.before else next(results)
+        last = state.first if state.after is state.before else builder.measured(next(results))
         cotangents.add(state.target, Term(builder, last))
     for each, result in zip(stacks, results, strict=True):
         cotangents.add(each.target, Patch(result, each.spans))
+
+
+def _unsized(builder: Builder, x: Value, cotangent: Value) -> Value:
+    """The cotangent of `x`, as a state."""
+    return builder.value("unsize", cotangent) if x.type.is_unsized else cotangent
 
 
 def _reverse_step(
@@ -182,7 +207,8 @@ def _reverse_step(
     op, body, inner = draft.op, draft.region, draft.cotangents
 
     def carried(x: Value) -> Value:
-        before = Value(TensorType(dtypes.working(x.type.dtype), x.type.shape))
+        shape = (symbol(draft.builder.new_name("length")),) if x.type.is_unsized else x.type.shape
+        before = Value(TensorType(dtypes.working(x.type.dtype), shape))
         inner.add(x, Term(draft.builder, before))
         return before
 

@@ -12,6 +12,7 @@ from ..patches import Patch, whole
 from ..terms import Term
 from .activity import active_values
 from .cotangents import Cotangents
+from .counting import as_counted
 from .regions import no_gradient, reverse_branch, reverse_loop
 
 
@@ -47,19 +48,17 @@ def _sweep(cotangents: Cotangents, operations: Sequence[Operation]) -> None:
 
 def _check(op: Operation, active: Sequence[Value]) -> None:
     for x in active:
-        if x.type.is_unsized or op.has(Trait.RESIZES):
-            raise no_gradient(op, "a list or an array whose length changes at run time")
         if x.type.dtype.kind == "c":
             raise no_gradient(op, "complex numbers")
         if x.type.dtype.kind in "iu" or op.name == "bitcast":
             raise no_gradient(op, "the bits of a float")
-    if op.has(Trait.MASKED):
-        raise no_gradient(op, "a loop whose count is not known when it starts")
 
 
 def _reverse(cotangents: Cotangents, op: Operation) -> None:
     builder = cotangents.builder
-    if op.has(Trait.LOOP):
+    if op.has(Trait.MASKED):
+        _sweep(cotangents, as_counted(cotangents, op))
+    elif op.has(Trait.LOOP):
         reverse_loop(cotangents, op, _sweep)
     elif op.has(Trait.BRANCHES):
         reverse_branch(cotangents, op, _sweep)
@@ -85,4 +84,7 @@ def _reverse_view(cotangents: Cotangents, op: Operation) -> None:
 
 
 def _widened(builder: Builder, x: Value) -> Term:
-    return Term(builder, x).cast(dtypes.working(x.type.dtype))
+    """Nothing computes with a vector of size ?, so that stays as it is."""
+    return Term(builder, x).cast(
+        x.type.dtype if x.type.is_unsized else dtypes.working(x.type.dtype)
+    )

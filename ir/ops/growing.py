@@ -10,13 +10,26 @@ import numpy as np
 
 from ..definition import NewSize, Trait
 from ..expr import Size, Symbol, symbol
+from ..patches import Patch
 from ..shapes import Require
 from ..sizes import all_of, le
+from ..slices import span
+from ..terms import Term
 from ..types import UNSIZED, TensorType
 from .registry import define, one_dtype
 
 
-@define(1, Trait.RESIZES, since=3, reference=lambda x: x)
+def _prefix(g: Term, length: Size) -> Patch:
+    return Patch(g.slice(0, part := span(0, 1, length)).value, (part,))
+
+
+@define(
+    1,
+    Trait.RESIZES,
+    since=3,
+    reference=lambda x: x,
+    gradient=lambda g, y, x: [_prefix(g, *g.shape)],
+)
 def _unsize(require: Require, x: TensorType) -> TensorType:
     """The same elements, without their number in the type."""
     _check_vector("unsize", x)
@@ -30,6 +43,7 @@ def _unsize(require: Require, x: TensorType) -> TensorType:
     symbol="symbol",
     new_size=NewSize("length", lambda name, *_, **__: symbol(name)),
     reference=lambda x: (len(x), x),
+    gradient=lambda g, y, x, symbol: [g],
 )
 def _measure(require: Require, x: TensorType, *, symbol: Symbol) -> TensorType:
     """The same elements, whose number is `symbol`."""
@@ -44,6 +58,7 @@ def _measure(require: Require, x: TensorType, *, symbol: Symbol) -> TensorType:
     since=3,
     keep="size",
     reference=lambda x, tail, keep: np.concatenate([x[:keep], tail]),
+    gradient=lambda g, y, x, tail, keep: [_prefix(g, keep), g.slice(0, span(keep, 1, *tail.shape))],
 )
 def _splice(require: Require, x: TensorType, tail: TensorType, *, keep: Size) -> TensorType:
     """The first `keep` elements of `x`, and then `tail`. If `x` is dead, only `tail` costs time."""

@@ -478,9 +478,7 @@ class Trace(TracingBackend):
 
     def measured(self, x: Value) -> Value:
         """As it is once it has crossed."""
-        if not x.type.is_unsized:
-            return x
-        return self.builder.value("measure", x, symbol=self.builder.new_symbol("measure", x.type))
+        return self.builder.measured(x)
 
     @property
     def indexes_by_size(self) -> bool:

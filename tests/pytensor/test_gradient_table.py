@@ -24,7 +24,7 @@ UNARY = words("""abs acos asin asinh atan atanh ceil conj cos cosh erf exp expm1
     matrix_transpose unique_values unique_all unique_counts unique_inverse tril triu""")
 POSITIVE = words("log log2 log10 sqrt")
 BINARY = words("""add atan2 copysign divide floor_divide hypot logaddexp maximum minimum multiply
-    nextafter remainder subtract broadcast_arrays""")
+    nextafter remainder subtract""")
 
 #: `x` and `y` are matrices within (-1, 1), `v` and `w` vectors of their two sizes, `s` is 0-d, and
 #: `i` holds indices into `v`, some of them twice. These rows also take matrices with no rows.
@@ -32,6 +32,7 @@ ANY_SIZE = [
     *(f"xp.{name}(x)" for name in UNARY),
     *(f"xp.{name}(x + 1)" for name in POSITIVE),
     *(f"xp.{name}(x, v), xp.{name}(s, y[:, :1])" for name in BINARY),
+    "xp.broadcast_arrays(x, v, s)",
     *rows("""
     xp.acosh(x + 2); xp.gelu(x * 3, approximate='tanh'); xp.pow(x + 1, v); x**2, x**3, x**5, 2**x
     xp.where(x > y, x, v); xp.clip(x, -0.3, 0.4); xp.clip(x, v, s); xp.clip(x, max=y); x - x[:1]
@@ -54,6 +55,7 @@ ANY_SIZE = [
     xp.scan(lambda c, r: (xp.tanh(c * r + s), c * v), v, x)
     xp.scan(lambda c, r: (c * r[0] + r[1], c), w, (x, y), axis=1)
     xp.fori_loop(0, x.shape[0], lambda k, c: xp.sin(c) * x[k] + w[k], v)
+    xp.while_loop(lambda c: abs(c) < 3, lambda c: c * (2 + y * s), x)
     """),
 ]
 #: `m` is a batch of images, `k` holds 4 kernels for them, and `a` is a square matrix.
@@ -132,7 +134,7 @@ CONSTANT_IN_NUMPY = words("""allclose argwhere array_equal bartlett blackman bro
     isneginf isposinf isrealobj ix_ lexsort nanargmax nanargmin ndarray ndim ravel_multi_index shape
     size tri tril_indices triu_indices unravel_index""")
 #: `test_gradients.py` has these.
-ELSEWHERE = words("bitcast while_loop prange grad value_and_grad vjp")
+ELSEWHERE = words("bitcast prange grad value_and_grad vjp")
 NOT_OF_TENSORS = words("""__array_namespace_info__ from_dlpack from_onnx get_num_threads load op
     set_num_threads stream synchronize to_torch""")
 
@@ -161,7 +163,7 @@ def test_the_table_has_every_function():
 def test_every_op_that_gives_floats_has_a_rule():
     of_floats = [x for x in SCALAR_OPS.values() if "f" in x.kinds and not x.gives_bool]
     assert [x.name for x in of_floats if not x.gradient] == []
-    driven = Trait.VIEW | Trait.LOOP | Trait.BRANCHES | Trait.RESIZES
+    driven = Trait.VIEW | Trait.LOOP | Trait.BRANCHES
     others = {x.name for x in OPS.values() if not x.gradient and not x.traits & driven}
     assert others == {
         *words("constant iota size bitcast sort order search nonzero read stride let check")

@@ -1,11 +1,16 @@
 """`pt.grad` and its kin: their meanings, control flow, kinks and errors."""
 
+import re
+
 import numpy as np
 import pytest
 import slopes
 from control_flow import interpreted
+from cpu_levels import CPU_ENGINES
+from folders import SUPPORT
 from gradient_cases import CASES, arguments
 from modes import SYMBOLIC, signature_of
+from processes import with_support
 
 import opkiln.pytensor as pt
 from opkiln.ir import dtypes
@@ -61,6 +66,28 @@ def test_a_step_on_elements_costs_no_whole_array_in_reverse(name):
 def test_a_branch_that_is_not_taken_spoils_nothing():
     gradient = pt.grad(lambda x: pt.sqrt(x).sum() if x.min() > 0 else x.sum())
     assert run(gradient, X).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("count", "engine"), [(24, "interpreter"), (6, CPU_ENGINES[0])])
+def test_the_gradients_of_random_programs(count, engine):
+    options = ["--families=gradients", f"--count={count}", f"--engines={engine}"]
+    status, output = with_support(SUPPORT / "fuzz.py", *options)
+    assert status == 0, output
+    assert int(re.search(r"(\d+) programs agreed", output)[1]) > 0.8 * count
+
+
+def test_the_fuzzer_notices_a_wrong_rule():
+    script = """
+from differentiated import ChainGradient
+from fuzz import failure
+from programs import World
+from opkiln.ir.scalar import SCALAR_OPS
+chain = ChainGradient({"x": ("f64", [9])}, ["v00 = x[1:] * x[:-1]"], ["v00"], [World({}, 0, 0, 0)])
+assert not failure([chain], ["interpreter"])
+SCALAR_OPS["multiply"] = SCALAR_OPS["multiply"]._replace(gradient=lambda g, y, a, b: g * b)
+assert "AssertionError" in failure([chain], ["interpreter"])
+"""
+    assert with_support("-c", script) == (0, "")
 
 
 # Meanings
@@ -256,8 +283,10 @@ def test_the_determinant_of_a_singular_matrix():
 # Errors
 
 
-def _until_small(x):
-    return pt.while_loop(lambda y: y.max() > 1, lambda y: y / 2, x).sum()
+def _all_of_a_list(x):
+    for _ in range(len(items := list(x))):
+        items.append(np.linalg.norm(np.array(items)))
+    return items[-1]
 
 
 def _through_bits(x):
@@ -270,7 +299,7 @@ def _through_complex(x):
 
 @pytest.mark.parametrize(
     ("function", "name"),
-    [(_until_small, "while"), (_through_bits, "bitcast"), (_through_complex, "abs")],
+    [(_all_of_a_list, "range"), (_through_bits, "bitcast"), (_through_complex, "abs")],
 )
 def test_what_has_no_rule_is_an_error_that_names_the_op_and_the_line(function, name):
     at = f"{__file__}:{function.__code__.co_firstlineno + 1}:"

@@ -6,7 +6,7 @@
 Chains are pure expressions that reach for the compiler's schedules. Routines are statements as
 people write them, with aliases, writes, scalars and rounding. Control is ordinary Python, with
 loops, branches, helpers and lists. Hazards are the same with wild indices, false promises and
-arguments that overlap.
+arguments that overlap. Gradients are those of chains and of control, against finite differences.
 
 A program is traced once, for one artifact with every CPU level. It runs in a child process, so a
 crash or a hang is one more failure. Each failure is printed as a short script, which runs with
@@ -36,6 +36,7 @@ from chains import random_chain
 from control.drafts import random_control, random_hazard
 from control_flow import interpreting
 from cpu_levels import CPU_ENGINES, at_level, compiled, in_this_process, stream_small_results
+from differentiated import random_gradient
 from exact import Unfit
 from guarded import guarded
 from modes import CUDA_MODES, EAGER
@@ -53,6 +54,7 @@ FAMILIES = {
     "routines": random_routine,
     "control": random_control,
     "hazards": random_hazard,
+    "gradients": random_gradient,
 }
 _BATCH, _ATTEMPTS = 40, 150
 _M_PERTURB = -6

@@ -162,6 +162,50 @@ def a_search_that_no_gradient_needs(x, v):
     return x[:, j] * v[j]
 
 
+@case
+def newton(x, v):
+    y = np.ones_like(v)
+    while abs(y * y - 2 - v).max() > 0.01:
+        y = (y + (2 + v) / y) / 2
+    return y
+
+
+@case
+def stops_early(x, v):
+    result = 1.0
+    for row in x:
+        for j in range(len(v)):
+            if row[j] > 0.6:
+                break
+            result = np.sin(result) + row[j] * v[j]
+    return result
+
+
+@case
+def finished_elements_would_give_nan(x, v):
+    return pt.while_loop(lambda y: y > 0, lambda y: pt.sqrt(y) * y / 2 - 0.1 - v * v, v)
+
+
+@case
+def appends_rows(x, v):
+    states = [v]
+    for row in x:
+        v = np.tanh(v * row + v)
+        states.append(v)
+    return np.stack(states)
+
+
+@case
+def a_stack_of_numbers(x, v):
+    items = [v[0]]
+    for value in v:
+        if value > items[-1]:
+            items.append(value * items[-1])
+        elif len(items) > 1:
+            items[0] *= items.pop()
+    return np.array(items) ** 2
+
+
 @pt.op("f64[..., n], f64[n]")
 def _normalised(row, scale):
     return row / pt.sqrt((row * row).mean()) * scale

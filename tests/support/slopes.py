@@ -7,14 +7,14 @@ from modes import signature_of
 import opkiln.pytensor as pt
 
 
-def weighted(function):
+def weighted(function, xp=pt):
     """A number that depends on each float of the results in its own way, and not linearly."""
 
     def loss(*arguments):
-        results, total = function(*arguments), pt.zeros(())[()]
+        results, total = function(*arguments), xp.zeros(())[()]
         for n, y in enumerate(results if isinstance(results, tuple | list) else [results]):
-            if (y := pt.reshape(pt.asarray(y), -1)).dtype.kind == "f":
-                total = total + (pt.sin(y * 0.25 + pt.arange(y.size) + n)).sum()
+            if (y := xp.reshape(xp.asarray(y), -1)).dtype.kind == "f":
+                total = total + xp.sin(y * 0.25 + xp.arange(y.size) + n).sum()
         return total
 
     return loss
