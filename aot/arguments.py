@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir import dtypes
+from .pytorch import check_untracked
 
 #: DLPack's device types for CUDA's own and managed memory.
 _DLPACK_GPU_MEMORY = (2, 13)
@@ -118,7 +119,10 @@ def is_on_gpu(x: Any) -> bool:
 
 def any_array(x: Any) -> Any:
     """Another library's array as storage of our own, wherever it is."""
-    if type(x) is np.ndarray or not is_on_gpu(x):
+    if type(x) is np.ndarray:
+        return host_array(x)
+    check_untracked(x)
+    if not is_on_gpu(x):
         return host_array(x)
     from .cuda.exchange import import_array
 

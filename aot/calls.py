@@ -11,8 +11,9 @@ from ..ir import dtypes
 from ..ir.errors import BuildError, located
 from . import arguments, routing
 from .arguments import Overload, Parameter
-from .interface import Case, cases_of, python_signature, signatures_of
+from .interface import PASSES, Case, Entry, cases_of, python_signature, signatures_of
 from .mismatches import Problem, described, first_problem, mismatch
+from .pytorch import Untraceable
 from .runtime import native
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class _Call(NamedTuple):
         return first_problem(case, {n: _storage(x) for n, x in self.values.items()}, self.axis)
 
 
-class CompiledOp:
+class CompiledOp(Untraceable):
     """`__call__` is a slot that holds a builtin function, so no Python frame lies on the way in."""
 
     __slots__ = ("__call__", "__dict__", "__weakref__")
@@ -54,7 +55,7 @@ class CompiledOp:
     ) -> None:
         self.__name__, self.__doc__, self._tensors = name, entry["doc"], tensors
         self._entries, self._cases = entry["overloads"], cases_of(entry["overloads"], address)
-        self._tables: dict[Overload, bytes] = {}
+        self._address, self._tables = address, dict[Overload, bytes]()
         self.__call__ = routing.entry(self._cases, self._cases, self._call)
 
     def __repr__(self) -> str:
@@ -71,6 +72,14 @@ class CompiledOp:
     @property
     def signatures(self) -> list[str]:
         return signatures_of(self._entries)
+
+    def _passes(self, entry: Entry) -> dict[str, CompiledOp]:
+        """The forward and the backward pass of one of its overloads, as ops."""
+        ops = {key: {"doc": None, "overloads": [entry["gradient"][key]]} for key in PASSES}
+        return {
+            key: CompiledOp(self.__name__, op, self._address, self._tensors)
+            for key, op in ops.items()
+        }
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call_any(self._cases, args, kwargs)

@@ -240,7 +240,10 @@ def _summary(verified: artifact.Verified) -> Iterator[str]:
     if weights := manifest.get("weights"):
         yield f"weights:  {weights:,} bytes"
     for name, op in manifest["ops"].items():
-        yield from (call_text(name, *x) for x in declared_overloads(op["overloads"]))
+        for entry, takes_axis in declared_overloads(op["overloads"]):
+            yield call_text(name, entry, takes_axis) + "; has a backward pass" * (
+                "gradient" in entry
+            )
 
 
 def _cache(arguments: argparse.Namespace) -> None:

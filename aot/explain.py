@@ -11,7 +11,7 @@ from importlib.util import find_spec
 
 from ..ir.errors import BuildError
 from ..ir.expr import MAX_SIZE, LoopCounter, symbols_of
-from ..ir.graph import Func, nested
+from ..ir.graph import Func, nested, with_passes
 from ..ir.printer import print_ir
 from ..ir.systems import AARCH64_LINUX, X86_64_LINUX
 from .building import compiler, manifest
@@ -42,7 +42,7 @@ class Explanation(str):
 def explain(
     funcs: Sequence[Func], stage: str | None, target: str, sizes: Mapping[str, int] | None
 ) -> Explanation:
-    name = funcs[0].name
+    name, funcs = funcs[0].name, with_passes(funcs)
     if stage not in (None, *STAGES):
         raise ValueError(f"unknown stage {stage!r}; the stages are {', '.join(STAGES)}")
     system, level = _machine(target)

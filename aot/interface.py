@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,11 @@ from .arguments import Overload, Parameter, bind, python_number, type_text
 
 if TYPE_CHECKING:
     import inspect
+
+#: An overload in a manifest.
+Entry: TypeAlias = Mapping[str, Any]
+#: The keys of the two passes in the "gradient" of an entry.
+PASSES = ("forward", "backward")
 
 
 class Case:
@@ -105,9 +110,18 @@ def cases_of(entries: Iterable[Mapping[str, Any]], address: Callable[[str], int]
     return cases
 
 
-def signatures_of(entries: Iterable[Mapping[str, Any]]) -> list[str]:
+def by_signature(entries: Iterable[Entry]) -> list[list[Entry]]:
+    """For each case, the overload for rows, and then any for columns."""
+    groups: list[list[Entry]] = []
+    for entry in entries:
+        groups += [] if entry.get("batch", {}).get("columns") else [[]]
+        groups[-1].append(entry)
+    return groups
+
+
+def signatures_of(entries: Iterable[Entry]) -> list[str]:
     """As they were declared, one for each case."""
-    firsts = (x for x in entries if not x.get("batch", {}).get("columns"))
+    firsts = (first for first, *_ in by_signature(entries))
     return [x.get("declared") or ", ".join(map(type_text, x["arguments"])) for x in firsts]
 
 

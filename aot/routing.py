@@ -17,6 +17,7 @@ import numpy as np
 
 from .arguments import Overload, bind
 from .interface import Case, is_same
+from .pytorch import is_in_torch_compile, untraced
 from .runtime import native
 
 #: What runs a call or gives NotImplemented, what picks its arguments, and what shapes its result.
@@ -70,6 +71,8 @@ def _router(side: _Side, general: Callable[..., Any]) -> Callable[..., Any]:
     forms: dict[object, _Form] = {}
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if is_in_torch_compile():
+            return untraced(call, args, kwargs)
         shape = (len(args), tuple(kwargs)) if kwargs else len(args)
         if (form := forms.get(shape)) is None:
             if len(forms) > _MOST_ROUTES:

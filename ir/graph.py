@@ -141,13 +141,6 @@ class Func:
     #: The text form leaves this out too.
     gradient: Gradient | None = None
 
-    def with_passes(self) -> list[Func]:
-        """Itself, and any forward and backward pass under names that start with its own."""
-        if not self.gradient:
-            return [self]
-        passes = {"forward": self.gradient.forward, "backward": self.gradient.backward}
-        return [self, *(replace(x, name=f"{self.name}.{word}") for word, x in passes.items())]
-
     @property
     def returned(self) -> tuple[Value, ...]:
         return self.results[: len(self.results) - len(self.written)]
@@ -155,3 +148,13 @@ class Func:
     @property
     def returns_none(self) -> bool:
         return not self.returned and not self.returns_tuple
+
+
+def with_passes(funcs: Iterable[Func]) -> list[Func]:
+    """Each function, followed by any passes of its gradient, as `name.forward` and so on."""
+    found: list[Func] = []
+    for func in funcs:
+        parts = func.gradient._asdict().items() if func.gradient else ()
+        found.append(func)
+        found += (replace(x, name=f"{func.name}.{key}") for key, x in parts if isinstance(x, Func))
+    return found

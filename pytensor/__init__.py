@@ -69,6 +69,7 @@ if _typing.TYPE_CHECKING:
     from .loading import load as load
     from .onnx.model import from_onnx as from_onnx
     from .ops import op as op
+    from .pytorch import to_torch as to_torch
     from .streams import stream as stream
     from .streams import synchronize as synchronize
 
@@ -76,7 +77,7 @@ else:
     # Those are imported at first use, which shortens start-up. `Tensor` must be, as it needs the
     # native runtime, which tracing and building do not.
     _HOMES = {"Tensor": "eager.tensor", "from_onnx": "onnx.model", "load": "loading", "op": "ops"}
-    _HOMES |= {"stream": "streams", "synchronize": "streams"}
+    _HOMES |= {"stream": "streams", "synchronize": "streams", "to_torch": "pytorch"}
     _HOMES |= dict.fromkeys(["grad", "stop_gradient", "value_and_grad", "vjp"], "gradients")
     #: Searched in this order, the most used first.
     _FUNCTIONS = (

@@ -5,11 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, overload
 
 import numpy as np
 
 from ..aot.arguments import Overload, bind, is_on_gpu
+from ..aot.interface import Entry, by_signature
+from ..aot.pytorch import Untraceable, is_in_torch_compile, untraced
 from ..ir.errors import CHECK_ERRORS, BuildError, Location
 from ..ir.signature import dtype_variables, variants
 from .core.operands import holds_traced
@@ -19,6 +22,7 @@ from .variants import Slots, Variant
 
 if TYPE_CHECKING:
     from ..aot.building.build import Job
+    from ..aot.calls import CompiledOp
     from ..aot.explain import Explanation
     from ..aot.loader import Library
     from ..ir.graph import Func
@@ -29,24 +33,29 @@ _ON_HOST = (np.ndarray, float, int)
 
 
 @overload
-def op(function: Callable[_P, Any], /) -> Op[_P]: ...
+def op(function: Callable[_P, Any], /, *, grad: bool = False) -> Op[_P]: ...
 @overload
-def op(*signatures: str, **variables: str) -> Callable[[Callable[_P, Any]], Op[_P]]: ...
-def op(*signatures: Any, **variables: str) -> Any:
+def op(
+    *signatures: str, grad: bool = False, **variables: str
+) -> Callable[[Callable[_P, Any]], Op[_P]]: ...
+def op(*signatures: Any, grad: bool = False, **variables: str) -> Any:
     """Compile a function for each of `signatures`, such as `"f32[n, 768], f32[768], f64"`.
 
     `f32[n, 768]` is a tensor, in which a name is a symbolic size. `f32[]` is a 0-d tensor, and
     `f64` a Python number. `T[..., n]` has batch axes and a dtype variable, given as `T="f32 f64"`.
     `'sum' | 'max' | None` is a choice. With no signature, each call gives its own. An overload is
-    traced when a call first needs it, and compiled unless the cache has it.
+    traced when a call first needs it, and compiled unless the cache has it. With `grad`, it has a
+    backward pass too, for `pt.to_torch`.
     """
+    if not isinstance(grad, bool):
+        raise TypeError(f"grad is True or False, got {grad!r}")
     if len(signatures) == 1 and callable(signatures[0]) and not variables:
-        return Op(signatures[0], (), {})
+        return Op(signatures[0], (), {}, grad)
     named = dtype_variables(variables, signatures)
-    return lambda function: Op(function, signatures, named)
+    return lambda function: Op(function, signatures, named, grad)
 
 
-class Op(Generic[_P]):
+class Op(Untraceable, Generic[_P]):
     """A function that runs as machine code. Call it as the function, or with `out=` as well."""
 
     # `__call__` is a slot, and comes to hold a native function, so no Python frame lies between.
@@ -66,6 +75,7 @@ class Op(Generic[_P]):
         function: Callable[_P, Any],
         signatures: Sequence[str],
         variables: Mapping[str, Sequence[str]] = {},
+        grad: bool = False,
     ) -> None:
         if not callable(function):
             raise TypeError(f"pt.op decorates a callable, got {type(function).__name__}")
@@ -81,7 +91,7 @@ class Op(Generic[_P]):
         self.__wrapped__ = function
         self._slots = slots = Slots(self.__name__, function)
         self._variants = [slots.variant(x, y) for y in signatures for x in variants(y, variables)]
-        self._is_bare = not signatures
+        self._is_bare, self._has_grad = not signatures, grad
         #: For a bare op: the variants that it has met, and the numbers whose values tracing needs.
         self._met: dict[Hashable, Variant] = {}
         self._needed: set[str] = set()
@@ -171,6 +181,8 @@ class Op(Generic[_P]):
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """The first call, and any later one that the quick entry cannot take as it stands."""
+        if is_in_torch_compile():
+            return untraced(self._call, args, kwargs)
         if holds_traced(values := [*args, *kwargs.values()]):
             from .tracing.inlining import inline, inline_bare
 
@@ -243,13 +255,13 @@ class Op(Generic[_P]):
         return found
 
     def _machine_code(self, on_gpu: bool, variant: Variant, columns: bool) -> Overload:
-        """From its wheel, the cache or the compiler."""
-        if found := self._prebuilt(on_gpu):
-            from ..aot.interface import cases_of
+        library, entry = self._found(on_gpu, variant, columns)
+        return Overload(entry, library.address)
 
-            library, name = found
-            cases = cases_of(library.manifest["ops"][name]["overloads"], library.address)
-            return cases[self._variants.index(variant)].code[columns]
+    def _found(self, on_gpu: bool, variant: Variant, columns: bool) -> tuple[Library, Entry]:
+        """An overload and its artifact, from its wheel, the cache or the compiler."""
+        if found := self._prebuilt(on_gpu):
+            return found[0], self._shipped_entries(*found, variant)[columns]
         from dataclasses import replace
 
         from ..aot.building.build import Job
@@ -262,7 +274,27 @@ class Op(Generic[_P]):
             self.__name__, [replace(func, interface=alone)], these_gpus() if on_gpu else this_cpu()
         )
         library, name = self._load(job)
-        return Overload(library.manifest["ops"][name]["overloads"][0], library.address)
+        return library, library.manifest["ops"][name]["overloads"][0]
+
+    def _shipped_entries(self, library: Library, name: str, variant: Variant) -> list[Entry]:
+        entries = library.manifest["ops"][name]["overloads"]
+        return by_signature(entries)[self._variants.index(variant)]
+
+    def _entry(self, variant: Variant) -> Entry:
+        """What a manifest says of it, with nothing compiled."""
+        if found := self._prebuilt(on_gpu=False):
+            return self._shipped_entries(*found, variant)[0]
+        from ..aot.building.manifest import overload_entry
+        from .tracing.overloads import in_layout
+
+        return overload_entry(in_layout(self._core(variant), variant, False), repeat((None, None)))
+
+    def _passes(self, variant: Variant, on_gpu: bool) -> dict[str, CompiledOp]:
+        from ..aot.calls import CompiledOp
+
+        library, entry = self._found(on_gpu, variant, False)
+        alone = {"doc": None, "overloads": [entry]}
+        return CompiledOp(self.__name__, alone, library.address, TENSORS)._passes(entry)
 
     def _load(self, job: Job) -> tuple[Library, str]:
         try:
@@ -319,7 +351,7 @@ class Op(Generic[_P]):
 
         if variant not in self._cores:
             self._cores[variant] = trace_variant(
-                self.__name__, self.__wrapped__, self._run, variant, self._location
+                self.__name__, self.__wrapped__, self._run, variant, self._location, self._has_grad
             )
         return self._cores[variant]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ...ir.errors import BuildError
-from ...ir.graph import Func
+from ...ir.graph import Func, with_passes
 from ...ir.printer import print_ir
 from .. import settings
 from ..format import files
@@ -45,11 +45,11 @@ class Job:
         argument. Without `any_layout`, one whose last axis is not dense is always copied.
         """
         self.name, self._targets, self._runtime = name, targets, runtime
-        self._funcs, self._options = funcs, (in_place, any_layout)
+        self._funcs, self._options = with_passes(funcs), (in_place, any_layout)
         self.manifest = manifest.describe(name, funcs, targets, docs or {}, sources or {})
         self.manifest |= {"fingerprints": fingerprints} if fingerprints else {}
-        texts = (print_ir([func], locations=False, names_blobs=True) for func in funcs)
-        self._texts = dict(zip(manifest.symbols(name, funcs), texts, strict=True))
+        texts = (print_ir([func], locations=False, names_blobs=True) for func in self._funcs)
+        self._texts = dict(zip(manifest.symbols(name, self._funcs), texts, strict=True))
         recipe = json.dumps([self.manifest, runtime, *self._options])
         self.key = cache.key(recipe, *self._texts.values())
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...ir import dtypes
 from ...ir.errors import CHECK_ERRORS
 from ...ir.expr import symbols_of
-from ...ir.graph import Func, nested
+from ...ir.graph import Func, nested, with_passes
 from ...ir.signature import MAX_OPERANDS
 from ...ir.types import TensorType
 from .. import VERSION
@@ -27,22 +27,13 @@ def describe(
 ) -> dict[str, Any]:
     """Functions of one name are the overloads of one op."""
     ops: dict[str, Any] = {}
-    for func, symbol in zip(funcs, symbols(name, funcs), strict=True):
-        if max(len(func.arguments), len(func.returned)) > MAX_OPERANDS:
-            raise ValueError(f"{func.name}: an op has at most {MAX_OPERANDS} arguments and results")
-        overload: dict[str, Any] = {
-            "symbol": symbol if targets.levels else None,
-            "cuda_symbol": symbol + CUDA_SUFFIX if targets.architectures else None,
-            "arguments": [_argument(func, name) for name in func.arguments],
-            "results": [_type(x.type) for x in func.returned],
-            "returns_tuple": func.returns_tuple,
-            "sized_by_data": _is_sized_by_data(func),
-        }
-        overload |= {key: x for key, x in func.interface.items() if key != "sizes"}
-        if raises := _further_errors(func):
-            overload["raises"] = raises
+    pairs = (
+        (x if targets.levels else None, x + CUDA_SUFFIX if targets.architectures else None)
+        for x in symbols(name, with_passes(funcs))
+    )
+    for func in funcs:
         op = ops.setdefault(func.name, {"doc": docs.get(func.name), "overloads": []})
-        op["overloads"].append(overload)
+        op["overloads"].append(overload_entry(func, pairs))
     return {
         "name": name,
         "opkiln": VERSION,
@@ -52,6 +43,30 @@ def describe(
         "sources": dict(sources),
         "ops": ops,
     }
+
+
+def overload_entry(func: Func, pairs: Iterator[tuple[str | None, str | None]]) -> dict[str, Any]:
+    """It takes its symbols for the CPU and for GPUs from `pairs`, and then so do its passes."""
+    if max(len(func.arguments), len(func.returned)) > MAX_OPERANDS:
+        raise ValueError(f"{func.name}: an op has at most {MAX_OPERANDS} arguments and results")
+    symbol, cuda_symbol = next(pairs)
+    overload: dict[str, Any] = {
+        "symbol": symbol,
+        "cuda_symbol": cuda_symbol,
+        "arguments": [_argument(func, name) for name in func.arguments],
+        "results": [_type(x.type) for x in func.returned],
+        "returns_tuple": func.returns_tuple,
+        "sized_by_data": _is_sized_by_data(func),
+    }
+    overload |= {key: x for key, x in func.interface.items() if key != "sizes"}
+    if raises := _further_errors(func):
+        overload["raises"] = raises
+    if func.gradient:
+        overload["gradient"] = {
+            key: overload_entry(x, pairs) if isinstance(x, Func) else [*x]
+            for key, x in func.gradient._asdict().items()
+        }
+    return overload
 
 
 def symbols(name: str, funcs: Sequence[Func]) -> list[str]:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...ir import dtypes
 from ..arguments import number_problem, outcome_text, type_text, unboxed, written_names
+from ..interface import Entry as Entry
 from ..interface import decoded, is_same
 from ..structures import TENSOR
-
-Entry = Mapping[str, Any]
 
 
 def declared_overloads(entries: Sequence[Entry]) -> Iterator[tuple[Entry, bool]]:

@@ -17,6 +17,7 @@ _Check = Callable[[Any], None]
 _DTYPES = frozenset([*map(dtypes.name, dtypes.SUPPORTED), "bf16"])
 #: What the native entry has room for: arguments or results, and axes.
 _MAX_OPERANDS, _MAX_RANK, _MAX_NESTING = 256, 64, 16
+_OF_CALLS = ("fixed", "batch", "structure", "gradient")
 
 
 def parse_manifest(text: bytes, version: int) -> dict[str, Any]:
@@ -121,6 +122,30 @@ def _overload(x: Any) -> None:
         is_nested = type(x["structure"]) is dict and x["returns_tuple"]
         if not is_nested or _tensors_in(x["structure"]) != len(x["results"]):
             raise ValueError(" must have a structure with a place for each of its results")
+    if "gradient" in x:
+        _at("gradient", lambda gradient: _gradient(gradient, x), x["gradient"])
+
+
+def _gradient(x: Any, entry: Any) -> None:
+    places = _list(_LENGTH, most=_MAX_OPERANDS)
+    _object(forward=_pass, backward=_pass, kept=places, cotangents=places, arguments=places)(x)
+    forward, backward, count = x["forward"], x["backward"], len(entry["arguments"])
+    given = len(entry["results"]) + sum(y.get("written", False) for y in entry["arguments"])
+    limits = {"kept": count + len(forward["results"]), "cotangents": given, "arguments": count}
+    if not (
+        all(place < limit for key, limit in limits.items() for place in x[key])
+        and len(forward["arguments"]) == count
+        and len(forward["results"]) >= given
+        and len(backward["arguments"]) == len(x["kept"]) + len(x["cotangents"])
+        and len(backward["results"]) == len(x["arguments"])
+    ):
+        raise ValueError(" must have passes that fit its places, and the overload")
+
+
+def _pass(x: Any) -> None:
+    if type(x) is dict and not (x.get("returns_tuple") and x.keys().isdisjoint(_OF_CALLS)):
+        raise ValueError(f" must return a tuple, and have none of {', '.join(_OF_CALLS)}")
+    _overload(x)
 
 
 def _overloads(x: Any) -> None:

@@ -10,6 +10,7 @@ from ..cpu.cpuid import cpu_level
 from ..llvm import I32, I64, PTR, Function, Module, Struct, Value
 from . import (
     arrays,
+    borrowing,
     cuda,
     device_arrays,
     elementwise,
@@ -97,7 +98,7 @@ def _create_runtime(py: Python, eager: bool) -> Value:
         definitions += [device_arrays.define_adopt_cuda, cuda.define_operate_cuda]
         definitions += [tensor.define_adopt, tensor.define_learn, tensor.define_wrap]
         definitions += [replay.define_use_programs, replay.define_recording, replay.define_replay]
-        definitions += [replay.define_view, replay.define_number]
+        definitions += [replay.define_view, replay.define_number, borrowing.define_borrow]
         definitions += [subscripts.define_get_item, subscripts.define_set_item]
     created = _create_module(py, NAME, "runtime", [define(b.module) for define in definitions])
     capsule = py("PyCapsule_New", pool.shareable(b).address, b.string(_POOL), 0)

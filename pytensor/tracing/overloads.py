@@ -11,7 +11,7 @@ from typing import Any
 from ...aot.interface import encoded
 from ...ir.errors import Location
 from ...ir.expr import Size, Symbol, symbol, symbols_of
-from ...ir.graph import Func
+from ...ir.graph import Func, Gradient
 from ...ir.shapes import holes
 from ...ir.signature import entry_text, size_text
 from ...ir.sizes import eq, maximum
@@ -30,6 +30,7 @@ def trace_variant(
     body: Callable[[Mapping[str, Any]], Any],
     variant: Variant,
     location: Location | None,
+    has_grad: bool = False,
 ) -> Func:
     """`body` calls `function` with the arguments of those names. It sees no batch axes."""
     stand_ins = _stand_ins(variant)
@@ -46,9 +47,16 @@ def trace_variant(
         for key, x in variant.types.items()
     }
     reach = partial(function, *variant.fixed.values()) if variant.fixed else function
-    tracing = partial(trace, name, refusing_draws(run, reach), types, location)
+    differentiate = partial(_gradient, variant) if has_grad else None
+    tracing = partial(trace, name, refusing_draws(run, reach), types, location, differentiate)
     func = with_control_flow(tracing, function, any(map(callable, variant.fixed.values())))
     return replace(func, interface={**_interface(variant, stand_ins), **func.interface})
+
+
+def _gradient(variant: Variant, func: Func) -> Gradient | None:
+    from ...ir.gradients.passes import gradient_of
+
+    return gradient_of(func, variant.batched)
 
 
 def in_layout(core: Func, variant: Variant, columns: bool) -> Func:
@@ -59,7 +67,8 @@ def in_layout(core: Func, variant: Variant, columns: bool) -> Func:
 
     batch = {"arguments": variant.batched, "columns": columns}
     func = batched(core, variant.batched, columns)
-    return replace(func, interface={**core.interface, "batch": batch})
+    gradient = None if columns else core.gradient
+    return replace(func, interface={**core.interface, "batch": batch}, gradient=gradient)
 
 
 def _stand_ins(variant: Variant) -> dict[Size, Symbol]:

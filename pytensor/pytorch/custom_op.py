@@ -1,0 +1,152 @@
+"""An op as one of PyTorch's own."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, is_grad_enabled, strided
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.compiler import is_compiling
+
+from ..core import trees
+from .autograd import NoGradient, Passes, lacks_gradient
+from .exchange import READABLE, as_tensor, borrow, run
+from .overloads import Call, Signature, matching
+from .schema import Schema
+
+_NAMESPACE = "opkiln"
+_PLAIN = (Tensor, torch.nn.Parameter)
+_LITERALS = (float, int, bool, str, type(None))
+_names: set[str] = set()
+
+
+class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
+    """Call it as the op itself. What is registered takes the same, and gives flat results."""
+
+    def __init__(self, op: Callable[..., Any], signatures: Sequence[Signature]) -> None:
+        self.__name__, self.__doc__, self._op = op.__name__, op.__doc__, op
+        self._signatures, cases = signatures, [x.case for x in signatures]
+        self._binding = Schema(self.__name__, cases)
+        self._writes = any(case.any_code.writes for case in cases)
+        self._has_one_form = len({repr(x.form) for x in signatures}) == 1
+        name = _unused_name(self.__name__, signatures)
+        super().__init__(_NAMESPACE, name, str(self._binding), self._run)
+        self.register_kernel(None, self._run)
+        self.register_fake(self._shapes)
+        self._library = torch.library.Library(_NAMESPACE, "FRAGMENT")
+        self._passes = Passes(self.__name__, self._library, name, signatures)
+        for device in "CPU", "CUDA", "Meta":
+            self._library.impl(name, self._record, f"Autograd{device}")
+
+    def __repr__(self) -> str:
+        return f"<opkiln op {self.__name__}, as torch.ops.{_NAMESPACE}.{self._name}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not (is_compiling() or self._writes or _is_watched()):
+            # The dispatcher would take longer than a small op does, and has nothing to do here.
+            arrays = _plain_arrays((*args, *kwargs.values()) if kwargs else args)
+            if arrays is not None and "out" not in kwargs:
+                if kwargs:
+                    kwargs = dict(zip(kwargs, arrays[len(args) :], strict=True))
+                result = self._op(*arrays[: len(args)], **kwargs)
+                return (
+                    as_tensor(result)
+                    if type(result) is np.ndarray
+                    else trees.mapped(as_tensor, result)
+                )
+        slots, number = self._binding.slots(args, kwargs), 0
+        if not self._has_one_form:
+            number, _ = matching(self.__name__, self._signatures, self._binding.arguments(slots))
+        tensors = self._binding.tensors(self._opoverload(*slots))
+        return trees.mapped(lambda n: tensors[n], self._signatures[number].form)
+
+    def _call(self, slots: Sequence[Any]) -> Call:
+        return Call(self.__name__, self._signatures, self._binding.arguments(slots))
+
+    def _run(self, *slots: Any) -> Any:
+        given = self._binding.arguments(slots)
+        if self._binding.adds_axis and given["axis"] == -1:
+            del given["axis"]  # Not every signature need take one.
+        return self._binding.returned(run(self._op, (), given))
+
+    def _shapes(self, *slots: Any) -> Any:
+        return self._binding.returned(self._call(slots).empty_results())
+
+    def _record(self, *slots: Any) -> Any:
+        def compute() -> Any:
+            with torch._C._AutoDispatchBelowAutograd():
+                return self._binding.tensors(self._opoverload(*slots))
+
+        if not (
+            is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in slots)
+        ):
+            return self._binding.returned(compute())
+        call = self._call(slots)
+        if "gradient" in call.signature.entry:
+            return self._binding.returned(self._passes.apply(call))
+        pairs = zip(call.signature.case.any_code.parameters, call.values, strict=True)
+        if any(p.written and (x.is_floating_point() or x.is_complex()) for p, x in pairs):
+            raise lacks_gradient(self.__name__)
+        return self._binding.returned(NoGradient.apply(self.__name__, compute, *slots))
+
+
+def _is_watched() -> bool:
+    """Whether something records or transforms PyTorch's ops."""
+    return bool(
+        _len_torch_dispatch_stack()
+        or _is_torch_function_mode_enabled()
+        or _is_tracing()
+        or _are_functorch_transforms_active()
+    )
+
+
+def _plain_arrays(values: Sequence[Any]) -> list[Any] | None:
+    """None unless each is a literal, or a tensor that is just memory and needs no gradient."""
+    arrays = []
+    for x in values:
+        if type(x) in _PLAIN:
+            if not x.is_cpu or x.dtype not in READABLE or (x.requires_grad and is_grad_enabled()):
+                return None
+            if (
+                x.layout is not strided
+                or x.is_nested
+                or x.is_neg()
+                or x.is_conj()
+                or x._is_zerotensor()
+            ):
+                return None
+            x = borrow(x)
+        elif type(x) not in _LITERALS:
+            return None
+        arrays.append(x)
+    return arrays
+
+
+def _unused_name(op: str, signatures: Sequence[Signature]) -> str:
+    """PyTorch caches compiled graphs by their ops' names, so it tells all that they rely on."""
+    text = json.dumps([_unlinked(x.entry) for x in signatures], sort_keys=True)
+    digest = hashlib.sha256(text.encode()).hexdigest()[:8]
+    stem = "_".join([*(re.findall(r"[A-Za-z][A-Za-z0-9]*", op) or ["op"]), digest])
+    _names.add(
+        name := next(x for n in count() if (x := f"{stem}_{n}" if n else stem) not in _names)
+    )
+    return name
+
+
+def _unlinked(entry: Any) -> Any:
+    """Without its symbols, which differ among builds of one op."""
+    if not isinstance(entry, dict):
+        return entry
+    return {key: _unlinked(x) for key, x in entry.items() if key not in ("symbol", "cuda_symbol")}
