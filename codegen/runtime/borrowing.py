@@ -38,6 +38,12 @@ def define_borrow(module: Module) -> Function:
     with b.if_(tensor["rank"] > MAX_RANK, rare=True):
         py.raise_(py.exception("ValueError"), b.string(f"a tensor has at most {MAX_RANK} axes"))
         b.return_(0)
+    with b.if_(tensor["data"].eq(0), rare=True):
+        with b.if_(arrays.element_count(tensor["rank"], tensor["shape"]).ne(0)):
+            py.raise_(
+                py.exception("ValueError"), b.string("a tensor has no memory for its elements")
+            )
+            b.return_(0)
     code = tensor["dtype"].to(I32)
     with b.loop(tensor["rank"].to(I64)) as axis:
         strides[axis] = tensor["strides"][axis] * arrays.itemsize(code)

@@ -10,7 +10,7 @@ from .. import shapes
 from ..definition import Trait
 from ..expr import MAX_SIZE, Size
 from ..shapes import Require
-from ..sizes import all_of, le, lt
+from ..sizes import all_of, ceildiv, floordiv, le, lt, maximum, minimum, mod
 from ..slices import Slide, slides_of, span, window_attributes
 from ..terms import Term
 from ..types import TensorType
@@ -57,27 +57,58 @@ def _overlap_add(g: Term, slide: Slide, size: Size) -> Term:
 
 
 def _transposed_convolution(g: Term, x: Term, slides: list[Slide]) -> Term | None:
-    """If `g` contracts an image with weights, and the window moves by 1, `g` need not be stored.
+    """If `g` contracts an image with weights, the gradient is a convolution, and `g` is not stored.
 
-    The gradient is then a convolution of that image with the weights reversed.
+    The elements whose positions leave one remainder by a step, a phase, meet the same taps. So each
+    phase is a further channel of that convolution, and no zeros are put between the pixels.
     """
     op, taps = g.value.producer, range(x.rank, g.rank)
-    if not op or op.name != "contract" or any(slide.step != 1 for slide in slides):
+    if not op or op.name != "contract" or any(min(y.step, y.dilation) > 1 for y in slides):
         return None
     factors = zip(op.operands, (op["left"], op["right"]), strict=True)
     (image, own), (weights, its) = sorted(factors, key=lambda factor: taps[0] in factor[1])
-    if any(tap in own for tap in taps) or any(slide.axis in its for slide in slides):
+    if any(
+        tap in own or y.axis in its or lt(0, y.width) != 1
+        for tap, y in zip(taps, slides, strict=True)
+    ):
         return None
-    pixels, kernel, mirrored = Term(g.builder, image), Term(g.builder, weights), []
+    pixels, kernel = Term(g.builder, image), Term(g.builder, weights)
+    labels, kept, mirrored, offsets = [*its], [*range(x.rank)], [], []
     for tap, slide in zip(taps, slides, strict=True):
-        before, after = (slide.extent - 1 - margin for margin in (slide.before, slide.after))
-        if all_of(le(0, before), le(0, after), lt(0, slide.width)) != 1:
-            return None
-        mirrored.append(slide._replace(axis=own.index(slide.axis), before=before, after=after))
-        kernel = kernel.flip(its.index(tap))
+        kernel, phase = _in_phases(kernel, labels.index(tap), slide.step), tap + len(slides)
+        labels.insert(labels.index(tap) + 1, phase)
+        kept.insert(kept.index(slide.axis) + 1, phase)
+        window, offset = _mirrored(slide, x.shape[slide.axis])
+        mirrored.append(window._replace(axis=own.index(slide.axis)))
+        offsets.append(offset)
     fill = [g.like(0)] if any(slide.is_padded for slide in mirrored) else []
     windows = pixels.op("window", *fill, **window_attributes(mirrored))
-    return windows.contract([*own, *taps], kernel, its, range(x.rank))
+    result = windows.contract([*own, *taps], kernel, labels, kept)
+    for slide, offset in sorted(zip(slides, offsets, strict=True), key=lambda pair: pair[0].axis):
+        axis, shape = slide.axis, result.shape
+        result = result.reshape((*shape[:axis], shape[axis] * slide.step, *shape[axis + 2 :]))
+        result = result.slice(axis, span(offset, 1, x.shape[axis]))
+    return result
+
+
+def _in_phases(kernel: Term, axis: int, step: int) -> Term:
+    """With two axes for that one: the taps of a phase, from last to first, and the phases."""
+    outer, width, inner = kernel.shape[:axis], kernel.shape[axis], kernel.shape[axis + 1 :]
+    if step > 1:
+        zeros = kernel.full(0, (*outer, mod(-width, step), *inner))
+        kernel = kernel.op("concat", zeros, axis=axis)
+    return kernel.reshape((*outer, ceildiv(width, step), step, *inner)).flip(axis)
+
+
+def _mirrored(slide: Slide, size: Size) -> tuple[Slide, Size]:
+    """The window over the places of `slide`, and where the axis starts among its results."""
+    window = Slide(slide.axis, ceildiv(slide.width, slide.step), 1, slide.dilation)
+    skipped = minimum(floordiv(slide.before, slide.step), window.extent - 1)
+    offset = slide.before - skipped * slide.step
+    after = maximum(ceildiv(offset + size, slide.step) + skipped - slide.places(size), 0)
+    if slide.step == 1:  # The same, but for any size.
+        after = maximum(slide.extent - 1 - slide.after, 0)
+    return window._replace(before=window.extent - 1 - skipped, after=after), offset
 
 
 @define(

@@ -11,13 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, is_grad_enabled, strided
-from torch._C import (
-    _are_functorch_transforms_active,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
+from torch import _C, Tensor, is_grad_enabled
 from torch.compiler import is_compiling
 
 from ..core import trees
@@ -27,8 +21,9 @@ from .overloads import Call, Signature, matching
 from .schema import Schema
 
 _NAMESPACE = "opkiln"
-_PLAIN = (Tensor, torch.nn.Parameter)
-_LITERALS = (float, int, bool, str, type(None))
+_PLAIN, _LITERALS = (Tensor, torch.nn.Parameter), (float, int, bool, str, type(None))
+#: A complex tensor may be lazily conjugated.
+_REAL = {x for x in READABLE if not x.is_complex}
 _names: set[str] = set()
 
 
@@ -54,18 +49,15 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
         return f"<opkiln op {self.__name__}, as torch.ops.{_NAMESPACE}.{self._name}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not (is_compiling() or self._writes or _is_watched()):
-            # The dispatcher would take longer than a small op does, and has nothing to do here.
-            arrays = _plain_arrays((*args, *kwargs.values()) if kwargs else args)
-            if arrays is not None and "out" not in kwargs:
-                if kwargs:
-                    kwargs = dict(zip(kwargs, arrays[len(args) :], strict=True))
-                result = self._op(*arrays[: len(args)], **kwargs)
-                return (
-                    as_tensor(result)
-                    if type(result) is np.ndarray
-                    else trees.mapped(as_tensor, result)
-                )
+        # The dispatcher takes longer than a small op does, so a call skips it if it can.
+        may_skip = not (self._writes or _is_watched() or "out" in kwargs)
+        if may_skip and (arrays := _arrays((*args, *kwargs.values()) if kwargs else args)):
+            if kwargs:
+                kwargs = dict(zip(kwargs, arrays[len(args) :], strict=True))
+                del arrays[len(args) :]
+            result = self._op(*arrays, **kwargs)
+            is_one = type(result) is np.ndarray
+            return as_tensor(result) if is_one else trees.mapped(as_tensor, result)
         slots, number = self._binding.slots(args, kwargs), 0
         if not self._has_one_form:
             number, _ = matching(self.__name__, self._signatures, self._binding.arguments(slots))
@@ -86,7 +78,7 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
 
     def _record(self, *slots: Any) -> Any:
         def compute() -> Any:
-            with torch._C._AutoDispatchBelowAutograd():
+            with _C._AutoDispatchBelowAutograd():
                 return self._binding.tensors(self._opoverload(*slots))
 
         if not (
@@ -103,31 +95,29 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
 
 
 def _is_watched() -> bool:
-    """Whether something records or transforms PyTorch's ops."""
+    """Whether something records or transforms PyTorch's ops, which must then be dispatched."""
     return bool(
-        _len_torch_dispatch_stack()
-        or _is_torch_function_mode_enabled()
-        or _is_tracing()
-        or _are_functorch_transforms_active()
+        is_compiling()
+        or _C._len_torch_dispatch_stack()
+        or _C._is_torch_function_mode_enabled()
+        or _C._is_tracing()
+        or _C._are_functorch_transforms_active()
     )
 
 
-def _plain_arrays(values: Sequence[Any]) -> list[Any] | None:
+def _arrays(values: Sequence[Any]) -> list[Any] | None:
     """None unless each is a literal, or a tensor that is just memory and needs no gradient."""
     arrays = []
     for x in values:
         if type(x) in _PLAIN:
-            if not x.is_cpu or x.dtype not in READABLE or (x.requires_grad and is_grad_enabled()):
+            if not x.is_cpu or x.dtype not in _REAL or x.is_neg():
                 return None
-            if (
-                x.layout is not strided
-                or x.is_nested
-                or x.is_neg()
-                or x.is_conj()
-                or x._is_zerotensor()
-            ):
+            if x.requires_grad and is_grad_enabled():
                 return None
-            x = borrow(x)
+            try:
+                x = borrow(x)
+            except (RuntimeError, ValueError):  # It has no memory of the usual kind.
+                return None
         elif type(x) not in _LITERALS:
             return None
         arrays.append(x)

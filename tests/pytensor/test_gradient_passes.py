@@ -2,6 +2,7 @@
 
 import copy
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -109,12 +110,22 @@ def test_no_product_or_reduction_is_done_twice():
     assert sorted(heavy) == ["matmul"] * 4 + ["reduce"]
 
 
-def test_a_convolution_has_one_for_its_gradient():
-    backward = traced(
-        "f32[n, 8, h, w], f32[8, 8, 3, 3]", lambda x, k: pt.conv(x, k, padding=1)
-    ).gradient.backward
-    assert "scatter" not in [op.name for op in backward.operations]
-    assert [op.result.type.rank for op in backward.operations if op.name == "contract"] == [5, 5]
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_convolution_has_one_for_its_gradient(stride):
+    func = traced("f32[n, 8, h, w], f32[8, 8, 3, 3]", partial(pt.conv, stride=stride, padding=1))
+    names = [op.name for op in func.gradient.backward.operations]
+    assert [names.count(name) for name in ("window", "contract", "scatter")] == [2, 2, 0]
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3, 5])
+@pytest.mark.parametrize("padding", [0, 1, (4, 0), (0, 7)], ids=str)
+def test_the_convolutions_of_every_length(stride, padding):
+    for width in 1, 3, 4:
+        func = traced(
+            f"f64[2, n], f64[3, 2, {width}]", partial(pt.conv, stride=stride, padding=[padding])
+        )
+        for length in range(4, 10):
+            check(func, (arguments(2, length)[0], arguments(6, width)[0].reshape(3, 2, width)))
 
 
 def test_only_floats_that_matter_have_gradients():

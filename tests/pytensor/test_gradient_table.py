@@ -62,6 +62,7 @@ ANY_SIZE = [
 NOT_EMPTY = rows("""
     xp.max(x); xp.min(x, 0); x[1, 2] * x[-1][0]; x[i % 2, i]; xp.prod(m, (0, 2))
     xp.conv(m, k, w); xp.conv(m, k, padding=1); xp.conv(m, k, stride=2, padding=(1, (0, 2)))
+    xp.conv(m, k, stride=(3, 4), padding=(5, 1)); xp.conv(m, k, stride=2, dilation=(2, 1))
     xp.conv(m, k, dilation=2, padding='same'); xp.conv(m, k, padding=4)
     xp.conv(m, k[:, :1], groups=2, padding=1); xp.conv(m[0, :, 0], k[:, :, 0])
     xp.conv(m[:, None], k[:, None], padding=1); xp.conv_transpose(m, k[:2], stride=2, padding=1)

@@ -282,6 +282,9 @@ def test_tensors_that_numpy_cannot_read_as_they_are():
     with pytest.raises(TypeError, match=r"no dtype for torch\.float8_e5m2"):
         wrapped(x.to(torch.float8_e5m2), weight)
     assert x.resize_(100).shape == (100,)
+    weight.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="no memory"):
+        wrapped(normal(3, 5, grad=False), weight)
 
 
 def test_only_the_arguments_and_a_statistic_are_kept():
