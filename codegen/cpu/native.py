@@ -165,7 +165,8 @@ class NativeHost(CpuHost):
             self.countdown.spend(step.tasks(self.numbers))
 
     def _inline(self, step: ScheduledLaunch) -> None:
-        b, schedule = self.b, replace(step.schedules[self.level], streams=0, has_bands=False)
+        b = self.b
+        schedule = replace(step.schedules[self.level], streams=0, has_bands=False, is_banded=0)
         kernel, zero, one = schedule.kernel, b.const(I64, 0), b.const(I64, 1)
         with self.unless_empty(map(limit, kernel.axes)):
             pointers = {

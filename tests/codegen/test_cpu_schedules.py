@@ -69,7 +69,8 @@ def test_the_first_extreme_of_a_search_with_more_steps_than_its_counter_holds(dt
 def test_column_sums_across_every_loop():
     op = pt.op("f32[n, m]")(lambda x: x.sum(0))
     (step,) = work_at(op, n=20, m=128)
-    assert step.best.widths.each == [128, 32, 8]
+    assert step.best.widths.each == [32, 8]
+    assert step.best.is_banded != 0
     assert "fadd <128 x float>" in llvm(op)
     chunks, join = work_at(op, n=500, m=129)
     assert [x.buffer.name for x in chunks.writes()] == [x.buffer.name for x in join.reads()]

@@ -174,6 +174,7 @@ class ComplexSum(Accumulator):
         part = k.reduce("sum", node.axes, k.apply("real", node.body))
         assert isinstance(part, Reduce)
         self._sums = [FloatSum(b, part, lanes) for _ in range(2)]
+        self.total = [x for each in self._sums for x in each.total]
 
     def start(self) -> State:
         return [each.identity for each in self._sums]

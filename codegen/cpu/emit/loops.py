@@ -14,6 +14,7 @@ from ...kernel_ir.kernel import Count, Fill, Parallel, Recurrence, Scan, Scatter
 from ...kernel_ir.nodes import limit
 from ...llvm import BOOL, I64, U64, VOID, Function, Module, Value, pointer
 from ..planning.schedule import Schedule
+from .banded import sweep_bands, unit_of_work
 from .emitter import Emitter
 from .recurrences import LoopEmitter, emit_loop_kernel
 from .scans import emit_scan
@@ -40,7 +41,9 @@ def emit_share(e: LoopEmitter, task: Value, tasks: Value, counts: Value | None =
     match kind := e.kernel.kind:
         case Parallel():
             with e.streaming():
-                _Nest(e, axes, lanes.wide or lanes.main, e.store_all).run(task, tasks)
+                is_banded = e.schedule.is_banded != 0
+                unit = unit_of_work(e, axes[-1]) if is_banded else lanes.wide or lanes.main
+                _Nest(e, axes, unit, e.store_all).run(task, tasks)
         case Scan():
             _Nest(e, axes[:-1], lanes.main, lambda: emit_scan(e, kind)).run(task, tasks)
         case Count():
@@ -75,7 +78,7 @@ class _Nest:
     """
 
     def __init__(
-        self, e: Emitter, axes: Sequence[Symbol], unit: int, body: Callable[[], None]
+        self, e: Emitter, axes: Sequence[Symbol], unit: Value | int, body: Callable[[], None]
     ) -> None:
         self.e, self.b, self.axes, self.unit, self.body = e, e.b, axes, unit, body
         self.kernel, self.vector_axis = e.kernel, e.schedule.vector_axis
@@ -118,6 +121,12 @@ class _Nest:
             begin = b.select(at_first, self.first[depth] * unit, 0)
             end = b.select(at_last, b.min((self.last[depth] + 1) * unit, size), size)
         if axis is self.vector_axis:
+            if e.schedule.is_banded != 0:
+                whole = b.max(b.min(end, size & -e.schedule.widths.main), begin)
+                whole = b.select(e.size(e.schedule.is_banded).ne(0), whole, begin)
+                for _ in sweep_bands(e, axis, begin, whole):
+                    self.body()
+                begin = whole
             for _ in e.sweep(axis, begin, end, e.schedule.widths):
                 self._loop(depth + 1, at_first, at_last)
             if isinstance(

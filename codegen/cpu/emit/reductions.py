@@ -11,7 +11,7 @@ from ....ir.expr import Symbol, bounds
 from ...kernel_ir import nodes as k
 from ...kernel_ir.analysis import lane_stride
 from ...kernel_ir.nodes import Load, Node, Reduce, limit
-from ...llvm import BOOL, Value
+from ...llvm import BOOL, Value, Variable
 from ..memory import Lanes
 from ..planning.vectors import reduction_widths
 from . import accumulators
@@ -26,14 +26,14 @@ _ROWS_IN_BLOCK = 64
 
 def emit_reductions(emitter: Emitter, nodes: list[Reduce]) -> None:
     """Evaluate reductions that have the same axes, and are all vectors or all scalars."""
-    loops = _Loops(emitter, nodes)
+    loops = ReductionLoops(emitter, nodes)
     with emitter.scope(emitter.lanes if loops.result_lanes > 1 else None):
         loops.run()
     for node, accumulator in zip(nodes, loops.accumulators, strict=True):
         emitter.values[node] = accumulator.result(loops.result_lanes)
 
 
-class _Loops:
+class ReductionLoops:
     """Vector results come from plain loops, each lane reducing on its own. For scalar results, one
     of the reduced axes goes across the lanes instead, and the lanes are folded at the end.
     """
@@ -80,9 +80,27 @@ class _Loops:
                 self._block(axis, whole, size, count, tail=True)
 
     def _block(self, axis: Symbol, begin: Value, end: Value, step: int, tail: bool) -> None:
+        partials = self.partials(step if self.widths else self.result_lanes)
+        self.accumulate(partials, axis, begin, end, step, tail)
+        for accumulator, variables in zip(self.accumulators, partials, strict=True):
+            is_last = tail and len(self.axes) == 1
+            finish = accumulator.finish_tail if is_last else accumulator.finish_block
+            finish(read(variables), begin, step)
+
+    def partials(self, lanes: int) -> list[list[Variable]]:
+        """For each reduction, its state at the start of a block."""
+        return [[self.b.variable(x.splat(lanes)) for x in a.start()] for a in self.accumulators]
+
+    def accumulate(
+        self,
+        partials: list[list[Variable]],
+        axis: Symbol,
+        begin: Value,
+        end: Value,
+        step: int = 1,
+        tail: bool = False,
+    ) -> None:
         e, b = self.e, self.b
-        count = step if self.widths else self.result_lanes
-        partials = [[b.variable(x.splat(count)) for x in a.start()] for a in self.accumulators]
         number = b.variable(0)
         with b.loop(end, start=begin, step=step) as i:
             lanes = self.widths and (e.tail(axis, i, self.widths) if tail else Lanes(axis, step))
@@ -98,10 +116,6 @@ class _Loops:
                         ]
                     write(variables, new)
             number.value += 1
-        for accumulator, variables in zip(self.accumulators, partials, strict=True):
-            is_last = tail and len(self.axes) == 1
-            finish = accumulator.finish_tail if is_last else accumulator.finish_block
-            finish(read(variables), begin, step)
 
     def _step(self, n: int, state: Sequence[Value], number: Value) -> Sequence[Value]:
         node, accumulator = self.nodes[n], self.accumulators[n]

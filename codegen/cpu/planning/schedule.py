@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, assert_never
 
-from ....ir.dtypes import F32, F64
 from ....ir.expr import Size, Symbol, bounds, product
-from ....ir.sizes import le, stride_of
+from ....ir.sizes import all_of, le, stride_of
 from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
 from ...kernel_ir.analysis import bounding_axes, lane_stride, node_cost, row_depth, typical
@@ -19,10 +18,10 @@ from . import cost, loop_schedule
 from .prefetching import prefetches
 from .vectors import SCALAR, Widths, reduction_widths, widths
 
-#: The lanes of a reduction down columns. Memory is much faster in long runs, spills and all.
-_SWEEP, _COMPLEX_SWEEP = 128, 32
-#: The cost of a loop's body up to which it gains by a sweep.
-_LIGHT = 12
+#: A reduction down columns goes in bands from so many rows and columns, if its body is this light.
+_BANDED_ROWS, _BANDED_COLUMNS, _LIGHT = 16, 128, 12
+#: A window that slides stays in L1, so its sums only need enough registers to hide their latency.
+_SLIDING_REGISTERS = 8
 #: A row this short is not worth sharing among threads.
 _SHORT_ROW = 4096
 #: Saving a value in the output row pays if it costs more than this to compute again.
@@ -55,6 +54,8 @@ class Schedule:
     widths: Widths = SCALAR
     #: The axis that takes the lanes in each reduction, where its result is a scalar.
     reduction_axes: Mapping[Reduce, Symbol | None] = field(default_factory=dict)
+    #: Whether its reductions go down a band of columns, a few rows at a time.
+    is_banded: Size = 0
     #: The bytes that it writes, if its stores should be nontemporal once those outgrow the cache.
     streams: Size = 0
     row_buffer: RowBuffer | None = None
@@ -86,6 +87,8 @@ class Schedule:
             yield f"keep a value between passes in {self.row_buffer.store.buffer.name}"
         if fetched := {x.buffer.name: 0 for loads in self.prefetches.values() for x in loads}:
             yield f"prefetch {', '.join(fetched)}"
+        if self.is_banded != 0:
+            yield "reduce many rows for a band of columns at a time"
         if self.has_bands:
             yield "take each step for a band of columns"
         if self.streams != 0:
@@ -125,12 +128,16 @@ def _parallel(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
     row = kernel.axes[rows:]
     updates = not {x.buffer for x in kernel.loads()}.isdisjoint(x.buffer for x in kernel.stores)
     buffer = _row_buffer(kernel, row, axis) if not updates else None
-    fetched, sweep = prefetches(kernel, axis), _sweep(kernel, axis) if axis else 0
+    fetched, downward = prefetches(kernel, axis), _downward(kernel, axis) if axis else {}
+    slides = any(lane_stride(x, r.axes[-1]) in (1, -1) for x, r in downward.items())
+    banded = _is_banded(kernel, axis) if axis and downward and not slides else 0
 
     def at(level: Level) -> Schedule:
         main, tail, _ = widths(kernel.roots, axis, level) if axis else SCALAR
         # In joining partial results there is little to do, so short code matters more.
-        lanes = Widths(tail if kernel.joins_partials else main, tail, sweep)
+        lanes = Widths(
+            tail if kernel.joins_partials else main, tail, tail * _SLIDING_REGISTERS * slides
+        )
         streams = _streams(kernel, axis, level) if axis and not buffer and not updates else 0
         return Schedule(
             level,
@@ -138,6 +145,7 @@ def _parallel(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
             axis,
             shared,
             lanes,
+            is_banded=banded,
             streams=streams,
             row_buffer=buffer,
             prefetches=fetched,
@@ -206,22 +214,38 @@ def _if_big(size: Size, level: Level) -> Size:
     return size if bounds(size)[1] >= level.caches.least_streamed_bytes else 0
 
 
-def _sweep(kernel: Kernel, axis: Symbol) -> int:
-    """The lanes for a reduction down the rows of something too big to take in narrow strips."""
+def _downward(kernel: Kernel, axis: Symbol) -> dict[Load, Reduce]:
+    """The dense loads of light reductions whose lanes lie across long rows."""
     nodes = [node for node in k.walk(kernel.roots) if axis in node.variables]
     passes = k.reductions(nodes)
-    # The loop's code is long, so it is for the usual dtypes, and for rows that cannot be chunked.
-    pays = all(r.dtype in (F32, F64) or r.is_ordered for r in passes)
-    lanes = _COMPLEX_SWEEP if any(r.dtype.kind == "c" for r in passes) else _SWEEP
+    # It takes more code, so it is for the usual dtypes, and for rows that cannot be chunked.
+    pays = all(r.dtype.kind in "fc" or r.is_ordered for r in passes)
     if kernel.joins_partials or len(passes) > 2 or not pays:
-        return 0
-    if sum(map(node_cost, nodes)) > _LIGHT or bounds(limit(axis))[1] < lanes:
-        return 0
-    return lanes * any(
-        isinstance(x, Load) and lane_stride(x, axis) == 1 and x.variables >= {*r.variables, *r.axes}
+        return {}
+    if sum(map(node_cost, nodes)) > _LIGHT or bounds(limit(axis))[1] < _BANDED_COLUMNS:
+        return {}
+    return {
+        x: r
         for r in passes
         for x in k.outside_reductions([r.body])
-    )
+        if isinstance(x, Load)
+        and lane_stride(x, axis) == 1
+        and x.variables >= {*r.variables, *r.axes}
+    }
+
+
+def _is_banded(kernel: Kernel, axis: Symbol) -> Size:
+    """Memory is much faster in long runs than down a strip of a few vectors."""
+    reductions = [r for r in k.reductions(k.walk(kernel.roots)) if axis in r.variables]
+    if axis is not kernel.axes[-1] or any(
+        len(r.axes) > 1
+        or axis in k.loop_variables(limit(r.axes[0]))
+        or not r.variables <= {*kernel.axes}
+        for r in reductions
+    ):
+        return 0
+    are_tall = (le(_BANDED_ROWS, limit(r.axes[0])) for r in reductions)
+    return all_of(le(_BANDED_COLUMNS, limit(axis)), *are_tall)
 
 
 def _jammed_axis(kernel: Kernel, axis: Symbol, most: int) -> tuple[Symbol, int] | None:

@@ -1,0 +1,104 @@
+"""Reductions down columns, for a band of them at a time, whose state waits on the stack.
+
+A pass takes a few rows across the whole band, which is as many long runs as the hardware follows.
+Each column's terms come in the same order and blocks as in a plain vector loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from ....ir.expr import Symbol
+from ...kernel_ir import nodes as k
+from ...kernel_ir.nodes import Reduce, limit
+from ...llvm import Value, Variable
+from ..memory import Lanes
+from .accumulators import read, write
+from .reductions import ReductionLoops, pay_for_row
+
+if TYPE_CHECKING:
+    from .emitter import Emitter
+
+_BAND_BYTES, _ROWS_IN_PASS = 8192, 8
+#: A task gets a multiple of so many columns: as many as leave this many tasks, up to a band.
+_NARROWEST, _FEWEST_TASKS = 128, 4
+
+
+def unit_of_work(e: Emitter, axis: Symbol) -> Value:
+    share = e.size(limit(axis)) // _FEWEST_TASKS & -_NARROWEST
+    return e.b.min(e.b.max(share, _NARROWEST), _band_width(_reductions(e, axis)))
+
+
+def sweep_bands(e: Emitter, axis: Symbol, begin: Value, end: Value) -> Iterator[None]:
+    """A loop of whole vectors, in whose body the reductions have been evaluated."""
+    nodes = _reductions(e, axis)
+    with e.b.loop(end, start=begin, step=(width := _band_width(nodes))) as first:
+        band = _Band(e, axis, first, e.b.min(first + width, end), width)
+        for node in nodes:
+            band.reduce(node)
+        with band.vectors():
+            yield
+
+
+def _reductions(e: Emitter, axis: Symbol) -> list[Reduce]:
+    """Each comes after those that it needs."""
+    return [x for x in k.reductions(k.walk(e.kernel.roots)) if axis in x.variables]
+
+
+def _band_width(nodes: Sequence[Reduce]) -> int:
+    return _BAND_BYTES // len(nodes) // max(x.dtype.itemsize for x in nodes)
+
+
+class _Band:
+    def __init__(self, e: Emitter, axis: Symbol, first: Value, end: Value, width: int) -> None:
+        self.e, self.b, self.first, self.end, self.width = e, e.b, first, end, width
+        self.lanes = Lanes(axis, e.schedule.widths.main)
+        self._finished: list[ReductionLoops] = []
+        self._homes: dict[Variable, Value] = {}
+
+    @contextmanager
+    def vectors(self) -> Iterator[None]:
+        e, lanes = self.e, self.lanes
+        with self.b.loop(self.end, start=self.first, step=lanes.width) as i:
+            with e.at(lanes.axis, i, lanes):
+                for loops in self._finished:
+                    (accumulator,), (node,) = loops.accumulators, loops.nodes
+                    self._restore(accumulator.total)
+                    e.values[node] = accumulator.result(lanes.width)
+                yield
+
+    def reduce(self, node: Reduce) -> None:
+        e, b, (row,), lanes = self.e, self.b, node.axes, self.lanes.width
+        with self.vectors():
+            loops = ReductionLoops(e, [node])
+            (accumulator,), (partial,) = loops.accumulators, loops.partials(lanes)
+            self._save([*partial, *accumulator.total])
+        carried, rows = partial or accumulator.total, e.size(limit(row))
+        with b.loop(rows, step=_ROWS_IN_PASS) as top, self.vectors():
+            bottom = b.min(top + _ROWS_IN_PASS, rows)
+            self._restore(carried)
+            e.hoist([node.body], [row])
+            loops.accumulate([partial], row, top, bottom)
+            if partial:
+                with b.if_(bottom.eq(rows) | (bottom % loops.block).eq(0)):
+                    self._restore(accumulator.total)
+                    accumulator.finish_block(read(partial), top, 1)
+                    self._save(accumulator.total)
+                    write(partial, [x.splat(lanes) for x in accumulator.start()])
+            self._save(carried)
+        pay_for_row(e, [node], row, 1)
+        self._finished.append(loops)
+
+    def _place(self, x: Variable) -> Value:
+        if x not in self._homes:
+            self._homes[x] = self.b.array(x.value.type.scalar, self.width)
+        return self._homes[x] + (self.e.symbols[self.lanes.axis] - self.first)
+
+    def _save(self, variables: Sequence[Variable]) -> None:
+        for x in variables:
+            self._place(x).store(x.value)
+
+    def _restore(self, variables: Sequence[Variable]) -> None:
+        write(variables, [self._place(x).load(self.lanes.width) for x in variables])
