@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 comma := ,
 LINKER := $(if $(shell command -v ld || command -v ld.lld || command -v ld.gold || command -v mold),,$(comma)linker)
 
-.PHONY: demo test test-all wine musl gpu fuzz lint bench onnx models gpt2 minilm rolling build public-api
+.PHONY: demo test test-all test-windows wine musl gpu fuzz lint lint-windows bench onnx models gpt2 minilm rolling build public-api
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -21,6 +21,11 @@ test: $(VENV)/.with-dev build
 # Every case, where `test` takes a sample of the compiled and the CUDA ones.
 test-all: $(VENV)/.with-dev build
 	BUILD_CACHE_DIR="$$OPKILN_CACHE_DIR" $(BIN)/python -m pytest -n auto --dist worksteal --exhaustive
+
+# The CPU's tests, or just TESTS, on a Windows CPython under Wine, against a cross-built wheel.
+TESTS ?= tests
+test-windows: wine
+	$(BIN)/python tests/support/wine.py $(TESTS)
 
 # Pythons of other systems, for the tests that skip without them. One needs Wine and micromamba, and the
 # other musl-gcc and Debian's sources.
@@ -53,6 +58,10 @@ lint: $(VENV)/.with-dev
 	for package in ir codegen aot pytensor; do ln -sfn "$(CURDIR)/$$package" $(VENV)/typed/opkiln/$$package; done
 	cd $(VENV)/typed && ../bin/mypy --strict --config-file "$(CURDIR)/pyproject.toml" -p opkiln
 	$(BIN)/lint-imports
+
+# Finds what Windows' Python lacks, in code that no test there reaches.
+lint-windows: lint
+	cd $(VENV)/typed && ../bin/mypy --strict --platform win32 --cache-dir .windows --config-file "$(CURDIR)/pyproject.toml" -p opkiln
 
 # Records the public names, after one has been added.
 public-api: $(VENV)/.with-dev build

@@ -29,7 +29,8 @@ from .format import artifact
 
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A path need not be valid in any encoding.
-        sys.stdout.reconfigure(errors="surrogateescape")
+        encoding = "utf-8" if sys.platform == "win32" else None  # A code page holds few of them.
+        sys.stdout.reconfigure(encoding=encoding, errors="surrogateescape")
     arguments = _parser().parse_args(argv)
     return reporting_errors(arguments.run, arguments)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -27,14 +28,27 @@ class Library:
         self.path = path = os.path.abspath(path)
         self._verified = _for_this_machine(verified or artifact.read(path)[0], path)
         self.manifest, header = self._verified.manifest, self._verified.header
+        if header not in (builds := _builds.setdefault(os.path.normcase(path), [])):
+            builds.append(header)
         try:
-            self._handle = ctypes.CDLL(_unique_path(path, header))
+            self._handle: ctypes.CDLL = self._open(builds.index(header))
         except (OSError, UnicodeError) as error:  # ctypes takes the loader's message for UTF-8.
             files.require_room(len(self._verified.data), path)
             raise ArtifactError(f"cannot load {path}: {error}") from None
         if ctypes.string_at(self.address(artifact.SYMBOL), len(header)) != header:
-            _builds[path][_builds[path].index(header)] = b""
+            builds[builds.index(header)] = b""
             raise ArtifactError(f"cannot load {path}: it was replaced while it was being loaded")
+
+    def _open(self, build: int) -> ctypes.CDLL:
+        """The system answers a path that it knows with the old library, even if the file has been
+        replaced. So each `build` gets a spelling of its own, with its number in dots and slashes.
+        """
+        if sys.platform == "win32":  # It sees through those.
+            copy = build and Library.from_bytes(self._verified.data, self.path)
+            return copy._handle if copy else ctypes.CDLL(self.path)
+        bits = f"{build:b}".lstrip("0")
+        folder, name = os.path.split(self.path)
+        return ctypes.CDLL(f"{folder}/{''.join('./' if x == '1' else '/' for x in bits)}{name}")
 
     @staticmethod
     def from_bytes(data: elf.Data, what: str) -> Library:
@@ -92,22 +106,18 @@ def _for_this_machine(verified: artifact.Verified, path: str) -> artifact.Verifi
     )
 
 
-def _unique_path(path: str, header: bytes) -> str:
-    """The dynamic loader answers a path that it knows with the old library, even if the file has
-    been replaced. So each build gets a spelling of its own, with its number in dots and slashes.
-    """
-    builds = _builds.setdefault(path, [])
-    if header not in builds:
-        builds.append(header)
-    bits = f"{builds.index(header):b}".lstrip("0")
-    folder, name = os.path.split(path)
-    return f"{folder}/{''.join('./' if bit == '1' else '/' for bit in bits)}{name}"
-
-
 def _load_copy(data: elf.Data, what: str) -> Library:
-    """From a temporary file, or from memory where the disk is full, read-only or `noexec`."""
+    """From a temporary file. Linux uses memory where the disk is full, read-only or `noexec`."""
     import tempfile
 
+    if sys.platform == "win32":
+        from .format import windows
+
+        try:
+            files.write(path := windows.path_for_copy(), data)
+        except OSError as error:
+            raise ArtifactError(f"cannot load {what} from the temporary folder: {error}") from None
+        return Library(path)
     with suppress(OSError), tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
         files.write(path := os.path.join(folder, "copy" + artifact.SUFFIX), data)
         return Library(path)

@@ -26,8 +26,12 @@ def start_runtime(native: Any) -> int:
     return level
 
 
+def has_gil() -> bool:
+    return "t" not in getattr(sys, "winver", "") + getattr(sys, "abiflags", "")
+
+
 def require_gil(error: type[Exception]) -> None:
-    if "t" in getattr(sys, "abiflags", ""):
+    if not has_gil():
         raise error(
             "opkiln does not support free-threaded Python; use a build of Python with the GIL"
         )
@@ -35,6 +39,8 @@ def require_gil(error: type[Exception]) -> None:
 
 def system() -> str:
     """Such as "x86_64-linux", which stands for Linux with glibc."""
+    if sys.platform == "win32":  # As `sysconfig` tells, which takes longer to import.
+        return "x86_64-windows" if "(AMD64)" in sys.version else "32-bit or Arm Windows"
     if sys.platform != "linux":
         return sys.platform
     has_glibc = "CS_GNU_LIBC_VERSION" in os.confstr_names
@@ -50,12 +56,20 @@ def cache_limit() -> int:
 
 
 def cache_directory() -> str:
+    chosen = os.environ.get("OPKILN_CACHE_DIR")
+    return os.path.abspath(chosen or os.path.join(_caches(), "opkiln"))
+
+
+def _caches() -> str:
+    """The folder of all this user's."""
+    if sys.platform == "win32":
+        return os.environ.get("LOCALAPPDATA") or os.path.expanduser(r"~\AppData\Local")
     base = os.environ.get("XDG_CACHE_HOME", "")
     if not os.path.isabs(base):  # The XDG specification has a relative path ignored.
         base = os.path.expanduser("~/.cache")
     if not os.path.isabs(base):  # The user has no home, as in many containers.
         base = f"/tmp/cache-{os.geteuid()}"
-    return os.path.abspath(os.environ.get("OPKILN_CACHE_DIR") or os.path.join(base, "opkiln"))
+    return base
 
 
 def may_compile() -> bool:

@@ -9,9 +9,11 @@ from __future__ import annotations
 import hashlib
 import math
 import mmap
+import sys
 import tempfile
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -126,11 +128,14 @@ class Folder:
         if not (path := self.path / name_of(array)).exists():
             with tempfile.NamedTemporaryFile(dir=self.path, delete=False) as file:
                 file.writelines(_bytes_of([array]))
-            Path(file.name).replace(path)
+            with suppress(FileExistsError):  # Only Windows raises it.
+                Path(file.name).rename(path)
 
     def get(self, name: str, dtype: DType, shape: tuple[int, ...]) -> NDArray[Any]:
         with (path := self.path / name).open("rb") as file:
-            data = file.read() if path.stat().st_size < _MAPPED_BYTES else _mapped(file)
+            # On Windows a mapping would keep the folder from being deleted.
+            is_read = path.stat().st_size < _MAPPED_BYTES or sys.platform == "win32"
+            data = file.read() if is_read else _mapped(file)
         return _named(np.frombuffer(data, dtype).reshape(shape), name)
 
 
@@ -146,7 +151,7 @@ def _bytes_of(arrays: Iterable[NDArray[Any]]) -> Iterator[memoryview]:
         for at in slabs(array.shape, array.itemsize):
             slab = array[at].view(np.uint8) != 0 if array.dtype == BOOL else array[at]
             yield np.ascontiguousarray(slab).reshape(-1).view(np.uint8).data
-            if (taken := taken + slab.nbytes) >= _MAPPED_BYTES:
+            if sys.platform != "win32" and (taken := taken + slab.nbytes) >= _MAPPED_BYTES:
                 taken = 0
                 for mapping in _mappings:
                     mapping.madvise(mmap.MADV_DONTNEED)

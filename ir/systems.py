@@ -280,8 +280,8 @@ X86_64_WINDOWS = System(
     has_madvise=False,
     module_suffix=".pyd",
     wheel_tag="win_amd64",
-    is_host=False,
-    cuda_driver="",
+    is_host=True,
+    cuda_driver="nvcuda.dll",
 )
 ARM64_MACOS = System(
     name="arm64-macos",
@@ -313,3 +313,5 @@ SYSTEMS = {
     x.name: x
     for x in (X86_64_LINUX, AARCH64_LINUX, X86_64_MUSL, X86_64_WINDOWS, ARM64_MACOS, X86_64_MACOS)
 }
+#: Those that `is_host`, for messages.
+HOSTS = "x86-64 and aarch64 Linux with glibc, and x86-64 Windows"

@@ -17,29 +17,34 @@ from ..aot.building import cache, compiler, progress
 from ..aot.building.build import Job
 from ..aot.building.sources import ops_in
 from ..aot.building.targets import Targets, parse_targets
-from ..aot.format import artifact
+from ..aot.format import files
+from ..ir.systems import SYSTEMS
 from .eager import library, shards
 
 
 def prebuild(root: Path | None = None) -> None:
     """Whatever the cache has is taken from there, so a second run takes about a second."""
-    runtime = (root / "aot" if root else Path(aot.__path__[0])) / "libopkiln.abi3.so"
+    home = root / "aot" if root else Path(aot.__path__[0])
     folder = root / "pytensor" / "prebuilt" if root else Path(shards.FOLDER)
     names = [name.strip() for name in (os.environ.get("OPKILN_TARGETS") or "cpu").split(",")]
     targets = parse_targets(names if names != ["cuda"] else ["cpu", "cuda"])
-    _write(runtime, compiler.run("the native runtime", "runtime", targets.system))
-    jobs = _jobs(targets._replace(architectures=()))
+    system = SYSTEMS[targets.system]
+    runtime = home / f"libopkiln{system.module_suffix}"
+    _write(runtime, compiler.run("the native runtime", "runtime", system.name))
+    # Tests prebuild a few shards only, as all of them take minutes.
+    jobs = _jobs(targets._replace(architectures=()), os.environ.get("_OPKILN_SHARDS", "").split())
     if targets.architectures:
-        # Tests prebuild a few shards only, as all of them take minutes.
-        only = os.environ.get("_OPKILN_CUDA_SHARDS", "").split()
-        jobs += _jobs(targets._replace(levels=()), only)
-    paths = [folder / (job.name + artifact.SUFFIX) for job in jobs]
+        jobs += _jobs(
+            targets._replace(levels=()), os.environ.get("_OPKILN_CUDA_SHARDS", "").split()
+        )
+    paths = [folder / (job.name + system.format.suffix) for job in jobs]
     # The big shards are defined last, and should start first.
     built = progress.in_parallel("opkiln's kernels", Job.build, jobs[::-1])
     for path, data in zip(paths[::-1], built, strict=True):
         _write(path, bytes(data))
-    for stale in set(folder.glob(f"*{artifact.SUFFIX}")) - set(paths):
-        stale.unlink()
+    runtimes = (home / f"libopkiln{x.module_suffix}" for x in SYSTEMS.values())
+    for stale in {*runtimes, *folder.glob("*.opkiln.*")} - {runtime, *paths}:
+        files.remove(stale)
 
 
 def _jobs(targets: Targets, only: Sequence[str] = ()) -> list[Job]:

@@ -3,13 +3,16 @@
 import os
 import random
 import shutil
+import sys
 import tempfile
 from collections import defaultdict
 from importlib.util import find_spec
 
+import posix_only
 import pytest
 
 pytest.register_assert_rewrite("modes")
+collect_ignore = posix_only.IGNORED if sys.platform == "win32" else []
 
 #: The cases that one test of a sample keeps, as each CUDA kernel takes most of a second to compile.
 SAMPLE = 2
@@ -49,6 +52,8 @@ def pytest_collection_modifyitems(config, items):
     """In a sample, each op test runs once on CUDA, and the contract both eagerly and compiled."""
     groups = defaultdict(list)
     for item in items:
+        if sys.platform == "win32" and (need := posix_only.NEEDS.get(item.originalname)):
+            item.add_marker(pytest.mark.skip(reason=f"needs {need}"))
         mode = _cuda_mode(item)
         if mode or "cuda" in item.fixturenames:
             item.add_marker("cuda")

@@ -100,7 +100,6 @@ class Job:
                 self.name, "artifact", objects, keyed, self._runtime, folder
             )
             if isinstance(data, Path):
-                with data.open("rb") as file:
-                    data = files.content(file)
+                data = files.temporary_content(data)
         cache.store(self.key, data)
         return data

@@ -10,9 +10,9 @@ import hashlib
 import os
 import shutil
 import stat
-import tempfile
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from ..format.elf import Data
 
 _KEY_LENGTH = 40
 _STAGING_PREFIX, _ABANDONED_SECONDS = ".writing-", 3600
+_LOADED = [PermissionError] * (sys.platform == "win32")
 
 
 def key(*parts: str) -> str:
@@ -82,8 +83,11 @@ def _is_trusted(status: os.stat_result, ancestor: bool = False) -> bool:
     """Whoever can write to the cache can run code in this process.
 
     An ACL that lets anyone else write shows as the group's bit. An `ancestor` of the cache may be
-    shared as /tmp is, where each user can move only their own files.
+    shared as /tmp is, where each user can move only their own files. On Windows the folder's access
+    list is its owner's to keep, and by default lets no one else in.
     """
+    if sys.platform == "win32":
+        return True
     sticky = ancestor and stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
     return status.st_uid in (0, os.geteuid()) and bool(sticky or not status.st_mode & 0o022)
 
@@ -115,13 +119,14 @@ def entries() -> list[tuple[Path, int]]:
 def prune(limit: int) -> list[int]:
     """Keep the most recently used `limit` bytes, and give the sizes of the entries that went.
 
-    Unlinking is safe for a process that has an entry loaded.
+    Unlinking is safe for a process that has an entry loaded. Windows refuses it, so that one stays.
     """
     removed = []
     for path, size in entries():
         if (limit := limit - size) < 0:
-            path.unlink(missing_ok=True)
-            removed.append(size)
+            with contextlib.suppress(*_LOADED):
+                path.unlink(missing_ok=True)
+                removed.append(size)
     for folder in Path(settings.cache_directory()).glob(f"{_STAGING_PREFIX}*"):
         with contextlib.suppress(OSError):
             if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
@@ -139,7 +144,7 @@ def write_together(folder: Path, contents: Mapping[str, Data], mode: int = 0o666
 
     The last file is replaced in one step. The others, which describe it, are absent for a moment.
     """
-    with tempfile.TemporaryDirectory(dir=folder, prefix=_STAGING_PREFIX) as staging:
+    with _staging_in(folder) as staging:
         paths = {folder / name: Path(staging, str(n)) for n, name in enumerate(contents)}
         for (path, staged), data in zip(paths.items(), contents.values(), strict=True):
             try:
@@ -148,6 +153,19 @@ def write_together(folder: Path, contents: Mapping[str, Data], mode: int = 0o666
             except OSError as error:
                 raise OSError(error.errno, error.strerror, str(path)) from None
         for path in list(paths)[:-1]:
-            path.unlink(missing_ok=True)
+            files.remove(path)
         for path, staged in reversed(paths.items()):
-            staged.replace(path)
+            files.replace(staged, path)
+
+
+@contextlib.contextmanager
+def _staging_in(folder: Path) -> Iterator[Path]:
+    """On Windows a file keeps the access list of the folder where it was made, so `tempfile`'s
+    private one would lock other users out of what we build.
+    """
+    staging = folder / f"{_STAGING_PREFIX}{os.urandom(8).hex()}"
+    staging.mkdir(0o777 if sys.platform == "win32" else 0o700)
+    try:
+        yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)

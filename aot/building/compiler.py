@@ -7,14 +7,15 @@ import contextlib
 import os
 import pickle
 import re
-import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, wait
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from ...ir import blobs
 from ...ir.definition import Trait
@@ -23,9 +24,15 @@ from ...ir.graph import Func, nested
 from . import progress
 
 #: A worker's replies follow this line. What precedes it was printed by Python's start-up hooks.
-_READY = "opkiln is ready"
+_READY = b"opkiln is ready\n"
 #: The last words of LLVM, the C++ library, the dynamic loader, OpenBLAS and Python.
 _NO_MEMORY = "out of memory|bad_alloc|failed to map segment|(?i:memory allocation)|MemoryError"
+_SIGKILL = 9
+#: So that Ctrl-C reaches us alone, and we stop the worker.
+if sys.platform == "win32":
+    _APART: dict[str, Any] = {"creationflags": subprocess.CREATE_NO_WINDOW}
+else:
+    _APART: dict[str, Any] = {"start_new_session": True}
 
 _idle: list[_Worker] = []
 
@@ -50,8 +57,8 @@ def sharing_blobs(what: str, funcs: Iterable[Func]) -> Iterator[blobs.Folder]:
     """A temporary folder with their blobs, for the jobs that build `what`."""
     with contextlib.ExitStack() as stack:
         try:
-            path = stack.enter_context(tempfile.TemporaryDirectory(prefix="opkiln-"))
-            folder = blobs.Folder(Path(path))
+            temporary = tempfile.TemporaryDirectory(prefix="opkiln-", ignore_cleanup_errors=True)
+            folder = blobs.Folder(Path(stack.enter_context(temporary)))
             for op in (op for func in funcs for op in nested(func.operations)):
                 if op.has(Trait.CONSTANT) and blobs.is_blob(op["value"]):
                     folder.put(op["value"])
@@ -92,7 +99,7 @@ def run(what: str, job: str, *arguments: Any) -> Any:
 def _cause_of_death(worker: _Worker, what: str) -> Exception:
     with contextlib.suppress(subprocess.TimeoutExpired):
         worker.process.wait(timeout=1)
-    was_killed, ending = worker.process.returncode == -signal.SIGKILL, worker.stop()
+    was_killed, ending = worker.process.returncode == -_SIGKILL, worker.stop()
     if re.search(_NO_MEMORY, ending):
         return MemoryError(f"there is not enough memory to build {what}: {ending.splitlines()[-1]}")
     if was_killed and "LLVM ERROR" not in ending:
@@ -113,7 +120,7 @@ class _Worker:
         ]
         start = (
             f"import sys; sys.path[:] = {paths!a}; from {__package__}.worker import serve; "
-            f"print(); print({_READY!r}, flush=True); serve()"
+            f"print(flush=True); import os; os.write(1, {_READY!r}); serve()"
         )
         self.process = subprocess.Popen(
             [sys.executable, "-c", start],
@@ -121,29 +128,47 @@ class _Worker:
             stdout=subprocess.PIPE,
             stderr=self._errors,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C reaches us, and we stop the worker.
+            **_APART,
         )
         self._ready = False
 
     def ask(self, request: object) -> Any:
         assert self.process.stdin
         assert self.process.stdout
-        if not self._ready and f"{_READY}\n".encode() not in self.process.stdout:
+        if not self._ready and _READY not in self.process.stdout:
             raise EOFError
         self._ready = True
         pickle.dump(request, self.process.stdin)
         self.process.stdin.flush()
-        while isinstance(reply := pickle.load(self.process.stdout), str):
+        while isinstance(reply := _receive(self.process.stdout), str):
             progress.report(reply)
         return reply
 
     def stop(self) -> str:
         """End the process, and say how it ended."""
-        with self._errors, contextlib.suppress(BrokenPipeError), self.process:
+        with self._errors, contextlib.suppress(OSError), self.process:
             self.process.kill()
             self._errors.seek(0)
             output = self._errors.read().decode(errors="replace").strip()
         return f"{output[-2000:]} (exit status {self.process.wait()})"
+
+
+def _receive(pipe: IO[bytes]) -> Any:
+    """On Windows, Ctrl-C ends neither a read nor a wait, so we wait a moment at a time."""
+    if sys.platform != "win32":
+        return pickle.load(pipe)
+    reply = Future[Any]()
+
+    def read() -> None:
+        try:
+            reply.set_result(pickle.load(pipe))
+        except Exception as error:
+            reply.set_exception(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    while not wait([reply], timeout=0.1).done:
+        pass
+    return reply.result()
 
 
 def _take_idle() -> _Worker | None:
@@ -171,4 +196,5 @@ def _disown() -> None:
     _idle.clear()
 
 
-os.register_at_fork(after_in_child=_disown)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disown)

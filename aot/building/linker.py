@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cache
@@ -33,7 +34,8 @@ def find_linker(system: str) -> list[str]:
         if path := shutil.which(name):
             return [path]
     if (spec := find_spec("ziglang")) and spec.origin:
-        return [os.path.join(os.path.dirname(spec.origin), "zig"), linker.zig]
+        program = "zig.exe" if sys.platform == "win32" else "zig"
+        return [os.path.join(os.path.dirname(spec.origin), program), linker.zig]
     elsewhere = f", or put one of {', '.join(names)} on PATH" if names else ""
     raise BuildError(f"there is no linker for {system}; install opkiln's `linker` extra{elsewhere}")
 

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -70,9 +70,12 @@ def in_parallel(
     try:
         with shown(label, bar(0)):
             futures = [pool.submit(work, item) for item in items]
-            for done, future in enumerate(as_completed(futures), 1):
-                future.result()
-                report(bar(done))
+            pending = set(futures)
+            while pending:  # A moment at a time, as on Windows Ctrl-C does not end a wait.
+                done, pending = wait(pending, _REDRAW_SECONDS, FIRST_COMPLETED)
+                for future in done:
+                    future.result()
+                    report(bar(len(items) - len(pending)))
         return [future.result() for future in futures]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...ir.errors import BuildError
-from ...ir.systems import SYSTEMS, System
+from ...ir.systems import HOSTS, SYSTEMS, System
 from .. import settings
 
 #: "cpu" is the system that we are building on.
@@ -50,7 +50,7 @@ def parse_targets(names: Iterable[str], architectures: Sequence[str] = ()) -> Ta
 def host_system() -> System:
     system = SYSTEMS.get(here := settings.system())
     if not (system and system.is_host):
-        raise BuildError(f"opkiln runs on x86-64 and aarch64 Linux with glibc; this is {here}")
+        raise BuildError(f"opkiln runs on {HOSTS}; this is {here}")
     return system
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 import pickle
-import resource
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from errno import ENOMEM
@@ -143,11 +143,22 @@ def serve() -> None:
 
     Each string before that is a stage of the job.
     """
+    if sys.platform == "win32":  # Its main thread has a quarter of the stack that Linux gives.
+        threading.stack_size(16 << 20)
+        (server := threading.Thread(target=_answer_all)).start()
+        server.join()
+    else:
+        import resource
+
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Each big blob holds one.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        _answer_all()
+
+
+def _answer_all() -> None:
     requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     sys.setrecursionlimit(10_000)  # Emission recurses along a kernel, whose length fusion bounds.
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Each big blob holds one.
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     def send(message: object) -> None:
         pickle.dump(message, replies)

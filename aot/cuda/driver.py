@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from ctypes import byref, c_int, c_size_t, c_void_p
 from functools import cache
 from typing import Any
 
 from ...ir.errors import DeviceError
+from ...ir.systems import SYSTEMS
+from .. import settings
 
 #: Kernels are compiled by CUDA 13, which needs a driver of its own generation, and Turing or later.
 OLDEST_DRIVER, OLDEST_CAPABILITY = 13000, (7, 5)
@@ -23,7 +26,7 @@ has_forked = False
 @cache
 def _library() -> ctypes.CDLL:
     try:
-        library = ctypes.CDLL("libcuda.so.1")
+        library = ctypes.CDLL(SYSTEMS[settings.system()].cuda_driver)
     except OSError as error:
         raise DeviceError(
             f"CUDA needs the NVIDIA driver, which is not installed: {error}"
@@ -36,7 +39,8 @@ def _library() -> ctypes.CDLL:
     if (result := library.cuInit(0)) == _NO_DEVICE:
         raise DeviceError("the NVIDIA driver finds no CUDA device; is CUDA_VISIBLE_DEVICES set?")
     _check(library, "cuInit", result)
-    os.register_at_fork(after_in_child=_note_fork)
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=_note_fork)
     return library
 
 

@@ -11,11 +11,12 @@ import json
 import os
 import stat
 import struct
+import sys
 import zlib
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...ir.errors import ArtifactError
-from ...ir.systems import ElfFormat
+from ...ir.systems import ElfFormat, PeFormat
 from . import elf, files, weights
 from .schema import oldest_runtime, parse_manifest
 
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
 
 #: The symbol that is exported at the start of the section.
 SYMBOL = "opkiln"
-SECTION, SUFFIX = ElfFormat.section.format(name=SYMBOL), ElfFormat.suffix
+SECTION = ElfFormat.section.format(name=SYMBOL)
+#: Of those that this machine loads.
+SUFFIX = PeFormat.suffix if sys.platform == "win32" else ElfFormat.suffix
 #: Raised when artifacts change in a way that an older runtime would misread. Each artifact records
 #: the oldest runtime that can load it, and a runtime loads every older artifact.
 RUNTIME_VERSION = 3
@@ -59,7 +62,7 @@ class Verified(NamedTuple):
 
 def read(path: str | os.PathLike[str]) -> tuple[Verified, os.stat_result]:
     """And the status of that very file."""
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+    with files.open_to_read(path) as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):  # A pipe or a device might never end.
             raise ArtifactError(f"cannot load {path}: it is not a regular file")
@@ -110,7 +113,8 @@ def verify(data: elf.Data, path: str) -> Verified:
 
 
 def _parsed(data: elf.Data) -> elf.Elf | Pe:
-    if data[:2] != b"MZ":
+    """What is neither is refused as this machine's format."""
+    if data[:4] == b"\x7fELF" or not (data[:2] == b"MZ" or sys.platform == "win32"):
         return elf.Elf(data)
     from .pe import Pe
 

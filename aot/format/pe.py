@@ -27,6 +27,8 @@ class Pe:
 
     def __init__(self, data: Data) -> None:
         self.data, self.sections = data, dict[str, Section]()
+        if data[:2] != b"MZ":
+            raise ValueError("it is not a DLL")
         try:
             (start,) = _START.unpack_from(data)
             signature, machine, count, optional_size, kind = _HEADER.unpack_from(data, start)

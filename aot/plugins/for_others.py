@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ...ir.errors import BuildError
 from ..building.import_plan import source_file
+from ..format.files import remove
 from .metadata import Metadata
 from .project import Project, require_project, staged
 
@@ -32,7 +33,7 @@ def prebuild_into(
         for path in added:
             written.append(target := output / path.relative_to(tree))
             target.parent.mkdir(parents=True, exist_ok=True)
-            target.unlink(missing_ok=True)  # Writing over a loaded library would crash its users.
+            remove(target)  # Writing over a loaded library would crash its users.
             shutil.copy(path, target)
     if depfile:
         needs = [project.pyproject, *(Path(files[x]).absolute() for x in run if x in files)]

@@ -25,7 +25,9 @@ class Metadata(NamedTuple):
     def installed_in(self, tree: Path) -> Iterator[None]:
         """The folder's name has no version, so any later build removes one that a crash left."""
         folder = tree / f"{self.normalised_name}.dist-info"
-        files = [path.relative_to(tree) for path in sorted(tree.rglob("*")) if path.is_file()]
+        files = [
+            path.relative_to(tree).as_posix() for path in sorted(tree.rglob("*")) if path.is_file()
+        ]
         folder.mkdir(parents=True, exist_ok=True)
         try:
             (folder / "METADATA").write_text(self.core, "utf-8")

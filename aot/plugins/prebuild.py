@@ -14,6 +14,7 @@ from ..building.outputs import write_outputs
 from ..building.reporting import reporting_errors
 from ..building.sources import ops_in
 from ..installed import digest
+from ..provenance.values import relative
 from .fingerprints import Recorder
 from .project import Project, read_project
 from .watch import Watch
@@ -48,7 +49,7 @@ def prebuild(project: Project, tree: Path) -> list[str]:
             raise ValueError(f"{source.name} is a package; a standalone module must be one file")
         # Extension modules are left out, as tools that repair wheels rewrite them.
         sources = {
-            os.path.relpath(p, file.parent): digest(p) for p in imported if p.suffix == ".py"
+            relative(str(p), str(file.parent)): digest(p) for p in imported if p.suffix == ".py"
         }
         write_outputs(
             source,

@@ -19,6 +19,7 @@ from ...ir.errors import BuildError
 from ...ir.systems import SYSTEMS, System
 from .. import settings
 from ..building.targets import Targets, parse_targets
+from ..format.files import remove
 from .metadata import Metadata
 
 #: By this, `opkiln wheels` replaces the system among a project's targets.
@@ -60,13 +61,13 @@ class Project(NamedTuple):
         self.remove_kernels(tree)
         before = {path: path.stat().st_mtime_ns for path in tree.rglob("*") if path.is_file()}
         command = [sys.executable, "-B", "-P", "-m", f"{__package__}.prebuild"]
-        with metadata.installed_in(tree), tempfile.NamedTemporaryFile(prefix="opkiln-") as report:
-            done = subprocess.run([*command, str(self.pyproject), str(tree), report.name])
-            run = report.read()
-        if done.returncode:
-            raise BuildError(
-                f"opkiln could not prebuild {', '.join(self.modules)}; the cause is above"
-            )
+        with metadata.installed_in(tree), tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
+            report = Path(folder, "report")
+            if subprocess.run([*command, self.pyproject, tree, report]).returncode:
+                raise BuildError(
+                    f"opkiln could not prebuild {', '.join(self.modules)}; the cause is above"
+                )
+            run = report.read_bytes()
         files = (path for path in sorted(tree.rglob("*")) if path.is_file())
         added = [path for path in files if before.get(path) != path.stat().st_mtime_ns]
         return Prebuilt(added, json.loads(run))
@@ -77,9 +78,9 @@ class Project(NamedTuple):
         for module in self.modules:
             stem = tree.joinpath(*module.split("."))
             for suffix in suffixes:
-                stem.with_name(stem.name + suffix).unlink(missing_ok=True)
+                remove(stem.with_name(stem.name + suffix))
                 if stem.is_dir():
-                    (stem / f"__init__{suffix}").unlink(missing_ok=True)
+                    remove(stem / f"__init__{suffix}")
 
 
 @contextmanager

@@ -42,7 +42,8 @@ def of_data(x: object, roots: Sequence[str] = ()) -> str | None:
             return hex(x)
         if kind is str:
             root = next((root for root in roots if (x + os.sep).startswith(root + os.sep)), None)
-            return f"path {x[len(root) :].replace('.pyc', '.py')!a}" if root else ascii(x)
+            inside = root and x[len(root) :].replace(".pyc", ".py").replace(os.sep, "/")
+            return f"path {inside!a}" if root else ascii(x)
         if x is None or x is ... or kind in (bool, bytes, range):
             return repr(x)
         if kind in (tuple, list) and set(map(type, x)) == {float}:  # A table may be long.

@@ -28,7 +28,6 @@ from . import digests
 ANY, CATCHES = "*", "except"
 CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
 UNBOUND = object()
-_relative = cache(os.path.relpath)
 #: The attributes that hold the state of standard and NumPy types, by a base class's name.
 _STATE = {
     "Namespace": ("__dict__",),
@@ -51,6 +50,15 @@ _PRINTED = ("array", "datetime", "decimal", "operator")
 _Parts = Iterable[tuple[str, Any]]
 
 
+@cache
+def relative(path: str, folder: str) -> str:
+    """With slashes, as a wheel may be built on one system and run on another."""
+    try:
+        return os.path.relpath(path, folder).replace(os.sep, "/")
+    except ValueError:  # It is on another drive.
+        return path
+
+
 class Describer:
     """A subclass says which files are the project's."""
 
@@ -67,7 +75,7 @@ class Describer:
     def file_of(self, namespace: Mapping[str, Any]) -> str | None:
         """The source of a module of the project. A frozen one may name its bytecode instead."""
         if isinstance(path := namespace.get("__file__"), str) and path.endswith((".py", ".pyc")):
-            file = _relative(path.removesuffix("c"), self.folder)
+            file = relative(path.removesuffix("c"), self.folder)
             return file if self.is_source(file) else None
         return None
 

@@ -42,7 +42,7 @@ def driver(b: Function, name: str, *arguments: Operand) -> Value:
     def call(b: Function, *values: Value) -> Value:
         kept = b.address(b.module.storage(f"{name}.address", 8), PTR)
         with b.if_(b.atomic_load(kept).eq(0), rare=True):
-            library = b.libc("dlopen", b.string("libcuda.so.1"), _RTLD_NOW)
+            library = b.libc("dlopen", b.string(b.module.system.cuda_driver), _RTLD_NOW)
             with b.if_(library.ne(0)):
                 b.atomic("xchg", kept, b.libc("dlsym", library, b.string(name)))
             with b.if_(b.atomic_load(kept).eq(0)):

@@ -1,5 +1,6 @@
 """`opkiln build`, and `pt.load` of what it writes."""
 
+import os
 import shutil
 import sys
 
@@ -10,6 +11,7 @@ from processes import build, output, python, run, write_module
 
 import opkiln.pytensor as pt
 from opkiln.aot.cli import main
+from opkiln.aot.format.artifact import SUFFIX
 
 X = np.float32([1, 2, 3])
 SCALE = '''
@@ -37,7 +39,7 @@ def opkiln_build(tmp_path, monkeypatch, capsys):
 def test_a_python_file(tmp_path):
     path = build(write_module(tmp_path / "my kernels-1.py", SCALE.format(2)))
     assert list((tmp_path / "built").iterdir()) == [path]
-    assert path.name == "my kernels-1.opkiln.so"
+    assert path.name == f"my kernels-1{SUFFIX}"
     for kernels in (pt.load(path), pt.load(str(path.parent))):
         assert dir(kernels) == ["negate", "scale"]
         assert kernels.scale.__doc__ == "Multiplies."
@@ -51,7 +53,7 @@ def test_a_module(tmp_path, opkiln_build):
     write_module(tmp_path / "built_package" / "factor.py", "FACTOR = 2")
     source = "from .factor import FACTOR" + SCALE.format("FACTOR")
     write_module(tmp_path / "built_package" / "ops.py", source)
-    assert opkiln_build("built_package.ops") == "out/built_package.ops.opkiln.so"
+    assert opkiln_build("built_package.ops") == os.path.join("out", f"built_package.ops{SUFFIX}")
     assert pt.load("out").scale(X).tolist() == [2, 4, 6]
 
 
@@ -77,7 +79,7 @@ def test_rebuilding_at_one_path_leaves_old_and_new_code_working(
     loaded = []
     for factor in (2, 3, 2):
         loaded.append(pt.load(opkiln_build(write_module(tmp_path / "k.py", SCALE.format(factor)))))
-    shutil.rmtree("out")
+    shutil.rmtree("out", ignore_errors=sys.platform == "win32")  # It keeps what is loaded.
     assert [kernels.scale(X)[0] for kernels in loaded] == [2, 3, 2]
     assert not (tmp_path / "__pycache__").exists()
 
@@ -134,7 +136,7 @@ def test_a_folder_must_hold_one_artifact(tmp_path):
     with pytest.raises(FileNotFoundError, match="holds no"):
         pt.load(tmp_path)
     for name in "ab":
-        (tmp_path / f"{name}.opkiln.so").touch()
+        (tmp_path / f"{name}{SUFFIX}").touch()
     with pytest.raises(ValueError, match=r"name one of a\.opkiln\.so, b\.opkiln\.so"):
         pt.load(tmp_path)
     with pytest.raises(FileNotFoundError):

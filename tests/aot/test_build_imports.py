@@ -10,6 +10,7 @@ import opkiln.pytensor as pt
 from opkiln.aot.building.import_plan import plan_imports
 from opkiln.aot.building.sources import read_op, read_source
 from opkiln.aot.cli import main
+from opkiln.aot.format.artifact import SUFFIX
 
 SCALE = "\nscale = pt.op('f32[n]')(lambda x: x * GAIN)\n"
 PLOTS = """
@@ -59,7 +60,7 @@ def package(folder, imports="from .config import GAIN", **changes):
 )
 def test_a_file_in_a_package_builds_without_the_rest(tmp_path, imports):
     assert main(["build", str(package(tmp_path, imports)), "-o", str(tmp_path / "out")]) == 0
-    assert pt.load(tmp_path / "out/kernels.opkiln.so").scale(np.float32([2])) == 6
+    assert pt.load(tmp_path / f"out/kernels{SUFFIX}").scale(np.float32([2])) == 6
     assert "gains" not in sys.modules
 
 

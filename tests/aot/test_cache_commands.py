@@ -10,6 +10,7 @@ from processes import write_module
 
 from opkiln.aot.building import cache, progress
 from opkiln.aot.cli import main
+from opkiln.aot.format.artifact import SUFFIX
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def folder(tmp_path, monkeypatch):
     for n in range(3):
         cache.store(str(n) * 40, bytes(400_000))
         os.utime(cache.entry(str(n) * 40), (n, n))
-    (tmp_path / "mine.opkiln.so").touch()
+    (tmp_path / f"mine{SUFFIX}").touch()
     return tmp_path
 
 

@@ -7,14 +7,14 @@ import struct
 import pytest
 import wine
 from processes import output, run, write_module
-from shipped_ops import OPKILN, PRINTED, PROGRAM, SOURCE, build, needs, needs_zig
+from shipped_ops import MINGW, OPKILN, PRINTED, PROGRAM, SOURCE, build, needs, needs_zig
 
 from opkiln.aot.format import artifact
 from opkiln.aot.format.pe import Pe
 from opkiln.ir.errors import ArtifactError
 from opkiln.ir.systems import SYSTEMS
 
-MINGW, WARNINGS = "x86_64-w64-mingw32-gcc", ("-Wall", "-Wextra", "-pedantic", "-Werror")
+WARNINGS = ("-Wall", "-Wextra", "-pedantic", "-Werror")
 #: These reach the routines, the weights, packed types, native loops and the library's `fmod`.
 MANY_KINDS = """
 TABLE = np.arange(3000.0).reshape(60, 50)

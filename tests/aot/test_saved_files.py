@@ -11,6 +11,7 @@ from wheels import wheel_of
 import opkiln.pytensor as pt
 from opkiln.aot.building.targets import parse_targets
 from opkiln.aot.cli import main
+from opkiln.aot.format.artifact import SUFFIX
 from opkiln.aot.plugins.project import read_project
 
 SETTINGS = """[project]
@@ -77,7 +78,7 @@ def test_sources(tmp_path, suffix, capsys):
     for saving in SAVINGS:
         path = saved(tmp_path / FOLDER / saving / f"mes opérations{suffix}", text, saving)
         assert main(["build", str(path), "-o", str(path.parent / FOLDER)]) == 0
-        artifact = path.parent / FOLDER / "mes opérations.opkiln.so"
+        artifact = path.parent / FOLDER / f"mes opérations{SUFFIX}"
         assert capsys.readouterr().out == f"{artifact}\n"
         built.add(artifact.read_bytes())
     assert len(built) == 1

@@ -16,6 +16,7 @@ from opkiln.aot.building.sources import ops_in, read_source
 from opkiln.aot.building.stubs import stub
 from opkiln.aot.building.targets import this_cpu
 from opkiln.aot.cli import main
+from opkiln.aot.format.artifact import SUFFIX
 
 SOURCE = '''
 from collections import namedtuple
@@ -116,7 +117,7 @@ def test_loaded_and_pickled(source, expected, tmp_path):
 
 
 def test_inspect(source, tmp_path, capsys):
-    assert main(["inspect", str(built(source, tmp_path, "--header") / "stats.opkiln.so")]) == 0
+    assert main(["inspect", str(built(source, tmp_path, "--header") / f"stats{SUFFIX}")]) == 0
     *lines, last = capsys.readouterr().out.splitlines()[6:]
     assert "limit: f64 = inf) -> (Span(low=f64[], count=i64[]), (None, {'a b': f64[" in last
     assert lines == [

@@ -105,7 +105,7 @@ def test_each_back_end_builds_one_system_after_another(tmp_path, name):
 
 def test_a_project_that_needs_opkiln_gets_wheels_for_where_that_runs(tmp_path):
     project = tiny(tmp_path, "imagekit-standalone", standalone=False)
-    assert [x.stem.rpartition("-")[2] for x in wheels_of(project)] == PLATFORMS[:2]
+    assert [x.stem.rpartition("-")[2] for x in wheels_of(project)] == [*PLATFORMS[:2], "win_amd64"]
     assert "set standalone = true" in run(*command(project, "arm64-macos")).stderr
 
 

@@ -15,6 +15,7 @@ from processes import output, write_module
 import opkiln.pytensor as pt
 from opkiln.aot.cli import main
 from opkiln.aot.format import artifact
+from opkiln.aot.format.artifact import SUFFIX
 from opkiln.aot.runtime import native
 
 SOURCE = """
@@ -195,7 +196,7 @@ def test_a_pickle_writes_too():
 def test_ir_text_builds_a_version_that_older_releases_refuse(tmp_path, capsys, monkeypatch):
     (tmp_path / "ops.mlir").write_text(drain.ir())
     assert main(["build", str(tmp_path / "ops.mlir"), "-o", str(tmp_path)]) == 0
-    path = tmp_path / "ops.opkiln.so"
+    path = tmp_path / f"ops{SUFFIX}"
     assert main(["inspect", str(path)]) == 0
     printed = capsys.readouterr().out
     assert "version 2 or later" in printed
@@ -212,7 +213,7 @@ def test_a_new_exception_needs_version_2(tmp_path, error, version):
     text = pt.op("f64[n]")(lambda x: x[3]).ir().replace("IndexError", error)
     (tmp_path / "ops.mlir").write_text(text.replace("version = 1", "version = 3"))
     assert main(["build", str(tmp_path / "ops.mlir"), "-o", str(tmp_path)]) == 0
-    assert artifact.read(tmp_path / "ops.opkiln.so")[0].oldest_runtime == version
+    assert artifact.read(tmp_path / f"ops{SUFFIX}")[0].oldest_runtime == version
     with pytest.raises((IndexError, AssertionError), match="index 3") as caught:
         getattr(pt.load(tmp_path), "<lambda>")(np.ones(2))
     assert caught.typename == error

@@ -13,6 +13,7 @@ from processes import output, python, python_error
 
 import opkiln.pytensor as pt
 from opkiln.aot.cli import main
+from opkiln.aot.format.artifact import SUFFIX
 
 AFFINE = "(float[batch, 2] x) => (float[batch, 2] y) <float[2] w = {2, 3}> { y = Mul(x, w) }"
 X = np.float32([[1, 2], [3, 4]])
@@ -162,7 +163,7 @@ print(m.my_model_v2(numpy.ones((1, 2), 'f4')), {'onnx', 'opkiln'} & {*sys.module
 
 def test_a_build_with_a_fixed_size(path, capsys):
     assert main(["build", str(path), "-o", str(path.parent), "--size", "batch=2"]) == 0
-    assert capsys.readouterr().out.endswith("my-model.v2.opkiln.so\n")
+    assert capsys.readouterr().out.endswith(f"my-model.v2{SUFFIX}\n")
     code = "print(pt.load(sys.argv[1]).my_model_v2.signatures, 'onnx' in sys.modules)"
     assert python(code, path.parent) == "['f32[2, 2]'] False"
 

@@ -16,6 +16,7 @@ from opkiln.aot.building.build import Job
 from opkiln.aot.building.sources import read_source
 from opkiln.aot.building.targets import this_cpu
 from opkiln.aot.format import artifact
+from opkiln.aot.format.artifact import SUFFIX
 from opkiln.pytensor import pickles
 
 SAMPLE = STORED / "pickle-1.pickle"
@@ -63,7 +64,7 @@ def test_an_op_carries_every_level(machine_code):
 
 
 def test_loaded_kernels_outlive_their_file(machine_code, tmp_path):
-    (path := tmp_path / "ops.opkiln.so").write_bytes(machine_code)
+    (path := tmp_path / f"ops{SUFFIX}").write_bytes(machine_code)
     kernels = pt.load(path)
     path.unlink()
     check(again(kernels).weighted)
@@ -88,15 +89,15 @@ def test_a_prebuilt_op_pickles_with_its_artifact_and_is_not_traced(tmp_path):
     module = write_module(tmp_path / "ops.py", "twice = pt.op('f32[n]')(lambda x: x * 2)")
     funcs, sources = read_source(str(module)).funcs, {"ops.py": installed.digest(module)}
     job = Job("ops", funcs, this_cpu(), sources=sources)
-    (tmp_path / "ops.opkiln.so").write_bytes(job.build())
+    (tmp_path / f"ops{SUFFIX}").write_bytes(job.build())
     code = """
     import ops, pickle
     loaded = pickle.loads(data := pickle.dumps(ops.twice))
-    assert open("ops.opkiln.so", "rb").read() in data
+    assert open(sys.argv[1], "rb").read() in data
     assert loaded.__dask_tokenize__() == ops.twice.__dask_tokenize__()
     print(loaded(np.float32([4])), "opkiln.pytensor.tracing.tracer" in sys.modules)
     """
-    assert python(code, cwd=tmp_path, OPKILN_JIT=0) == "[8.] False"
+    assert python(code, f"ops{SUFFIX}", cwd=tmp_path, OPKILN_JIT=0) == "[8.] False"
 
 
 def test_many_pickles_load_one_library():

@@ -24,10 +24,10 @@ _STREAMED_BYTES = 1 << 15
 
 def compiled(funcs, engines):
     targets = this_cpu()
-    if targets.system == "x86_64-linux":
+    if targets.system.startswith("x86_64"):
         names = (f"x86-64-{engine.replace('wide', 'v4')}" for engine in engines)
         targets = targets._replace(levels=tuple(names))
-    with tempfile.TemporaryDirectory() as cache, _v4_on_v3():
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache, _v4_on_v3():
         with mock.patch.dict(os.environ, OPKILN_CACHE_DIR=cache):
             return Job("chains", funcs, targets).load()
 

@@ -183,6 +183,8 @@ def failure(programs, engines):
 
 def _in_child(groups, engines):
     """The counts of each group before the first that fails, and what is said of that one."""
+    if not hasattr(os, "fork"):
+        return _in_this_process(groups, engines)
     with tempfile.TemporaryFile("w+") as report, tempfile.TemporaryFile("w+") as counts:
         if not (child := os.fork()):
             gc.disable()
@@ -204,6 +206,18 @@ def _in_child(groups, engines):
         text = report.read(1500) if status < 0 else report.read()[-3000:]
         said = f"{text}(exit status {status})" if status else ""
         return [*map(json.loads, counts)], said
+
+
+def _in_this_process(groups, engines):
+    """As `_in_child`, but a crash ends the run."""
+    passed = []
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        try:
+            for programs in groups:
+                passed.append(check(programs, engines))
+        except Exception as error:
+            return passed, "".join(traceback.format_exception(error, limit=-4))
+    return passed, ""
 
 
 def _limit_time(seconds):

@@ -2,11 +2,21 @@
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+def _protect(address, length, readable, writable):
+    address, length = ctypes.c_void_p(address), ctypes.c_size_t(length)
+    if sys.platform == "win32":
+        rights, before = 1 << readable + writable, ctypes.byref(ctypes.c_uint())
+        assert not length.value or ctypes.windll.kernel32.VirtualProtect(
+            address, length, rights, before
+        )
+    else:
+        rights = mmap.PROT_READ * readable | mmap.PROT_WRITE * writable
+        assert not ctypes.pythonapi.mprotect(address, length, rights)
 
 
 def guarded(x, at_end=True, writable=False):
@@ -17,10 +27,8 @@ def guarded(x, at_end=True, writable=False):
     copy = pages[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
     copy[...] = x
     copy.flags.writeable = writable
-    allowed = mmap.PROT_READ | mmap.PROT_WRITE * writable
-    for offset, length, rights in (0, len(pages), 0), (mmap.PAGESIZE, room, allowed):
-        if _libc.mprotect(pages.ctypes.data + offset, length, rights):
-            raise OSError(ctypes.get_errno(), "mprotect failed")
+    _protect(pages.ctypes.data, len(pages), False, False)
+    _protect(pages.ctypes.data + mmap.PAGESIZE, room, True, writable)
     return copy
 
 

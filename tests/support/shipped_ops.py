@@ -9,6 +9,7 @@ import pytest
 from processes import output, write_module
 
 OPKILN = Path(sys.executable).with_name("opkiln")
+MINGW = "x86_64-w64-mingw32-gcc"
 SOURCE = '''
 @pt.op("f32[n, m], f32", "f64[n, m], f64")
 def softmax(x, double):

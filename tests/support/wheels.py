@@ -1,6 +1,5 @@
 """Wheels of opkiln and of projects that use it, and new environments to install them in."""
 
-import fcntl
 import os
 import shutil
 import sys
@@ -17,7 +16,7 @@ BUILD_CACHE = {"OPKILN_CACHE_DIR": os.environ.get("BUILD_CACHE_DIR", "")}
 
 
 def copy_source(folder):
-    generated = shutil.ignore_patterns("*.so", "prebuilt", "__pycache__")
+    generated = shutil.ignore_patterns("*.so", "*.pyd", "prebuilt", "__pycache__")
     for package in PACKAGES:
         shutil.copytree(ROOT / package, folder / package, ignore=generated)
     for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
@@ -35,6 +34,8 @@ def wheel_of(project, folder, **settings):
 
 def opkiln_wheel(tmp_path_factory):
     """Built once for each run, however many processes ask."""
+    import fcntl  # Windows has none, and imports this module.
+
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "opkiln-wheel"
     folder.mkdir(exist_ok=True)

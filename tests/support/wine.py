@@ -1,20 +1,38 @@
-"""A real Windows CPython, under Wine. Running this file installs it, as `make wine` does."""
+"""A real Windows CPython, under Wine.
 
+With no arguments, this file installs it (`make wine`). With some, it builds and installs opkiln's
+wheel there, and passes them to pytest (`make test-windows`).
+"""
+
+import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from importlib import metadata
 from pathlib import Path
 
 import pytest
+from folders import ROOT
 from processes import environment
+from wheels import PIP, copy_source
 
 FOLDER = Path(sys.prefix, "wine")
 #: It has NumPy and nothing else. Later Pythons ask WMI for `platform`, and abort under Wine 8.
 PYTHON, VERSION = FOLDER / "python/python.exe", "3.11"
 #: For an environment's path, where it is to install, compile or run tests.
 TOOLS = FOLDER / "tools"
-_TOOLS = ("llvmlite", "ziglang", "pip", "pytest", "ml_dtypes", "mpmath", "threadpoolctl", "onnx")
+_TOOLS = (
+    "llvmlite",
+    "ziglang",
+    "pip",
+    "pytest",
+    "ml_dtypes",
+    "mpmath",
+    "threadpoolctl",
+    "onnx",
+    "scipy",
+)
 _READY = FOLDER / "ready"
 SETTINGS = {
     "WINEPREFIX": FOLDER / "prefix",
@@ -72,6 +90,25 @@ def new_environment(folder, *wheels, with_tools=False):
     return python
 
 
+def opkiln_wheel(folder, **settings):
+    command = *PIP, "wheel", "-q", "--no-build-isolation", "--no-deps", "--no-index", "-w", folder
+    env = environment(OPKILN_TARGETS="x86_64-windows", **settings)
+    subprocess.run([*command, copy_source(folder / "source")], env=env, check=True)
+    return next(folder.glob("*.whl"))
+
+
+def _test(arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        python = new_environment(FOLDER / "suite", opkiln_wheel(Path(folder)), with_tools=True)
+    words = command(python, "-m", "pytest", "-p", "no:cacheprovider", *arguments)
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    env = environment(**SETTINGS, PYTHONUTF8=1)
+    with subprocess.Popen(words, cwd=ROOT, env=env, **streams) as tests:
+        while printed := tests.stdout.read1():
+            os.write(1, printed)
+    return tests.returncode
+
+
 def _install():
     shutil.rmtree(FOLDER, ignore_errors=True)
     create = ["micromamba", "create", "-y", "-q", "--platform", "win-64", "-c", "conda-forge", "-p"]
@@ -94,4 +131,4 @@ def _pip(target, *names):
 
 
 if __name__ == "__main__":
-    _install()
+    sys.exit(_test(sys.argv[1:]) if sys.argv[1:] else _install())

@@ -6,7 +6,7 @@ datas = [
     (str(file.locate()), str(file.parent))
     for package in metadata.distributions()
     for file in package.files or ()
-    if file.name.endswith(".opkiln.so")
+    if file.name.endswith((".opkiln.so", ".opkiln.dll"))
 ]
 hiddenimports = ["opkiln.aot.libopkiln"]
 # A frozen application cannot start a compiling subprocess.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import json
 import os
@@ -28,6 +27,8 @@ def library() -> Path:
     """The path of the test `libcuda.so.1`, which is built if need be."""
     if inherited := os.environ.get("OPKILN_EMULATOR_LIBRARY"):
         return Path(inherited)
+    import fcntl  # Windows has none, and imports this module.
+
     headers = _header_folder()
     folder = _cache_root() / _fingerprint(headers)
     (folder / "kernels").mkdir(parents=True, exist_ok=True)
