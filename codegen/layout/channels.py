@@ -82,7 +82,8 @@ class _Channels(Sinker):
             weights = _Factor(self.value("permute", weights.value, axes=axes), labels)
         # The taps are summed outside the channels, and the result follows the image's memory.
         summed = [x for x in (*image.labels[len(shape) :], *image.labels[: len(shape)]) if x < 0]
-        kept = [*(label for label in image.labels if label >= 0), *columns]
+        longest_last = sorted(columns, key=lambda label: typical(columns[label]))
+        kept = [*(label for label in image.labels if label >= 0), *longest_last]
         new = {label: n for n, label in enumerate([*summed, *kept], -len(summed))}
         renamed = (_Factor(x, tuple(new[n] for n in labels)) for x, labels in (image, weights))
         return self.restored(self._contracted(*renamed), inverse(kept))

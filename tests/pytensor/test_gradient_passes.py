@@ -10,12 +10,15 @@ import slopes
 from control_flow import interpreting
 from gradient_cases import CASES, arguments
 from modes import signature_of
+from plans import on_cpu
 from test_gradient_table import TABLE, case
 
 import opkiln.pytensor as pt
 from opkiln.aot.building.build import Job
 from opkiln.aot.building.targets import this_cpu
 from opkiln.aot.format.schema import parse_manifest
+from opkiln.codegen.cpu.planning.blocks import Blocks, Multiply
+from opkiln.codegen.kernel_ir.plan import flattened
 from opkiln.ir.graph import nested
 
 
@@ -112,9 +115,12 @@ def test_no_product_or_reduction_is_done_twice():
 
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_convolution_has_one_for_its_gradient(stride):
-    func = traced("f32[n, 8, h, w], f32[8, 8, 3, 3]", partial(pt.conv, stride=stride, padding=1))
+    func = traced("f32[n, 32, h, w], f32[32, 32, 3, 3]", partial(pt.conv, stride=stride, padding=1))
     names = [op.name for op in func.gradient.backward.operations]
     assert [names.count(name) for name in ("window", "contract", "scatter")] == [2, 2, 0]
+    steps = [x for x in flattened(on_cpu(func.gradient.backward).steps) if isinstance(x, Blocks)]
+    products = [stage for x in steps for stage in x.stages if isinstance(stage, Multiply)]
+    assert [x.columns for x in products] == [32, 32]
 
 
 @pytest.mark.parametrize("stride", [1, 2, 3, 5])

@@ -115,8 +115,12 @@ def find_product(kernel: Kernel) -> Product | None:
 
 
 def _has_windows(x: Node) -> bool:
-    loads = (node for node in k.walk([x]) if isinstance(node, Load))
-    return any(le(product(map(limit, y.variables)), product(y.buffer.shape)) != 1 for y in loads)
+    return any(
+        len(y.variables) > sum(size != 1 for size in y.buffer.shape)
+        and le(product(map(limit, y.variables)), product(y.buffer.shape)) != 1
+        for y in k.walk([x])
+        if isinstance(y, Load)
+    )
 
 
 def with_plain_operands(found: Product) -> tuple[list[Kernel], Product]:
