@@ -476,10 +476,6 @@ class Trace(TracingBackend):
         """As it crosses the edge of a region, if its length may differ there."""
         return self.builder.value("unsize", vector)
 
-    def measured(self, x: Value) -> Value:
-        """As it is once it has crossed."""
-        return self.builder.measured(x)
-
     @property
     def indexes_by_size(self) -> bool:
         return bool(self.blocks) and all(block.is_statement for block in self.blocks)

@@ -55,7 +55,7 @@ class _Form(NamedTuple):
 
     def unpacked(self, values: Iterator[Value]) -> Array:
         trace = _trace()
-        x = trace.scalar(trace.measured(next(values)))._as_array()
+        x = trace.scalar(trace.builder.measured(next(values)))._as_array()
         if None not in self.shape or len(self.shape) == 1:
             return x
         return reshape(x, self.sizes(trace.scalar(next(values))._as_array()))

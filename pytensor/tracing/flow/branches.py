@@ -204,7 +204,7 @@ def _join(test: Number, arms: list[Arm], start: int) -> Values:
     results = iter(now.builder.create("if", now.value(test.to(BOOL)), **regions))
     values = [next(results) for _ in leaves]
     for base in bases:
-        now.aliases.replace(base, now.measured(next(results)))
+        now.aliases.replace(base, now.builder.measured(next(results)))
     now.aliases.doubts = now.aliases.doubts._replace(spoiled=merged(*(x.spoiled for x in arms)))
     named = dict(zip(sharing.identified, results, strict=True))
     seen = iter(raised(now, leaves, values, sharing, named))

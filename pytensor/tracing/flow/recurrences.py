@@ -189,7 +189,7 @@ class Recurrence:
         named = dict(zip(sharing.identified, arguments[end + len(self._bases) :], strict=True))
         with unseen.inside(block):
             for base, value in zip(self._bases, arguments[end:], strict=False):
-                now.aliases.carry(base, now.measured(value))
+                now.aliases.carry(base, now.builder.measured(value))
             values = raised(now, leaves, arguments[own:end], sharing, named)
             for n, (leaf, name) in enumerate(self._leaves(self._first)):
                 if isinstance(form := leaf.form, Weak):
@@ -246,7 +246,7 @@ class Recurrence:
         written: list[Alias] = list(block.scope.written)
         for base, value in zip(self._bases, results, strict=False):
             if base in written:
-                now.aliases.replace(base, now.measured(value))
+                now.aliases.replace(base, now.builder.measured(value))
         active.get().written[self._site] = written
         now.aliases.doubts.spoiled.update(spoiled)
         numbers = dict(zip(each.identified, results, strict=True))

@@ -106,7 +106,9 @@ def raised(
 ) -> list[Any]:
     """What users see of a region's arguments or of its op's results."""
     results, memories = list[Any](), []
-    for n, (leaf, value) in enumerate(zip(leaves, map(trace.measured, values), strict=True)):
+    for n, (leaf, value) in enumerate(
+        zip(leaves, map(trace.builder.measured, values), strict=True)
+    ):
         if isinstance(leaf.form, Strong) and (axes := leaf.form.measured_axes):
             sizes = (maximum(x.as_size(), 0) for x in results[-len(axes) :])
             shape = tuple(next(sizes) if m is UNSIZED else m for m in leaf.type.shape)
