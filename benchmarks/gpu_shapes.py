@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import torch
@@ -74,6 +75,8 @@ SHAPES = {
     ),
     "sort": Shape(lambda x: pt.sort(x), lambda x: torch.sort(x).values, [("f32", MANY)]),
 }
+if not find_spec("ml_dtypes"):
+    del SHAPES["bf16_matmul"]
 
 
 def measure(shape: Shape) -> dict[str, float]:

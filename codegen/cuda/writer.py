@@ -36,8 +36,11 @@ class Writer:
         self._taken: Counter[str] = Counter()
 
     def name(self, hint: str) -> str:
-        """A new variable. Its number keeps it apart from keywords and device functions."""
-        stem = re.sub(r"^[^A-Za-z]+|[^A-Za-z0-9].*", "", hint) or "v"
+        """A new variable. Its number keeps it apart from keywords and device functions.
+
+        The hint's own number is dropped, so that the kernels of repeated layers have one source.
+        """
+        stem = re.sub(r"^[^A-Za-z]+|[^A-Za-z].*", "", hint) or "v"
         self._taken[stem] += 1
         return f"{stem}_{self._taken[stem] - 1}"
 

@@ -262,6 +262,7 @@ def test_lists_swap_and_shrink_on_the_gpu(emulated):
     with pytest.raises(IndexError, match="index 200 is out of bounds"):
         GPU.run(levels, links, signature="i64[n, k]")
     gc.collect()
+    pt.synchronize()
     assert emulated.counters().live_allocations <= live
 
 

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 import pytest
 from cuda_code import assert_assembles_with_no_spills, ptx_of, templates_at, work_at
@@ -66,6 +65,23 @@ def test_a_half_matmul_reads_its_arguments_as_they_are(cuda, sizes, templates, b
     check_half(run, *sizes)
 
 
+def test_two_products_share_a_kernel(cuda):
+    op = pt.op("f16[33, 40], f16[40, 17], f16[40, 17]")(lambda x, w, v: (x @ w) * (x @ v))
+    x, w, v = small(F16, 33, 40), small(F16, 40, 17), small(F16, 41, 17)[1:]
+    assert templates_at(op) == ["matmul"]
+    assert_same(run(op, x, w, v), (x @ w) * (x @ v), zero_signs=False)
+
+
+def test_repeated_layers_share_their_kernels():
+    def layers(x, w):
+        for layer in [pt.tanh] * 4:
+            x = layer(x @ w)
+        return x
+
+    steps = work_at(pt.op("f32[300, 300], f32[300, 300]")(layers))
+    assert len({step.code.source for step in steps}) <= 4 < len(steps)
+
+
 def test_any_strides(cuda):
     x, y, bias = small(F16, 1, 40, 24).mT, small(F16, 1, 81, 48)[:, 1::2, ::-1], small(F16, 48)
     assert_same(run(HALF, x, y, bias), np.maximum(x @ y + bias, 0), zero_signs=False)
@@ -93,8 +109,9 @@ def test_explain_shows_both_and_f32_stays_f32(cuda):
 
 
 def test_bf16_with_both_operands_transposed(cuda):
+    bf16 = pytest.importorskip("ml_dtypes").bfloat16
     op = pt.op("bf16[72, 40], bf16[24, 72]")(lambda x, y: x.T @ y.T)
-    x, y = small(ml_dtypes.bfloat16, 72, 40), small(ml_dtypes.bfloat16, 24, 72)
+    x, y = small(bf16, 72, 40), small(bf16, 24, 72)
     assert_same(
         run(op, x, y), (x.T.astype(F32) @ y.T.astype(F32)).astype(x.dtype), zero_signs=False
     )

@@ -113,3 +113,19 @@ def test_with_no_linker_at_all_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "ziglang", None)
     with pytest.raises(linker.BuildError, match="`linker` extra"):
         linker.find_linker("x86_64-linux")
+
+
+def test_the_cuda_extra_leaves_the_toolkit_s_version_to_pytorch():
+    import tomllib
+
+    from packaging.requirements import Requirement
+
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    allowed = {x.name: x.specifier for x in map(Requirement, extras["cuda"])}
+    for name in ("cuda-toolkit", "nvidia-nvjitlink"):
+        assert [*allowed[name].filter(["12.9.1", "13.0.3", "13.2.2", "14.0"])] == [
+            "13.0.3",
+            "13.2.2",
+        ]

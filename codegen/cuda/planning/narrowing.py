@@ -66,17 +66,21 @@ def _narrowed(block: Block, wide: Buffer, narrow: Buffer) -> Block:
 def _forwarded(block: Block, buffer: Buffer) -> Block:
     """A plain copy goes, unless it is a convolution's input, whose channels it brings together."""
     (first, producer), *readers = block.kernels(buffer).items()
-    (_, _, source), *others = producer.stores
-    if others or not isinstance(source, Load) or source.lookups or not readers:
+    if not writes_to(producer, buffer):
+        return block
+    source = next(x.value for x in producer.stores if x.buffer is buffer)
+    if not isinstance(source, Load) or source.lookups or not readers:
         return block
     if any(writes_to(x, buffer) or any(len(y.axes) > 1 for y in _dots(x)) for _, x in readers):
         return block
     found = stored_by(producer, (y for _, x in readers for y in x.loads() if y.buffer is buffer))
     if not found or not block.leaves_alone([source], first, readers[-1][0]):
         return block
+    casts = [op for op in producer.ops if op is buffer.origin]
     changed = {
-        n: Launch(replace(x.rewritten(replacing(found)), ops=(*producer.ops, *x.ops)))
-        for n, x in readers
+        n: Launch(replace(x.rewritten(replacing(found)), ops=(*casts, *x.ops))) for n, x in readers
     }
-    kept = (changed.get(n, step) for n, step in enumerate(block.steps) if n != first)
+    others = tuple(x for x in producer.stores if x.buffer is not buffer)
+    changed[first] = Launch(replace(producer, stores=others))
+    kept = (changed.get(n, step) for n, step in enumerate(block.steps) if others or n != first)
     return Block(Block(without(kept, [buffer])).with_late_releases())
