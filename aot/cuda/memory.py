@@ -85,8 +85,9 @@ class Loan:
         self._memory, self._stream = memory, Stream(memory.device, handle)
         self._sharer: Sharer = lambda: handle
         with _lock:
-            for work in (*memory.users, *memory.sharers_streams()):
-                self._stream.wait_for(work)
+            earlier = (*memory.users, *memory.sharers_streams())
+            #: The users that its stream will stand for, once it has become one.
+            self._covered = [x for x in earlier if self._stream.wait_for(x) and not x.is_open]
             memory.sharers, memory.is_settled = (*memory.sharers, self._sharer), False
 
     def __del__(self) -> None:
@@ -97,7 +98,8 @@ class Loan:
             else:
                 with suppress(DeviceError):
                     stream.close()
-            memory.users = (*(x for x in memory.users if x is not stream), stream)
+            others = (x for x in memory.users if x is not stream and x not in self._covered)
+            memory.users = (*others, stream)
             memory.sharers = tuple(x for x in memory.sharers if x is not self._sharer)
             memory.is_settled = not memory.sharers and len(memory.users) == 1
 

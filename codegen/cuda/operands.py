@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,23 +25,12 @@ class Factors(NamedTuple):
     def of(dot: Reduce, row: Symbol) -> Factors:
         x, y = sorted(dot.body.operands, key=lambda x: row not in x.variables)
         first, second = narrow_dtype(x), narrow_dtype(y)
-        if (
-            first is not None
-            and second is not None
-            and dot.dtype == F32
-            and dtypes.is_half(first)
-            and first == second
-        ):
+        if first is None or second is None:
+            return Factors(x, y, dot.dtype)
+        if dot.dtype == F32 and first == second:
             return Factors(narrowed(x, first), narrowed(y, second), F32)
-        is_word = dot.dtype.kind in "iu" and dot.dtype.itemsize <= I32.itemsize
-        if (
-            first is not None
-            and second is not None
-            and is_word
-            and _is_byte(first)
-            and _is_byte(second)
-        ):
-            return Factors(narrowed(x, first), narrowed(y, second), I32)  # Both wrap alike.
+        if dot.dtype.kind in "iu" and dot.dtype.itemsize <= I32.itemsize:  # They wrap alike.
+            return Factors(narrowed(x, first), narrowed(y, second), I32)
         return Factors(x, y, dot.dtype)
 
     @property
@@ -70,12 +60,16 @@ def narrow_dtype(node: Node) -> DType | None:
 
 def narrowed(node: Node, dtype: DType) -> Node:
     """`dtype` is its `narrow_dtype`."""
-    if isinstance(node, Const):
-        return k.const(dtype, np.array(node.value, node.dtype).astype(dtype).item())
-    if is_choice(node):
-        condition, x, y = node.operands
-        return k.apply("where", condition, narrowed(x, dtype), narrowed(y, dtype))
-    return _source(node)
+
+    @cache
+    def narrow(node: Node) -> Node:
+        if isinstance(node, Const):
+            return k.const(dtype, np.array(node.value, node.dtype).astype(dtype).item())
+        if is_choice(node):
+            return k.apply("where", node.operands[0], *map(narrow, node.operands[1:]))
+        return _source(node)
+
+    return narrow(node)
 
 
 def is_choice(node: Node) -> bool:
@@ -83,16 +77,18 @@ def is_choice(node: Node) -> bool:
 
 
 def _leaves(node: Node) -> list[Node]:
-    return [y for x in node.operands[1:] for y in _leaves(x)] if is_choice(node) else [node]
+    """What it chooses among."""
+    found = [node]
+    for x in found:
+        found += [y for y in {*x.operands[1:]} if y not in found] if is_choice(x) else []
+    return [x for x in found if not is_choice(x)]
 
 
 def _source(node: Node) -> Node:
-    is_cast = isinstance(node, Apply) and node.fn == "cast"
-    return (
-        node.operands[0]
-        if is_cast and node.operands[0].dtype.itemsize < node.dtype.itemsize
-        else node
-    )
+    """What it is widened from, or else itself."""
+    if not isinstance(node, Apply) or node.fn != "cast":
+        return node
+    return min(node, node.operands[0], key=lambda x: x.dtype.itemsize)
 
 
 def _is_byte(dtype: DType) -> bool:

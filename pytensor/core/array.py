@@ -86,7 +86,7 @@ class Array:
     def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
         """The Array API's name for `to`."""
         if stream is not None:
-            raise ValueError("to_device: opkiln uses the default stream, so stream must be None")
+            raise ValueError("to_device: stream must be None; choose one by `with pt.stream(...)`")
         return self.to(device)
 
     def __copy__(self) -> Array:

@@ -169,6 +169,15 @@ def test_an_exported_array_outlasts_its_consumer_s_work(side):
     assert copy.read() == [2] * 4
 
 
+def test_exporting_again_and_again_costs_no_more(emulated, side):
+    t, counts = gpu(1), []
+    for _ in range(4):
+        emulated.reset()
+        t.__dlpack__(stream=side.handle)
+        counts.append(len(emulated.events()))
+    assert counts[1] == counts[3]
+
+
 def test_a_read_only_array_is_never_exported_as_writable(cuda):
     t = pt.expand(gpu(1), (2, 4))
     assert _struct_in(capsule := t.__dlpack__(max_version=(1, 0))).flags == 1, capsule
@@ -259,8 +268,8 @@ def test_a_call_on_tensors_stays_out_of_python(side, name):
             call()
         finally:
             sys.setprofile(None)
-    names = {code.co_name for code in frames} - {"<lambda>", "call", "slow_path"}
-    assert names == {"current", "on"}
+    on_the_cpu_too = {"<lambda>", "call", "is_in_torch_compile", "slow_path"}
+    assert {code.co_name for code in frames} - on_the_cpu_too == {"current", "on"}
 
 
 def test_the_closest_cubin_is_tried_first(emulated):
