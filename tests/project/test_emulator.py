@@ -293,16 +293,20 @@ class TestDriver:
             pool.submit(get, "cuMemAlloc_v2", 4).result()
 
     def test_released_context_is_destroyed(self):
-        before = emulator.counters()
-        handle = get("cuDevicePrimaryCtxRetain", 1)
-        call("cuCtxPushCurrent_v2", handle)
-        get("cuMemAlloc_v2", 4)
-        function(MODULE, "touch")
-        call("cuDevicePrimaryCtxRelease_v2", 1)
-        with fails("CONTEXT_IS_DESTROYED"):
-            call("cuCtxSynchronize")
-        assert get("cuCtxPopCurrent_v2") == handle
-        assert emulator.counters() == before
+        """In this process, opkiln may hold the context too."""
+        done = in_subprocess("""
+            from emulator import counters
+            from emulator.samples import snippets
+            call("cuInit", 0)
+            before, handle = counters(), get("cuDevicePrimaryCtxRetain", 1)
+            call("cuCtxPushCurrent_v2", handle)
+            get("cuMemAlloc_v2", 4)
+            function(snippets.module(k=""), "k")
+            call("cuDevicePrimaryCtxRelease_v2", 1)
+            print(load().cuCtxSynchronize(), get("cuCtxPopCurrent_v2") == handle)
+            print(counters() == before)
+        """)
+        assert done.stdout.split() == ["709", "True", "True"]  # CONTEXT_IS_DESTROYED
 
     @pytest.mark.parametrize(
         ("grid", "block", "shared"),
