@@ -121,3 +121,8 @@ def test_a_copy_is_made_where_it_pays():
     for y, copies in (x.T, ["y", "z"]), (spaced, ["z"]):
         assert sorted(run_on(op, x, y, z)[0]) == copies
         check(op, x, y, z)
+
+
+def test_an_element_at_a_computed_index_of_a_reversed_argument():
+    op, x = pt.op("i64[n]")(lambda x: x[x.argmin()] + x[x[0]]), np.arange(9)[::-1]
+    assert op(x) == 0

@@ -85,7 +85,7 @@ def flat(kernel: Kernel) -> Version | None:
 
     def move(node: Node) -> Node:
         return (
-            k.rebuilt(node, node.operands, moved(node.index)) if isinstance(node, k.Load) else node
+            k.rebuilt(node, (), moved(node.index)) if isinstance(node, k.Load) else node
         )
 
     condition = all_of(_fills_memory(first), *(eq(x, y) for x, y in pairs))
@@ -99,6 +99,8 @@ def _assuming(kernel: Kernel, strides: Mapping[Symbol, Size]) -> Version:
 def _sees_order(node: Node) -> bool:
     if isinstance(node, Reduce):
         return node.is_ordered or REDUCTIONS[node.fn].gives_index
+    if isinstance(node, k.Indexed) and node.lookups:
+        return True
     return isinstance(node, Index) and bool(node.variables)
 
 
