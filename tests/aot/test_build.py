@@ -129,7 +129,8 @@ def test_errors_in_the_users_code_keep_their_traceback(tmp_path, opkiln_build):
 
 def test_an_output_that_is_not_a_folder(tmp_path, opkiln_build):
     (tmp_path / "out").touch()
-    assert "File exists" in opkiln_build(write_module(tmp_path / "k.py", SCALE.format(2)), status=1)
+    error = opkiln_build(write_module(tmp_path / "k.py", SCALE.format(2)), status=1)
+    assert ("already exists" if sys.platform == "win32" else "File exists") in error
 
 
 def test_a_folder_must_hold_one_artifact(tmp_path):
@@ -137,14 +138,14 @@ def test_a_folder_must_hold_one_artifact(tmp_path):
         pt.load(tmp_path)
     for name in "ab":
         (tmp_path / f"{name}{SUFFIX}").touch()
-    with pytest.raises(ValueError, match=r"name one of a\.opkiln\.so, b\.opkiln\.so"):
+    with pytest.raises(ValueError, match=f"name one of a{SUFFIX}, b{SUFFIX}"):
         pt.load(tmp_path)
     with pytest.raises(FileNotFoundError):
         pt.load(tmp_path / "absent")
 
 
 def test_version_and_usage():
-    command = shutil.which("opkiln", path=sys.prefix + "/bin")
+    command = shutil.which("opkiln", path=os.path.dirname(sys.executable))
     assert output(command, "--version") == f"opkiln {pt.__version__}"
     done = run(command)
     assert (done.returncode, done.stderr[:13]) == (2, "usage: opkiln")

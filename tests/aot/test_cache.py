@@ -1,6 +1,7 @@
 """When an op is compiled, when it is found, and what happens when either goes wrong."""
 
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ from wheels import copy_source
 import opkiln.pytensor as pt
 from opkiln.aot import settings
 from opkiln.aot.building import compiler
+from opkiln.aot.format import files
 
 X = np.float32([1, 2, 3])
+ABORTED = 0xC0000409 if sys.platform == "win32" else -6
 CALL = "print(pt.op('f32[n]')(lambda x: x * 2)(np.float32([1, 2, 3])))\n"
 
 
@@ -32,7 +35,7 @@ def test_a_second_process_needs_no_compiler(cache):
     imported = "print({'llvmlite', 'opkiln.aot.building.compiler'} & set(sys.modules))"
     assert python(CALL + imported, OPKILN_JIT=0, PATH="") == "[2. 4. 6.]\nset()"
     assert list(cache.iterdir()) == [entry]
-    assert cache.stat().st_mode & 0o777 == 0o700
+    assert cache.stat().st_mode & 0o777 == 0o700 or sys.platform == "win32"
 
 
 def test_editing_a_helper_recompiles_and_moving_it_does_not(tmp_path, cache):
@@ -78,7 +81,7 @@ def test_a_damaged_entry_is_rebuilt(cache, damage):
     times(2)
     (entry,) = cache.iterdir()
     intact = entry.read_bytes()
-    entry.unlink()
+    files.remove(entry)
     entry.write_bytes(damage(intact))
     assert times(2) == [2, 4, 6]
     assert entry.read_bytes() == intact
@@ -100,7 +103,7 @@ def test_a_cache_that_cannot_be_made_is_no_obstacle(cache):
 def test_an_entry_that_cannot_be_written_is_no_obstacle(cache):
     times(2)
     (entry,) = cache.iterdir()
-    entry.unlink()
+    entry.rename(cache.with_name("loaded"))
     entry.mkdir()
     assert times(2) == [2, 4, 6]
     assert list(cache.iterdir()) == [entry]
@@ -208,12 +211,15 @@ def test_a_fatal_error_in_llvm_is_an_exception(fake_llvmlite, monkeypatch):
     )
     with monkeypatch.context() as sabotaged:
         sabotaged.setenv("PYTHONPATH", str(fake_llvmlite.parent))
-        with pytest.raises(pt.InternalError, match=r"(?s)compiler died .*LLVM ERROR.*status -6"):
+        ending = rf"(?s)compiler died .*LLVM ERROR.*status {ABORTED}"
+        with pytest.raises(pt.InternalError, match=ending):
             times(2)
     assert times(2) == [2, 4, 6]
 
 
 def test_a_compiler_that_cannot_start_is_an_exception(fake_llvmlite, monkeypatch):
     monkeypatch.setattr("sys.executable", str(fake_llvmlite))
-    with pytest.raises(pt.BuildError, match=r"cannot start the compiler .*No such file"):
+    with pytest.raises(
+        pt.BuildError, match=r"cannot start the compiler .*(No such file|WinError 2)"
+    ):
         times(2)

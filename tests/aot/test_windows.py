@@ -7,6 +7,7 @@ import wine
 from imagekit_example import RIGHT, USE, example
 from processes import PRELUDE, output, write_module
 from shipped_ops import MINGW, OPKILN, needs
+from wheels import copy_source
 
 from opkiln.aot.building.linker import link
 from opkiln.codegen.cuda.driver import NOT_FOUND, NOT_READY, driver
@@ -166,6 +167,14 @@ def test_a_project_builds_there(machine):
     (project / "src/imagekit/__init__.py").write_text("")
     machine.opkiln("build", project / "pyproject.toml", "-o", ".")
     assert machine("from imagekit.kernels import look_up; print(look_up(7))") == ["14.0"]
+
+
+def test_opkiln_installs_from_its_source_there(tmp_path):
+    source = copy_source(tmp_path / "söurce tree")
+    python = wine.new_environment(
+        tmp_path / "énv", "--no-build-isolation", source, _OPKILN_SHARDS="fill"
+    )
+    assert Machine(python, tmp_path / "é é")("print(pt.full(2, 7).tolist())") == ["[7, 7]"]
 
 
 DRIVER = f"""

@@ -15,7 +15,7 @@ from opkiln.aot import installed, settings
 from opkiln.aot.building.build import Job
 from opkiln.aot.building.sources import read_source
 from opkiln.aot.building.targets import this_cpu
-from opkiln.aot.format import artifact
+from opkiln.aot.format import artifact, files
 from opkiln.aot.format.artifact import SUFFIX
 from opkiln.pytensor import pickles
 
@@ -66,7 +66,7 @@ def test_an_op_carries_every_level(machine_code):
 def test_loaded_kernels_outlive_their_file(machine_code, tmp_path):
     (path := tmp_path / f"ops{SUFFIX}").write_bytes(machine_code)
     kernels = pt.load(path)
-    path.unlink()
+    files.remove(path)
     check(again(kernels).weighted)
     check(again(kernels.weighted))
     check(copy.copy(kernels).weighted)

@@ -26,7 +26,7 @@ import tempfile
 import traceback
 import warnings
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 
@@ -44,6 +44,7 @@ from routines import random_routine
 from shrink import shrunk
 
 import opkiln.pytensor as pt
+from opkiln.aot import settings
 from opkiln.aot.building import compiler
 from opkiln.ir.expr import symbols_of
 from opkiln.pytensor.eager.shards import TENSORS
@@ -70,13 +71,13 @@ def check(programs, engines):
     with programs[0].compiling():
         ways, tally = _prepared(engines, programs, funcs), Counter()
     # Fresh results and temporaries hold poison. Not before now, as it slows LLVM.
-    ctypes.CDLL(None).mallopt(_M_PERTURB, 0x5A)
+    _poison(0x5A)
     for n, program in enumerate(programs):
         own = {engine: ways[engine].get(n) for engine in engines}
         endings = [x for world in program.worlds for x in _calls(program, world, funcs[n], own)]
         tally.update(f"calls {ending}" for ending in endings)
         tally.update(f"programs {ending}" for ending in {*endings})
-    ctypes.CDLL(None).mallopt(_M_PERTURB, 0)
+    _poison(0)
     return tally
 
 
@@ -208,6 +209,11 @@ def _in_child(groups, engines):
         return [*map(json.loads, counts)], said
 
 
+def _poison(byte):
+    if sys.platform == "linux":
+        ctypes.CDLL(None).mallopt(_M_PERTURB, byte)
+
+
 def _in_this_process(groups, engines):
     """As `_in_child`, but a crash ends the run."""
     passed = []
@@ -291,11 +297,17 @@ def reports(family, seeds, engines, attempts):
     return found or mystery, tally
 
 
+def _pool(jobs):
+    if hasattr(os, "fork"):
+        return ProcessPoolExecutor(jobs, get_context("fork"))
+    return ThreadPoolExecutor(1)
+
+
 def fuzz(family, seeds, engines, jobs, attempts):
     """Prints the failures and the excuses, and gives the number of failures."""
     batches = [seeds[n : n + _BATCH] for n in range(0, len(seeds), _BATCH)]
     failed, tally = 0, Counter()
-    with ProcessPoolExecutor(min(jobs, len(batches)), get_context("fork")) as pool:
+    with _pool(min(jobs, len(batches))) as pool:
         outcomes = pool.map(partial(reports, family, engines=engines, attempts=attempts), batches)
         for batch, (found, counts) in zip(batches, outcomes, strict=True):
             failed, tally = failed + len(found), tally + counts
@@ -313,7 +325,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the seed of the first")
     parser.add_argument("--families", default=",".join(FAMILIES), help="by default, %(default)s")
     parser.add_argument("--engines", default=",".join(ENGINES[:-2]), help=f"from {ENGINES}")
-    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--jobs", type=int, default=settings.usable_cores())
     parser.add_argument("--attempts", type=int, default=_ATTEMPTS, help="to shrink each failure")
     options = parser.parse_args()
     engines, families = options.engines.split(","), options.families.split(",")

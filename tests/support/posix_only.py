@@ -35,6 +35,9 @@ TESTS = {
         a_model_past_the_limit_is_refused_before_any_of_it_is_read small_work_starts_no_threads
         bits_do_not_depend_on_the_number_of_threads
     """,
+    "glibc's complex functions, for NumPy to be right at the extremes": """
+        functions_over_the_whole_plane
+    """,
     "fork": """
         a_forked_child_has_threads_and_a_compiler_of_its_own
         a_forked_child_keeps_the_limit_and_may_raise_it every_start_method_and_joblib

@@ -21,18 +21,8 @@ FOLDER = Path(sys.prefix, "wine")
 #: It has NumPy and nothing else. Later Pythons ask WMI for `platform`, and abort under Wine 8.
 PYTHON, VERSION = FOLDER / "python/python.exe", "3.11"
 #: For an environment's path, where it is to install, compile or run tests.
-TOOLS = FOLDER / "tools"
-_TOOLS = (
-    "llvmlite",
-    "ziglang",
-    "pip",
-    "pytest",
-    "ml_dtypes",
-    "mpmath",
-    "threadpoolctl",
-    "onnx",
-    "scipy",
-)
+TOOLS = FOLDER / "site-packages"
+_TOOLS = "ziglang pip setuptools pytest colorama ml_dtypes mpmath onnx scipy threadpoolctl"
 _READY = FOLDER / "ready"
 SETTINGS = {
     "WINEPREFIX": FOLDER / "prefix",
@@ -60,31 +50,24 @@ def command(*words):
     return ["wine", *(spelt(x) if isinstance(x, Path) else str(x) for x in words)]
 
 
-def run(*words, cwd=None, **settings):
-    return subprocess.run(
-        command(*words),
-        cwd=cwd,
-        env=environment(**SETTINGS | settings),
-        input="",  # Python starts only if Wine can make a handle of each stream.
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        timeout=600,
-    )
-
-
-def output(*words, **options):
-    done = run(*words, **options)
+def output(*words, cwd=None, **settings):
+    """What a program that must succeed prints. Python starts only if its streams are pipes."""
+    options = {"cwd": cwd, "env": environment(**SETTINGS | settings), "timeout": 600}
+    # Wine's server keeps the streams of the program that starts it, for as long as any other runs.
+    nowhere = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+    subprocess.run(command("cmd", "/c", "exit"), **nowhere, **options)
+    streams = {"input": "", "capture_output": True, "encoding": "utf-8", "errors": "replace"}
+    done = subprocess.run(command(*words), **streams, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
 
 
-def new_environment(folder, *wheels, with_tools=False):
+def new_environment(folder, *wheels, with_tools=False, **settings):
     """Its Python. Windows' own pip installs the wheels, so their tags must suit."""
     output(PYTHON, "-m", "venv", "--clear", "--without-pip", "--system-site-packages", folder)
     python = folder / "Scripts/python.exe"
     flags = "--no-index", "--no-compile", "--disable-pip-version-check"
-    output(python, "-m", "pip", "install", *flags, *wheels, PYTHONPATH=spelt(TOOLS))
+    output(python, "-m", "pip", "install", *flags, *wheels, PYTHONPATH=spelt(TOOLS), **settings)
     if with_tools:
         (folder / "Lib/site-packages/tools.pth").write_text(spelt(TOOLS))
     return python
@@ -116,7 +99,7 @@ def _install():
     # Packages for any platform land in `lib`, which Windows would take for `Lib`.
     shutil.rmtree(PYTHON.parent / "lib", ignore_errors=True)
     _pip(PYTHON.parent / "Lib/site-packages", "numpy")
-    _pip(TOOLS, *_TOOLS, f"llvmlite=={metadata.version('llvmlite')}", "colorama")
+    _pip(TOOLS, *_TOOLS.split(), f"llvmlite=={metadata.version('llvmlite')}")
     for numpy in TOOLS.glob("numpy*"):
         shutil.rmtree(numpy)
     output("winecfg", "-v", "win10")
