@@ -71,9 +71,9 @@ def test_column_sums_across_every_loop():
     (step,) = work_at(op, n=20, m=128)
     assert step.best.widths.each == [32, 8]
     assert step.best.is_banded != 0
-    chunks, join = work_at(op, n=500, m=129)
+    chunks, join = work_at(op, n=600, m=129)
     assert [x.buffer.name for x in chunks.writes()] == [x.buffer.name for x in join.reads()]
-    for shape in [(3, 127), (20, 128), (500, 129), (70, 300), (0, 200)]:
+    for shape in [(3, 127), (20, 128), (600, 129), (70, 300), (0, 200)]:
         check(op, whole("f32", *shape))
 
 

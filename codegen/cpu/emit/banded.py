@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ....ir.expr import Symbol
-from ...kernel_ir import nodes as k
 from ...kernel_ir.nodes import Reduce, limit
 from ...llvm import Value, Variable
 from ..memory import Lanes
+from ..planning.columns import reductions_along
 from .accumulators import read, write
 from .reductions import ReductionLoops, pay_for_row
 
@@ -28,23 +28,18 @@ _NARROWEST, _FEWEST_TASKS = 128, 4
 
 def unit_of_work(e: Emitter, axis: Symbol) -> Value:
     share = e.size(limit(axis)) // _FEWEST_TASKS & -_NARROWEST
-    return e.b.min(e.b.max(share, _NARROWEST), _band_width(_reductions(e, axis)))
+    return e.b.min(e.b.max(share, _NARROWEST), _band_width(reductions_along(e.kernel, axis)))
 
 
 def sweep_bands(e: Emitter, axis: Symbol, begin: Value, end: Value) -> Iterator[None]:
     """A loop of whole vectors, in whose body the reductions have been evaluated."""
-    nodes = _reductions(e, axis)
+    nodes = reductions_along(e.kernel, axis)
     with e.b.loop(end, start=begin, step=(width := _band_width(nodes))) as first:
         band = _Band(e, axis, first, e.b.min(first + width, end), width)
         for node in nodes:
             band.reduce(node)
         with band.vectors():
             yield
-
-
-def _reductions(e: Emitter, axis: Symbol) -> list[Reduce]:
-    """Each comes after those that it needs."""
-    return [x for x in k.reductions(k.walk(e.kernel.roots)) if axis in x.variables]
 
 
 def _band_width(nodes: Sequence[Reduce]) -> int:

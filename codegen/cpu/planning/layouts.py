@@ -84,9 +84,7 @@ def flat(kernel: Kernel) -> Version | None:
         return at + lowest if at is axis else at
 
     def move(node: Node) -> Node:
-        return (
-            k.rebuilt(node, (), moved(node.index)) if isinstance(node, k.Load) else node
-        )
+        return k.rebuilt(node, (), moved(node.index)) if isinstance(node, k.Load) else node
 
     condition = all_of(_fills_memory(first), *(eq(x, y) for x, y in pairs))
     return Version(condition, collapsed.rewritten(k.rewriting(move), moved))

@@ -7,19 +7,17 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, assert_never
 
 from ....ir.expr import Size, Symbol, bounds, product
-from ....ir.sizes import all_of, le, stride_of
+from ....ir.sizes import le, stride_of
 from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
-from ...kernel_ir.analysis import bounding_axes, lane_stride, node_cost, row_depth, typical
+from ...kernel_ir.analysis import bounding_axes, node_cost, row_depth, typical
 from ...kernel_ir.kernel import Count, Fill, Kernel, Parallel, Recurrence, Scan, Scatter, Store
 from ...kernel_ir.nodes import Load, Loop, Node, Reduce, limit
 from ..levels import Level, shared_tiles
-from . import cost, loop_schedule
+from . import columns, cost, loop_schedule
 from .prefetching import prefetches
 from .vectors import SCALAR, Widths, reduction_widths, widths
 
-#: A reduction down columns goes in bands from so many rows and columns, if its body is this light.
-_BANDED_ROWS, _BANDED_COLUMNS, _LIGHT = 16, 128, 12
 #: A window that slides stays in L1, so its sums only need enough registers to hide their latency.
 _SLIDING_REGISTERS = 8
 #: A row this short is not worth sharing among threads.
@@ -128,9 +126,8 @@ def _parallel(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
     row = kernel.axes[rows:]
     updates = not {x.buffer for x in kernel.loads()}.isdisjoint(x.buffer for x in kernel.stores)
     buffer = _row_buffer(kernel, row, axis) if not updates else None
-    fetched, downward = prefetches(kernel, axis), _downward(kernel, axis) if axis else {}
-    slides = any(lane_stride(x, r.axes[-1]) in (1, -1) for x, r in downward.items())
-    banded = _is_banded(kernel, axis) if axis and downward and not slides else 0
+    fetched, banded = prefetches(kernel, axis), columns.is_banded(kernel, axis) if axis else 0
+    slides = axis is not None and columns.has_sliding_window(kernel, axis)
 
     def at(level: Level) -> Schedule:
         main, tail, _ = widths(kernel.roots, axis, level) if axis else SCALAR
@@ -212,40 +209,6 @@ def _streams_steps(kernel: Kernel, loop: Loop, axis: Symbol, level: Level) -> Si
 
 def _if_big(size: Size, level: Level) -> Size:
     return size if bounds(size)[1] >= level.caches.least_streamed_bytes else 0
-
-
-def _downward(kernel: Kernel, axis: Symbol) -> dict[Load, Reduce]:
-    """The dense loads of light reductions whose lanes lie across long rows."""
-    nodes = [node for node in k.walk(kernel.roots) if axis in node.variables]
-    passes = k.reductions(nodes)
-    # It takes more code, so it is for the usual dtypes, and for rows that cannot be chunked.
-    pays = all(r.dtype.kind in "fc" or r.is_ordered for r in passes)
-    if kernel.joins_partials or len(passes) > 2 or not pays:
-        return {}
-    if sum(map(node_cost, nodes)) > _LIGHT or bounds(limit(axis))[1] < _BANDED_COLUMNS:
-        return {}
-    return {
-        x: r
-        for r in passes
-        for x in k.outside_reductions([r.body])
-        if isinstance(x, Load)
-        and lane_stride(x, axis) == 1
-        and x.variables >= {*r.variables, *r.axes}
-    }
-
-
-def _is_banded(kernel: Kernel, axis: Symbol) -> Size:
-    """Memory is much faster in long runs than down a strip of a few vectors."""
-    reductions = [r for r in k.reductions(k.walk(kernel.roots)) if axis in r.variables]
-    if axis is not kernel.axes[-1] or any(
-        len(r.axes) > 1
-        or axis in k.loop_variables(limit(r.axes[0]))
-        or not r.variables <= {*kernel.axes}
-        for r in reductions
-    ):
-        return 0
-    are_tall = (le(_BANDED_ROWS, limit(r.axes[0])) for r in reductions)
-    return all_of(le(_BANDED_COLUMNS, limit(axis)), *are_tall)
 
 
 def _jammed_axis(kernel: Kernel, axis: Symbol, most: int) -> tuple[Symbol, int] | None:

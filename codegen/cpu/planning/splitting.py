@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ....ir.expr import Size, Symbol, product
-from ....ir.sizes import all_of, ceildiv, eq, lt, maximum
+from ....ir.sizes import all_of, ceildiv, eq, lt, maximum, select
 from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
 from ...kernel_ir.analysis import lane_stride, longest, typical
@@ -11,13 +11,15 @@ from ...kernel_ir.kernel import Kernel, Scan
 from ...kernel_ir.nodes import Load, limit
 from ...kernel_ir.plan import Launch, Plan, Step, branch, with_scratch
 from ..tasks import MAX_TASKS
-from . import cost
+from . import columns, cost
 from .searching import split_search
 
 #: The fewest elements that are worth a chunk of their own.
 _CHUNK_ELEMENTS = 16384
 #: The rows in a chunk of a column reduction: few enough for the prefetcher to follow them all.
 _CHUNK_ROWS = 32
+#: A band takes its rows a few at a time anyway, so its chunks are only for the threads.
+_BANDED_CHUNK_ROWS = 256
 #: With fewer results than this, threads must share each reduction.
 _FEW_RESULTS = 32
 #: A scan of fewer and longer rows than these is worth reading twice.
@@ -56,7 +58,8 @@ def _split(kernel: Kernel) -> list[Step]:
         beside *= product(longest(limit(other)) for other in within[0].axes)
     chunk: Size
     if across and _reads_columns(kernel, whole, across):
-        chunk = maximum(_CHUNK_ROWS, ceildiv(_CHUNK_ELEMENTS, maximum(results * beside, 1)))
+        rows = select(columns.is_banded(kernel, across), _BANDED_CHUNK_ROWS, _CHUNK_ROWS)
+        chunk = maximum(rows, ceildiv(_CHUNK_ELEMENTS, maximum(results * beside, 1)))
         condition = lt(2 * chunk, limit(axis))
     elif whole[0].dot and kernel.axes:
         return [Launch(kernel)]
@@ -81,14 +84,9 @@ def _reads_columns(kernel: Kernel, whole: list[k.Reduce], across: Symbol) -> boo
         and not node.lookups
         and node.variables == everything
         and lane_stride(node, across) == 1
-        and not _slides(node, across)
+        and not columns.slides(node, across)
         for node in k.outside_reductions(r.body for r in whole)
     )
-
-
-def _slides(load: Load, across: Symbol) -> bool:
-    """Whether it reads a window, which has moved by one element from each lane to the next."""
-    return sum(lane_stride(load, axis) in (1, -1) for axis in load.variables | {across}) > 1
 
 
 def _scan(kernel: Kernel) -> list[Step]:
