@@ -75,7 +75,12 @@ class _Band:
             bottom = b.min(top + _ROWS_IN_PASS, rows)
             self._restore(carried)
             e.hoist([node.body], [row])
-            loops.accumulate([partial], row, top, bottom)
+            # Unrolled, each load keeps to one row, whose stride the hardware then learns.
+            with b.if_(top + _ROWS_IN_PASS <= rows):
+                for i in (top + n for n in range(_ROWS_IN_PASS)):
+                    loops.accumulate([partial], i, i % loops.block)
+            with b.else_(), b.loop(rows, start=top) as i:
+                loops.accumulate([partial], i, i % loops.block)
             if partial:
                 with b.if_(bottom.eq(rows) | (bottom % loops.block).eq(0)):
                     self._restore(accumulator.total)

@@ -80,8 +80,12 @@ class ReductionLoops:
                 self._block(axis, whole, size, count, tail=True)
 
     def _block(self, axis: Symbol, begin: Value, end: Value, step: int, tail: bool) -> None:
-        partials = self.partials(step if self.widths else self.result_lanes)
-        self.accumulate(partials, axis, begin, end, step, tail)
+        e, b = self.e, self.b
+        partials, number = self.partials(step if self.widths else self.result_lanes), b.variable(0)
+        with b.loop(end, start=begin, step=step) as i:
+            lanes = self.widths and (e.tail(axis, i, self.widths) if tail else Lanes(axis, step))
+            self.accumulate(partials, i, number.value, lanes)
+            number.value += 1
         for accumulator, variables in zip(self.accumulators, partials, strict=True):
             is_last = tail and len(self.axes) == 1
             finish = accumulator.finish_tail if is_last else accumulator.finish_block
@@ -92,30 +96,19 @@ class ReductionLoops:
         return [[self.b.variable(x.splat(lanes)) for x in a.start()] for a in self.accumulators]
 
     def accumulate(
-        self,
-        partials: list[list[Variable]],
-        axis: Symbol,
-        begin: Value,
-        end: Value,
-        step: int = 1,
-        tail: bool = False,
+        self, partials: list[list[Variable]], i: Value, number: Value, lanes: Lanes | None = None
     ) -> None:
-        e, b = self.e, self.b
-        number = b.variable(0)
-        with b.loop(end, start=begin, step=step) as i:
-            lanes = self.widths and (e.tail(axis, i, self.widths) if tail else Lanes(axis, step))
-            with e.at(axis, i, lanes):
-                e.reduce_within(self.bodies)
-                pay_for_step(e, self.nodes, axis)
-                for n, variables in enumerate(partials):
-                    old = read(variables)
-                    new = self._step(n, old, number.value)
-                    if lanes and lanes.live is not None:
-                        new = [
-                            b.select(lanes.mask(b), *pair) for pair in zip(new, old, strict=True)
-                        ]
-                    write(variables, new)
-            number.value += 1
+        """Take in the terms at `i` of the innermost axis, which is that step of its block."""
+        e, b, axis = self.e, self.b, self.axes[-1]
+        with e.at(axis, i, lanes):
+            e.reduce_within(self.bodies)
+            pay_for_step(e, self.nodes, axis)
+            for n, variables in enumerate(partials):
+                old = read(variables)
+                new = self._step(n, old, number)
+                if lanes and lanes.live is not None:
+                    new = [b.select(lanes.mask(b), *pair) for pair in zip(new, old, strict=True)]
+                write(variables, new)
 
     def _step(self, n: int, state: Sequence[Value], number: Value) -> Sequence[Value]:
         node, accumulator = self.nodes[n], self.accumulators[n]
