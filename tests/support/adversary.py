@@ -7,8 +7,10 @@ leaves room around a block, in which a stray load or store would do no harm.
 import ctypes
 import mmap
 from contextlib import contextmanager
+from functools import cache
 from unittest import mock
 
+from opkiln.aot.building import worker
 from opkiln.codegen import abi
 from opkiln.codegen.cpu import tasks
 from opkiln.codegen.llvm import I64, PTR, VOID, Function, Struct
@@ -19,6 +21,8 @@ _GRAIN, _LIGHT_STEPS = 1 << 5, 3
 _PAGE, _POISON = mmap.PAGESIZE, 0xA5
 _JOB = Struct(task=PTR, data=PTR)
 _libc, _run_tasks = Function.libc, abi._run_tasks
+#: Routines are compiled once in a process, and those with guards must not meet the others.
+_CACHES = {x.__name__: cache(x.__wrapped__) for x in (worker._shared_code, worker._instance_code)}
 
 
 @contextmanager
@@ -29,6 +33,7 @@ def adversary():
         mock.patch.object(chunking, "_LIGHT_STEPS", _LIGHT_STEPS),
         mock.patch.multiple(abi, _run_tasks=_run_backwards, allocate=_allocate, release=_release),
         mock.patch.object(Function, "libc", _libc_with_guards),
+        mock.patch.multiple(worker, **_CACHES),
     ):
         yield
 
