@@ -303,7 +303,7 @@ def _through_complex(x):
 )
 def test_what_has_no_rule_is_an_error_that_names_the_op_and_the_line(function, name):
     at = f"{__file__}:{function.__code__.co_firstlineno + 1}:"
-    with pytest.raises(TypeError, match=f"cannot differentiate `{name}` at {at}"):
+    with pytest.raises(TypeError, match=f"cannot differentiate `{name}` at {re.escape(at)}"):
         run(pt.grad(function), X)
     assert run(pt.grad(lambda x: function(pt.stop_gradient(x)) * 0 + x[0]), X).tolist() == [1, 0, 0]
 

@@ -70,7 +70,8 @@ def test_conversions_with_no_f16_instructions():
 
 
 def run_python(code, **settings):
-    environment = os.environ | {"PYTHONPATH": f"{os.path.dirname(__file__)}:{SUPPORT}", **settings}
+    path = f"{os.path.dirname(__file__)}{os.pathsep}{SUPPORT}"
+    environment = os.environ | {"PYTHONPATH": path, **settings}
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 
 import numpy as np
 import pytest
@@ -116,7 +117,7 @@ def test_a_size_that_grows_without_end_is_refused():
             n = n * n
         return n
 
-    with pytest.raises(OverflowError, match=f"{__file__}:.* too many factors"):
+    with pytest.raises(OverflowError, match=f"{re.escape(__file__)}:.* too many factors"):
         pt.op("f32[n]")(squares).ir()
 
 

@@ -22,8 +22,9 @@ MISTAKES = [
     (lambda x: x[:, 3], IndexError, "index 3 is out of bounds for axis 1 with size 3"),
     (lambda x: x.sum(2), np.exceptions.AxisError, "axis 2 is out of bounds"),
     (lambda x: x & x, TypeError, "bitwise_and is not defined for f32 and f32"),
-    (lambda x: x.astype(np.longdouble), TypeError, "f128"),
 ]
+if np.longdouble().itemsize == 16:  # On Windows it is f64.
+    MISTAKES.append((lambda x: x.astype(np.longdouble), TypeError, "f128"))
 
 
 @pytest.mark.parametrize(("function", "error", "text"), MISTAKES)

@@ -35,13 +35,14 @@ TESTS = {
         a_model_past_the_limit_is_refused_before_any_of_it_is_read small_work_starts_no_threads
         bits_do_not_depend_on_the_number_of_threads
     """,
-    "glibc's complex functions, for NumPy to be right at the extremes": """
-        functions_over_the_whole_plane
+    "a long double of more than 64 bits, for the reference": """
+        functions_over_the_whole_plane sigmoid_down_to_subnormal_results
+        they_keep_the_bound_and_the_special_cases_of_pow
     """,
     "fork": """
         a_forked_child_has_threads_and_a_compiler_of_its_own
         a_forked_child_keeps_the_limit_and_may_raise_it every_start_method_and_joblib
-        draws_at_import_and_the_first_use_of_numpy_s_module
+        draws_at_import_and_the_first_use_of_numpy_s_module a_failure_shrinks_to_a_script_that_fails
         a_change_before_the_first_call_is_seen a_change_that_the_op_does_not_read_is_ignored
         an_artifact_without_fingerprints_is_checked_against_its_source
     """,
