@@ -6,6 +6,7 @@ leaves room around a block, in which a stray load or store would do no harm.
 
 import ctypes
 import mmap
+import sys
 from contextlib import contextmanager
 from functools import cache
 from unittest import mock
@@ -19,6 +20,8 @@ from opkiln.codegen.nests import chunking
 #: The plain function would be too slow over work that is really worth several tasks.
 _GRAIN, _LIGHT_STEPS = 1 << 5, 3
 _PAGE, _POISON = mmap.PAGESIZE, 0xA5
+_IS_WINDOWS = sys.platform == "win32"
+_COMMIT, _RELEASE, _NO_ACCESS, _READ_AND_WRITE = 0x3000, 0x8000, 1, 4
 _JOB = Struct(task=PTR, data=PTR)
 _libc, _run_tasks = Function.libc, abi._run_tasks
 #: Routines are compiled once in a process, and those with guards must not meet the others.
@@ -64,14 +67,21 @@ def _map_guarded(b, size):
     """Its pages are one with their total length, a guard, those that it ends, and a guard."""
     size = b.max(size, 1)
     room = (size + (_PAGE - 1)) & -_PAGE
-    length, rights = room + 3 * _PAGE, mmap.PROT_READ | mmap.PROT_WRITE
-    start = _system(b, "mmap", 0, length, rights, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
-    with b.if_(start.to(I64).eq(-1)):
+    length = room + 3 * _PAGE
+    if _IS_WINDOWS:
+        start = _system(b, "VirtualAlloc", 0, length, _COMMIT, _READ_AND_WRITE)
+    else:
+        rights = mmap.PROT_READ | mmap.PROT_WRITE
+        start = _system(b, "mmap", 0, length, rights, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+    with b.if_(start.to(I64) <= 0):
         b.return_(0)
     start.pointing_to(I64).store(length)
     inside = start + 2 * _PAGE
     for guard in start + _PAGE, inside + room:
-        _system(b, "mprotect", guard, _PAGE, 0)
+        if _IS_WINDOWS:
+            _system(b, "VirtualProtect", guard, _PAGE, _NO_ACCESS, b.array(I64, 1))
+        else:
+            _system(b, "mprotect", guard, _PAGE, 0)
     b.libc("memset", inside, _POISON, room)
     return inside + (room - size)
 
@@ -79,11 +89,15 @@ def _map_guarded(b, size):
 def _unmap_guarded(b, memory):
     with b.if_(memory.ne(0)):
         start = ((memory.to(I64) & -_PAGE) - 2 * _PAGE).to(PTR)
-        _system(b, "munmap", start, start.pointing_to(I64).load())
+        if _IS_WINDOWS:
+            _system(b, "VirtualFree", start, 0, _RELEASE)
+        else:
+            _system(b, "munmap", start, start.pointing_to(I64).load())
 
 
 def _system(b, name, *words):
     """Calls it at its address in this process, as an artifact imports only portable functions."""
-    address = ctypes.cast(ctypes.CDLL(None)[name], ctypes.c_void_p).value
+    library = ctypes.CDLL("kernel32" if _IS_WINDOWS else None)
+    address = ctypes.cast(library[name], ctypes.c_void_p).value
     values = (b.const(I64, x) if isinstance(x, int) else x for x in words)
     return b.call_pointer(b.const(I64, address).to(PTR), PTR, *values)

@@ -43,6 +43,7 @@ TESTS = {
         a_forked_child_has_threads_and_a_compiler_of_its_own
         a_forked_child_keeps_the_limit_and_may_raise_it every_start_method_and_joblib
         draws_at_import_and_the_first_use_of_numpy_s_module a_failure_shrinks_to_a_script_that_fails
+        planted_faults_are_found
         a_change_before_the_first_call_is_seen a_change_that_the_op_does_not_read_is_ignored
         an_artifact_without_fingerprints_is_checked_against_its_source
     """,
