@@ -118,7 +118,7 @@ def test_loaded_and_pickled(source, expected, tmp_path):
 
 def test_inspect(source, tmp_path, capsys):
     assert main(["inspect", str(built(source, tmp_path, "--header") / f"stats{SUFFIX}")]) == 0
-    *lines, last = capsys.readouterr().out.splitlines()[6:]
+    *lines, last = capsys.readouterr().out.partition("targets:")[2].splitlines()[1:]
     assert "limit: f64 = inf) -> (Span(low=f64[], count=i64[]), (None, {'a b': f64[" in last
     assert lines == [
         "ramp(row: f32[..., n], scale: f32[...] = 2.0, *, axis=-1) -> f32[..., n]",

@@ -238,7 +238,8 @@ def test_the_command(tmp_path, capsys):
         assert main(["explain", str(source), *options]) == status
         return "".join(capsys.readouterr())
 
-    path = write_module(tmp_path / "a: b" / "ops.py", SOURCE)
+    folder = "a b" if tmp_path.drive else "a: b"  # Either way, the path has a colon.
+    path = write_module(tmp_path / folder / "ops.py", SOURCE)
     assert "800 bytes moved at n = 100" in said(f"{path}:double", "--size", "n=100")
     assert "kernel 1" in words_in(said(f"{path}:double", "--svg"))
     assert "return x * 2" in said(f"{path}:double", "--svg", str(tmp_path / "double.svg"))

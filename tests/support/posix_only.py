@@ -55,7 +55,10 @@ TESTS = {
         a_cache_that_anyone_can_write_is_neither_read_nor_written the_default_folder
         a_failing_linker_is_an_exception in_file_names workers_round_as_the_caller_does
         a_folder_of_links_as_in_a_download_cache data_outside_the_folder
-        type_checkers_see_the_parameters bad_external_data
+        bad_external_data
+    """,
+    "a C compiler, or mypy": """
+        a_c_program a_stub_passes_mypy_and_checks_calls type_checkers_see_the_parameters
     """,
 }
 
