@@ -784,3 +784,24 @@ def test_a_long_known_sum_of_python_integers_is_a_loop():
 
     grid = np.arange(64 * 37, dtype=np.int32).reshape(64, 37)
     assert pt.op("i32[64, 37]")(total)(grid) == total(grid)
+
+
+def test_an_import_hook_may_keep_state_during_a_loop(monkeypatch):
+    class Finder:
+        def find_spec(self, name, *_):
+            self.last = name
+
+    monkeypatch.setattr(sys, "meta_path", [finder := Finder(), *sys.meta_path])
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+
+    @pt.op("f64[n]")
+    def total(x):
+        found = 0.0
+        for i in range(len(x)):
+            import colorsys
+
+            found += x[i] * colorsys.ONE_THIRD
+        return found
+
+    assert total(np.float64([3, 6])) == pytest.approx(3)
+    assert finder.last

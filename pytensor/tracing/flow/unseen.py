@@ -9,8 +9,10 @@ import dis
 import inspect
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any
 
@@ -42,9 +44,10 @@ def inside(block: Block) -> Iterator[None]:
 
     def watch(frame: FrameType, event: str, _: Any) -> None:
         if event == "call" and id(code := frame.f_code) not in harmless:
-            if _is_unseen(frame) and _may_change(code):
+            if not (_is_unseen(frame) and _may_change(code)):
+                harmless.add(id(code))
+            elif not _is_importing(frame):
                 raise refusal(f"{code.co_qualname}, which changes a Python object,")
-            harmless.add(id(code))
 
     sys.setprofile(watch)
     try:
@@ -61,6 +64,13 @@ def _is_unseen(frame: FrameType) -> bool:
     is_installed = f"{os.sep}site-packages{os.sep}" in code.co_filename
     is_own = not is_installed or package == active.get().package
     return is_own and code.co_name not in ("<module>", "__del__") and not is_generated(code)
+
+
+def _is_importing(frame: FrameType) -> bool:
+    """Whether it serves an import, as a hook does. That happens once in any case."""
+    names = (str(x.f_globals.get("__name__")) for x, _ in traceback.walk_stack(frame))
+    callers = takewhile(lambda name: not name.startswith("opkiln."), names)
+    return any(name.endswith(("importlib._bootstrap", "_frozen_importlib")) for name in callers)
 
 
 def _may_change(code: CodeType) -> bool:
