@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
@@ -48,10 +48,6 @@ def ranks(items: Iterable[int]) -> tuple[int, ...]:
     """Each one's place in ascending order."""
     listed = list(items)
     return tuple(map(sorted(listed).index, listed))
-
-
-def inverse(order: Sequence[int]) -> tuple[int, ...]:
-    return tuple(map(order.index, range(len(order))))
 
 
 def made_by(x: Value, *names: str) -> Operation | None:

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from ...ir.canonicalise import Rewriter
 from ...ir.dead_code import eliminate_dead_code
 from ...ir.graph import Func, Operation, Value, nested
-from ...ir.shapes import Shape
+from ...ir.shapes import Shape, inverse
 from ...ir.slices import slides_of
 from ..kernel_ir.analysis import typical
-from .axes import FEWEST_LANES, innermost, inverse, long_axes, made_by, ranks, regroupings
+from .axes import FEWEST_LANES, innermost, long_axes, made_by, ranks, regroupings
 from .bytes import LateWidener
 from .padding import Padder
 from .sinking import Sinker, moved_through

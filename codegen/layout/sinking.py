@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 from ...ir.canonicalise import Rewriter
 from ...ir.graph import Func, Operation, Value
 from ...ir.ops import OPS
-from .axes import Regrouping, innermost, inverse, long_axes, made_by, ranks, regroupings
+from ...ir.shapes import inverse
+from .axes import Regrouping, innermost, long_axes, made_by, ranks, regroupings
 
 #: For each axis that the user wrote, its place in memory.
 Order: TypeAlias = "tuple[int, ...]"

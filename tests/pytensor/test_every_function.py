@@ -94,6 +94,7 @@ ELSEWHERE = {
     "from_onnx",  # tests/onnx
     *words("fori_loop scan while_loop"),  # test_loops.py
     *words("grad stop_gradient value_and_grad vjp"),  # test_gradients.py
+    *words("stream synchronize"),  # test_cuda_streams.py
     "to_torch",  # test_pytorch.py
     "prange",  # test_control_flow.py
     *words("get_num_threads set_num_threads"),  # test_threads.py
