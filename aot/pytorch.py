@@ -7,6 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+#: The module of `torch.compile`'s tracer.
+DYNAMO = "torch._dynamo"
+
 
 def check_untracked(x: Any) -> None:
     """Raises if PyTorch follows what is computed from `x`, as it could not follow us."""
@@ -25,7 +28,7 @@ def check_untracked(x: Any) -> None:
 
 def is_in_torch_compile() -> bool:
     """Whether that is tracing the caller's bytecode, or would trace what it calls."""
-    if "torch._dynamo" not in sys.modules:
+    if DYNAMO not in sys.modules:
         return False
     torch = sys.modules["torch"]
     return bool(

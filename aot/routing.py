@@ -7,6 +7,7 @@ choice takes one Python frame, which remembers how calls of its form have been b
 from __future__ import annotations
 
 import struct
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
@@ -17,7 +18,7 @@ import numpy as np
 
 from .arguments import Overload, bind
 from .interface import Case, is_same
-from .pytorch import is_in_torch_compile, untraced
+from .pytorch import DYNAMO, is_in_torch_compile, untraced
 from .runtime import native
 
 #: What runs a call or gives NotImplemented, what picks its arguments, and what shapes its result.
@@ -71,7 +72,7 @@ def _router(side: _Side, general: Callable[..., Any]) -> Callable[..., Any]:
     forms: dict[object, _Form] = {}
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if is_in_torch_compile():
+        if DYNAMO in sys.modules and is_in_torch_compile():  # The first test saves a frame.
             return untraced(call, args, kwargs)
         shape = (len(args), tuple(kwargs)) if kwargs else len(args)
         if (form := forms.get(shape)) is None:

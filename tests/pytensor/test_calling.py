@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -24,12 +25,15 @@ def numbers(*shape, dtype=np.float64):
 
 
 def python_frames(call):
+    """In a process that has not imported `torch.compile`, as other tests may have."""
     frames = []
-    sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame.f_code.co_name))
-    try:
-        call()
-    finally:
-        sys.setprofile(None)
+    with mock.patch.dict(sys.modules):
+        sys.modules.pop("torch._dynamo", None)
+        sys.setprofile(lambda x, event, _: event == "call" and frames.append(x.f_code.co_name))
+        try:
+            call()
+        finally:
+            sys.setprofile(None)
     return frames[1:]
 
 
