@@ -83,7 +83,8 @@ def test_calls_leak_no_references_or_objects(kernels):
         lambda: kernels.pick(x, bad_rows),
         lambda: kernels.repeat(x[:1], 2**58),
     ]
-    watched = [x, rows, out, factor, t, x.dtype, rows.dtype, pt.Tensor]
+    watched = [x, rows, out, factor, t, pt.Tensor]
+    shared = [None, NotImplemented, x.dtype, rows.dtype]  # The whole process refers to these.
 
     def state_after(rounds):
         for _ in range(rounds):
@@ -93,12 +94,12 @@ def test_calls_leak_no_references_or_objects(kernels):
                 with pytest.raises((TypeError, ValueError, IndexError, OverflowError, MemoryError)):
                     call()
         gc.collect()
-        singletons = sys.getrefcount(None) + sys.getrefcount(NotImplemented)
-        return list(map(sys.getrefcount, watched)), singletons, sys.getallocatedblocks()
+        counts = (np.array([*map(sys.getrefcount, each)]) for each in (watched, shared))
+        return *counts, sys.getallocatedblocks()
 
     before, after = state_after(20), state_after(500)
-    assert after[0] == before[0]
-    assert abs(after[1] - before[1]) < 250
+    assert after[0].tolist() == before[0].tolist()
+    assert abs(after[1] - before[1]).max() < 250
     assert after[2] - before[2] < 250
 
 
