@@ -1,5 +1,6 @@
 """Keeps the tests out of the user's cache, and provides the `mode` and `cuda` fixtures."""
 
+import gc
 import os
 import random
 import shutil
@@ -16,9 +17,7 @@ collect_ignore = posix_only.IGNORED if sys.platform == "win32" else []
 
 #: The cases that one test of a sample keeps, as each CUDA kernel takes most of a second to compile.
 SAMPLE = 2
-#: These modules compile each case of these dtypes with either static or symbolic sizes, not both.
-THINNED_MODULES = ("test_complex", "test_elementwise", "test_indexing", "test_reductions")
-THINNED_DTYPES = ("i8", "i16", "u16", "u32", "f16", "c64", "c128")
+SIZINGS = ("static", "symbolic")
 
 
 def pytest_addoption(parser):
@@ -68,13 +67,18 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not _is_thinned_out(item)]
 
 
+def pytest_collection_finish():
+    """Or each full collection would walk all that PyTorch, Numba and the tables hold."""
+    gc.freeze()
+
+
 def _is_thinned_out(item):
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    dtype = parameters.get("dtype") or parameters.get("source")
-    if item.module.__name__ not in THINNED_MODULES or dtype not in THINNED_DTYPES:
+    """A row of a table is compiled with either static or symbolic sizes, not both."""
+    parameters = dict(item.callspec.params) if hasattr(item, "callspec") else {}
+    mode = str(parameters.pop("mode", None) or parameters.pop("compiled_mode", None))
+    if not parameters or mode not in SIZINGS or item.module.__name__ == "test_semantics":
         return False
-    dropped = random.Random(f"{item.originalname}{dtype}").choice(["static", "symbolic"])
-    return str(parameters.get("mode")) == dropped
+    return mode == random.Random(item.name.replace(mode, "")).choice(SIZINGS)
 
 
 def _cuda_mode(item):
