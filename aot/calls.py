@@ -297,3 +297,25 @@ def _is_direct(target: Any, others: Sequence[Any]) -> bool:
 
 def _storage(x: Any) -> Any:
     return x._storage if isinstance(x, native.TensorBase) else x
+
+
+class _Library(Protocol):
+    manifest: Any
+
+    def address(self, symbol: str) -> int: ...
+
+    def token(self, name: str) -> object: ...
+
+
+class LoadedOp(CompiledOp):
+    """An op that knows its artifact, and pickles with it."""
+
+    def __init__(self, library: _Library, name: str, tensors: Tensors) -> None:
+        super().__init__(name, library.manifest["ops"][name], library.address, tensors)
+        self._library = library
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._tensors.reduce(self._library, self.__name__)
+
+    def __dask_tokenize__(self) -> object:
+        return self._library.token(self.__name__)

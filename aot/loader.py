@@ -6,13 +6,15 @@ import ctypes
 import os
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..ir.errors import ArtifactError
 from ..ir.systems import SYSTEMS, ElfFormat, PeFormat
 from . import settings
-from .calls import CompiledOp, Tensors
 from .format import artifact, elf, files
+
+if TYPE_CHECKING:
+    from .calls import CompiledOp, Tensors
 
 #: The builds loaded from each path, oldest first. None is ever unloaded.
 _builds: dict[str, list[bytes]] = {}
@@ -72,25 +74,13 @@ class Library:
             raise ArtifactError(f"cannot load {self.path}: it has no symbol {symbol}") from None
 
     def op(self, name: str, tensors: Tensors) -> CompiledOp:
+        from .calls import LoadedOp  # Eager elementwise ops need only addresses.
+
         return LoadedOp(self, name, tensors)
 
     def token(self, name: str) -> object:
         """Equal for two ops only if they are the same code."""
         return self.manifest.get("key") or self.data, name
-
-
-class LoadedOp(CompiledOp):
-    """An op that knows its artifact, and pickles with it."""
-
-    def __init__(self, library: Library, name: str, tensors: Tensors) -> None:
-        super().__init__(name, library.manifest["ops"][name], library.address, tensors)
-        self._library = library
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._tensors.reduce(self._library, self.__name__)
-
-    def __dask_tokenize__(self) -> object:
-        return self._library.token(self.__name__)
 
 
 def _for_this_machine(verified: artifact.Verified, path: str) -> artifact.Verified:
