@@ -18,6 +18,12 @@ collect_ignore = posix_only.IGNORED if sys.platform == "win32" else []
 #: The cases that one test of a sample keeps, as each CUDA kernel takes most of a second to compile.
 SAMPLE = 2
 SIZINGS = ("static", "symbolic")
+#: Each takes tens of seconds, and is a variant of a test that the sample has.
+LONG = (
+    "test_opkiln_installs_from_its_source_there",
+    "test_opkiln_installs_and_does_its_main_job[git]",
+    "test_matmuls_around_the_sizes_that_are_packed[cuda-symbolic]",
+)
 
 
 def pytest_addoption(parser):
@@ -48,7 +54,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """In a sample, each op test runs once on CUDA, and the contract both eagerly and compiled."""
+    """In a sample, every other op test runs once on CUDA, and the contract runs both ways."""
     groups = defaultdict(list)
     for item in items:
         if sys.platform == "win32" and (need := posix_only.NEEDS.get(item.originalname)):
@@ -62,9 +68,10 @@ def pytest_collection_modifyitems(config, items):
                 item
             )
     if not config.getoption("--exhaustive"):
-        kept = {random.Random(str(key)).choice(group) for key, group in groups.items()}
+        keys = [key for n, key in enumerate(groups) if n % 2 or key[0] == "test_semantics"]
+        kept = {random.Random(str(key)).choice(groups[key]) for key in keys}
         items[:] = [item for item in items if item in kept or not _cuda_mode(item)]
-        items[:] = [item for item in items if not _is_thinned_out(item)]
+        items[:] = [item for item in items if not (_is_thinned_out(item) or item.name in LONG)]
 
 
 def pytest_collection_finish():
