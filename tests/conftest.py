@@ -17,6 +17,8 @@ collect_ignore = posix_only.IGNORED if sys.platform == "win32" else []
 
 #: The cases that one test of a sample keeps, as each CUDA kernel takes most of a second to compile.
 SAMPLE = 2
+#: The share of the op tests that a sample runs under the emulator, besides those of the contract.
+EMULATED_SHARE, CONTRACT = 0.5, "test_semantics"
 SIZINGS = ("static", "symbolic")
 #: Each takes tens of seconds, and is a variant of a test that the sample has.
 LONG = (
@@ -54,24 +56,30 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """In a sample, every other op test runs once on CUDA, and the contract runs both ways."""
-    groups = defaultdict(list)
     for item in items:
         if sys.platform == "win32" and (need := posix_only.NEEDS.get(item.originalname)):
             item.add_marker(pytest.mark.skip(reason=f"needs {need}"))
-        mode = _cuda_mode(item)
-        if mode or "cuda" in item.fixturenames:
+        if _cuda_mode(item) or "cuda" in item.fixturenames:
             item.add_marker("cuda")
-        if mode:
-            is_contract = item.module.__name__ == "test_semantics"
-            groups[item.module.__name__, item.originalname, is_contract and mode.compiled].append(
-                item
-            )
-    if not config.getoption("--exhaustive"):
-        keys = [key for n, key in enumerate(groups) if n % 2 or key[0] == "test_semantics"]
-        kept = {random.Random(str(key)).choice(groups[key]) for key in keys}
-        items[:] = [item for item in items if item in kept or not _cuda_mode(item)]
+    is_by_name = any("::" in argument for argument in config.args)
+    if not (config.getoption("--exhaustive") or is_by_name):
+        on_cuda = _cuda_sample(items, share=1 if config.getoption("--gpu") else EMULATED_SHARE)
+        items[:] = [item for item in items if item in on_cuda or not _cuda_mode(item)]
         items[:] = [item for item in items if not (_is_thinned_out(item) or item.name in LONG)]
+
+
+def _cuda_sample(items, share):
+    """One case each of that `share` of the op tests. The contract runs eagerly and compiled."""
+    groups = defaultdict(list)
+    for item in items:
+        if mode := _cuda_mode(item):
+            module = item.module.__name__
+            groups[module, item.originalname, module == CONTRACT and mode.compiled].append(item)
+    return {
+        random.Random(str(key)).choice(group)
+        for key, group in groups.items()
+        if key[0] == CONTRACT or random.Random(key[1]).random() < share
+    }
 
 
 def pytest_collection_finish():
@@ -83,7 +91,7 @@ def _is_thinned_out(item):
     """A row of a table is compiled with either static or symbolic sizes, not both."""
     parameters = dict(item.callspec.params) if hasattr(item, "callspec") else {}
     mode = str(parameters.pop("mode", None) or parameters.pop("compiled_mode", None))
-    if not parameters or mode not in SIZINGS or item.module.__name__ == "test_semantics":
+    if not parameters or mode not in SIZINGS or item.module.__name__ == CONTRACT:
         return False
     return mode == random.Random(item.name.replace(mode, "")).choice(SIZINGS)
 

@@ -481,7 +481,7 @@ def test_bytecode_without_its_source_is_trusted(site):
 
 def test_the_check_imports_little(site):
     code = """
-    pt.load("demo")
+    pt.load("demo").calls
     before = set(sys.modules)
     k.calls(np.ones(2))
     print(*sorted(set(sys.modules) - before))
