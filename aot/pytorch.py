@@ -27,9 +27,10 @@ def check_untracked(x: Any) -> None:
 
 
 def is_in_torch_compile() -> bool:
-    """Whether that is tracing the caller's bytecode, or would trace what it calls."""
-    if DYNAMO not in sys.modules:
-        return False
+    """Whether that is tracing the caller's bytecode, or would trace what it calls.
+
+    Ask only once `DYNAMO` is imported, so that no other program pays for a frame.
+    """
     torch = sys.modules["torch"]
     return bool(
         torch.compiler.is_dynamo_compiling()

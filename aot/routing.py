@@ -72,7 +72,7 @@ def _router(side: _Side, general: Callable[..., Any]) -> Callable[..., Any]:
     forms: dict[object, _Form] = {}
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if DYNAMO in sys.modules and is_in_torch_compile():  # The first test saves a frame.
+        if DYNAMO in sys.modules and is_in_torch_compile():
             return untraced(call, args, kwargs)
         shape = (len(args), tuple(kwargs)) if kwargs else len(args)
         if (form := forms.get(shape)) is None:

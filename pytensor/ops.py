@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, overload
@@ -12,7 +13,7 @@ import numpy as np
 
 from ..aot.arguments import Overload, bind, is_on_gpu
 from ..aot.interface import Entry, by_signature
-from ..aot.pytorch import Untraceable, is_in_torch_compile, untraced
+from ..aot.pytorch import DYNAMO, Untraceable, is_in_torch_compile, untraced
 from ..ir.errors import CHECK_ERRORS, BuildError, Location
 from ..ir.signature import dtype_variables, variants
 from .core.operands import holds_traced
@@ -181,7 +182,7 @@ class Op(Untraceable, Generic[_P]):
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """The first call, and any later one that the quick entry cannot take as it stands."""
-        if is_in_torch_compile():
+        if DYNAMO in sys.modules and is_in_torch_compile():
             return untraced(self._call, args, kwargs)
         if holds_traced(values := [*args, *kwargs.values()]):
             from .tracing.inlining import inline, inline_bare

@@ -82,7 +82,7 @@ class ModelOp(Op[...]):
 
     def _core(self, variant: Variant) -> Func:
         """A graph has no Python to rewrite, and no random draw to watch for."""
-        from ..tracing.tracer import trace
+        from ..tracing.functions import trace
 
         if variant not in self._cores:
             self._cores[variant] = trace(self.__name__, self.__wrapped__, variant.types, None)

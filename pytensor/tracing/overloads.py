@@ -20,8 +20,8 @@ from ..core.backend import current
 from ..variants import Variant
 from .draws.watch import refusing_draws
 from .flow.entry import with_control_flow
+from .functions import trace
 from .inlining import with_scalars
-from .tracer import trace
 
 
 def trace_variant(

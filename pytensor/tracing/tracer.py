@@ -1,23 +1,19 @@
-"""Runs a Python function on placeholders for its arguments, and records the IR of what it does."""
+"""The back end that records each primitive as IR, and the tensors that it gives."""
 
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from ...aot.arguments import number_types
-from ...aot.structures import flattened, is_plain
 from ...ir import blobs, dtypes, shapes
-from ...ir.canonicalise import canonicalise
 from ...ir.dtypes import I64, U64, DType
-from ...ir.errors import CHECK_ERRORS, Location, blaming, located
-from ...ir.expr import Size, loop_counter, product
-from ...ir.graph import Func, Gradient, Operation, Region, Value
+from ...ir.expr import Size, product
+from ...ir.graph import Operation, Region, Value
 from ...ir.scalar import REDUCTIONS
 from ...ir.shapes import Shape
 from ...ir.sizes import eq, le
@@ -26,9 +22,9 @@ from ...ir.types import TensorType
 from ..core import operands
 from ..core.backend import ForBody, TracingBackend, WhileBody, eager, tracing
 from ..core.memory_order import Order
-from ..core.number import Number, Symbolic, SymbolicList
+from ..core.number import Number, Symbolic
 from ..methods import Array
-from . import layouts, locations
+from . import layouts, loop_functions
 from .aliases import CAPTURED, Alias, Aliases, Captured, Memory, Scope
 from .flat import Flat
 from .regions import Block, RegionBuilder
@@ -381,40 +377,10 @@ class Trace(TracingBackend):
     def for_loop(
         self, count: Size, body: ForBody, states: list[Array], axis: int | None
     ) -> tuple[list[Array], list[Array]]:
-        counter, stacked = loop_counter(self.builder.new_name("i"), count), list[Array]()
-
-        def step(arguments: list[Array]) -> list[Array]:
-            new, stacked[:] = body(counter, arguments)
-            return new + stacked
-
-        try:
-            region, carried = self.region(states, step)
-        except IndexError as error:
-            if axis is not None:  # The shapes of the stacks are not known.
-                raise
-            self._raise_if_run(error, count)
-            return [x.copy() for x in states], []
-        axes = tuple(operands.as_axis(axis, y.ndim + 1) for y in stacked)
-        loop = {"body": region, "count": count, "counter": counter, "axes": axes}
-        results = self._loop("for", states, carried, **loop)
-        return results[: len(states)], results[len(states) :]
+        return loop_functions.for_loop(self, count, body, states, axis)
 
     def while_loop(self, active: Array, body: WhileBody, states: list[Array]) -> list[Array]:
-        def step(arguments: list[Array]) -> list[Array]:
-            again, new, _ = body(arguments[0], arguments[1:])
-            if active.ndim and self.aliases.scope.written:
-                raise TypeError(
-                    "the body of a loop whose elements stop on their own cannot write to a tensor "
-                    "from outside it; make that part of the state"
-                )
-            return [again, *new]
-
-        try:
-            region, carried = self.region([active, *states], step)
-        except IndexError as error:
-            self._raise_if_run(error, self.read(active.any()))
-            return states
-        return self._loop("while", [active, *states], carried, body=region)
+        return loop_functions.while_loop(self, active, body, states)
 
     def choose(
         self, test: Array, then: Callable[[], Array], otherwise: Callable[[], Array]
@@ -426,30 +392,6 @@ class Trace(TracingBackend):
             regions[name] = block.region
         (result,) = self.builder.create("if", self.value(test), **regions)
         return self.fresh(result)
-
-    def region(
-        self, states: Sequence[Array], step: Callable[[list[Array]], Sequence[Array]]
-    ) -> tuple[Region, list[Alias]]:
-        """What `step` does with placeholders for `states`, as the body of a loop.
-
-        Also gives the bases from outside that it writes, which are further states. A first pass
-        finds those.
-        """
-        types, count = [self.value(x).type for x in states], len(states)
-        carried: list[Alias] = []
-        while True:
-            block = self.block([*types, *(base.value.type for base in carried)], is_statement=False)
-            body, start = block.region, block.scope.start
-            spoiled = self.aliases.doubts.spoiled_before(start)
-            with self.inside(block):
-                for base, value in zip(carried, body.arguments[count:], strict=True):
-                    self.aliases.carry(base, value)
-                given = list(map(self.value, step(list(map(self._new, body.arguments[:count])))))
-                body.results = (*given[:count], *(base.value for base in carried), *given[count:])
-            found = [base for base in block.scope.written if base not in carried]
-            if not found and len(self.aliases.doubts.spoiled_before(start)) == len(spoiled):
-                return body, carried
-            carried += found
 
     def block(self, types: Iterable[TensorType] = (), is_statement: bool = True) -> Block:
         """An empty region, for an op of the innermost open one."""
@@ -480,22 +422,6 @@ class Trace(TracingBackend):
     def indexes_by_size(self) -> bool:
         return bool(self.blocks) and all(block.is_statement for block in self.blocks)
 
-    def _raise_if_run(self, error: IndexError, steps: Size) -> None:
-        """For a body with an index that is never in bounds. A loop of no `steps` is still right."""
-        if le(steps, 0) == 0 or not locations.was_raised_by_us(error):
-            raise error
-        self.require(le(steps, 0), IndexError, str(error))
-
-    def _loop(
-        self, name: str, states: Sequence[Array], carried: Sequence[Alias], /, **attributes: Any
-    ) -> list[Array]:
-        first = [*map(self.value, states), *(base.value for base in carried)]
-        results = list(self.builder.create(name, *first, **attributes))
-        place = len(states) - (name == "while")  # Its condition is no result.
-        for base in carried:
-            self.aliases.replace(base, results.pop(place))
-        return list(map(self._new, results))
-
     def argument(self, name: str) -> Array | Number:
         value = self.builder.func.arguments[name]
         alias = self._arguments[name] = self.aliases.argument(value)
@@ -514,61 +440,3 @@ class Trace(TracingBackend):
             )
         last = {name: self.aliases.current(x) for name, x in self._arguments.items()}
         return {name: last[name] for name, x in self._arguments.items() if x.version}
-
-
-def trace(
-    name: str,
-    function: Callable[..., Any],
-    parameters: Mapping[str, TensorType],
-    definition: Location | None,
-    differentiate: Callable[[Func], Gradient | None] | None = None,
-) -> Func:
-    """The canonical IR of `function(*arguments)`. Our errors point at the user's line."""
-    builder = RegionBuilder(name, parameters, definition)
-    builder.locate = lambda: locations.of_caller(trace.__code__) or definition
-    backend = Trace(builder)
-    backend.differentiates = differentiate is not None
-    token, leaves = tracing.set(backend), list[Any]()
-    try:
-        returned = function(*map(backend.argument, parameters))
-        returned = _spread(returned) if isinstance(returned, SymbolicList) else returned
-        structure = flattened(tuple(returned) if isinstance(returned, list) else returned, leaves)
-        results = [backend.value(_result(x)) for x in leaves]
-        written = backend.written_arguments()
-    except CHECK_ERRORS as error:
-        is_check = type(error) in (*CHECK_ERRORS, np.exceptions.AxisError)
-        if not is_check or not locations.was_raised_by_us(error):
-            raise
-        at = locations.of_error(error) or definition
-        raise located(error, f"{at}: {name}" if at else name).with_traceback(
-            error.__traceback__
-        ) from None
-    except AttributeError as error:
-        if isinstance(error.obj, Symbolic) and (at := locations.of_error(error)):
-            error.args = (f"{at}: {name}: an op cannot use `.{error.name}` of a run-time value",)
-        raise
-    finally:
-        tracing.reset(token)
-    several = isinstance(structure, dict)
-    func = canonicalise(
-        traced := builder.finish([*results, *written.values()], several, [*written])
-    )
-    if differentiate:
-        with blaming(f"{definition}: {name}" if definition else name):
-            func.gradient = differentiate(traced)
-    return func if is_plain(structure) else replace(func, interface={"structure": structure})
-
-
-def _spread(items: Any) -> list[Any]:
-    """The results in a list, of which there must be a known number."""
-    return list(items) if isinstance(items._length, int) else [items]
-
-
-def _result(x: Any) -> Array:
-    if isinstance(x, SymbolicList):
-        raise TypeError("an op cannot return a list that changes at run time; use np.array")
-    if not operands.is_operand(x) or isinstance(x, list | tuple):
-        raise TypeError(
-            f"an op returns a tensor, None, or a tuple or a dict of those, got {type(x).__name__}"
-        )
-    return operands.tensor(x)

@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tracer import Trace
+from ..loop_functions import loop_body
 from .generators import (
     GeneratorSearch,
     bits_of,
@@ -44,7 +44,7 @@ _MAX_COMPARISONS = 10_000
 _UNSEEDED_SCOPE = -1
 _PLAIN = (float, int, bool, str, type(None))
 _INSTANCE_CHECK = ABCMeta.__instancecheck__.__code__
-_LOOP_BODY = Trace.region.__code__
+_LOOP_BODY = loop_body.__code__
 _SEED = random.Random.seed.__code__
 _ENTROPY = [vars(random.SystemRandom)[n].__code__ for n in ("random", "getrandbits", "randbytes")]
 

@@ -21,10 +21,11 @@ from ..regions import Block
 from ..tracer import Traced
 from . import errors, forms, unseen
 from .errors import Failure
-from .forms import Form, Leaf, Meeting, Same
+from .forms import Form, Leaf, Same
 from .frames import RESULT, RUNNING, SKIPS, Frame, read
 from .identities import identities, leaving, settle_stranded
 from .lists import TracedList
+from .meeting import Meeting
 from .sequences import Steps
 from .session import active, refusal, trace
 from .sharing import Sharing, lowered, raised

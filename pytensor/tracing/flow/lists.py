@@ -23,6 +23,7 @@ from ..tracer import Trace, Traced
 from . import arenas, births, forms
 from .forms import HOLDS as HOLDS
 from .forms import Columns, Conflict, Form, Group, Items, Listed, Same, Strong, Weak
+from .meeting import common_items
 from .prelude import iteration
 from .rewriting import is_generated, twin_of
 from .session import Retrace, active, refusal, trace
@@ -311,7 +312,7 @@ def _splice(vector: Traced, keep: Size, tail: Array) -> None:
 
 
 def _common(a: Items | None, b: Items | None) -> Items | None:
-    if isinstance(items := forms.common_items(a, b), Conflict):
+    if isinstance(items := common_items(a, b), Conflict):
         raise TypeError(items.why)
     return items
 

@@ -26,10 +26,11 @@ from .. import patches
 from ..doubts import are_comparable, undecided
 from ..flat import Flat
 from ..tracer import Traced
-from . import births, branches, effects, forms, sequences
+from . import births, branches, effects, sequences
 from .comprehensions import Generated
-from .forms import Conflict, Leaf, Meeting, Same, Strong, Weak
+from .forms import Conflict, Leaf, Same, Strong, Weak
 from .lists import TracedList
+from .meeting import Meeting, holds
 from .prelude import floats, integers, iteration, ordering
 from .rewriting import twin_of
 from .sequences import Range, Steps, range_of
@@ -124,7 +125,7 @@ def selected(test: Any, x: Any, y: Any, name: str) -> Any:
     form = Meeting(now, next(clock), name).meet(Same(x), Same(y))
     for literal, other in (x, y), (y, x):  # The comparison has converted it already.
         is_scalar = isinstance(other, Array) and other._is_scalar
-        if is_scalar and forms.holds(other.dtype, literal, integers=True):
+        if is_scalar and holds(other.dtype, literal, integers=True):
             form = Strong(TensorType(other.dtype), is_scalar=True)
     if isinstance(form, Conflict):
         raise TypeError(form.why)

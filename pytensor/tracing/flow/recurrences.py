@@ -20,9 +20,10 @@ from ..doubts import Doubt, Doubts, merged
 from ..regions import Block
 from ..tracer import Traced
 from . import branches, forms, unseen
-from .forms import UNUSED, Conflict, Form, Leaf, Meeting, Same, State, Weak
+from .forms import UNUSED, Conflict, Form, Leaf, Same, State, Weak
 from .frames import RESULT, RETURNS, RUNNING, STOPS, Frame
 from .identities import identities, leaving, settle_stranded
+from .meeting import Meeting
 from .session import active, trace
 from .sharing import Sharing, lowered, raised
 
