@@ -53,7 +53,8 @@ def _jobs(targets: Targets, only: Sequence[str] = ()) -> list[Job]:
         if shard in only or not only:
             funcs = ops_in(shard, {name: make() for name, make in ops.items()}).funcs
             name, in_place = shards.CUDA_PREFIX * cuda + shard, shard == shards.IN_PLACE
-            jobs.append(Job(name, funcs, targets, in_place=in_place, any_layout=False))
+            any_layout = shard == shards.ANY_LAYOUT
+            jobs.append(Job(name, funcs, targets, in_place=in_place, any_layout=any_layout))
     return jobs
 
 

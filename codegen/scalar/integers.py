@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import reduce
+from typing import TypeGuard
 
 from ...ir.expr import Call, Expr, Size, Symbol, bounds, terms
 from ..llvm import BOOL, I64, U64, VOID, Function, Value
@@ -16,9 +17,14 @@ class Integers:
     that an inner loop does not change is a subexpression which LLVM can hoist.
     """
 
-    def __init__(self, b: Function, symbols: Mapping[Symbol, Value]) -> None:
+    def __init__(
+        self,
+        b: Function,
+        symbols: Mapping[Symbol, Value],
+        hoisted: Mapping[Call, Value] | None = None,
+    ) -> None:
         self.b = b
-        self._known: dict[Expr, Value] = dict(symbols.items())
+        self._known = dict[Expr, Value]([*symbols.items(), *(hoisted or {}).items()])
         self._depth = {symbol: depth for depth, symbol in enumerate(symbols)}
 
     def __call__(self, x: Size) -> Value:
@@ -59,7 +65,7 @@ class Integers:
                 return b.select(x.ne(0), y, values[2])
             case "lt" | "le" | "eq":
                 return {"lt": x.__lt__, "le": x.__le__, "eq": x.eq}[call.function](y).to(I64)
-        if isinstance(n := call.arguments[1], int) and 0 < n < 2**63 and n.bit_count() == 1:
+        if _is_shift(n := call.arguments[1]):
             return x >> (n.bit_length() - 1) if call.function == "floordiv" else x & (n - 1)
         if all(bounds(argument)[0] >= 0 for argument in call.arguments):
             x, y = x.to(U64), b.max(y, 1).to(U64)
@@ -106,3 +112,18 @@ def floor_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     rounded_up = remainder.ne(0) & ((remainder ^ y) < 0)
     quotient = b.select(special, x * y, quotient - rounded_up.to(x.type.scalar))
     return quotient, b.select(rounded_up, remainder + y, remainder)
+
+
+def divisions(sizes: Iterable[Size], known: Set[Symbol]) -> Iterator[Call]:
+    """The outermost ones in `sizes` that have only `known` symbols, and are not just shifts."""
+    for atom in (x for size in sizes for monomial in terms(size) for x in monomial):
+        if isinstance(atom, Call):
+            divides = atom.function in ("floordiv", "mod") and not _is_shift(atom.arguments[1])
+            if divides and atom.symbols <= known:
+                yield atom
+            else:
+                yield from divisions(atom.arguments, known)
+
+
+def _is_shift(divisor: Size) -> TypeGuard[int]:
+    return isinstance(divisor, int) and 0 < divisor < 2**63 and divisor.bit_count() == 1

@@ -22,7 +22,7 @@ from .cpu_indexing import CpuIndexing
 from .cpu_reductions import CpuReductions
 from .halves import EagerWithHalves
 from .primitives import as_words, require_addressable, stored, wrap
-from .shards import CLAMP
+from .shards import ANY_LAYOUT, CLAMP
 from .strides import (
     Data,
     has_dense_columns,
@@ -122,7 +122,10 @@ class EagerCpu(EagerWithHalves, CpuIndexing, CpuReductions):
 
     def _product(self, x: Data, y: Data) -> Data:
         """Dense columns are the rows of the transposed product, which may need less copying."""
-        (_, n, depth), m = x.shape, y.shape[-1]
+        (count, n, depth), m = x.shape, y.shape[-1]
+        if count == 1 == min(n, m) < max(n, m) and x.dtype in (dtypes.F32, dtypes.F64):
+            matrix, vector = (x[0], y[0, :, 0]) if m == 1 else (y[0].T, x[0, 0])
+            return self._run(ANY_LAYOUT, "plain", x.dtype, matrix, vector).reshape(1, n, m)
         if has_dense_columns(x) and n > 1 and (m == 1 or n * depth > 2 * m * (n + depth)):
             return self._dense(super()._product(y.mT, x.mT).mT)
         return super()._product(x, y)

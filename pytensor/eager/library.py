@@ -12,13 +12,13 @@ from itertools import product
 from typing import Any
 
 from ...ir import dtypes
-from ...ir.dtypes import BOOL, I64, SUPPORTED, WORDS, DType
+from ...ir.dtypes import BOOL, F32, F64, I64, SUPPORTED, WORDS, DType
 from ...ir.scalar import REDUCTIONS, SCALAR_OPS, sum_dtype
 from ..core.array import Array
 from ..core.backend import current
 from ..functions.elementwise import where
 from ..ops import Op
-from .shards import CLAMP, HALF_OPS, IN_PLACE, op_name, scalar_forms, widened_sums
+from .shards import ANY_LAYOUT, CLAMP, HALF_OPS, IN_PLACE, op_name, scalar_forms, widened_sums
 
 _RANKS = {"v": "[n]", "s": "[]"}
 
@@ -97,6 +97,7 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op[...]]]]:
         define(IN_PLACE, "nested", WORDS, "T[a, b, c, d, e], T[a, b, c, d, e]", lambda target, x: x)
         define(IN_PLACE, "transposed", WORDS, "T[b, m, n], T[b, n, m]", lambda target, x: x.mT)
     else:
+        define(ANY_LAYOUT, "plain", [F32, F64], "T[n, k], T[k]", lambda x, y: x @ y)
         with_scalars(CLAMP, computed, ["T"] * 3, _clamp)
         elementwise("fill", [*WORDS], "T[n], T[]", _filled_like)
         define("gather", "across", WORDS, "T[outer, n], i64[m]", _gather_across)

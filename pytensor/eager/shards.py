@@ -20,6 +20,8 @@ FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "prebuilt")
 CUDA_PREFIX = "cuda_"
 #: The shard whose ops write to their first argument.
 IN_PLACE = "assign"
+#: The shard whose kernels have a version for each layout, and one for short rows.
+ANY_LAYOUT = "matvec"
 #: The scalar ops with kernels for f16 and bf16. The others use those of f32.
 HALF_OPS = ("add", "subtract", "multiply", "divide", "negative", "abs", "where", "nextafter")
 #: The name of `Backend.clamp` among the elementwise ops.

@@ -92,8 +92,12 @@ class Accumulator:
         """`first` is the position at step 0, and a step advances by `step`."""
         write(self.total, self._merge(read(self.total), self._folded(state, self.lanes)))
 
+    def finish_in_row(self, state: State, first: Value, step: int) -> None:
+        """The same where there is only one row, so that `first` is 0 just once."""
+        self.finish_block(state, first, step)
+
     def finish_tail(self, state: State, first: Value, step: int) -> None:
-        """The same for the few steps that end the only row."""
+        """The same for the few steps that end that row."""
         self.finish_block(state, first, step)
 
     def result(self, lanes: int) -> Value:
@@ -158,6 +162,13 @@ class FloatSum(Accumulator):
     def finish_block(self, state: State, first: Value, step: int) -> None:
         total, carried = read(self.total)
         write(self.total, compensated_sum(total, carried, self._folded(state, self.lanes)[0]))
+
+    def finish_in_row(self, state: State, first: Value, step: int) -> None:
+        """Most rows are one block, which has no error to carry."""
+        with self.b.if_(first.eq(0)):
+            self.total[0].value = self._folded(state, self.lanes)[0]
+        with self.b.else_():
+            self.finish_block(state, first, step)
 
     def finish_tail(self, state: State, first: Value, step: int) -> None:
         self.total[1].value = self._merge(read(self.total[1:]), self._folded(state, self.lanes))[0]

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ....ir.expr import Symbol
+from ....ir.expr import Symbol, product
 from ...kernel_ir.nodes import Reduce, limit
 from ...llvm import Value, Variable
 from ..memory import Lanes
@@ -27,7 +27,9 @@ _NARROWEST, _FEWEST_TASKS = 128, 4
 
 
 def unit_of_work(e: Emitter, axis: Symbol) -> Value:
-    share = e.size(limit(axis)) // _FEWEST_TASKS & -_NARROWEST
+    """Runs are cut short only where the other axes give the threads too little to share."""
+    points = product(map(limit, e.kernel.axes[: e.schedule.shared_axes]))
+    share = e.size(points) // _FEWEST_TASKS & -_NARROWEST
     return e.b.min(e.b.max(share, _NARROWEST), _band_width(reductions_along(e.kernel, axis)))
 
 
@@ -71,23 +73,29 @@ class _Band:
             (accumulator,), (partial,) = loops.accumulators, loops.partials(lanes)
             self._save([*partial, *accumulator.total])
         carried, rows = partial or accumulator.total, e.size(limit(row))
-        with b.loop(rows, step=_ROWS_IN_PASS) as top, self.vectors():
+
+        @contextmanager
+        def sweep() -> Iterator[None]:
+            with self.vectors():
+                self._restore(carried)
+                e.hoist([node.body], [row])
+                yield
+                self._save(carried)
+
+        with b.loop(rows, step=_ROWS_IN_PASS) as top:
             bottom = b.min(top + _ROWS_IN_PASS, rows)
-            self._restore(carried)
-            e.hoist([node.body], [row])
             # Unrolled, each load keeps to one row, whose stride the hardware then learns.
-            with b.if_(top + _ROWS_IN_PASS <= rows):
+            with b.if_(top + _ROWS_IN_PASS <= rows), sweep():
                 for i in (top + n for n in range(_ROWS_IN_PASS)):
                     loops.accumulate([partial], i, i % loops.block)
-            with b.else_(), b.loop(rows, start=top) as i:
+            with b.else_(), sweep(), b.loop(rows, start=top) as i:
                 loops.accumulate([partial], i, i % loops.block)
             if partial:
-                with b.if_(bottom.eq(rows) | (bottom % loops.block).eq(0)):
-                    self._restore(accumulator.total)
+                with b.if_(bottom.eq(rows) | (bottom % loops.block).eq(0)), self.vectors():
+                    self._restore([*partial, *accumulator.total])
                     accumulator.finish_block(read(partial), top, 1)
-                    self._save(accumulator.total)
                     write(partial, [x.splat(lanes) for x in accumulator.start()])
-            self._save(carried)
+                    self._save([*partial, *accumulator.total])
         pay_for_row(e, [node], row, 1)
         self._finished.append(loops)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ....ir.expr import Size, Symbol, bounds, polynomial, symbols_of, terms
+from ....ir.expr import Call, Size, Symbol, bounds, polynomial, symbols_of, terms
 from ....ir.sizes import stride_of
 from ... import abi
 from ...kernel_ir import nodes as k
@@ -15,7 +15,7 @@ from ...kernel_ir.kernel import Store
 from ...kernel_ir.nodes import Apply, Buffer, Const, Indexed, Load, Loop, Node, Reduce, limit
 from ...kernel_ir.pieces import Piece, piece_of
 from ...llvm import PTR, Function, Value
-from ...scalar.integers import Integers
+from ...scalar.integers import Integers, divisions
 from ...scalar.ops import CONVERSIONS
 from .. import interleaving, memory, tuning
 from ..memory import Lanes
@@ -46,19 +46,28 @@ class Emitter(Hoister[Value, Lanes]):
         self._row_written = self._row_readable = False
         #: For a load's index and the loop around it: the terms that the loop changes, and the rest.
         self._split: dict[tuple[Size, Symbol], tuple[Size, Value]] = {}
+        self._quotients: dict[Call, Value] = {}
 
     # Hoisting
 
     @contextmanager
     def scope(self, lanes: Lanes | None) -> Iterator[None]:
-        outside, self._split = self._split, dict(self._split)
+        outside = self._split, self._quotients
+        self._split, self._quotients = dict(self._split), dict(self._quotients)
         with super().scope(lanes):
             yield
-        self._split = outside
+        self._split, self._quotients = outside
+
+    @contextmanager
+    def at(self, axis: Symbol, position: Value, lanes: Lanes | None = None) -> Iterator[None]:
+        with super().at(axis, position, lanes):
+            self._quotients = {x: y for x, y in self._quotients.items() if axis not in x.symbols}
+            yield
 
     def hoist(self, roots: Iterable[Node], loops: Iterable[Symbol]) -> None:
         """Parts of addresses too, which LLVM leaves in the loop when registers are scarce."""
         roots, (axis, *inner) = list(roots), loops
+        self._hoist_divisions(roots, [axis, *inner])
         super().hoist(roots, [axis, *inner])
         self._split = {key: parts for key, parts in self._split.items() if key[1] is not axis}
         if inner:
@@ -72,6 +81,16 @@ class Emitter(Hoister[Value, Lanes]):
                 moving = {m: c for m, c in terms(index).items() if not m or axis in symbols_of(*m)}
                 rest = polynomial(moving)
                 self._split[index, axis] = rest, self.size(index - rest)
+
+    def _hoist_divisions(self, roots: Sequence[Node], loops: Sequence[Symbol]) -> None:
+        """LLVM's code generator moves none out of a loop."""
+        nodes = list(k.walk(roots))
+        sizes = [x.index for x in nodes if isinstance(x, Indexed)]
+        sizes += (limit(axis) for x in k.reductions(nodes) for axis in x.axes)
+        sizes += (store.offset for store in self.kernel.stores)
+        known = self.symbols.keys() - {*loops, *([self.lanes.axis] if self.lanes else [])}
+        size = self._integers(self.symbols)
+        self._quotients |= {x: size(x) for x in divisions(sizes, known)}
 
     # Vector loops
 
@@ -134,7 +153,10 @@ class Emitter(Hoister[Value, Lanes]):
         super().reduce_within(roots)
 
     def size(self, x: Size) -> Value:
-        return Integers(self.b, self.symbols)(x)
+        return self._integers(self.symbols)(x)
+
+    def _integers(self, symbols: Mapping[Symbol, Value]) -> Integers:
+        return Integers(self.b, symbols, self._quotients)
 
     def value(self, node: Node) -> Value:
         if node not in self.values:
@@ -186,7 +208,7 @@ class Emitter(Hoister[Value, Lanes]):
         if self.lanes and self.lanes.axis in k.loop_variables(index):
             axis = self.lanes.axis
             symbols = symbols | {axis: symbols[axis] + self.lanes.numbers(self.b)}
-        return Integers(self.b, symbols)(index)
+        return self._integers(symbols)(index)
 
     def _offsets(self, index: Size, symbols: dict[Symbol, Value], lanes: Lanes) -> list[Value]:
         """One scalar for each lane, as x86 can neither multiply nor divide vectors of i64."""
@@ -194,7 +216,7 @@ class Emitter(Hoister[Value, Lanes]):
         scalars = {symbol: value for symbol, value in symbols.items() if value.type.lanes == 1}
         stride = stride_of(index, lanes.axis) if len(scalars) == len(symbols) else None
         if stride is not None:
-            first, step = (Integers(b, symbols)(x) for x in (index, stride))
+            first, step = (self._integers(symbols)(x) for x in (index, stride))
             return [first + numbers.lane(n) * step for n in range(lanes.width)]
         offsets = self._across_lanes(index, symbols).splat(lanes.width)
         return [offsets.lane(n) for n in range(lanes.width)]
@@ -205,8 +227,8 @@ class Emitter(Hoister[Value, Lanes]):
     def _offset(self, index: Size, symbols: dict[Symbol, Value]) -> Value:
         innermost = next(reversed(self.symbols), None)
         if innermost is None or (parts := self._split.get((index, innermost))) is None:
-            return Integers(self.b, symbols)(index)
-        return parts[1] + Integers(self.b, symbols)(parts[0])
+            return self._integers(symbols)(index)
+        return parts[1] + self._integers(symbols)(parts[0])
 
     def _load(self, node: Load) -> Value:
         base, symbols, lanes = self.pointers[node.buffer], self._bound(node), self.lanes
@@ -231,7 +253,7 @@ class Emitter(Hoister[Value, Lanes]):
 
     def _load_piece(self, node: Load, piece: Piece, lanes: Lanes) -> Value:
         """One division serves all the lanes, unless a remainder wraps among them."""
-        b, base, size = self.b, self.pointers[node.buffer], Integers(self.b, self.symbols)
+        b, base, size = self.b, self.pointers[node.buffer], self._integers(self.symbols)
         first, vector = base + size(node.index), b.array(base.pointee, lanes.width)
         value = b.variable(b.poison(base.pointee.vector(lanes.width)))
         with b.if_(size(piece.holds).ne(0)):
@@ -246,7 +268,7 @@ class Emitter(Hoister[Value, Lanes]):
         with b.else_():
             with b.loop(lanes.width) as n:
                 symbols = self.symbols | {lanes.axis: self.symbols[lanes.axis] + n}
-                vector[n] = base[Integers(b, symbols)(node.index)]
+                vector[n] = base[self._integers(symbols)(node.index)]
             value.value = vector.load(lanes.width)
         return value.value
 

@@ -30,7 +30,7 @@ def emit_loop_kernel(e: LoopEmitter, loop: Loop, task: Value, tasks: Value) -> N
     outer = [axis for axis in kernel.axes if axis is not across]
     length, others = limit(across) if across else 1, product(map(limit, outer))
     width, is_wide = b.const(I64, lanes.main), b.const(BOOL, False)
-    if schedule.has_bands:
+    if schedule.steps_across_columns:
         width = _band_width(e, loop, e.size(length), e.size(others), lanes)
         is_wide = width > lanes.main
     bands = (e.size(length) + width - 1) // width
@@ -42,7 +42,7 @@ def emit_loop_kernel(e: LoopEmitter, loop: Loop, task: Value, tasks: Value) -> N
             nest.enter_context(e.at(axis, i))
         first = number * width
         last = b.min(first + width, e.size(length))
-        if across and schedule.has_bands:
+        if across and schedule.steps_across_columns:
             with b.if_(is_wide), e.streaming():
                 e.run_band(
                     loop, across, first, last, lanes._replace(main=lanes.tail, wide=lanes.main)

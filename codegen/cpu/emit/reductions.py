@@ -86,9 +86,9 @@ class ReductionLoops:
             lanes = self.widths and (e.tail(axis, i, self.widths) if tail else Lanes(axis, step))
             self.accumulate(partials, i, number.value, lanes)
             number.value += 1
-        for accumulator, variables in zip(self.accumulators, partials, strict=True):
-            is_last = tail and len(self.axes) == 1
-            finish = accumulator.finish_tail if is_last else accumulator.finish_block
+        for each, variables in zip(self.accumulators, partials, strict=True):
+            in_row = each.finish_tail if tail else each.finish_in_row
+            finish = in_row if len(self.axes) == 1 else each.finish_block
             finish(read(variables), begin, step)
 
     def partials(self, lanes: int) -> list[list[Variable]]:

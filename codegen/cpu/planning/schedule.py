@@ -10,7 +10,7 @@ from ....ir.expr import Size, Symbol, bounds, product
 from ....ir.sizes import le, stride_of
 from ...kernel_ir import nodes as k
 from ...kernel_ir import transforms
-from ...kernel_ir.analysis import bounding_axes, node_cost, row_depth, typical
+from ...kernel_ir.analysis import bounding_axes, lane_stride, node_cost, row_depth, typical
 from ...kernel_ir.kernel import Count, Fill, Kernel, Parallel, Recurrence, Scan, Scatter, Store
 from ...kernel_ir.nodes import Load, Loop, Node, Reduce, limit
 from ..levels import Level, shared_tiles
@@ -30,6 +30,8 @@ _LONG_RUN = 128
 _SCAN_LANES = 16
 #: Those of a selection's fill, which looks up each mask in a table.
 FILL_LANES = 8
+#: Memory is faster by a third or more when it is read in several places at once.
+_STREAMS = 4
 
 
 class RowBuffer(NamedTuple):
@@ -61,7 +63,7 @@ class Schedule:
     #: The lanes that share one row of a scan.
     scan_lanes: int = 1
     #: Whether a recurrence may take each step for a whole band of columns.
-    has_bands: bool = False
+    steps_across_columns: bool = False
 
     def vector_loops(self) -> list[tuple[Symbol, Widths]]:
         """Lanes go along an axis of each reduction that lacks the vector axis, and along that."""
@@ -87,7 +89,7 @@ class Schedule:
             yield f"prefetch {', '.join(fetched)}"
         if self.is_banded != 0:
             yield "reduce many rows for a band of columns at a time"
-        if self.has_bands:
+        if self.steps_across_columns:
             yield "take each step for a band of columns"
         if self.streams != 0:
             yield "nontemporal stores if this CPU gains by them at this size"
@@ -119,6 +121,8 @@ def _parallel(kernel: Kernel, levels: Sequence[Level]) -> list[Schedule]:
     _, axis = cost.best_axis(kernel)
     if axis and (tile := _jammed_axis(kernel, axis, shared_tiles(levels).jammed_rows)):
         kernel = transforms.jam(kernel, *tile)
+    elif not axis and _is_matrix_by_vector(kernel):
+        kernel = transforms.jam(kernel, kernel.axes[-1], _STREAMS)
     rows = row_depth(kernel)
     shared = min(rows, kernel.axes.index(axis) + 1) if axis else rows
     if shared > 1 and not k.reductions(k.walk(kernel.roots)):
@@ -155,7 +159,7 @@ def _recurrence(kernel: Kernel, loop: Loop, levels: Sequence[Level]) -> list[Sch
     shared = len(kernel.axes)
     if not (axis := loop_schedule.vector_axis(kernel)):
         return [Schedule(level, kernel, None, shared) for level in levels]
-    has_bands = loop_schedule.goes_down_rows(kernel, loop, axis)
+    steps_across_columns = loop_schedule.goes_down_rows(kernel, loop, axis)
     return [
         Schedule(
             level,
@@ -164,7 +168,7 @@ def _recurrence(kernel: Kernel, loop: Loop, levels: Sequence[Level]) -> list[Sch
             shared,
             loop_schedule.loop_widths(kernel, loop, axis, level),
             streams=_streams_steps(kernel, loop, axis, level),
-            has_bands=has_bands,
+            steps_across_columns=steps_across_columns,
         )
         for level in levels
     ]
@@ -224,6 +228,20 @@ def _jammed_axis(kernel: Kernel, axis: Symbol, most: int) -> tuple[Symbol, int] 
         if any(axis in x.variables and other not in x.variables for x in operands):
             return other, min(most, typical(limit(other)))
     return None
+
+
+def _is_matrix_by_vector(kernel: Kernel) -> bool:
+    """With dense rows that may be long, and little else to do."""
+    nodes = list(k.walk(kernel.roots))
+    dots = k.reductions(nodes)
+    if len(kernel.axes) != 1 or [x.dot for x in dots] != [True] or len(nodes) > 16:
+        return False
+    (row,), along = kernel.axes, cost.best_reduction_axis(dots[0])[1]
+    if not along or k.loop_variables(*map(limit, dots[0].axes)):
+        return False
+    matrices = [x for x in nodes if isinstance(x, Load) and {row, along} <= x.variables]
+    is_big = typical(limit(row)) >= _STREAMS and typical(limit(along)) >= _LONG_RUN
+    return is_big and [lane_stride(x, along) for x in matrices] == [1]
 
 
 def _row_buffer(kernel: Kernel, row: tuple[Symbol, ...], lanes: Symbol | None) -> RowBuffer | None:

@@ -19,7 +19,7 @@ _CHUNK_ELEMENTS = 16384
 #: The rows in a chunk of a column reduction: few enough for the prefetcher to follow them all.
 _CHUNK_ROWS = 32
 #: A band takes its rows a few at a time anyway, so its chunks are only for the threads.
-_BANDED_CHUNK_ROWS = 256
+_BANDED_CHUNK_ROWS = 128
 #: With fewer results than this, threads must share each reduction.
 _FEW_RESULTS = 32
 #: A scan of fewer and longer rows than these is worth reading twice.

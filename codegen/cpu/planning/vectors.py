@@ -64,7 +64,7 @@ def widths(roots: Iterable[Node], axis: Symbol, level: Level) -> Widths:
 def reduction_widths(nodes: Sequence[Reduce], axis: Symbol, level: Level) -> Widths:
     """Where the lanes go along one of their axes."""
     main, tail, _ = widths([narrow_term(x) or x.body for x in nodes], axis, level)
-    if any(REDUCTIONS[x.fn].gives_index for x in nodes):  # Each lane has a position too.
+    if len(nodes) > 3 or any(REDUCTIONS[x.fn].gives_index for x in nodes):  # Registers are scarce.
         main = min(main, tail * max(level.vector_bits // 128, 2))
     return Widths(main, tail)
 
