@@ -213,7 +213,7 @@ class Builder:
 
 def _may_compound(op: Operation) -> bool:
     """Whether it has a `size` that may hold those of earlier steps. A first slice's does not."""
-    if "size" not in op.attributes or not op.operands:
+    if not {"size", "axis"} <= op.attributes.keys():
         return "size" in op.attributes
     lengths = op.operands[0].type.shape[op["axis"] :][:1]
     return any(isinstance(length, Expr) and length.depth for length in lengths)

@@ -166,7 +166,9 @@ class NativeHost(CpuHost):
 
     def _inline(self, step: ScheduledLaunch) -> None:
         b = self.b
-        schedule = replace(step.schedules[self.level], streams=0, steps_across_columns=False, is_banded=0)
+        schedule = replace(
+            step.schedules[self.level], streams=0, steps_across_columns=False, is_banded=0
+        )
         kernel, zero, one = schedule.kernel, b.const(I64, 0), b.const(I64, 1)
         with self.unless_empty(map(limit, kernel.axes)):
             pointers = {

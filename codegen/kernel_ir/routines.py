@@ -25,3 +25,8 @@ def search(table: Buffer, queries: Buffer, places: Buffer, right: bool) -> Routi
     With `right`, a query goes after the elements that equal it.
     """
     return RoutineCall("search", (table, queries), (places,), options={"right": int(right)})
+
+
+def repeat(values: Buffer, ends: Buffer, target: Buffer) -> RoutineCall:
+    """Fill `target` with runs of `values`. Each stops at its place in `ends`, but for the last."""
+    return RoutineCall("repeat", (values, ends), (target,))

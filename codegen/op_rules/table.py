@@ -73,6 +73,7 @@ RULES: dict[str, Rule] = {
         keys=1,
         direct_rank=1,
     ),
+    "repeat": Routine(lambda op, *buffers: routines.repeat(*buffers), keys=0, direct_rank=1),
     "for": Looping(),
     "range": Looping(),
     "if": Branching(),

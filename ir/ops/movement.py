@@ -120,6 +120,30 @@ def _gather(require: Require, x: TensorType, *indices: TensorType, axis: int) ->
     return TensorType(x.dtype, shapes.gather(require, x.shape, picks, axis))
 
 
+def _repeated(x: Any, ends: Any, *, size: int) -> Any:
+    return x.take(np.searchsorted(ends, np.arange(size), "right"), mode="clip")
+
+
+def _repeat_gradient(g: Term, y: Term, x: Term, ends: Term, *, size: Size) -> list[Scattered]:
+    return [Scattered(g, [x.positions(0, x.shape).op("repeat", ends, size=size)], 0)]
+
+
+@define(
+    2,
+    Trait.COPIES | Trait.GROWS,
+    since=4,
+    size="size",
+    reference=_repeated,
+    gradient=_repeat_gradient,
+)
+def _repeat(require: Require, x: TensorType, ends: TensorType, *, size: Size) -> TensorType:
+    """Each element of a vector runs up to its place in `ends`, and the last one up to `size`."""
+    if x.rank != 1 or ends != TensorType(I64, x.shape):
+        raise TypeError(f"repeat takes a vector, and an i64 end for each element; got {x}, {ends}")
+    shape = shapes.expand(require, (), (size,))
+    return TensorType(x.dtype, shapes.gather(require, x.shape, [shape], 0))
+
+
 def _inserted(x: Any, piece: Any, *, starts: tuple[int, ...], steps: tuple[int, ...]) -> Any:
     spans, result = zip(starts, steps, piece.shape, strict=True), x.copy()
     result[np.ix_(*(start + step * np.arange(size) for start, step, size in spans))] = piece

@@ -68,6 +68,7 @@ def definitions(cuda: bool) -> dict[str, dict[str, Callable[[], Op[...]]]]:
     define("matmul", "transposed", multiplied, "T[b, n, k], T[b, m, k]", lambda x, y: x @ y.mT)
     define("gather", "rows", WORDS, "T[outer, n], i64[m]", _gather)
     define("gather", "columns", WORDS, "T[outer, n, inner], i64[m]", _gather)
+    define("repeat", "repeat", WORDS, "T[n], i64[n], i64", _repeat)
     define("select", "select", WORDS, "T[n], bool[n]", lambda x, mask: x[mask])
     for rank, sizes in enumerate(["n", "m, n", "k, m, n"], 1):
         define("nonzero", f"rank{rank}", [BOOL], f"T[{sizes}]", lambda mask: mask.nonzero())
@@ -162,6 +163,10 @@ def _offsets(indices: Array, size: Any, stride: Any) -> Array:
     places = where(indices < 0, indices + size, indices).clip(0, size - 1)
     offsets: Array = where(stride < 0, places - (size - 1), places) * stride
     return offsets
+
+
+def _repeat(x: Array, ends: Array, size: Any) -> Array:
+    return current().apply("repeat", x, ends, size=size.as_size())
 
 
 def _gather(x: Array, indices: Array) -> Array:

@@ -286,6 +286,12 @@ class EagerPrimitives(EagerBackend):
         picks = self._flat_indices(indices, data.shape[axis:])
         return self._run_canonical("gather", data, axis, axis + len(indices), picks).reshape(shape)
 
+    def repeat(self, x: Array, ends: Array, *, size: Size) -> Array:
+        require_addressable((size,), x.dtype)
+        words = as_words(self._data(x))
+        runs = self._run("repeat", "repeat", words.dtype, words, self._data(ends), size)
+        return wrap(runs.view(x.dtype))
+
     def sort(self, x: Array) -> Array:
         return self.order(x, descending=0)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import shapes
-from ...ir.dtypes import BOOL, I64, U8
+from ...ir.dtypes import I64
 from ...ir.expr import Size
 from ...ir.sizes import le, maximum, mod
 from ...ir.slices import span
@@ -16,7 +16,6 @@ from ..core.backend import backend_of
 from ..core.operands import (
     as_axes,
     as_axis,
-    as_dtype,
     as_size,
     as_sizes,
     converted,
@@ -24,7 +23,6 @@ from ..core.operands import (
     tensor,
 )
 from ..core.replaying import replay_exports
-from .creation import bitcast
 from .indexing import check_bounds, getitem, in_c_order
 from .manipulation import broadcast_to, concat, expand_dims, reshape
 from .padding import pad
@@ -53,29 +51,10 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
     ends = cumulative_sum(counts)
     lowest = backend.read(backend.reduce("min", ends, (0,), I64))
     backend.require(le(0, lowest), ValueError, "repeats add up to 2**63 or more")
-
-    def gathered() -> Array:
-        places = _runs(backend.iota(x._shape[along]), ends, total)
-        return in_c_order(backend.gather(x, [places], along))
-
-    if x.ndim > 1 or x.itemsize > 8:
-        return gathered()
-    if x.dtype == BOOL:
-        return converted(_runs(converted(x, U8), ends, total), BOOL)
-    words = _runs(bitcast(x, np.dtype(f"u{x.itemsize}")), ends, total)
-    return backend.with_gradient(backend.reinterpreted(words, x.dtype), gathered)
-
-
-def _runs(values: Array, ends: Array, total: Size) -> Array:
-    """Each integer up to its end, as the running sum of the steps from one to the next."""
-    backend = backend_of(values, ends)
-    values = backend.adopt(values)
-    steps = backend.contiguous(
-        backend.expand(as_dtype(0, values.dtype, backend), (total + 1,)), True
-    )
-    steps[: values[:1].shape[0]] = values[:1]
-    backend.scatter("add", steps, steps, values[1:] - values[:-1], [ends[:-1]], 0)
-    return backend.apply("cumulative", backend.slice(steps, 0, span(0, 1, total)), fn="sum", axis=0)
+    if x.ndim == 1:
+        return backend.apply("repeat", backend.adopt(x), ends, size=total)
+    places = backend.apply("repeat", backend.iota(x._shape[along]), ends, size=total)
+    return in_c_order(backend.gather(x, [places], along))
 
 
 def tile(x: Any, repetitions: Any, /) -> Array:

@@ -72,10 +72,16 @@ def test_a_list_round_trips():
     assert print_ir([parsed]) == positives.ir()
 
 
+def test_a_repeat_round_trips():
+    text = pt.op("f32[n], i64[n]")(lambda x, counts: pt.repeat(x, counts)).ir()
+    assert '"opkiln.repeat"' in text
+    assert print_ir(parse_ir(text)) == text
+
+
 def test_every_op_round_trips_with_its_location():
     (parsed,) = parse_ir(every_op.ir())
     # In test_loops, test_stride_op, test_stencils, test_bitcast and test_bufferisation.
-    elsewhere = {"for", "while", "stride", "let", "bitcast", "range", "if", *GROWING}
+    elsewhere = {"for", "while", "stride", "let", "bitcast", "range", "if", "repeat", *GROWING}
     elsewhere |= {"sort", "order", "window", "contract"}  # In test_stored_ir.
     elsewhere |= {"detach"}  # In test_canonicalise.
     assert {op.name for op in parsed.operations} == set(OPS) - elsewhere

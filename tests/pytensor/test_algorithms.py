@@ -83,6 +83,19 @@ def test_repeats_keep_every_bit(dtype):
         assert np.asarray(pt.repeat(x, counts)).tobytes() == np.repeat(x, counts).tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4", "c16"])
+def test_runs_that_cross_the_shares_of_tasks(dtype):
+    x, counts = np.arange(20_000).astype(dtype)[::-1], RNG.integers(0, 40, 20_000)
+    counts[[7, -3]], counts[-2:] = 300_000, 0
+    np.testing.assert_array_equal(pt.repeat(x, counts), np.repeat(x, counts))
+
+
+def test_a_repeat_has_no_temporary_as_big_as_its_result():
+    op = pt.op("f64[n], i64[n]")(lambda x, counts: np.repeat(x, counts))
+    assert {str(product(x.shape)) for x in temporaries(fused(func_of(op)))} <= {"1", "n"}
+    assert op(np.array([0.5, 2, 3]), np.array([2, 0, 1])).tolist() == [0.5, 0.5, 3]
+
+
 @pytest.mark.parametrize("how", ["constant", "edge", "reflect", "symmetric", "wrap"])
 def test_eager_padding_of_any_width(how):
     for shape in (1, 2), (3, 5):

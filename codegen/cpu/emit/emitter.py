@@ -212,7 +212,7 @@ class Emitter(Hoister[Value, Lanes]):
 
     def _offsets(self, index: Size, symbols: dict[Symbol, Value], lanes: Lanes) -> list[Value]:
         """One scalar for each lane, as x86 can neither multiply nor divide vectors of i64."""
-        b, numbers = self.b, lanes.numbers(self.b)
+        numbers = lanes.numbers(self.b)
         scalars = {symbol: value for symbol, value in symbols.items() if value.type.lanes == 1}
         stride = stride_of(index, lanes.axis) if len(scalars) == len(symbols) else None
         if stride is not None:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from ....ir.dtypes import I64
 from ....ir.expr import Size, index
 from ...kernel_ir import nodes as k
+from ...kernel_ir import routines
 from ...kernel_ir.kernel import Kernel, Store
 from ...kernel_ir.nodes import Buffer, Indices, Node, dense_buffer, offset
 from ...kernel_ir.plan import Launch, Plan, RoutineCall, Step, Work, with_scratch
@@ -21,6 +22,8 @@ def expand_routines(plan: Plan) -> Plan:
         match step:
             case RoutineCall("sort"):
                 return _sort(step)
+            case RoutineCall("repeat", (values, ends), (target,)):
+                return _repeat(values, ends, target)
             case RoutineCall("search", (table, queries)) if queries.kind == "argument":
                 copy, at = _like(queries, "queries"), _point(queries)
                 search = replace(step, inputs=(table, copy))
@@ -53,6 +56,16 @@ def _sort(call: RoutineCall) -> list[Step]:
             _store(target, at, k.index_value(mirrored(found), lookups) if positions else element)
         )
     return with_scratch([x for x in (keys, order) if x not in (source, target)], steps)
+
+
+def _repeat(values: Buffer, ends: Buffer, target: Buffer) -> list[Step]:
+    """Each place searches for its run."""
+    places, runs = (dense_buffer(x, "temporary", I64, target.shape) for x in ("places", "runs"))
+    at, run = _point(target), index("run", *values.shape)
+    element = k.load(values, offset((run,), values.strides), {run: _load(runs, at)})
+    numbering = _store(places, at, k.index_value(at[0], {}))
+    search = routines.search(ends, places, runs, right=True)
+    return with_scratch([places, runs], [numbering, search, _store(target, at, element)])
 
 
 def _like(x: Buffer, name: str) -> Buffer:
