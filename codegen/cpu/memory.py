@@ -96,6 +96,23 @@ def store_dense(first: Value, value: Value, lanes: Lanes) -> None:
         _store_masked(first, value, lanes.mask(b))
 
 
+def store_row_tail(first: Value, value: Value, lanes: Lanes) -> None:
+    """Every row has the same tail, so the branches of a store in halves are predicted."""
+    b, live = first.b, lanes.live
+    if not (isinstance(live, Value) and has_masks(first) and LEVELS[b.cpu].has_slow_masked_stores):
+        store_dense(first, value, lanes)
+        return
+    with b.if_(live.eq(lanes.width)):
+        first.store(value)
+    with b.else_():
+        while half := value.type.lanes // 2:
+            rest = b.variable(low := value.shuffle(range(half)))
+            with b.if_((live & half).ne(0)):
+                first.store(low)
+                rest.value = value.shuffle(range(half, 2 * half))
+            first, value = first + (live & half), rest.value
+
+
 def _store_masked(first: Value, value: Value, mask: Value) -> None:
     name = f"llvm.masked.store.{value.type.mangled}.p0"
     first.b.extern(name, VOID, [value.type, first.type, mask.type], value, first, mask)
@@ -126,7 +143,7 @@ def stream_tail(first: Value, value: Value, lanes: Lanes, mask: Value) -> None:
         live = b.coerce(lanes.width if lanes.live is None else lanes.live, I64)
         b.helper(f"stream_tail.{value.type.kind}", VOID, by_lane, first, value, live)
     with b.else_():
-        store_dense(first, value, lanes)
+        store_row_tail(first, value, lanes)
 
 
 def finish_streams(b: Function) -> None:

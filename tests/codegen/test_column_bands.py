@@ -44,3 +44,15 @@ def test_a_sliding_window_keeps_its_sums_in_eight_registers():
     op = pt.op("f64[n], f64[40]")(lambda x, taps: np.convolve(x, taps, "valid"))
     widths = {step.best.widths.wide for step in work_at(op, n=1000) if not step.best.is_banded}
     assert max(widths) == 8 * 4
+
+
+def test_a_matrix_by_a_vector_reads_four_rows_at_a_time():
+    func = traced("f32[m, n], f32[n]", lambda x, v: x @ v)
+    op = compiled([func], CPU_ENGINES).op(func.name, TENSORS)
+    for shape in [(1, 5000), (3, 9), (4, 0), (7, 20), (130, 300)]:
+        x = guarded(np.random.default_rng(0).integers(-4, 5, shape).astype(np.float32))
+        for engine in CPU_ENGINES:
+            with at_level(engine):
+                np.testing.assert_array_equal(op(x, x[-1]), x @ x[-1], engine)
+    (step,) = work_at(pt.op("f32[m, n], f32[n]")(lambda x, v: x @ v), m=1000, n=1000)
+    assert len(step.best.kernel.stores) == 4

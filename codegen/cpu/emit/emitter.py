@@ -337,7 +337,7 @@ class Emitter(Hoister[Value, Lanes]):
             first = base + self._offset(store.offset, self.symbols)
             self._store_whole(first, value.splat(lanes.width))
         elif self.stream_mask is None:
-            memory.store_dense(base + self.size(store.offset), value.splat(lanes.width), lanes)
+            memory.store_row_tail(base + self.size(store.offset), value.splat(lanes.width), lanes)
         else:
             first = base + self.size(store.offset)
             memory.stream_tail(first, value.splat(lanes.width), lanes, self.stream_mask)
