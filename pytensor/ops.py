@@ -185,11 +185,7 @@ class Op(Untraceable, Generic[_P]):
         if DYNAMO in sys.modules and is_in_torch_compile():
             return untraced(self._call, args, kwargs)
         if holds_traced(values := [*args, *kwargs.values()]):
-            from .tracing.inlining import inline, inline_bare
-
-            if self._is_bare:
-                return inline_bare(self._run, self._bound(args, kwargs))
-            return inline(self.__name__, self._run, self._variants, args, kwargs)
+            return self._inlined(args, kwargs)
         on_gpu = any(is_on_gpu(x) for x in values if type(x) not in _ON_HOST)
         if on_gpu not in self._compiled:
             from .lazy import LazyOp
@@ -213,6 +209,13 @@ class Op(Untraceable, Generic[_P]):
                 sides = (self._compiled.get(x) for x in (False, True))
                 cases, gpu_cases = (x.take_cases() if x else [] for x in sides)
                 self._enter_by(entry(cases, gpu_cases, self._call, self._is_bare))
+
+    def _inlined(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        from .tracing.inlining import inline, inline_bare
+
+        if self._is_bare:
+            return inline_bare(self._run, self._bound(args, kwargs))
+        return inline(self.__name__, self._run, self._variants, args, kwargs)
 
     def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names = self._slots.names(len(args))

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ...ir.errors import BuildError
+from ...ir.sizes import substitute
+from ..core.backend import current
 from ..core.operands import tensor
 from ..ops import Op
 from ..variants import Variant
@@ -18,7 +21,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from onnx import ModelProto
 
-    from ...ir.graph import Func
+    from ...ir.expr import Size, Symbol
+    from ..tracing.tracer import Trace
 
 
 def from_onnx(
@@ -72,21 +76,49 @@ def _outputs(
 
 
 class ModelOp(Op[...]):
-    """Its arguments' names are any text. It is traced at once, so that importing is what fails."""
+    """Its arguments' names are any text. It is traced at once, so that importing is what fails.
 
-    def __init__(self, name: str, function: Callable[..., Any], variant: Variant) -> None:
+    Its last overload is as the model declares. If dims of different names are broadcast together,
+    one in which they are equal comes before that.
+    """
+
+    def __init__(self, name: str, function: Callable[..., Any], declared: Variant) -> None:
         super().__init__(function, ())
         self.__name__, self._location = name, None
-        self._variants, self._is_bare = [variant], False
-        self._core(variant)
+        self._variants, self._is_bare = [declared], False
+        if equated := self._trace(declared):
+            types = {
+                key: x._replace(shape=tuple(substitute(size, equated) for size in x.shape))
+                for key, x in declared.types.items()
+            }
+            with suppress(ValueError, IndexError):  # No call could have such sizes.
+                self._trace(usual := Variant(types, {}))
+                self._variants.insert(0, usual)
 
-    def _core(self, variant: Variant) -> Func:
-        """A graph has no Python to rewrite, and no random draw to watch for."""
+    def _trace(self, variant: Variant) -> dict[Symbol, Size]:
+        """Gives what would make the dims equal that it broadcasts together.
+
+        A graph has no Python to rewrite, and no random draw to watch for.
+        """
         from ..tracing.functions import trace
+        from .broadcasting import meetings_in
 
-        if variant not in self._cores:
-            self._cores[variant] = trace(self.__name__, self.__wrapped__, variant.types, None)
-        return self._cores[variant]
+
+        equated: dict[Symbol, Size] = {}
+
+        def run(*arguments: Any) -> Any:
+            results = self.__wrapped__(*arguments)
+            equated.update(meetings_in(cast("Trace", current())).equated)
+            return results
+
+        self._cores[variant] = trace(self.__name__, run, variant.types, None)
+        return equated
+
+    def _inlined(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The caller's sizes need not be equal."""
+        from ..tracing.inlining import inline
+
+        return inline(self.__name__, self._run, self._variants[-1:], args, kwargs)
 
     def _run(self, arguments: Mapping[str, Any]) -> Any:
         return self.__wrapped__(*arguments.values())

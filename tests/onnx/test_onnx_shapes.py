@@ -76,10 +76,3 @@ def test_a_slice_down_from_before_the_axis_has_the_first_element():
         ((1, 2**63 - 1, 2), x[1::2]),
     ):
         assert_same(results(model, x, *np.array(bounds)[:, None]), [wanted])
-
-
-def test_a_symbolic_size_of_one_does_not_broadcast():
-    model = parsed("(float[n] x, float[m] y) => (float[?] z) { z = Add(x, y) }")
-    with pytest.raises(ValueError, match=r"shapes \(3,\) and \(1,\) cannot be broadcast"):
-        results(model, normal(3), normal(1))
-    assert pt.from_onnx(model, sizes={"m": 1}).signatures == ["f32[n], f32[1]"]

@@ -93,8 +93,8 @@ def with_named_dims(model):
 
 
 def interpreted(op, arguments):
-    (func,) = op.__opkiln_ir__("model")
-    return interpret(func, *arguments)
+    """By its last overload, which takes all that the model does."""
+    return interpret(op.__opkiln_ir__("model")[-1], *arguments)
 
 
 def compiled(calls):

@@ -14,8 +14,9 @@ from ...core.operands import converted
 from ...functions import elementwise as e
 from ...functions.creation import bitcast, ones_like
 from .. import known
+from ..broadcasting import stretched
 from ..tensors import dtype_of
-from .axes import widened
+from .axes import along, widened
 from .table import chosen, operator
 
 _SAME: dict[str, Callable[..., Array]] = {
@@ -66,7 +67,7 @@ _SAME: dict[str, Callable[..., Array]] = {
     "Xor": e.logical_xor,
 }
 for _name, _function in _SAME.items():
-    operator(_name)(_function)
+    operator(_name, broadcasts=True)(_function)
 
 
 @operator("Identity", "OptionalGetElement")
@@ -101,12 +102,12 @@ def _is_rounded_away(x: Array, y: Array) -> Array:
     return (x % y != 0) & ((x < 0) != (y < 0))
 
 
-@operator("Div")
+@operator("Div", broadcasts=True)
 def _div(x: Array, y: Array) -> Array:
     return x // y + _is_rounded_away(x, y) if x.dtype.kind in "iu" else x / y
 
 
-@operator("Mod")
+@operator("Mod", broadcasts=True)
 def _mod(x: Array, y: Array, *, fmod: int) -> Array:
     if not fmod:
         return x % y
@@ -115,7 +116,7 @@ def _mod(x: Array, y: Array, *, fmod: int) -> Array:
     return e.copysign(abs(x) % abs(y), x)
 
 
-@operator("Pow")
+@operator("Pow", broadcasts=True)
 def _pow(x: Array, y: Array) -> Array:
     exponent = known.constant(y)
     is_single = exponent is not None and exponent.size == 1 and y.ndim <= x.ndim
@@ -125,28 +126,28 @@ def _pow(x: Array, y: Array) -> Array:
     return e.pow(x, converted(y, I64) if y.dtype.kind == "u" else y)
 
 
-@operator("BitShift")
+@operator("BitShift", broadcasts=True)
 def _bit_shift(x: Array, y: Array, *, direction: str) -> Array:
     shifts = {"LEFT": e.bitwise_left_shift, "RIGHT": e.bitwise_right_shift}
     return chosen("direction", direction, shifts)(x, y)
 
 
-@operator("Max")
+@operator("Max", broadcasts=True)
 def _max(*xs: Array) -> Array:
     return reduce(e.maximum, xs)
 
 
-@operator("Min")
+@operator("Min", broadcasts=True)
 def _min(*xs: Array) -> Array:
     return reduce(e.minimum, xs)
 
 
-@operator("Sum")
+@operator("Sum", broadcasts=True)
 def _sum(*xs: Array) -> Array:
     return reduce(e.add, map(widened, xs))
 
 
-@operator("Mean")
+@operator("Mean", broadcasts=True)
 def _mean(*xs: Array) -> Array:
     return _sum(*xs) / len(xs)
 
@@ -182,8 +183,11 @@ def leaky_relu(x: Array, *, alpha: float) -> Array:
 
 
 @operator("PRelu")
-def _p_relu(x: Array, slope: Array) -> Array:
-    return e.where(x < 0, x * slope, x)
+def _p_relu(x: Array, slope: Array, *, version: int) -> Array:
+    """Before opset 7, a vector has a slope for each channel."""
+    if version < 7 and slope.ndim == 1 < x.ndim:
+        slope = along(slope, 1, x.ndim)
+    return e.where(x < 0, x * stretched(slope, x._shape), x)
 
 
 @operator("ThresholdedRelu")

@@ -16,6 +16,7 @@ from ...functions import elementwise as e
 from ...functions import manipulation as m
 from ...functions.rearranging import pad, take_along_axis, tile
 from .. import known
+from ..broadcasting import stretched
 from ..known import Integers
 from .axes import along, part, positions
 from .table import check_choice, operator
@@ -111,16 +112,16 @@ def _slice(
 
 @operator("Expand")
 def _expand(x: Array, shape: Array) -> Array:
-    sizes = known.sizes(shape)
+    given = shapes.valid(current().require, tuple(known.sizes(shape)))
+    sizes = (*[1] * (x.ndim - len(given)), *(maximum(size, 0) for size in given))
+    text = f"cannot expand shape {shapes.holes(x._shape)} with {shapes.holes(given)}"
+    shown, x = (*x._shape, *given), stretched(x, sizes)
     x = m.expand_dims(x, list(range(len(sizes) - x.ndim)))
-    sizes = [*[1] * (x.ndim - len(sizes)), *sizes]
-    text = f"cannot expand shape {shapes.holes(x._shape)} with {shapes.holes(tuple(sizes))}"
     pairs = list(zip(x._shape, sizes, strict=True))
     fit = (any_of(eq(old, new), eq(new, 1)) for old, new in pairs if not shapes.stretches(old))
-    current().require(all_of(*fit), ValueError, text, *x._shape, *sizes)
-    shapes.valid(current().require, tuple(sizes))
+    current().require(all_of(*fit), ValueError, text, *shown)
     return m.broadcast_to(
-        x, [maximum(new, 0) if shapes.stretches(old) and new != 1 else old for old, new in pairs]
+        x, [new if shapes.stretches(old) and new != 1 else old for old, new in pairs]
     )
 
 

@@ -15,6 +15,7 @@ from ...functions.manipulation import reshape
 from ...functions.normalising import layer_norm, softmax
 from ...functions.reductions import reduce
 from ...functions.sliding import windows
+from ..broadcasting import stretched
 from ..tensors import dtype_of
 from .axes import along, positions, widened
 from .table import check_choice, operator
@@ -62,6 +63,7 @@ def _layer_normalization(
 ) -> tuple[Array, Array, Array]:
     axes = tuple(range(as_axis(axis, x.ndim), x.ndim))
     x = converted(x, F64) if dtype_of(stash_type) == F64 else widened(x)
+    scale, bias = stretched(scale, x._shape), None if bias is None else stretched(bias, x._shape)
     mean, variance = x.mean(axes, keepdims=True), x.var(axes, keepdims=True)
     return layer_norm(x, scale, bias, epsilon, axis=axes), mean, 1 / e.sqrt(variance + epsilon)
 

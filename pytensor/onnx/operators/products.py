@@ -6,10 +6,15 @@ from ...core.array import Array
 from ...from_numpy.einsum import einsum
 from ...from_numpy.solving import det
 from ...functions.products import matmul
+from ..broadcasting import aligned, stretched
 from .table import operator
 
-operator("MatMul")(matmul)
 operator("Det")(det)
+
+
+@operator("MatMul")
+def _matmul(a: Array, b: Array) -> Array:
+    return matmul(*aligned(a, b, core=2))
 
 
 @operator("Gemm")
@@ -23,14 +28,14 @@ def _gemm(
     transA: int,
     transB: int,
 ) -> Array:
-    return gemm_of(
-        matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b), c, alpha, beta
-    )
+    return gemm_of(matmul(a.T if transA else a, b.T if transB else b), c, alpha, beta)
 
 
 def gemm_of(product: Array, c: Array | None, alpha: float, beta: float) -> Array:
     result = _scaled(product, alpha)
-    return result if c is None or beta == 0 else result + _scaled(c, beta)
+    if c is None or beta == 0:
+        return result
+    return result + _scaled(stretched(c, result._shape), beta)
 
 
 def _scaled(x: Array, factor: float) -> Array:

@@ -19,6 +19,7 @@ from ...functions.products import matmul
 from ...functions.rearranging import pad, repeat
 from ...functions.reductions import reduce
 from .. import known
+from ..broadcasting import aligned
 from ..tensors import dtype_of
 from .axes import along, widened
 from .convolution import kernel_of, window_of
@@ -91,7 +92,7 @@ def matmul_integer(
     a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
 ) -> Array:
     """The narrow operands are multiplied as they are. Their sums correct for the zero points."""
-    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    left, right = aligned(a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b, core=2)
     result = matmul(left, right, dtype=I32)
     rows = left.sum(-1, dtype=I32, keepdims=True)
     if a_zero is not None and not _is_zero(a_zero):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ....ir.dtypes import DType
 from ...core.array import Array
+from ..broadcasting import aligned
 
 #: An operator that has changed in a later opset runs as its function body, or is refused.
 NEWEST_OPSET = 29
@@ -44,11 +45,13 @@ class Operator:
     It gives a tensor or a tuple, which is then cast to the dtypes that ONNX infers.
     """
 
-    def __init__(self, function: Callable[..., Any], widens: bool) -> None:
+    def __init__(self, function: Callable[..., Any], widens: bool, broadcasts: bool) -> None:
         self._function, self._parameters = function, inspect.signature(function).parameters
         self._takes_any = any(x.kind is x.VAR_KEYWORD for x in self._parameters.values())
         #: Whether a constant of a narrow type that we lack, such as int4, may come in a wider one.
         self.widens = widens
+        #: Whether all its inputs broadcast together.
+        self._broadcasts = broadcasts
 
     def __call__(
         self, inputs: Sequence[Any], attributes: Mapping[str, Any], version: int, outputs: int
@@ -57,6 +60,7 @@ class Operator:
             raise NotImplementedError(f"opkiln does not have its attribute {unknown[0]!r}")
         facts = {"version": version, "outputs": outputs}
         asked = {name: x for name, x in facts.items() if name in self._parameters}
+        inputs = aligned(*inputs) if self._broadcasts else inputs
         result = self._function(*inputs, **attributes, **asked)
         return tuple(result) if isinstance(result, tuple | list) else (result,)
 
@@ -64,9 +68,9 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*names: str, widens: bool = False) -> Callable[[_F], _F]:
+def operator(*names: str, widens: bool = False, broadcasts: bool = False) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
-        OPERATORS.update(dict.fromkeys(names, Operator(function, widens)))
+        OPERATORS.update(dict.fromkeys(names, Operator(function, widens, broadcasts)))
         return function
 
     return register
