@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from math import gcd, prod
 from typing import Any, NamedTuple
 
 from ...ir import dtypes
 from ...ir.dtypes import F32, DType
-from ...ir.expr import Size
+from ...ir.errors import blaming
+from ...ir.expr import Size, bounds
 from ...ir.shapes import holes, same, show
 from ...ir.sizes import all_of, ceildiv, eq, floordiv, le, lt, maximum, mod
 from ...ir.slices import Slide, span
@@ -108,7 +110,9 @@ def _applied(
             f"{name} needs weights with 3 to 5 axes, and an input with as many, or one fewer for "
             f"no batch; got an input of shape {show(x._shape)} and weights of {show(w._shape)}"
         )
-    count, dtype = as_size(groups), common_dtype(given)
+    with blaming("groups"):
+        count = as_size(groups)
+    dtype = common_dtype(given)
     backend, working = tracing.get() or backend_of(*given), _sums_dtype(dtype)
     backend.require(lt(0, count), ValueError, "groups must be positive, got {}", count)
     taken = dtype if backend.widening_matmul(dtype, dtype, working) else working
@@ -177,13 +181,12 @@ def _phases(slide: Slide) -> list[_Phases]:
         both = _Phases(longer, 0, taps + 1), _Phases(step - longer, longer, taps)
         return [x for x in both if x.number]
     period = step // gcd(step, dilation)
-    firsts = {tap * dilation % step: tap for tap in range(period)}
-    return [
-        _Phases(1, firsts[n], maximum(ceildiv(width - firsts[n], period), 0))
-        if n in firsts
-        else _Phases(1, 0, 0)
-        for n in range(step)
-    ]
+    firsts = {tap * dilation % step: tap for tap in range(min(period, bounds(width)[1]))}
+    found: list[_Phases] = []
+    for n, following in pairwise([*sorted(firsts), step]):
+        count = maximum(ceildiv(width - firsts[n], period), 0)
+        found += _Phases(1, firsts[n], count), _Phases(following - n - 1, 0, 0)
+    return [x for x in found if x.number]
 
 
 def _spread(x: Array, w: Array, slides: Sequence[Slide], extras: Sequence[Size]) -> Array:

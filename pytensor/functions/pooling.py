@@ -14,7 +14,7 @@ from ...ir.sizes import maximum, minimum
 from ...ir.slices import Slide
 from ..core.array import Array
 from ..core.backend import tracing
-from ..core.operands import as_number, as_sizes, converted, tensor
+from ..core.operands import as_number, converted, tensor
 from ..core.replaying import replay_exports
 from .creation import zeros
 from .elementwise import where
@@ -72,13 +72,15 @@ def _slides(
     name: str, x: Array, kernel_size: Any, stride: Any, padding: Any, dilation: Any
 ) -> list[Slide]:
     """One size stands for each axis after the batch and the channels."""
-    rank = len(as_sizes(kernel_size)) if is_listed(kernel_size) else x.ndim - 2
+    rank = len(kernel_size) if is_listed(kernel_size) else x.ndim - 2
     if not 0 < rank <= min(MOST_SPATIAL_AXES, x.ndim):
         raise ValueError(
             f"{name} pools the last 1 to 3 axes: one for each size in kernel_size, or else all but "
             f"the first two; got {kernel_size!r} for shape {shapes.show(x._shape)}"
         )
     widths = per_axis("kernel_size", kernel_size, rank)
+    if any(isinstance(width, int) and width < 1 for width in widths):
+        raise ValueError(f"kernel_size must be positive, got {kernel_size!r}")
     return as_slides(widths, widths if stride is None else stride, padding, dilation)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
+from ...ir.errors import blaming
 from ...ir.expr import Size
 from ...ir.shapes import Shape
 from ...ir.sizes import all_of, floordiv, le, lt
@@ -26,7 +27,8 @@ def is_listed(value: Any) -> bool:
 
 
 def per_axis(name: str, value: Any, rank: int) -> Shape:
-    sizes = as_sizes(value)
+    with blaming(name):
+        sizes = as_sizes(value)
     if len(sizes) not in (1, rank):
         raise ValueError(
             f"{name} must be one integer, or {rank} for the spatial axes; got {value!r}"
@@ -69,7 +71,8 @@ def _margins(padding: Any, slides: Sequence[Slide]) -> list[tuple[Size, Size]]:
             raise ValueError('padding="same" needs a stride of 1')
         totals = [x.extent - 1 if padding == "same" else 0 for x in slides]
         return [(floordiv(total, 2), total - floordiv(total, 2)) for total in totals]
-    pairs = list(map(as_sizes, padding)) if is_listed(padding) else [(as_size(padding),)]
+    with blaming("padding"):
+        pairs = list(map(as_sizes, padding)) if is_listed(padding) else [(as_size(padding),)]
     if len(pairs) not in (1, len(slides)) or any(len(pair) not in (1, 2) for pair in pairs):
         raise ValueError(
             f"padding must be one integer, or for each of the {len(slides)} spatial axes an "

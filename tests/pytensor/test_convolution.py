@@ -249,6 +249,7 @@ X, W = np.ones((1, 4, 5, 5), np.float32), np.ones((6, 4, 3, 3), np.float32)
         (lambda: pt.conv(X, W, padding="same", stride=2), "needs a stride of 1"),
         (lambda: pt.conv(X, W, dilation=3), "spans 7 does not fit an axis of 5"),
         (lambda: pt.conv(X[..., :0], W, padding=2), "cannot be empty"),
+        (lambda: pt.max_pool(X, 0), "kernel_size must be positive, got 0"),
         (lambda: pt.conv_transpose(X, W), "do not fit 4 channels"),
         (lambda: pt.conv_transpose(X, W[:4], padding=4), "leaves an axis of size -1"),
         (lambda: pt.max_pool(X[0, 0], 2), "pools the last 1 to 3 axes"),
@@ -265,3 +266,9 @@ def test_an_image_that_is_too_small_is_refused_at_the_call():
     assert op(X[:0]).shape == (0, 6, 3, 3)
     with pytest.raises(ValueError, match="spans 3 does not fit an axis of 2"):
         op(X[:, :, :2])
+
+
+@pytest.mark.parametrize("name", ["stride", "padding", "dilation", "groups"])
+def test_an_argument_that_is_no_integer_is_named(name):
+    with pytest.raises(TypeError, match=f"^{name}: 'float' object"):
+        pt.conv(X, W, **{name: 1.0})
