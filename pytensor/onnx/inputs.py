@@ -21,6 +21,9 @@ from . import tensors
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+#: What exporters call a dim of which they know nothing.
+_UNNAMED = ("", "?", "None", "-1")
+
 
 class Inputs(NamedTuple):
     arguments: dict[str, TensorType]
@@ -87,7 +90,7 @@ class _Dims:
     def _size(self, dim: onnx.TensorShapeProto.Dimension, place: str) -> Size:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return _checked("a size", dim.dim_value)
-        name = place if dim.dim_param in ("", "?") else dim.dim_param
+        name = place if dim.dim_param in _UNNAMED else dim.dim_param
         if name in self._fixed:
             self.names[name] = _checked(f"the size {name!r}", self._fixed[name])
         elif name not in self.names:

@@ -103,7 +103,6 @@ class ModelOp(Op[...]):
         from ..tracing.functions import trace
         from .broadcasting import meetings_in
 
-
         equated: dict[Symbol, Size] = {}
 
         def run(*arguments: Any) -> Any:

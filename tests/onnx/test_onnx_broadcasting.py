@@ -58,9 +58,9 @@ def test_equal_dims_have_an_overload_with_no_gather(tmp_path):
 
 
 def test_dims_that_cannot_be_equal_have_one_overload():
-    model = parsed("""(float[n] x, float[m] y) => (float z) <int64[1] four = {4}>
-        { s = Add(x, y) c = Concat<axis = 0>(x, y) p = Reshape(c, four) q = Add(x, w) z = Neg(p) }""")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(3), "w"))
+    model = parsed("""(float[n] x, float[m] y) => (float z)
+        <int64[1] four = {4}, float[3] w = {1, 2, 3}>
+        { s = Add(x, y) t = Add(x, w) c = Concat<axis = 0>(x, y) z = Reshape(c, four) }""")
     assert pt.from_onnx(model).signatures == ["f32[n], f32[m]"]
     assert results(model, normal(1), normal(3))[0].shape == (4,)
 

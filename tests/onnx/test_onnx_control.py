@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx_cases import interpreted
 from onnx_text import assert_same, normal, parsed, reference, results
 
 import opkiln.pytensor as pt
@@ -30,6 +31,20 @@ def test_a_branch_that_is_not_taken_raises_nothing():
     assert_same(results(model, FALSE, x := normal(2)), [x.sum()])
     with pytest.raises(IndexError, match="index 5 is out of bounds"):
         results(model, TRUE, x)
+
+
+@pytest.mark.parametrize("test", ["Identity", "Not"])
+def test_a_branch_for_other_sizes_fails_only_if_it_is_taken(test):
+    names = ["then_branch", "else_branch"][:: 1 if test == "Identity" else -1]
+    model = parsed(f"""(bool c, float[n] x) => (float y) <int64[1] four = {{4}}> {{
+        d = {test}(c)
+        y = If(d) <{names[0]} = a () => (p) {{ ["{{}}"] p = Reshape(x, four) }},
+                   {names[1]} = b () => (p) {{ p = Neg(x) }}>
+    }}""")
+    op, x = pt.from_onnx(model, sizes={"n": 3}), normal(3)
+    assert_same(interpreted(op, [FALSE, x]), [-x])
+    with pytest.raises(ValueError, match=r"Reshape node .*: cannot reshape a tensor of size 3"):
+        interpreted(op, [TRUE, x])
 
 
 SQUEEZE_IF_ONE = """(float[n, 3] x) => (float[?] y) <int64[1] one = {1}, int64[1] zero = {0}> {

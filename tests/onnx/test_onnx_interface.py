@@ -51,7 +51,7 @@ def test_names_are_any_text(named, tmp_path):
 
 
 def test_each_unnamed_dim_is_a_size_of_its_own():
-    model = parsed("(float[?, ?] x, float[?] y) => (float z) { z = Neg(x) }")
+    model = parsed("(float[None, None] x, float[?] y) => (float z) { z = Neg(x) }")
     assert pt.from_onnx(model).signatures == ["f32[x_0, x_1], f32[y_0]"]
     assert pt.from_onnx(model, sizes={"x[1]": 3}).signatures == ["f32[x_0, 3], f32[y_0]"]
 

@@ -102,13 +102,79 @@ def test_a_padded_sequence_runs_as_it_would_alone(kind, gates):
         assert not every[length:, :, row].any()
 
 
-def test_a_mean_that_runtimes_disagree_on_is_an_error():
-    model = parsed("""(float[1, 1, n] x) => (float y) {
-        y = AveragePool<ceil_mode = 1, count_include_pad = 1, kernel_shape = [3], strides = [2]>(x)
-    }""")
-    assert results(model, np.ones((1, 1, 5), "f4"))[0].tolist() == [[[1, 1]]]
-    with pytest.raises(NotImplementedError, match="overhangs"):
-        results(model, np.ones((1, 1, 6), "f4"))
+@pytest.mark.parametrize("lengths", [[2, 3], [-1, 2]])
+@pytest.mark.parametrize("node", ["RNN<hidden_size = 1>(x, w, w, , n)", "ReverseSequence(x, wide)"])
+def test_a_length_beyond_the_steps(node, lengths):
+    model = parsed(f"""(float[t, b, 1] x, int32[b] n) => (float y) <float[1, 1, 1] w = {{1}}>
+        {{ wide = Cast<to = 7>(n) y = {node} }}""")
+    with pytest.raises(ValueError, match="a sequence's length is negative, or is more"):
+        results(model, normal(2, 2, 1), np.int32(lengths))
+
+
+def test_an_empty_sequence_ends_in_zeros():
+    model = parsed("""(float[1, b, 1] x, int32[b] n) => (float h) <float[1, 1, 1] w = {1}>
+        { y, h = RNN<hidden_size = 1>(x, w, w, , n, x) }""")
+    x = normal(1, 2, 1)
+    assert_same(results(model, x, np.int32([0, 1])), [np.tanh(2 * x) * np.float32([[0], [1]])])
+
+
+def test_a_mean_does_not_count_its_overhang():
+    def means(dilation, length):
+        model = parsed(f"""(float[1, 1, n] x) => (float y) {{
+            y = AveragePool<ceil_mode = 1, count_include_pad = 1, kernel_shape = [3], strides = [2],
+                pads = [1, 0], dilations = [{dilation}]>(x) }}""")
+        return results(model, np.full((1, 1, length), 3, "f4"))[0].tolist()
+
+    assert (means(1, 5), means(2, 6)) == ([[[2, 3, 3]]], [[[2, 3]]])
+    with pytest.raises(NotImplementedError, match="dilated window overhangs"):
+        means(2, 7)
+
+
+@pytest.mark.parametrize(
+    ("opset", "scale", "picked"),
+    [
+        (19, 0.6, [0, 1, 3, 5]),
+        (19, 1.2, [0, 0, 1, 2, 3, 4, 5, 5]),
+        (10, 0.6, [0, 2, 4, 5]),
+        (10, 1.2, [0, 0, 1, 2, 3, 4, 5, 5]),
+    ],
+)
+def test_the_nearest_element_is_the_one_that_runtimes_pick(opset, scale, picked):
+    floors = '<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , s)'
+    node = "Resize" + (floors if opset > 10 else "(x, s)")
+    model = parsed(f"(float[n] x) => (float y) <float[1] s = {{{scale}}}> {{ y = {node} }}", opset)
+    assert pt.from_onnx(model)(np.arange(7, dtype="f4")).tolist() == picked
+
+
+def test_a_softmax_of_more_halves_than_f16_can_count():
+    model = parsed("(float16[n] x) => (float16 y) { y = Softmax(x) }")
+    assert (results(model, np.zeros(1 << 17, "f2"))[0] == 2**-17).all()
+
+
+def test_an_old_slope_is_for_each_channel():
+    model = parsed("(float[1, 2, 2] x, float[2] s) => (float y) { y = PRelu(x, s) }", opset=6)
+    (found,) = results(model, -np.ones((1, 2, 2), "f4"), np.float32([2, 3]))
+    assert found.tolist() == [[[-2, -2], [-3, -3]]]
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("ScatterElements(x, i, u)", "the shapes of the updates and of their places"),
+        ("ScatterND(x, i, u)", "the shapes of the updates and of their places"),
+        ("Tile(x, r)", "2 axes need as many repeats, got 1"),
+    ],
+)
+def test_what_numpy_would_stretch_and_onnx_does_not(node, message):
+    inputs = "float[2, 1] x, int64[2, 1] i, float[1, 1] u, int64[1] r"
+    with pytest.raises(ValueError, match=message):
+        pt.from_onnx(parsed(f"({inputs}) => (float y) {{ y = {node} }}"))
+
+
+def test_a_huge_stride_imports_at_once():
+    model = parsed(f"""(float[1, 1, 1] x, float[1, 1, 2] w) => (float y)
+        {{ y = ConvTranspose<strides = [{2**40}], dilations = [3]>(x, w) }}""")
+    assert str(func_of(pt.from_onnx(model)).results[0].type) == "f32[1, 1, 4]"
 
 
 @pytest.mark.parametrize(

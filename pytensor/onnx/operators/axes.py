@@ -8,8 +8,9 @@ from ....ir.shapes import show
 from ....ir.slices import span
 from ...core.array import Array
 from ...core.backend import backend_of, current
-from ...core.operands import as_axis, converted
+from ...core.operands import as_axis, as_number, converted
 from ...functions.manipulation import reshape
+from .. import known
 
 
 def along(vector: Array, axis: int, rank: int) -> Array:
@@ -27,6 +28,12 @@ def positions(length: Size, axis: int, rank: int) -> Array:
 def part(x: Array, axis: int, start: Size, length: Size) -> Array:
     """Unlike a slice, it must lie inside the axis."""
     return backend_of(x).slice(x, as_axis(axis, x.ndim), span(start, 1, length))
+
+
+def check_lengths(lengths: Array, steps: Size) -> None:
+    """Those of a batch of sequences, which are padded to so many steps."""
+    fit = (lengths >= 0) & (lengths <= as_number(steps))
+    known.require(fit, "a sequence's length is negative, or is more than the number of steps")
 
 
 def widened(x: Array) -> Array:

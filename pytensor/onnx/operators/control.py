@@ -93,9 +93,15 @@ def _if(condition: Array, *, then_branch: Body, else_branch: Body) -> list[Any]:
         return (then_branch if value else else_branch).run()
     trace = _trace()
     blocks, results = [trace.block(is_statement=False) for _ in range(2)], []
-    for block, branch in zip(blocks, (then_branch, else_branch), strict=True):
-        with trace.inside(block):
-            results.append(branch.run())
+    branches = then_branch, else_branch
+    for n, block in enumerate(blocks):
+        try:
+            with trace.inside(block):
+                results.append(branches[n].run())
+        except (ValueError, IndexError) as error:  # It is meant for other sizes than these.
+            kind = IndexError if isinstance(error, IndexError) else ValueError
+            known.require(test if n else ~test, str(error).replace("{}", "{ }"), kind)
+            return branches[1 - n].run()
     pairs = list(zip(*results, strict=True))
     if any(isinstance(x, Tensors) or isinstance(y, Tensors) or x.ndim != y.ndim for x, y in pairs):
         raise known.unknown(test, "condition decides a rank or a sequence, and so")

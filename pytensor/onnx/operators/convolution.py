@@ -27,8 +27,8 @@ from .axes import positions, widened
 from .table import check_choice, operator
 
 _DISPUTED = (
-    "with ceil_mode and count_include_pad, a last window overhangs the padding, which ONNX counts "
-    "and PyTorch and ONNX Runtime do not; pad the input, or set count_include_pad to 0"
+    "with ceil_mode and count_include_pad, a last dilated window overhangs the padding, which "
+    "ONNX's tests count and ONNX Runtime does not; pad the input, or set count_include_pad to 0"
 )
 
 
@@ -162,9 +162,10 @@ def _pooling(x: Array, ceil_mode: int = 0, **attributes: Any) -> tuple[Window, d
 
 @operator("AveragePool")
 def _average_pool(x: Array, *, count_include_pad: int = 0, **attributes: Any) -> Array:
+    """An overhang is not counted, as in PyTorch and ONNX Runtime. PyTorch has no dilation."""
     window, options = _pooling(x, **attributes)
     means = avg_pool(x, count_include_pad=bool(count_include_pad), **options)
-    if count_include_pad and options["ceil_mode"]:
+    if count_include_pad and options["ceil_mode"] and max(window.dilations) > 1:
         fits = all_of(*map(eq, means._shape[2:], window.counts(x._shape[2:])))
         current().require(fits, NotImplementedError, _DISPUTED)
     return means

@@ -67,14 +67,23 @@ def _columns(indices: Array) -> list[Array]:
 def _scatter_elements(
     x: Array, indices: Array, updates: Array, *, axis: int, reduction: str = "none"
 ) -> Array:
+    _check_updates(updates, indices._shape)
     return _scattered(x, _element_key(x, indices, axis), updates, reduction)
 
 
 @operator("ScatterND")
 def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
-    if columns := _columns(indices):
+    columns = _columns(indices)
+    _check_updates(updates, (*indices._shape[:-1], *x._shape[len(columns) :]))
+    if columns:
         return _scattered(x, tuple(columns), updates, reduction)
     return _scattered(x[None], (zeros(indices._shape[:-1], I64),), updates, reduction)[0, ...]
+
+
+def _check_updates(updates: Array, places: shapes.Shape) -> None:
+    """Unlike those of an assignment, they do not broadcast."""
+    what = "the shapes of the updates and of their places"
+    shapes.same(current().require, what, [updates._shape, places])
 
 
 def _scattered(x: Array, key: tuple[Array, ...], updates: Array, reduction: str) -> Array:

@@ -18,7 +18,7 @@ from ...functions.rearranging import pad, take_along_axis, tile
 from .. import known
 from ..broadcasting import stretched
 from ..known import Integers
-from .axes import along, part, positions
+from .axes import along, check_lengths, part, positions
 from .table import check_choice, operator
 
 
@@ -127,7 +127,9 @@ def _expand(x: Array, shape: Array) -> Array:
 
 @operator("Tile")
 def _tile(x: Array, repeats: Array) -> Array:
-    return tile(x, known.sizes(repeats))
+    if len(counts := known.sizes(repeats)) != x.ndim:
+        raise ValueError(f"{x.ndim} axes need as many repeats, got {len(counts)}")
+    return tile(x, counts)
 
 
 @operator("Pad")
@@ -181,12 +183,8 @@ def _space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
 
 @operator("ReverseSequence")
 def _reverse_sequence(x: Array, lengths: Array, *, batch_axis: int, time_axis: int) -> Array:
-    return reversed_prefixes(x, lengths, batch_axis, time_axis)
-
-
-def reversed_prefixes(x: Array, lengths: Array, batch_axis: int, time_axis: int) -> Array:
-    """With the first so many steps of each sequence in the opposite order."""
-    ends = along(lengths, batch_axis, x.ndim)
-    steps = positions(x._shape[as_axis(time_axis, x.ndim)], time_axis, x.ndim)
+    """The first so many steps of each sequence go in the opposite order."""
+    check_lengths(lengths, count := x._shape[as_axis(time_axis, x.ndim)])
+    ends, steps = along(lengths, batch_axis, x.ndim), positions(count, time_axis, x.ndim)
     sources = e.where(steps < ends, ends - 1 - steps, steps)
     return take_along_axis(x, m.broadcast_to(sources, x._shape), time_axis)

@@ -37,11 +37,12 @@ def _hardmax(x: Array, axis: int) -> Array:
 
 
 def _softmax(x: Array, axis: int) -> Array:
-    """As ONNX defines it, each step rounds to a half float, where `pt.softmax` rounds once."""
+    """As ONNX defines it, each step rounds to a half float, unless the sum would overflow that."""
     if not is_half(x.dtype):
         return softmax(x, axis)
     weights = e.exp(x - reduce("max", x, axis, keepdims=True))
-    return weights / weights.sum(axis, keepdims=True)
+    total = widened(weights).sum(axis, keepdims=True)
+    return weights / e.where(e.isinf(rounded := converted(total, x.dtype)), total, rounded)
 
 
 def _log_softmax(x: Array, axis: int) -> Array:

@@ -28,7 +28,8 @@ def _gemm(
     transA: int,
     transB: int,
 ) -> Array:
-    return gemm_of(matmul(a.T if transA else a, b.T if transB else b), c, alpha, beta)
+    left, right = a.mT if transA and a.ndim > 1 else a, b.T if transB else b
+    return gemm_of(matmul(left, right), c, alpha, beta)
 
 
 def gemm_of(product: Array, c: Array | None, alpha: float, beta: float) -> Array:

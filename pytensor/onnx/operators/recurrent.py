@@ -13,7 +13,7 @@ from ...functions.loops import scan
 from ...functions.manipulation import flip, reshape, stack
 from ...functions.ranges import arange
 from . import elementwise as activations
-from .axes import widened
+from .axes import check_lengths, widened
 from .table import chosen, operator
 
 _Activation: TypeAlias = Callable[[Array], Array]
@@ -80,6 +80,8 @@ def _layer(
     functions = list(_activations(names, activation_alpha, activation_beta))
     if len(functions) < len(usual) * len(backwards):
         raise ValueError(f"it needs {len(usual)} activations for each direction")
+    if lengths is not None:
+        check_lengths(lengths, x._shape[0])
     limits = () if clip is None else (-clip, clip)
     runs = []
     for n, is_reversed in enumerate(backwards):
@@ -104,7 +106,10 @@ def _run(
     lengths: Array | None,
     is_reversed: int,
 ) -> _State:
-    """A sequence's state stays as it is during the steps that pad it, and those give zeros."""
+    """A sequence's state stays as it is during the steps that pad it, and those give zeros.
+
+    So does the last state of an empty one, as in ONNX Runtime.
+    """
 
     def step(state: _State, items: _State) -> tuple[_State, Array]:
         new = cell(state, items[0])
@@ -114,6 +119,8 @@ def _run(
         kept = tuple(e.where(is_live, *pair) for pair in zip(new, state, strict=True))
         return kept, e.where(is_live, new[0], 0)
 
+    if lengths is not None:
+        first = tuple(e.where(lengths[:, None] > 0, x, 0) for x in first)
     axes = [0] * is_reversed
     last, every = scan(step, first, (flip(inputs, axes), flip(arange(inputs.shape[0]), axes)))
     return flip(every, axes), *last

@@ -9,7 +9,7 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from ....ir import dtypes, shapes
-from ....ir.dtypes import F32, F64, I64
+from ....ir.dtypes import F32, F64, I64, DType
 from ....ir.expr import Size, product
 from ....ir.sizes import floordiv, maximum
 from ...core.array import Array
@@ -154,13 +154,14 @@ class _Axis(NamedTuple):
     #: The part of it that is kept, as fractions.
     region: tuple[Any, Any]
 
-    def places(self, mode: str) -> Any:
+    def places(self, mode: str, dtype: DType) -> Any:
         """Where each new element lies among the old."""
-        steps, old, new = converted(current().iota(self.new), F64), *map(as_number, self[1:3])
-        centres, (start, end) = (steps + 0.5) / self.scale, self.region
+        steps, scale = (converted(x, dtype) for x in (current().iota(self.new), self.scale))
+        old, new, (start, end) = as_number(self.old), as_number(self.new), self.region
+        centres = (steps + 0.5) / scale
         match mode:
             case "asymmetric":
-                return steps / self.scale
+                return steps / scale
             case "half_pixel":
                 return centres - 0.5
             case "tf_half_pixel_for_nn":
@@ -168,7 +169,7 @@ class _Axis(NamedTuple):
             case "pytorch_half_pixel":
                 return e.where(new > 1, centres - 0.5, 0)
             case "half_pixel_symmetric":
-                return (old - new / self.scale) / 2 + centres - 0.5
+                return old / 2 * (1 - new / (scale * old)) + centres - 0.5
             case "align_corners":
                 return steps * (old - 1) / e.maximum(new - 1, 1)
             case "tf_crop_and_resize":
@@ -245,11 +246,14 @@ def _resize(
         axis = _Axis(listed[n], old[n], size, scale, region)
         if axis.factor == 1 and not crops and transform != "tf_half_pixel_for_nn":
             continue
-        places = axis.places(transform)
+        # In f32, as in runtimes, 3 / 0.6 is 5. Any more exactly it is less, and picks element 4.
+        places = axis.places(transform, F64 if filter else F32)
         if filter:
             x = _filtered(x, axis, places, filter, bool(antialias), bool(exclude_outside))
         elif axis.factor and (transform, nearest_mode) in _REPEATING:
             x = repeat(x, axis.factor, axis.number)
+        elif version < 11:  # An axis that shrinks takes the later neighbour.
+            x = _taken(x, axis, _floor(e.where(scale < 1, e.ceil(places), places)))
         else:
             x = _taken(x, axis, _floor(rounding(places)))
         outside = outside | along(
