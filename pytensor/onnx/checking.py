@@ -132,6 +132,7 @@ def _reads(node: NodeProto) -> set[str]:
 
 def _excuse(model: ModelProto) -> None:
     """Hides from the checker what we do not need, and what we list as not implemented."""
+    model.ir_version = max(model.ir_version, onnx.IR_VERSION)  # Tools add types, and leave this.
     for info in *model.graph.input, *model.graph.output:
         info.type.CopyFrom(helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, []))
     functions = functions_of(model)

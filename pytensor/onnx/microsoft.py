@@ -26,8 +26,17 @@ def body_of(node: NodeProto) -> FunctionProto | None:
         return None
     if node.op_type == "QGemm":
         return _gemm(node)
+    if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+        return _standard(node)
     kind = node.op_type.removeprefix("QLinear")
     return _in_floats(kind, node) if kind != node.op_type and kind in _QUANTISED else None
+
+
+def _standard(node: NodeProto) -> FunctionProto:
+    """These gave 16 and 4 bits to opsets whose own operators lacked them."""
+    inputs, opsets = ["x", "scale", "zero"], [helper.make_opsetid("", _OPSET)]
+    (inner := helper.make_node(node.op_type, inputs, ["y"])).attribute.extend(node.attribute)
+    return helper.make_function("", "", inputs, ["y"], [inner], opsets)
 
 
 def _in_floats(kind: str, node: NodeProto) -> FunctionProto:

@@ -27,7 +27,9 @@ def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> OpSchema:
     if not domain and version > onnx.defs.onnx_opset_version():
         raise NotImplementedError(f"opset {version} needs a newer onnx than {onnx.__version__}")
     if not onnx.defs.has(node.op_type, version, domain):
-        raise NotImplementedError("it is neither in the model's opsets nor one of its functions")
+        raise NotImplementedError(
+            "opkiln does not have this operator" if domain else f"it is not in opset {version}"
+        )
     if (schema := onnx.defs.get_schema(node.op_type, version, domain)).deprecated:
         raise NotImplementedError(f"ONNX has withdrawn it from opset {version}")
     return schema

@@ -1,6 +1,7 @@
 """Integer convolutions, and the operators that ONNX Runtime's quantiser adds."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx_text import assert_same, parsed, reference, results
 from plans import func_of, on_cpu, temporaries
@@ -89,6 +90,21 @@ def test_a_quantised_operator(node, function):
 def test_a_quantised_operator_that_we_lack(node):
     with pytest.raises(NotImplementedError, match=r"com\.microsoft\.QLinear\w+ node 0"):
         pt.from_onnx(with_node(node))
+
+
+def test_microsofts_own_quantisation_in_an_old_model():
+    graph = """(float[n, 2] x) => (float y, float v) <float[2] s = {1, 0.5}, int16[2] z = {0, 9}> {
+        q = com.microsoft.QuantizeLinear<axis = 1>(x, s, z)
+        y = com.microsoft.DequantizeLinear<axis = 1>(q, s, z)
+        v = com.microsoft.DequantizeLinear<axis = 0>(w, s)
+    }"""
+    model = parsed(graph, 13, **MICROSOFT)
+    model.ir_version = 8
+    model.graph.initializer.append(
+        onnx.helper.make_tensor("w", onnx.TensorProto.INT4, [2], [-8, 7])
+    )
+    found = results(model, np.float32([[1e6, 300.3]]))
+    assert [x.tolist() for x in found] == [[[32767, 300.5]], [-8, 3.5]]
 
 
 def test_a_quantised_gemm():
