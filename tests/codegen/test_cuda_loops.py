@@ -114,7 +114,8 @@ def test_a_false_promise_stays_in_bounds(cuda):
                 links[links[i]] -= 1
                 links[i] = links[i] // 2
 
-    GPU.run(lambda x: (chase(x), x)[1], np.arange(200)[::-1].copy())
+    with cuda.configured(global_races=0) if cuda else nullcontext():
+        GPU.run(lambda x: (chase(x), x)[1], np.arange(200)[::-1].copy())
 
 
 def test_nested_pranges_are_one_grid(cuda):

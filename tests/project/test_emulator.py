@@ -162,6 +162,16 @@ class TestFaults:
         with fails(error, f"kernel {name}, .*{words}"):
             run(function(MODULE, name), 1, 64, np.zeros(256, np.uint8))
 
+    def test_a_barrier_orders_global_memory_only_within_a_block(self):
+        body = "@%first st.global.u32 [%data], 1; bar.sync 0; ld.global.u32 %r, [%data]; "
+        body += "bar.sync 0; @%first st.global.u32 [%data], 2;"
+        kernel, data = function(snippets.module(relay=body), "relay"), np.zeros(1, np.uint32)
+        run(kernel, 1, 64, data)
+        with emulator.configured(global_races=0):
+            run(kernel, 2, 64, data)
+        with fails("LAUNCH_FAILED", "race: it writes .* which another block wrote"):
+            run(kernel, 2, 64, data)
+
     def test_report_names_block_thread_and_line(self):
         store = "st.global.u8 [%d], 0;"
         ptx = snippets.module(

@@ -129,7 +129,8 @@ def _prepared(engines, programs, funcs):
             return {n: at_level(engine)(library.op(f.name, TENSORS)) for n, f in traced.items()}
         mode = {"eager": EAGER, "cuda-eager": CUDA_MODES[0], "cuda": CUDA_MODES[2]}[engine]
         if mode.device == "cuda":
-            emulator.configure(backwards=programs[0].runs_backwards)
+            first = programs[0]
+            emulator.configure(backwards=first.runs_backwards, global_races=not first.may_race)
         if mode.compiled:
             return {n: _on_gpu(mode, programs[n], func) for n, func in traced.items()}
         return dict(enumerate(mode.prepare(x.function(mode.xp)) for x in programs))

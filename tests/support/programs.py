@@ -41,6 +41,8 @@ class Program:
     compiling = nullcontext
     #: Whether the emulator takes a GPU's last thread first.
     runs_backwards: ClassVar = False
+    #: Whether its threads may race, which the emulator then allows.
+    may_race: ClassVar = False
     #: Whether it compiles so fast that a batch should be one artifact, though a failure in that
     #: means compiling each again.
     shares_artifacts: ClassVar = True

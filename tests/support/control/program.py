@@ -143,6 +143,8 @@ class Hazard(Control):
     Each call must still keep within its arrays. Only a false promise leaves the answer open.
     """
 
+    may_race: ClassVar = True
+
     def arguments(self, world):
         arguments = super().arguments(world)
         if pair := self._overlapping(world):

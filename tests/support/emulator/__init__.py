@@ -44,6 +44,7 @@ class Settings(NamedTuple):
     memory_bytes: int  # for each device
     memory_pools: int  # 0 or 1
     backwards: int  # 1 runs the last block, warp and lane first
+    global_races: int  # 1 makes a race in global memory a fault
 
 
 class Counters(NamedTuple):

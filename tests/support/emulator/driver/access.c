@@ -34,12 +34,13 @@ static inline void *locate(Space space, u64 address, u32 size, const Access *acc
     if (space == GENERIC && address >> 32 == LOCAL_WINDOW >> 32) space = LOCAL;
 
     const Region *region;
+    Allocation *allocation = NULL;
     const char *problem = NULL;
     if (space == SHARED || space == LOCAL) {
         address = (u32)address;
         region = space == SHARED ? shared_near(address) : local_near(address);
     } else {
-        const Allocation *allocation = allocation_near(address);
+        allocation = allocation_near(address);
         bool constant = allocation->origin == CONST_VARIABLE;
         region = &allocation->region;
         if (!is_visible(allocation, launch.device)) problem = "another device's memory";
@@ -55,6 +56,7 @@ static inline void *locate(Space space, u64 address, u32 size, const Access *acc
         bad_access(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned", space, region, address, size,
                    access);
     if (space == SHARED) check_race(region, address, size, access);
+    if (allocation && settings.global_races) check_global_race(allocation, address, size, access);
     return region->bytes + (address - region->address);
 }
 

@@ -51,7 +51,7 @@
 
 typedef struct {
     s64 devices, driver_version, compute_capability, multiprocessors, memory_bytes, memory_pools;
-    s64 backwards;
+    s64 backwards, global_races;
 } Settings;
 
 typedef struct {
@@ -110,6 +110,8 @@ typedef struct Pool {
     struct Pool *next;
 } Pool;
 
+typedef struct Store Store;
+
 typedef struct {
     Region region;
     Origin origin;
@@ -117,6 +119,7 @@ typedef struct {
     Pool *pool;
     bool held;   /* in the order of the host's calls: it has been allocated, and not yet freed */
     bool usable; /* the same, in the order in which the work runs */
+    Store *stores; /* one for each byte, once a kernel has stored any */
 } Allocation;
 
 static inline bool contains(const Region *region, u64 address, u64 size) {

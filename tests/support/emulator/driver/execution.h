@@ -42,6 +42,7 @@ typedef struct {
     Thread *thread;
     u64 clock;        /* ticks at each barrier, and never runs back */
     u64 last_barrier; /* the clock at the last barrier of the whole block */
+    u64 start, block_start; /* the first clock of the grid, and of the running block */
 } Launch;
 
 extern Launch launch;
@@ -57,6 +58,7 @@ void fiber_discard(Fiber *fiber);
 
 void run_grid(void);
 const char *thread_name(u32 index);
+bool is_concurrent(u32 index, u64 clock);
 _Noreturn void fault(CUresult error, int line, const char *format, ...) PRINTF(3);
 
 /* ---- slices.c ---- */
@@ -81,3 +83,7 @@ void place_shared(void);
 void poison_shared(void);
 const Region *shared_near(u32 address);
 void check_race(const Region *region, u32 address, u32 size, const Access *access);
+
+/* ---- global.c ---- */
+
+void check_global_race(Allocation *allocation, u64 address, u32 size, const Access *access);

@@ -47,7 +47,8 @@ Allocation *allocate(int device, u64 size, Origin origin, const char *name) {
     if (!bytes) return NULL;
     memset(bytes, POISON, size);
     u64 address = TAG + ((u64)(allocation - slots) << SLOT_BITS) + START;
-    *allocation = (Allocation){{address, size, bytes, name}, origin, device, NULL, counted, true};
+    *allocation = (Allocation){{address, size, bytes, name}, origin, device, .held = counted};
+    allocation->usable = true;
     count(allocation, +1);
     return allocation;
 }
@@ -69,6 +70,7 @@ void release(Allocation *allocation) {
         doomed_bytes -= allocation->region.size;
     if (allocation->pool) allocation->pool->used -= allocation->region.size;
     free(allocation->region.bytes);
+    free(allocation->stores);
     allocation->region.bytes = NULL;
     allocation->region.name = "a freed allocation";
     allocation->origin = FREED;

@@ -25,6 +25,13 @@ const char *thread_name(u32 index) {
 
 /* ---- Called by a thread ---- */
 
+/* Whether `index` is another thread of this block, which it has met at no barrier since `clock`. */
+bool is_concurrent(u32 index, u64 clock) {
+    const Thread *thread = launch.thread;
+    if (clock < launch.last_barrier || index == thread->index) return false;
+    return index / WARP != thread->index / WARP || clock >= thread->met[index % WARP];
+}
+
 /* The scheduler never resumes a thread that has faulted. */
 void fault(CUresult error, int line, const char *format, ...) {
     char what[1024];
@@ -225,6 +232,7 @@ static bool meet_at_barrier(void) {
 
 static void run_block(void) {
     u32 warps = (thread_count + WARP - 1) / WARP;
+    launch.block_start = launch.clock + 1;
     poison_shared();
     for (u32 i = 0; i < thread_count; i++) threads[i].local_count = threads[i].copy_count = 0;
     do {
@@ -250,6 +258,7 @@ void run_grid(void) {
         threads[i].index = i;
         unravel(threads[i].tid, i, block);
     }
+    launch.start = launch.clock + 1;
     u64 blocks = (u64)grid[0] * grid[1] * grid[2];
     for (u64 turn = 0; turn < blocks && !launch.fault; turn++) {
         unravel(emu_special.ctaid, in_turn(turn, blocks), grid);

@@ -61,12 +61,8 @@ const Region *shared_near(u32 address) {
     return &windows[window < window_count ? window : 0];
 }
 
-/* Whether `visit` is another thread's, with no barrier between it and now. */
 static inline bool concurrent(const Visit *visit) {
-    const Thread *thread = launch.thread;
-    if (visit->clock < launch.last_barrier || visit->thread == thread->index) return false;
-    bool same_warp = visit->thread / WARP == thread->index / WARP;
-    return !same_warp || visit->clock >= thread->met[visit->thread % WARP];
+    return is_concurrent(visit->thread, visit->clock);
 }
 
 static inline bool conflicts(const Visit *visit, const Access *access) {

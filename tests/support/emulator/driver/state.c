@@ -35,6 +35,7 @@ __attribute__((constructor)) static void start(void) {
         .memory_bytes = setting("OPKILN_EMULATOR_MEMORY_BYTES", 2L << 30),
         .memory_pools = setting("OPKILN_EMULATOR_MEMORY_POOLS", 1),
         .backwards = setting("OPKILN_EMULATOR_BACKWARDS", 0),
+        .global_races = setting("OPKILN_EMULATOR_GLOBAL_RACES", 1),
     };
     if (settings.devices > MAX_DEVICES) settings.devices = MAX_DEVICES;
     pthread_atfork(before_fork, in_parent, in_child);

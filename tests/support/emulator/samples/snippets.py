@@ -99,6 +99,8 @@ SOUND = {
     "warp_barrier": WRITE + "bar.warp.sync -1; " + READ_NEIGHBOUR,
     "shared_flag": "st.shared.u32 [tile], 1;",
     "shared_counter": "red.shared.add.u32 [tile], 1;",
+    "global_flag": "st.global.u32 [%data], 1;",
+    "global_counter": "red.global.add.u32 [%data], 1;",
     "adjacent_bytes": "mov.u32 %s, tile; add.u32 %s, %s, %t; st.shared.u8 [%s], %t;",
     "vote_after_exit": "@%first ret; vote.sync.ballot.b32 %r, %first, -1;",
 }
@@ -120,6 +122,7 @@ FAULTY = {
     "write_after_write": ("st.shared.u32 [tile], %t;", FAILED, r"thread \(0, 0, 0\) wrote"),
     "shuffle_as_barrier": (WRITE + SHUFFLE + READ_NEIGHBOUR, FAILED, "race: it reads"),
     "warp_as_block": (WRITE + "bar.warp.sync -1; " + READ_OTHER_WARP, FAILED, "race"),
+    "global_store": ("st.global.u32 [%data], %t;", FAILED, "race: it writes offset 0 of an alloc"),
     "exit_before_barrier": ("@%first ret; " + BARRIER, FAILED, "which has exited"),
     "two_barriers": ("@%first bar.sync 0; @!%first bar.sync 0;", FAILED, "waits at PTX line"),
     "exit_before_shuffle": ("@%first ret; " + SHUFFLE, FAILED, "reads lane 0"),
