@@ -87,7 +87,7 @@ class Device:
         if self._is_visible:
             return
         self._is_visible, own = True, get(c_int, "cuDeviceGet", self.number)
-        for number in range(driver.device_count()):
+        for number in {*range(driver.device_count())} - {self.number}:
             if get(c_int, "cuDeviceCanAccessPeer", get(c_int, "cuDeviceGet", number), own):
                 access = (c_int * 3)(_ON_DEVICE, number, _READ_AND_WRITE)  # A CUmemAccessDesc.
                 with suppress(DeviceError), self.beside_captures():  # It may have too many peers.

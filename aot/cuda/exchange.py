@@ -24,7 +24,7 @@ from . import devices, driver, streams
 from .array import DeviceArray, dense_strides
 from .devices import Device
 from .memory import Borrowed, Loan, Sharer, using
-from .streams import LEGACY
+from .streams import LEGACY, Stream
 
 DLPACK_CUDA = 2
 _READ_ONLY, _IS_COPIED = 1, 2
@@ -66,7 +66,9 @@ class _ExchangeApi(ctypes.Structure):
     _fields_ = (
         ("version", c_int32 * 2),
         ("older", c_void_p),
-        ("conversions", c_void_p * 4),
+        ("allocator", c_void_p),
+        ("managed_tensor_from", ctypes.PYFUNCTYPE(c_int32, py_object, POINTER(c_void_p))),
+        ("conversions", c_void_p * 2),
         ("current_work_stream", ctypes.PYFUNCTYPE(c_int32, c_int32, c_int32, POINTER(c_void_p))),
     )
 
@@ -148,15 +150,13 @@ class _Owner:
 
 
 def _from_dlpack(x: Any) -> DeviceArray:
+    for bit in "conj", "neg":  # PyTorch applies these lazily, and DLPack gives only the memory.
+        if getattr(x, f"is_{bit}", bool)():
+            raise TypeError(f"this tensor has its {bit} bit set; pass `x.resolve_{bit}()`")
     device = devices.device(int(x.__dlpack_device__()[1]))
-    sharer = _by_exchange_api(x, device) or _by_interface(x)
-    stream = _UNORDERED if sharer else streams.current(device).handle
-    with device:  # PyTorch exports only from the current device.
-        try:
-            capsule = x.__dlpack__(stream=stream, max_version=(1, 0))
-        except TypeError:
-            capsule = x.__dlpack__(stream=stream)
-    managed = _struct_in(capsule)
+    table = _exchange_api_of(x)
+    managed, sharer = _through_table(x, device, table) if table else _through_capsule(x, device)
+    owner = _Owner(managed)
     if getattr(managed, "version", [1])[0] != 1:
         raise BufferError(f"DLPack {managed.version[0]} is newer than this opkiln knows")
     tensor = managed.tensor
@@ -166,14 +166,45 @@ def _from_dlpack(x: Any) -> DeviceArray:
     if dtype is None:
         raise TypeError(f"DLPack's type {tensor.code} of {tensor.bits} bits is not supported")
     shape = tuple(tensor.shape[: tensor.rank])
-    strides = tensor.strides[: tensor.rank] if tensor.strides else dense_strides(shape, 1)
+    if not tensor.data and all(shape):
+        raise ValueError("a tensor has no memory for its elements")
+    steps = tensor.strides[: tensor.rank] if tensor.strides else dense_strides(shape, 1)
+    address, strides = tensor.data + tensor.offset, tuple(x * dtype.itemsize for x in steps)
+    memory, read_only = _borrow(device, owner, sharer), getattr(managed, "flags", 0) & _READ_ONLY
+    return DeviceArray(device, address, dtype, shape, strides, memory, not read_only)
+
+
+def _exchange_api_of(x: Any) -> _ExchangeApi | None:
+    """DLPack's table of C functions, which a library keeps for as long as it is loaded."""
+    capsule = getattr(type(x), "__dlpack_c_exchange_api__", None)
+    address = capsule and _pointer_of(capsule, b"dlpack_exchange_api")
+    while address and (table := _ExchangeApi.from_address(address)).version[0] != 1:
+        address = table.older
+    return table if address else None
+
+
+def _through_table(x: Any, device: Device, table: _ExchangeApi) -> tuple[Any, Sharer | None]:
+    """PyTorch's `__dlpack__` would refuse a tensor that is not on its own current device."""
+
+    def sharer() -> Stream:
+        table.current_work_stream(DLPACK_CUDA, device.number, ctypes.byref(handle := c_void_p()))
+        return Stream(device, handle.value or LEGACY)
+
+    table.managed_tensor_from(x, ctypes.byref(managed := c_void_p()))
+    return ctypes.cast(managed, POINTER(_Versioned)).contents, sharer
+
+
+def _through_capsule(x: Any, device: Device) -> tuple[Any, Sharer | None]:
+    sharer = _by_interface(x, device)
+    stream = _UNORDERED if sharer else streams.current(device).handle
+    with device:  # A producer takes `stream` for one of the current device.
+        try:
+            capsule = x.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:
+            capsule = x.__dlpack__(stream=stream)
+    managed = _struct_in(capsule)
     _rename(capsule, _CAPSULES[_name_of(capsule)][1])
-    steps, writeable = (
-        tuple(s * dtype.itemsize for s in strides),
-        not getattr(managed, "flags", 0) & _READ_ONLY,
-    )
-    memory = _borrow(device, _Owner(managed), sharer)
-    return DeviceArray(device, tensor.data + tensor.offset, dtype, shape, steps, memory, writeable)
+    return managed, sharer
 
 
 def _from_interface(x: Any) -> DeviceArray:
@@ -187,35 +218,19 @@ def _from_interface(x: Any) -> DeviceArray:
     (address, read_only), shape = interface["data"], tuple(map(int, interface["shape"]))
     device = devices.device(driver.device_holding(address) if address else 0)
     strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
-    dtype, memory = dtypes.supported(dtype), _borrow(device, x, _by_interface(x))
+    dtype, memory = dtypes.supported(dtype), _borrow(device, x, _by_interface(x, device))
     return DeviceArray(device, int(address), dtype, shape, strides, memory, not read_only)
 
 
 def _borrow(device: Device, owner: object, sharer: Sharer | None) -> Borrowed:
     memory = Borrowed(stream := streams.current(device), owner, sharer)
-    for theirs in memory.sharers_streams():
-        stream.wait_for(theirs)
+    if sharer:
+        stream.wait_for(sharer())
     return memory
 
 
-def _by_exchange_api(x: Any, device: Device) -> Sharer | None:
-    """Through DLPack's table of C functions, which a library keeps for as long as it is loaded."""
-    capsule = getattr(type(x), "__dlpack_c_exchange_api__", None)
-    address = capsule and _pointer_of(capsule, b"dlpack_exchange_api")
-    while address and (table := _ExchangeApi.from_address(address)).version[0] != 1:
-        address = table.older
-    if not address:
-        return None
-
-    def sharer() -> int:
-        table.current_work_stream(DLPACK_CUDA, device.number, ctypes.byref(handle := c_void_p()))
-        return handle.value or LEGACY
-
-    return sharer
-
-
-def _by_interface(x: Any) -> Sharer | None:
+def _by_interface(x: Any, device: Device) -> Sharer | None:
     """It is asked afresh each time, as CuPy names whichever stream is current."""
     if getattr(x, "__cuda_array_interface__", {}).get("stream") is None:
         return None
-    return lambda: x.__cuda_array_interface__.get("stream") or LEGACY
+    return lambda: Stream(device, x.__cuda_array_interface__.get("stream") or LEGACY)

@@ -18,7 +18,7 @@ from .devices import Device
 from .streams import LEGACY, UNUSABLE, Stream
 
 #: Gives the stream on which another library uses some memory, at the moment.
-Sharer: TypeAlias = Callable[[], int]
+Sharer: TypeAlias = Callable[[], Stream]
 
 _lock = threading.RLock()
 
@@ -56,9 +56,6 @@ class Memory(native.MemoryBase):
             self.users = (*(x for x in stays if x is not stream), stream)
             self.is_settled = not self.sharers and all(x in awaited for x in stays)
 
-    def sharers_streams(self) -> list[Stream]:
-        return [Stream(self.device, sharer()) for sharer in self.sharers]
-
 
 class Borrowed(Memory):
     """Another library's. Its `owner` is held until our work on it has ended."""
@@ -82,16 +79,16 @@ class Loan:
     """While this lives, a consumer may use the memory on its stream, which waits for it first."""
 
     def __init__(self, memory: Memory, handle: int) -> None:
-        self._memory, self._stream = memory, Stream(memory.device, handle)
-        self._sharer: Sharer = lambda: handle
+        self._memory, stream = memory, Stream(memory.device, handle)
+        self._sharer: Sharer = lambda: stream
         with _lock:
-            earlier = (*memory.users, *memory.sharers_streams())
+            earlier = (*memory.users, *(sharer() for sharer in memory.sharers))
             #: The users that its stream will stand for, once it has become one.
-            self._covered = [x for x in earlier if self._stream.wait_for(x) and not x.is_open]
+            self._covered = [x for x in earlier if stream.wait_for(x) and not x.is_open]
             memory.sharers, memory.is_settled = (*memory.sharers, self._sharer), False
 
     def __del__(self) -> None:
-        memory, stream = self._memory, self._stream
+        memory, stream = self._memory, self._sharer()
         with suppress(Exception), _lock:
             if stream.handle == LEGACY:
                 stream = memory.device.default
@@ -106,7 +103,8 @@ class Loan:
 
 def take(stream: Stream, read: Sequence[Memory], written: Sequence[Memory]) -> Callable[[], None]:
     """Make `stream` wait for the earlier uses. Call the result once its work has been queued."""
-    sharers = {(x.device, x.handle): x for y in (*read, *written) for x in y.sharers_streams()}
+    theirs = (sharer() for memory in (*read, *written) for sharer in memory.sharers)
+    sharers = {x.identity: x for x in theirs}
     for sharer in sharers.values():
         if not stream.wait_for(sharer) and not stream.capture():
             raise DeviceError(

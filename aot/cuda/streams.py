@@ -83,19 +83,20 @@ class Stream:
 
     def wait_for(self, work: Stream) -> bool:
         """Whether it does: no wait can lead into a capture, or out of one."""
-        if work.is_open and work._identity() == self._identity():
+        if work.is_open and work.identity == self.identity:
             return True
         if (capture := self.capture()) == UNUSABLE or work.capture() != capture:
             return False
-        event = work.mark()
+        event, handle = work.mark(), c_void_p(self._handle_here())
         with self.device:
-            return driver.call("cuStreamWaitEvent", c_void_p(self.handle), event.handle, 0)
+            return driver.call("cuStreamWaitEvent", handle, event.handle, 0)
 
-    def _identity(self) -> tuple[object, ...]:
+    @property
+    def identity(self) -> tuple[object, ...]:
         return self.device, self.handle, self.handle == PER_THREAD and self._thread
 
     def _handle_here(self) -> int:
-        """No other thread can name a per-thread stream, but the legacy one waits for it."""
+        """No other thread can name a per-thread stream, but it and the legacy one take turns."""
         is_foreign = self.handle == PER_THREAD and self._thread != threading.get_ident()
         return LEGACY if is_foreign else self.handle
 

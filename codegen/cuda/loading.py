@@ -8,11 +8,10 @@ from .geometry import KERNEL_NAME
 
 
 def load_kernel(b: Function, kept: Value, images: Value, count: Value) -> Value:
-    """From the first of the `images` that the device can run."""
+    """From the first of the `images` that the device can run. Lazy loading may tell that late."""
     result, found = b.variable(NOT_FOUND, I32), b.array(PTR, 1)
-    with beside_captures(b):
-        with b.loop(count) as n, b.if_(result.value.ne(SUCCESS)):
-            result.value = driver(b, "cuModuleLoadData", found, images[n])
+    with beside_captures(b), b.loop(count) as n, b.if_(result.value.ne(SUCCESS)):
+        result.value = driver(b, "cuModuleLoadData", found, images[n])
         with b.if_(result.value.eq(SUCCESS)):
             result.value = driver(b, "cuModuleGetFunction", found, found[0], b.string(KERNEL_NAME))
     return _keep(kept, found, result.value)

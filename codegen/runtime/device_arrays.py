@@ -135,11 +135,10 @@ def _finalize(b: Function) -> None:
     is_alone = memory["is_settled"].ne(0) & py("PyTuple_Size", memory["users"]).eq(1)
     with b.if_(is_alone & signals.forks(b).eq(state(b)["forks"])):
         stream = native_stream(py("PyTuple_GetItem", memory["users"], 0))
+        # This may be any thread, which cannot name another's per-thread stream.
         with (
             b.if_(stream.address.ne(0)),
-            b.if_(
-                (handle := stream["handle"]).to(I64).ne(cu.PER_THREAD)
-            ),  # This may be any thread.
+            b.if_((handle := stream["handle"]).to(I64).ne(cu.PER_THREAD)),
             b.if_(driver(b, "cuCtxPushCurrent_v2", stream["context"]).eq(SUCCESS)),
         ):
             with b.if_(cu.capture(handle).eq(memory["capture"])), cu.beside_captures(b):

@@ -201,6 +201,22 @@ def test_pytorch_and_cupy(cuda, name):
     assert len(addresses) == 1
 
 
+def test_what_pytorch_s_own_table_gives(emulated, monkeypatch):
+    """Its tensors only claim to be on a GPU, so nothing reads their elements."""
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(torch.Tensor, "__dlpack_device__", lambda _: (2, 1))
+    weights = torch.nn.Parameter(torch.ones(3, 4, dtype=torch.complex64))
+    with torch.no_grad():
+        t = pt.asarray(view := weights[1:, ::2])
+        assert (t.device, t.shape, t.dtype) == ("cuda:1", (2, 2), np.complex64)
+        assert (t._storage.address, t._storage.strides) == (view.data_ptr(), (32, 16))
+        for lazy, bit in (view.conj(), "conj"), (view.conj().imag, "neg"):
+            with pytest.raises(TypeError, match=f"x.resolve_{bit}"):
+                pt.asarray(lazy)
+    with pytest.raises(ValueError, match="no memory for its elements"):
+        pt.asarray(torch._efficientzerotensor(3))
+
+
 @pytest.fixture
 def torch(cuda):
     return pytest.skip("needs a real GPU") if cuda else pytest.importorskip("torch")

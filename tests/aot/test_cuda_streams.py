@@ -8,6 +8,7 @@ import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import neighbour
 import numpy as np
 import pytest
 from folders import SUPPORT
@@ -169,6 +170,19 @@ def test_an_exported_array_outlasts_its_consumer_s_work(side):
     assert copy.read() == [2] * 4
 
 
+def test_a_consumer_s_per_thread_stream_is_not_ours(side):
+    t, per_thread = gpu(1), 2
+
+    def consume():
+        address = address_in(capsule := t.__dlpack__(stream=per_thread))
+        neighbour.call("cuMemsetD8Async", address, 9, 4, per_thread)
+        return capsule
+
+    with ThreadPoolExecutor(1) as pool, pt.stream(side):
+        capsule = pool.submit(consume).result()
+        assert t.tolist() == [9] * 4, capsule
+
+
 def test_exporting_again_and_again_costs_no_more(emulated, side):
     t, counts = gpu(1), []
     for _ in range(4):
@@ -259,8 +273,8 @@ def test_a_call_on_tensors_stays_out_of_python(side, name):
     add(row := x[0], 1)
     add(np.ones(1, np.uint8), 1)
     loaded = pickle.loads(pickle.dumps(add)) if name == "loaded op" else add
-    call = {"keyword": lambda: add(row, k=1), "operator": lambda: x + x}.get(name)
-    call, frames = call or (lambda: loaded(row, 1)), []
+    calls = {"keyword": lambda: add(row, k=1), "operator": lambda: x + x}
+    call, frames = calls.get(name, lambda: loaded(row, 1)), []
     with pt.stream(side):
         assert call().ravel().tolist() == [2] * 4
         sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame.f_code))

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 import opkiln.pytensor as pt
+from opkiln.aot.cuda import exchange
 
 _NON_BLOCKING, _GLOBAL, _AUTO_FREE_ON_LAUNCH = 1, 0, 1
 
@@ -102,8 +103,17 @@ def _current_work_stream(kind, device, out):
     return 0
 
 
-#: A DLPackExchangeAPI of version 1.2, with only its last function.
-_TABLE = (c_uint64 * 7)(1 | 2 << 32, *[0] * 5, ctypes.cast(_current_work_stream, c_void_p).value)
+@ctypes.CFUNCTYPE(c_int32, ctypes.py_object, POINTER(c_void_p))
+def _managed_tensor_from(x, out):
+    capsule = pt.asarray(x.bytes).__dlpack__(stream=-1, max_version=(1, 0))
+    out[0] = ctypes.addressof(exchange._struct_in(capsule))
+    return exchange._rename(capsule, _USED)
+
+
+_GIVEN = [ctypes.cast(x, c_void_p).value for x in (_managed_tensor_from, _current_work_stream)]
+#: A DLPackExchangeAPI of version 1.2, with only those two functions.
+_TABLE = (c_uint64 * 7)(1 | 2 << 32, 0, 0, _GIVEN[0], 0, 0, _GIVEN[1])
+_USED = b"used_dltensor_versioned"
 _NAME = b"dlpack_exchange_api"
 _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
@@ -111,22 +121,18 @@ _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_
 
 
 class TorchLike:
-    """It speaks DLPack as PyTorch does: for the current device only, and with the C table."""
+    """As a PyTorch tensor that is not on its current device, it speaks only DLPack's C table."""
 
     __dlpack_c_exchange_api__ = _new_capsule(_TABLE, _NAME, None)
     current: Stream
 
     def __init__(self, stream, byte):
         TorchLike.current = stream
-        self._bytes = Bytes(stream, byte, names_stream=False)
-        self.fill, self.read = self._bytes.fill, self._bytes.read
+        self.bytes = Bytes(stream, byte, names_stream=False)
+        self.fill, self.read = self.bytes.fill, self.bytes.read
 
     def __dlpack_device__(self):
-        return 2, self._bytes.stream.device
+        return 2, self.bytes.stream.device
 
-    def __dlpack__(self, stream, max_version):
-        _driver().cuCtxGetDevice(byref(current := c_int32()))
-        if current.value != self._bytes.stream.device:
-            raise BufferError("Can't export tensors on a different CUDA device index")
-        assert stream == -1, "it leaves the order to a consumer that has the table"
-        return pt.asarray(self._bytes).__dlpack__(stream=-1, max_version=max_version)
+    def __dlpack__(self, **options):
+        raise BufferError("Can't export tensors on a different CUDA device index")
