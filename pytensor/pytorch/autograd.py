@@ -15,6 +15,8 @@ from .overloads import Call, Signature
 from .shapes import Sizes, empty
 
 _SCHEMA = "(int signature, Tensor[] tensors, Scalar[] numbers) -> Tensor[]"
+#: The CUDA graphs of `torch.compile` need every result to come from PyTorch's own allocator.
+TAGS = [torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe]
 
 
 class Passes:
@@ -22,7 +24,7 @@ class Passes:
         """Defines `name_forward` and `name_backward` in the `library`."""
         self.op, self._signatures, self._ops = op, signatures, {}
         for key in PASSES if any("gradient" in x.entry for x in signatures) else ():
-            library.define(f"{name}_{key}{_SCHEMA}", tags=[torch.Tag.pt2_compliant_tag])
+            library.define(f"{name}_{key}{_SCHEMA}", tags=TAGS)
             library.impl(f"{name}_{key}", partial(self._run, key), "CompositeExplicitAutograd")
             self._ops[key] = getattr(getattr(torch.ops, library.ns), f"{name}_{key}").default
             torch.library.register_fake(self._ops[key], partial(self._shapes, key), lib=library)

@@ -15,7 +15,7 @@ from torch import _C, Tensor, is_grad_enabled
 from torch.compiler import is_compiling
 
 from ..core import trees
-from .autograd import NoGradient, Passes, lacks_gradient
+from .autograd import TAGS, NoGradient, Passes, lacks_gradient
 from .exchange import READABLE, as_tensor, borrow, run
 from .overloads import Call, Signature, matching
 from .schema import Schema
@@ -37,7 +37,7 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
         self._writes = any(case.any_code.writes for case in cases)
         self._has_one_form = len({repr(x.form) for x in signatures}) == 1
         name = _unused_name(self.__name__, signatures)
-        super().__init__(_NAMESPACE, name, str(self._binding), self._run)
+        super().__init__(_NAMESPACE, name, str(self._binding), self._run, TAGS)
         self.register_kernel(None, self._run)
         self.register_fake(self._shapes)
         self._library = torch.library.Library(_NAMESPACE, "FRAGMENT")

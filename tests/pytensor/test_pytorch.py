@@ -306,6 +306,12 @@ def test_on_a_gpu(cuda, dtype):
         torch.testing.assert_close(got, wanted, check_device=False, rtol=0.02, atol=0.02)
 
 
+def test_torch_compile_leaves_it_out_of_its_cuda_graphs():
+    name = repr(pt.to_torch(rms_norm)).rpartition(".")[2].rstrip(">")
+    for suffix in "", "_forward", "_backward":
+        assert torch.Tag.cudagraph_unsafe in getattr(torch.ops.opkiln, name + suffix).default.tags
+
+
 def test_gpu_work_is_queued_on_the_current_stream(emulated, monkeypatch):
     """PyTorch cannot run under the emulator, so a stand-in has the little that a call uses."""
     from neighbour import Stream, TorchLike
