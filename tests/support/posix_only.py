@@ -5,7 +5,7 @@ MODULES = {
     "Linux's wheels, tools and build back ends": """
         aot/test_backends aot/test_other_systems aot/test_shipping aot/test_standalone
         aot/test_systems aot/test_unloading aot/test_wheels aot/test_windows project/test_install
-        codegen/test_vector_math
+        codegen/test_vector_math project/test_gpu_tool
     """,
     "ELF": "aot/test_damage",
     "POSIX's signals, permissions or /proc": """
