@@ -53,7 +53,7 @@ class Binary(Distribution):
 
 def build_requirements() -> list[str]:
     """The extras that this machine, and OPKILN_TARGETS, make the build need."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     linkers = SYSTEM and (SYSTEM.linker.native if SYSTEM.name == HERE else SYSTEM.linker.cross)
     needs = {"linker": linkers and not any(map(shutil.which, linkers)), "cuda": "cuda" in TARGETS}
     return [r for name in needs if needs[name] for r in project["optional-dependencies"][name]]

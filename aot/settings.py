@@ -43,8 +43,11 @@ def system() -> str:
         return "x86_64-windows" if "(AMD64)" in sys.version else "32-bit or Arm Windows"
     if sys.platform != "linux":
         return sys.platform
-    has_glibc = "CS_GNU_LIBC_VERSION" in os.confstr_names
-    return f"{os.uname().machine}-{'linux' if has_glibc else 'linux-musl'}"
+    try:
+        os.confstr("CS_GNU_LIBC_VERSION")
+    except (OSError, ValueError):  # musl defines the name, but gives it no value.
+        return f"{os.uname().machine}-linux-musl"
+    return f"{os.uname().machine}-linux"
 
 
 def cache_limit() -> int:

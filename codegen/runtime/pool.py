@@ -35,7 +35,7 @@ _POOL = Struct(
     # Workers beyond the limit wait here, where no job wakes them.
     limit_changed=(I64, 8),
     closing=I64,
-    # The process that started the workers, and their `pthread_t`s.
+    # The process that the threads belong to, and the `pthread_t`s of our own.
     process=I32,
     threads=(I64, MAX_THREADS),
 )
@@ -93,6 +93,8 @@ def survive_forks(b: Function) -> None:
 
     if has_workers(b.module):
         system.after_fork(b, "reset_pool", reset, owner=_pool(b).address)
+    else:  # Apple's pool would crash a child, which therefore runs its tasks itself.
+        _pool(b)["process"] = b.libc("getpid")
 
 
 def close(b: Function) -> None:
@@ -164,7 +166,7 @@ def _run_on_dispatch(b: Function, context: Value, task: Value, data: Value, coun
     each = b.module.function("dispatched", VOID, [PTR, I64])
     job = _POOL.at(each.arguments[0])
     each.call_pointer(job["task"], VOID, job["data"], each.arguments[1], job["count"])
-    with b.if_(thread_limit(b).load() > 1):
+    with b.if_((thread_limit(b).load() > 1) & _pool(b)["process"].eq(b.libc("getpid"))):
         job = _POOL.local(b).set(task=task, data=data, count=count)
         b.extern(
             "dispatch_apply_f", VOID, [I64, PTR, PTR, PTR], count, 0, job.address, b.address(each)

@@ -60,7 +60,7 @@ def after_fork(
             # musl's takes no owner, as it never unloads a library.
             b.libc(register, *(0, 0, b.address(handler), owner)[: len(LIBC[register].parameters)])
         case GrandCentralDispatch() | Win32Threads():
-            pass  # One cannot be used after a fork, and the other has none.
+            pass  # `pool.survive_forks` needs no handler for one, and the other has no fork.
         case other:
             assert_never(other)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import musl
 import pytest
 import wine
+from folders import ROOT
 from imagekit_example import RIGHT, USE, example
 from processes import output, run, write_module
 from shipped_ops import OPKILN, needs, needs_zig
@@ -67,14 +68,16 @@ def test_the_musl_wheel_on_a_musl_python(tmp_path):
     shutil.unpack_archive(wheel, tmp_path / "site", "zip")
     forking = """
 assert "libc.so.6" not in open("/proc/self/maps").read()
-import os
+import os, runpy, sys
+assert runpy.run_path(sys.argv[1])["system"]() == "x86_64-linux-musl"
 if not os.fork():
     imagekit.edge_strength(np.tile(image, (4, 4, 1)))
     os._exit(len(os.listdir("/proc/self/task")))
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     settings = {"PYTHONPATH": f"{musl.SITE}:{tmp_path}/site", "OPKILN_NUM_THREADS": 3}
-    assert output(musl.PYTHON, "-c", USE + forking, **settings).splitlines() == [RIGHT, "3"]
+    printed = output(musl.PYTHON, "-c", USE + forking, ROOT / "aot/settings.py", **settings)
+    assert printed.splitlines() == [RIGHT, "3"]
 
 
 @wine.needed
