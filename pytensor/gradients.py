@@ -11,8 +11,12 @@ from ..ir import dtypes
 from .core import trees
 from .core.array import Array
 from .core.backend import backend_of, tracing
+from .core.number import Number
 from .core.operands import tensor
+from .inference import is_array
 from .ops import op
+
+_NUMBERS = (bool, int, float, complex)
 
 
 def grad(
@@ -45,16 +49,28 @@ def vjp(f: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any, 
         pullback = Pullback(f, args, has_aux)
         return (pullback.value, pullback.gradients, *pullback.aux)
 
-    def gradients(cotangent: Any, *primals: Any) -> Any:
+    def forward(*primals: Any) -> Any:
+        return vjp(f, *primals, has_aux=has_aux)[::2]
+
+    def backward(cotangent: Any, *primals: Any) -> Any:
         return vjp(f, *primals, has_aux=has_aux)[1](cotangent)
 
     args = trees.mapped(lambda x: x.copy() if hasattr(x, "copy") else x, args)
-    value, *aux = _compiled(lambda *primals: vjp(f, *primals, has_aux=has_aux)[::2], args)
-    return (value, lambda cotangent: _compiled(gradients, (cotangent, *args)), *aux)
+    value, *aux = _compiled(f, forward, args)
+    return (value, lambda cotangent: _compiled(f, backward, (cotangent, *args)), *aux)
 
 
-def stop_gradient(x: Any, /) -> Array:
-    """A copy of `x` that counts as a constant in any gradient."""
+def stop_gradient(x: Any, /) -> Any:
+    """A copy of `x` that counts as a constant in any gradient. It may be a tuple, list or dict."""
+    return trees.mapped(_constant, x)
+
+
+def _constant(x: Any) -> Any:
+    """A Python number stays one, and so promotes nothing."""
+    if isinstance(x, Number):
+        return Number(x._backend, x.kind, _constant(x.value)) if isinstance(x.value, Array) else x
+    if type(x) in _NUMBERS:
+        return x
     source = tensor(x)
     return backend_of(source).with_gradient(source.astype(source.dtype), None)
 
@@ -87,7 +103,8 @@ def _value_and_grad(
     if len({n % len(args) for n in places}) < len(places):
         raise ValueError(f"an argument is repeated in argnums={argnums}")
     if not tracing.get():
-        return _compiled(partial(_value_and_grad, f, argnums, has_aux, **kwargs), args)
+        call = partial(_value_and_grad, f, argnums, has_aux)
+        return _compiled(f, lambda args, kwargs: call(*args, **kwargs), (args, kwargs))
     from .tracing.differentiation import Pullback
 
     pullback = Pullback(f, args, has_aux, places, kwargs)
@@ -107,13 +124,20 @@ def _is_real_number(x: Array) -> bool:
     return not x.ndim and dtypes.kind(x.dtype) == "f"
 
 
-def _compiled(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    """Outside an op, a call becomes one. It is traced each time, as what it captures may change."""
-    forms: list[Any] = []
+def _compiled(f: Callable[..., Any], function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Outside an op, a call becomes one, named after `f`. It takes the arrays and the numbers.
 
-    def flat(call: Callable[..., Any], *leaves: Any) -> tuple[Any, ...]:
-        forms[:] = [call(*trees.rebuilt(args, leaves))]
+    It is traced each time, as what it captures may change.
+    """
+    given, forms = trees.leaves(args), list[Any]()
+    places = [n for n, x in enumerate(given) if type(x) in _NUMBERS or is_array(x)]
+
+    def flat(*arguments: Any) -> tuple[Any, ...]:
+        traced = dict(zip(places, arguments, strict=True))
+        forms[:] = [function(*trees.rebuilt(args, map(traced.get, range(len(given)), given)))]
         return tuple(trees.leaves(forms[0]))
 
-    results = op(partial(flat, function))(*trees.leaves(args))
+    compiled = op(flat)
+    compiled.__name__, compiled._location = getattr(f, "__name__", type(f).__name__), None
+    results = compiled(*(given[n] for n in places))
     return trees.rebuilt(forms[0], results)

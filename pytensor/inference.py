@@ -35,6 +35,10 @@ def as_arguments(given: Mapping[str, Any], needed: Collection[str]) -> dict[str,
     return arguments
 
 
+def is_array(x: Any) -> bool:
+    return not callable(x) and any(hasattr(x, name) for name in _ARRAY_PROTOCOLS)
+
+
 def _array(op: str, name: str, x: Any) -> Any:
     try:
         array = any_array(x) if not hasattr(type(x), "_storage") else x
@@ -52,9 +56,7 @@ def entries_of(op: str, arguments: Mapping[str, Any], needed: Collection[str]) -
     for name, x in arguments.items():
         if type(x) in _NUMBERS and name not in needed:
             entries[name] = TensorType(_NUMBERS[type(x)], scalar=True)
-        elif isinstance(x, list | memoryview | range) or (
-            not callable(x) and any(hasattr(x, y) for y in _ARRAY_PROTOCOLS)
-        ):
+        elif isinstance(x, list | memoryview | range) or is_array(x):
             array = _array(op, name, x)
             shape = tuple(1 if n == 1 else next(sizes) for n in array.shape)
             entries[name] = TensorType(dtypes.supported(array.dtype), shape)

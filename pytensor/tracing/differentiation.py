@@ -65,6 +65,8 @@ class Pullback:
 
     def _seed(self, output: Value, x: Any) -> Value:
         trace, (dtype, shape, _) = self._trace, output.type
+        if x is None:
+            raise TypeError("a result of floats needs a cotangent, got None; pass zeros")
         seed = trace.adopt(operands.as_dtype(operands.operand(x), dtype, trace))
         if seed.dtype != dtype:
             got, wanted = dtypes.name(seed.dtype), dtypes.name(dtype)

@@ -1,6 +1,7 @@
 """`pt.grad` and its kin: their meanings, control flow, kinks and errors."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from processes import with_support
 import opkiln.pytensor as pt
 from opkiln.ir import dtypes
 from opkiln.ir.graph import nested
+from opkiln.pytensor.tracing.tracer import Traced
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -170,6 +172,26 @@ def test_stop_gradient():
     assert pt.stop_gradient(X).tolist() == X.tolist()
 
 
+def test_stop_gradient_keeps_trees_and_python_numbers():
+    def f(x, scale):
+        frozen = pt.stop_gradient({"x": (x, x[0]), "scale": scale})
+        y = x * frozen["x"][0] * frozen["scale"] * pt.stop_gradient(0.5)
+        assert y.dtype == x.dtype
+        return y.sum()
+
+    assert [x.tolist() for x in run(pt.grad(f, (0, 1)), X.astype("f4"), 2.0)] == [X.tolist(), 0]
+
+
+def test_outside_an_op_arguments_may_be_any_objects():
+    def loss(x, options, *, scale):
+        assert isinstance(scale, Traced), "as a constant, each value would be compiled anew"
+        return (x**options.power * scale).sum()
+
+    assert pt.grad(loss)(X, SimpleNamespace(power=2), scale=np.ones(3)).tolist() == [1, -2, 4]
+    with pytest.raises(TypeError, match=r"^loss: a gradient is with respect to real floats"):
+        pt.grad(loss)(1, None, scale=X)
+
+
 def test_outside_an_op_each_call_sees_what_is_captured():
     scale = np.ones(3)
     gradient = pt.grad(lambda p, n: (p[0] ** n * scale).sum())
@@ -321,6 +343,7 @@ def test_what_has_no_rule_is_an_error_that_names_the_op_and_the_line(function, n
         (lambda x: pt.grad(pt.sum, has_aux=True)(x), TypeError, "must return a pair"),
         (lambda x: pt.vjp(pt.exp, x)[1](x.astype("f4")), TypeError, "dtype, f64; got f32"),
         (lambda x: pt.vjp(pt.exp, x)[1](x[1:]), ValueError, "a result and its cotangent"),
+        (lambda x: pt.vjp(pt.exp, x)[1](None), TypeError, "needs a cotangent, got None"),
         (lambda x: pt.vjp(lambda y: (y, y), x)[1](x), TypeError, "a tuple of as many"),
     ],
 )
