@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
@@ -113,13 +113,17 @@ class Gradient(NamedTuple):
 
     #: Gives all the function's `results`, and then what else the backward pass needs.
     forward: Func
-    #: Takes what is `kept` and then the `cotangents`, and gives the gradients of the `arguments`.
+    #: Takes what is `kept`, the `cotangents` and, if those are several, whether each is used.
+    #: Gives the gradients of the `arguments`.
     backward: Func
     #: Places among the forward pass's arguments, followed by its results.
     kept: tuple[int, ...]
     #: Places among the function's results, and among its arguments.
     cotangents: tuple[int, ...]
     arguments: tuple[int, ...]
+    #: Makes the backward pass of a higher order. It takes what the one below does, and cotangents
+    #: for that one's results. It gives the same gradients, and those of that one's cotangents.
+    of_order: Callable[[int], Func]
 
 
 @dataclass(eq=False)

@@ -222,8 +222,11 @@ class Op(Untraceable, Generic[_P]):
         given = bind(self.__name__, names, args, kwargs, self._slots.defaults)
         return dict(zip(names, given, strict=True))
 
-    def _inferred(self, given: Mapping[str, Any]) -> Variant:
-        """If tracing fails, the values of some numbers may be what it lacks."""
+    def _inferred(self, given: Mapping[str, Any], unknown: Collection[str] = ()) -> Variant:
+        """If tracing fails, the values of some numbers may be what it lacks.
+
+        Those that are `unknown` only stand for their types, and so are never fixed.
+        """
         from . import inference
 
         def variant(needed: Collection[str]) -> Variant:
@@ -245,9 +248,8 @@ class Op(Untraceable, Generic[_P]):
             found = variant(self._needed)
         except TypeError:
             kinds = (int, float, complex, np.integer, np.bool_)
-            numbers = [
-                n for n, x in given.items() if isinstance(x, kinds) and n not in self._needed
-            ]
+            settled = {*self._needed, *unknown}
+            numbers = [n for n, x in given.items() if isinstance(x, kinds) and n not in settled]
             if not numbers:
                 raise
             variant({*self._needed, *numbers})
@@ -299,6 +301,24 @@ class Op(Untraceable, Generic[_P]):
         library, entry = self._found(on_gpu, variant, False)
         alone = {"doc": None, "overloads": [entry]}
         return CompiledOp(self.__name__, alone, library.address, TENSORS)._passes(entry)
+
+    def _higher_pass(self, variant: Variant, order: int, on_gpu: bool) -> CompiledOp:
+        """The backward pass of a higher order, which no artifact has."""
+        from ..aot import VERSION
+        from ..aot.building.build import Job
+        from ..aot.building.targets import these_gpus, this_cpu
+
+        name, gradient = self.__name__, self._core(variant).gradient
+        assert gradient, "only an op with a backward pass is differentiated"
+        try:
+            if (found := self._prebuilt(on_gpu)) and found[0].manifest["opkiln"] != VERSION:
+                raise BuildError("Its wheel is from another version of opkiln; build that again")
+            job = Job(name, [gradient.of_order(order)], these_gpus() if on_gpu else this_cpu())
+            return job.load().op(name, TENSORS)
+        except BuildError as error:
+            raise BuildError(
+                f"differentiating {name} again compiles a further pass. {error}"
+            ) from None
 
     def _load(self, job: Job) -> tuple[Library, str]:
         try:

@@ -65,6 +65,7 @@ def overload_entry(func: Func, pairs: Iterator[tuple[str | None, str | None]]) -
         overload["gradient"] = {
             key: overload_entry(x, pairs) if isinstance(x, Func) else [*x]
             for key, x in func.gradient._asdict().items()
+            if not callable(x)
         }
     return overload
 

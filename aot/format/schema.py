@@ -132,11 +132,12 @@ def _gradient(x: Any, entry: Any) -> None:
     forward, backward, count = x["forward"], x["backward"], len(entry["arguments"])
     given = len(entry["results"]) + sum(y.get("written", False) for y in entry["arguments"])
     limits = {"kept": count + len(forward["results"]), "cotangents": given, "arguments": count}
+    seeds = len(x["cotangents"]) * (2 if x["cotangents"][1:] else 1)
     if not (
         all(place < limit for key, limit in limits.items() for place in x[key])
         and len(forward["arguments"]) == count
         and len(forward["results"]) >= given
-        and len(backward["arguments"]) == len(x["kept"]) + len(x["cotangents"])
+        and len(backward["arguments"]) == len(x["kept"]) + seeds
         and len(backward["results"]) == len(x["arguments"])
     ):
         raise ValueError(" must have passes that fit its places, and the overload")

@@ -1,134 +1,89 @@
-"""Splits a function and its gradient into a forward pass and a backward one."""
+"""Cuts a joint function into a forward pass and a backward one, of the first order or a higher."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
-from itertools import count
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
-from .. import dtypes
+from .. import dtypes, shapes
 from ..batching import batched
-from ..builder import Builder
-from ..canonicalise import canonicalise
+from ..canonicalise import Rewriter, canonicalise
 from ..copying import Copier
 from ..dataflow import Name, dependents, slice_for, uses
+from ..dead_code import eliminate_dead_code
 from ..definition import Trait
-from ..expr import Symbol, symbol, symbols_of
-from ..graph import Func, Gradient, Value, nested
+from ..expr import symbols_of
+from ..graph import Func, Gradient, Value
 from ..terms import Term
 from ..types import TensorType
 from .activity import active_values
+from .joint import Parameters, joint, sizes_of
 from .keeping import bytes_of, values_to_keep
-from .reverse import pull_back
 
 
 def gradient_of(func: Func, batch: Collection[str] = ()) -> Gradient | None:
     """None if it takes no floats or gives none. Its passes have batch axes for those in `batch`."""
-    arguments = list(func.arguments.values())
-    inexact = [n for n, x in enumerate(arguments) if _is_inexact(x) and not x.type.scalar]
-    cotangents = [n for n, x in enumerate(func.results) if _is_inexact(x)]
-    if not inexact or not cotangents:
+    inexact = {
+        name: x for name, x in func.arguments.items() if _is_inexact(x) and not x.type.scalar
+    }
+    outputs = [n for n, x in enumerate(func.results) if _is_inexact(x)]
+    if not inexact or not outputs:
         return None
-    active = active_values(func.operations, (arguments[n] for n in inexact), func.results)
-    inputs = [n for n in inexact if arguments[n] in active] or inexact
-    # The gradients that are summed over a batch come last.
-    inputs.sort(key=lambda n: [*func.arguments][n] not in batch)
-    forward, backward, kept = _Splitter(func, _joint(func, inputs, cotangents), batch).passes()
-    if batch:
-        is_batched = [*(name in batch for name in func.arguments), *[True] * len(forward.results)]
-        shared = {
-            name for name, n in zip(backward.arguments, kept, strict=False) if not is_batched[n]
-        }
-        sums = sum(not is_batched[n] for n in inputs)
-        forward = batched(forward, batch, columns=False)
-        backward = batched(backward, backward.arguments.keys() - shared, False, sums)
-    return Gradient(forward, backward, tuple(kept), tuple(cotangents), tuple(inputs))
+    active = active_values(func.operations, inexact.values(), func.results)
+    inputs = [name for name, x in inexact.items() if x in active] or [*inexact]
+    split = partial(_Splitter, func, inputs, outputs, batch)
+    first, arguments = split(), tuple(map([*func.arguments].index, inputs))
+    passes = first.forward(), first.backward(1)
+    return Gradient(*passes, first.places, tuple(outputs), arguments, lambda n: split().backward(n))
 
 
 def _is_inexact(x: Value) -> bool:
     return dtypes.kind(x.type.dtype) in "fc"
 
 
-class _Parameters:
-    """Those of a new function, whose sizes can only be numbers and the sizes of `func`'s own."""
-
-    def __init__(self, func: Func) -> None:
-        self.sizes = symbols_of(*(n for x in func.arguments.values() for n in x.type.shape))
-        self.types: dict[str, TensorType] = {}
-        named = (op.symbol for op in nested(func.operations) if op.symbol is not None)
-        self._taken = {*func.arguments, *(x.text for x in (*self.sizes, *named))}
-
-    def add(self, stem: str, type: TensorType) -> None:
-        """Each other size gets a stand-in."""
-        is_plain = {n: isinstance(n, int) or n in self.sizes for n in type.shape}
-        shape = tuple(n if is_plain[n] else symbol(self._unused("size")) for n in type.shape)
-        self.types[self._unused(stem)] = TensorType(type.dtype, shape)
-
-    def _unused(self, stem: str) -> str:
-        self._taken.add(name := next(x for n in count() if (x := f"{stem}{n}") not in self._taken))
-        return name
-
-
-def _builder(func: Func, types: dict[str, TensorType]) -> Builder:
-    builder = Builder(func.name, types, func.location, abbreviates=False)
-    builder.locate = lambda: func.location
-    return builder
-
-
-def _joint(func: Func, inputs: Sequence[int], cotangents: Sequence[int]) -> Func:
-    """It takes the arguments and the cotangents, and gives the results and the gradients."""
-    parameters = _Parameters(func)
-    parameters.types |= {name: x.type for name, x in func.arguments.items()}
-    for n in cotangents:
-        parameters.add("cotangent", func.results[n].type)
-    copier = Copier(builder := _builder(func, parameters.types))
-    arguments = list(builder.func.arguments.values())
-    copier.new.update(zip(func.arguments.values(), arguments, strict=False))
-    copier.copy(func.operations)
-    results = [copier[x] for x in func.results]
-    seeds = zip((results[n] for n in cotangents), arguments[len(func.arguments) :], strict=True)
-    gradients = pull_back(builder, [*builder.operations], [arguments[n] for n in inputs], [*seeds])
-    return canonicalise(builder.finish([*results, *gradients], returns_tuple=True))
-
-
 class _Splitter:
-    def __init__(self, func: Func, joint: Func, batch: Collection[str]) -> None:
-        self._joint, self._batch, self._written = joint, batch, func.written
-        self._arguments = {name: joint.arguments[name] for name in func.arguments}
-        self._seeds = {name: x for name, x in joint.arguments.items() if name not in func.arguments}
-        self._results = joint.results[: len(func.results)]
-        self._gradients = joint.results[len(func.results) :]
-        stand_ins = _sizes_of(self._seeds.values()) - _sizes_of(self._arguments.values())
-        self._late = dependents(joint.operations, [*self._seeds.values(), *stand_ins])
-        self._early = [op for op in joint.operations if op not in self._late]
+    def __init__(
+        self, func: Func, inputs: Sequence[str], outputs: Sequence[int], batch: Collection[str]
+    ) -> None:
+        self._inputs, self._batch, self._written = inputs, batch, func.written
+        self._source = source = joint(func, inputs, outputs)
+        rewriter = Rewriter(source.func)
+        eliminate_dead_code(whole := rewriter.run())
+        self._joint = whole
+        self._arguments = {name: whole.arguments[name] for name in func.arguments}
+        self._results = whole.results[: len(func.results)]
+        self._gradients = whole.results[len(func.results) :]
+        self._seeds = [x for name, x in whole.arguments.items() if name not in func.arguments]
+        stand_ins = sizes_of(self._seeds) - sizes_of(self._arguments.values())
+        self._late = dependents(whole.operations, [*self._seeds, *stand_ins])
+        self._early = [op for op in whole.operations if op not in self._late]
 
-    def passes(self) -> tuple[Func, Func, list[int]]:
-        """And the place of each kept value among the forward pass's arguments and results."""
-        kept = self._kept()
-        needed = slice_for(self._joint.operations, self._gradients, {*kept})
-        used = [*self._gradients, *kept, *self._seeds.values()]
-        sizes = {*_sizes_of(used), *(x for op in needed for x in uses(op, Trait.EFFECT))}
-        passed = {n for x in (*kept, *self._seeds.values()) for n in x.type.shape}
-        missing = sorted(_sizes_of(self._arguments.values()) & sizes - passed, key=str)
-        # An empty tensor passes on a size that no other has.
-        kept += [Value(TensorType(dtypes.BOOL, (size, 0))) for size in missing]
+        # A slope such as `cos(x)` is never kept, as its own slope could not be found from it.
+        own = [*source.func.arguments.values(), *(x for op in source.primal for x in op.results)]
+        discrete = (x for op in source.func.operations for x in op.results if not _is_inexact(x))
+        #: The values that may be kept, and each one in the source.
+        self._origins = {rewriter.new[x]: x for x in (*discrete, *own)}
+        self._by_row = dependents(self._early, (self._arguments[name] for name in batch))
+        self._kept = self._with_sizes(self._cheapest())
+        given = [None if name in func.written else x for name, x in self._arguments.items()]
+        self._further = [x for x in self._kept if x not in given and x not in self._results]
+        #: That of each kept value, among the forward pass's arguments and results.
+        self.places = tuple(map([*given, *self._results, *self._further].index, self._kept))
 
-        given = [None if name in self._written else x for name, x in self._arguments.items()]
-        further = [x for x in kept if x not in given and x not in self._results]
-        places = [[*given, *self._results, *further].index(x) for x in kept]
-        return self._forward(further), self._backward(kept), places
-
-    def _kept(self) -> list[Value]:
+    def _cheapest(self) -> list[Value]:
         """A value costs its bytes, and twice that if the forward pass must store it too."""
         arguments, operations = self._arguments, self._early
         tensors = [x for x in arguments.values() if not x.type.scalar]
         from_data = dependents(operations, tensors)
-        by_row = dependents(operations, (arguments[name] for name in self._batch))
         is_stored = {*self._results, *(x for n, x in arguments.items() if n not in self._written)}
 
         def price(x: Value) -> int | None:
-            if x.type.is_unsized or not from_data.isdisjoint(symbols_of(*x.type.shape)):
+            if x not in self._origins or x.type.is_unsized:
                 return None
-            if self._batch and x not in by_row:  # Each row would keep a copy.
+            if not from_data.isdisjoint(symbols_of(*x.type.shape)):
+                return None
+            if self._batch and x not in self._by_row:  # Each row would keep a copy.
                 return None if x.producer else 0
             return 0 if x.type.scalar else bytes_of(x) * (1 if x in is_stored else 2)
 
@@ -140,43 +95,91 @@ class _Splitter:
         numbers = [x for x in arguments.values() if x.type.scalar]  # Sizes may come from these.
         return list(dict.fromkeys([*kept, *numbers]))
 
-    def _forward(self, further: Sequence[Value]) -> Func:
-        types = {name: x.type for name, x in self._arguments.items()}
-        copier = Copier(builder := _builder(self._joint, types))
-        copier.new.update(
-            zip(self._arguments.values(), builder.func.arguments.values(), strict=True)
-        )
+    def _with_sizes(self, kept: list[Value]) -> list[Value]:
+        """An empty tensor passes on a size that no other has."""
+        needed = slice_for(self._joint.operations, self._gradients, {*kept})
+        used = [*self._gradients, *kept, *self._seeds]
+        sizes = {*sizes_of(used), *(x for op in needed for x in uses(op, Trait.EFFECT))}
+        passed = {n for x in (*kept, *self._seeds) for n in x.type.shape}
+        missing = sorted(sizes_of(self._arguments.values()) & sizes - passed, key=str)
+        return [*kept, *(Value(TensorType(dtypes.BOOL, (size, 0))) for size in missing)]
+
+    def forward(self) -> Func:
+        parameters = Parameters(self._joint)
+        parameters.types |= {name: x.type for name, x in self._arguments.items()}
+        copier = Copier(builder := parameters.builder())
+        copier.new.update((x, builder.func.arguments[name]) for name, x in self._arguments.items())
         copier.copy(self._early)
         results = [
             copier.new.get(x) or Term.zeros(builder, *x.type[:2]).value
-            for x in (*self._results, *further)
+            for x in (*self._results, *self._further)
         ]
-        return canonicalise(builder.finish(results, returns_tuple=True))
+        func = canonicalise(builder.finish(results, returns_tuple=True))
+        return batched(func, self._batch, columns=False) if self._batch else func
 
-    def _backward(self, kept: Sequence[Value]) -> Func:
-        parameters, names = _Parameters(self._joint), {x: n for n, x in self._arguments.items()}
-        for x in kept:
-            if x in names:
-                parameters.types[names[x]] = x.type
-            else:
-                parameters.add("kept", x.type)
-        parameters.types |= {name: x.type for name, x in self._seeds.items()}
-        builder = _builder(self._joint, parameters.types)
-        copier = Copier(builder, skipped=Trait.EFFECT | Trait.INSPECTS_ARGUMENT)
-        given = dict(
-            zip([*kept, *self._seeds.values()], builder.func.arguments.values(), strict=True)
+    def backward(self, order: int) -> Func:
+        """Each order takes cotangents for the results of the one below, and gives gradients for
+        that one's cotangents too. All start from what the forward pass has kept.
+        """
+        source, inputs, count = self._source, [*self._inputs], len(self._results)
+        rows, whole, kept = {*self._batch, *source.seeds}, self._joint, self._kept
+        carried = {x: self._origins[x] for x in kept if x in self._origins}
+        results = (*carried.values(), *source.func.results[count:])
+        for _ in range(order - 1):
+            below, outputs = (
+                replace(source.func, results=results),
+                range(len(carried), len(results)),
+            )
+            lower, inputs = inputs, [*inputs, *source.seeds]
+            source = joint(below, inputs, outputs)
+            rows |= {seed for seed, name in zip(source.seeds, lower, strict=True) if name in rows}
+            results = (*source.func.results[: len(carried)], *source.func.results[len(results) :])
+        if order > 1:
+            whole = canonicalise(replace(source.func, results=results))
+            found = dict(zip(carried, whole.results, strict=False))
+            kept = [found.get(x, x) for x in kept]
+        seeds = {name: x for name, x in whole.arguments.items() if name not in self._arguments}
+        func = _from_kept(whole, kept, seeds, whole.results[-len(inputs) :])
+        if not self._batch:
+            return func
+        # The forward pass gives even an empty tensor for each row.
+        is_batched = (x in self._by_row or x not in self._arguments.values() for x in self._kept)
+        names = {name for name, x in zip(func.arguments, is_batched, strict=False) if x}
+        return _for_rows(func, names | rows & seeds.keys(), [name not in rows for name in inputs])
+
+
+def _from_kept(
+    whole: Func, kept: Sequence[Value], seeds: Mapping[str, Value], gradients: Sequence[Value]
+) -> Func:
+    """The part of a joint function that takes what is `kept` and the `seeds`."""
+    parameters, names = Parameters(whole), {x: name for name, x in whole.arguments.items()}
+    for x in kept:
+        if x in names:
+            parameters.types[names[x]] = x.type
+        else:
+            parameters.add("kept", x.type)
+    parameters.types |= {name: x.type for name, x in seeds.items()}
+    copier = Copier(builder := parameters.builder(), skipped=Trait.EFFECT | Trait.INSPECTS_ARGUMENT)
+    given = dict(zip([*kept, *seeds.values()], builder.func.arguments.values(), strict=True))
+    copier.new |= {x: y for x, y in given.items() if not x.producer}
+    needed = {*slice_for(whole.operations, [*gradients, *sizes_of(kept)], given)}
+    used = {*gradients, *(x for op in needed for x in uses(op, Trait.EFFECT))}
+    if lost := [name for x, name in names.items() if x in used and x not in given]:
+        raise NotImplementedError(
+            f"{whole.name} cannot be differentiated again, as that needs {lost[0]}, which is not "
+            "kept; take the first gradient with pt.grad, inside an op that has grad=True"
         )
-        copier.new |= {x: y for x, y in given.items() if not x.producer}
-        wanted: list[Name] = [*self._gradients, *_sizes_of(kept)]
-        needed = {*slice_for(self._joint.operations, wanted, given)}
-        for op in self._joint.operations:
-            copier.copy([op] if op in needed else [])
-            for x in op.results:
-                if x in given:  # By now its sizes have their names.
-                    copier.bind(x, given[x])
-        results = [copier[x] for x in self._gradients]
-        return canonicalise(builder.finish(results, returns_tuple=True))
+    for op in whole.operations:
+        copier.copy([op] if op in needed else [])
+        for x in op.results:
+            if x in given:  # By now its sizes have their names.
+                copier.bind(x, given[x])
+    return canonicalise(builder.finish([copier[x] for x in gradients], returns_tuple=True))
 
 
-def _sizes_of(values: Iterable[Value]) -> frozenset[Symbol]:
-    return symbols_of(*(n for x in values for n in x.type.shape))
+def _for_rows(func: Func, names: Collection[str], is_summed: Sequence[bool]) -> Func:
+    """With batch axes. The gradient of what the rows share is summed over them."""
+    order = sorted(range(len(is_summed)), key=is_summed.__getitem__)
+    func = replace(func, results=tuple(func.results[n] for n in order))
+    func = batched(func, names, False, sum(is_summed))
+    return replace(func, results=tuple(func.results[n] for n in shapes.inverse(order)))

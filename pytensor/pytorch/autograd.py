@@ -1,67 +1,60 @@
-"""Joins an op's two passes to autograd. Each is a custom op too, which a compiler can trace."""
+"""Joins an op's passes to autograd.
+
+A backward pass of any order starts from what the forward pass has kept, and its gradients go
+straight to the arguments. One that is not kept has an anchor: a further result of the forward pass,
+with its shape and no memory, whose cotangent is passed on to it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.autograd import Function, forward_ad
 
-from ...aot.arguments import Overload
-from ...aot.interface import PASSES, Entry
-from .exchange import device_of, run
-from .overloads import Call, Signature
-from .shapes import Sizes, empty
-
-_SCHEMA = "(int signature, Tensor[] tensors, Scalar[] numbers) -> Tensor[]"
-#: The CUDA graphs of `torch.compile` need every result to come from PyTorch's own allocator.
-TAGS = [torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe]
+from ...aot.interface import Entry
+from .overloads import Call
+from .passes import Passes
 
 
-class Passes:
-    def __init__(self, op: str, library: Any, name: str, signatures: Sequence[Signature]) -> None:
-        """Defines `name_forward` and `name_backward` in the `library`."""
-        self.op, self._signatures, self._ops = op, signatures, {}
-        for key in PASSES if any("gradient" in x.entry for x in signatures) else ():
-            library.define(f"{name}_{key}{_SCHEMA}", tags=TAGS)
-            library.impl(f"{name}_{key}", partial(self._run, key), "CompositeExplicitAutograd")
-            self._ops[key] = getattr(getattr(torch.ops, library.ns), f"{name}_{key}").default
-            torch.library.register_fake(self._ops[key], partial(self._shapes, key), lib=library)
+class Differentiable:
+    """One signature that has a backward pass."""
 
-    def call(self, key: str, number: int, values: Sequence[Any]) -> list[Any]:
-        tensors = [x for x in values if isinstance(x, torch.Tensor)]
-        numbers = [x for x in values if not isinstance(x, torch.Tensor)]
-        with torch._C._AutoDispatchBelowAutograd():
-            return list(self._ops[key](number, tensors, numbers))
-
-    def _run(self, key: str, number: int, tensors: Any, numbers: Any) -> list[Any]:
-        signature = self._signatures[number]
-        op = signature.passes(device_of(tensors).type == "cuda")[key]
-        return run(op, _merged(signature.entry["gradient"][key], tensors, numbers))
-
-    def _shapes(self, key: str, number: int, tensors: Any, numbers: Any) -> list[Any]:
-        entry = self._signatures[number].entry["gradient"][key]
-        sizes = Sizes(Overload(entry, len).parameters, _merged(entry, tensors, numbers))
-        return [
-            empty(x, sizes.shape(x["shape"] or ()), device_of(tensors)) for x in entry["results"]
-        ]
+    def __init__(self, op: str, passes: Passes, number: int, entry: Entry) -> None:
+        self.op, self._passes, self._number = op, passes, number
+        gradient, arguments = entry["gradient"], entry["arguments"]
+        self.arguments, self.cotangents = gradient["arguments"], gradient["cotangents"]
+        self.written = [n for n, x in enumerate(arguments) if x.get("written")]
+        self.anchored = [n for n in self.arguments if n not in gradient["kept"]]
+        #: Where the values that are only kept lie among the forward pass's results.
+        end = len(gradient["forward"]["results"])
+        self.further = slice(len(entry["results"]) + len(self.written), end)
+        #: These are places among its arguments, its results and the anchors.
+        anchors = {n: len(arguments) + end + k for k, n in enumerate(self.anchored)}
+        self.numbers = [n for n, x in enumerate(arguments) if x["shape"] is None]
+        self.kept_numbers = [n for n in gradient["kept"] if n in self.numbers]
+        self.saved = [*anchors.values(), *(n for n in gradient["kept"] if n not in self.numbers)]
+        #: Where what stands for each of `arguments` lies among those saved.
+        self.variables = [self.saved.index(anchors.get(n, n)) for n in self.arguments]
 
     def apply(self, call: Call) -> list[Any]:
         """The results, once the written arguments have their new values. Autograd records both."""
         entry = call.signature.entry
-        written = [n for n, x in enumerate(entry["arguments"]) if x.get("written")]
-        for n in written:
+        for n in self.written:
             _check_apart(self.op, entry, call.values, n)
-        outputs = [*map(call.unfolded, _Differentiable.apply(self, call, *call.folded()))]
-        for n, x in zip(written, outputs[len(entry["results"]) :], strict=True):
+        outputs = _Forward.record(self, *call.folded())[: self.further.start]
+        outputs, count = [*map(call.unfolded, outputs)], len(entry["results"])
+        for n, x in zip(self.written, outputs[count:], strict=True):
             call.values[n].copy_(x)
-        return list(map(call.along_axis, outputs[: len(entry["results"])]))
+        return list(map(call.along_axis, outputs[:count]))
 
-
-def _merged(entry: Entry, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
-    sources = iter(tensors), iter(numbers)
-    return [next(sources[x["shape"] is None]) for x in entry["arguments"]]
+    def call(self, order: int, tensors: Sequence[Any], numbers: Sequence[Any]) -> tuple[Any, ...]:
+        """A backward pass is given the anchors first, and does not take them."""
+        taken = tensors[len(self.anchored) if order else 0 :]
+        return tuple(self._passes.call(self._number, order, taken, numbers))
 
 
 def _check_apart(op: str, entry: Entry, values: Sequence[Any], place: int) -> None:
@@ -84,30 +77,98 @@ def _check_apart(op: str, entry: Entry, values: Sequence[Any], place: int) -> No
             raise ValueError(f"{op} writes to {names[place]}, which overlaps {names[n]}")
 
 
-class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
+@dataclass
+class _Step:
+    """A pass, and the numbers that it takes."""
+
+    owner: Differentiable
+    order: int
+    numbers: Sequence[Any]
+
+
+class _Pass(Function):  # type: ignore[misc]
+    generate_vmap_rule = True
+
+    @classmethod
+    def record(cls, *args: Any) -> Any:
+        """`apply` inspects the signature of `forward` at each call, for longer than a pass runs."""
+        is_transformed = torch._C._are_functorch_transforms_active()
+        return cls.apply(*args) if is_transformed else super(Function, cls).apply(*args)
+
     @staticmethod
-    def forward(ctx: Any, passes: Passes, call: Call, *values: Any) -> tuple[Any, ...]:
-        entry = call.signature.entry
-        outputs = passes.call("forward", call.number, values)
-        kept = [[*values, *outputs][n] for n in entry["gradient"]["kept"]]
-        ctx.save_for_backward(*(x for x in kept if isinstance(x, torch.Tensor)))
-        ctx.numbers = [x for x in kept if not isinstance(x, torch.Tensor)]
-        ctx.passes, ctx.number, ctx.entry = passes, call.number, entry
-        count = len(entry["results"]) + sum(x.get("written", False) for x in entry["arguments"])
-        return tuple(outputs[:count])
+    def jvp(ctx: Any, *tangents: Any) -> None:
+        raise lacks_forward_mode(ctx.step.owner.op)
+
+
+class _Forward(_Pass):
+    @staticmethod
+    def forward(owner: Differentiable, *values: Any) -> tuple[Any, ...]:
+        tensors = [x for n, x in enumerate(values) if n not in owner.numbers]
+        outputs = owner.call(0, tensors, [values[n] for n in owner.numbers])
+        anchors = (values[n] for n in owner.anchored)
+        return (*outputs, *(x.new_empty_strided(x.shape, (0,) * x.ndim) for x in anchors))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> None:
+        owner, *values = (*inputs, *outputs)
+        ctx.mark_non_differentiable(*outputs[owner.further])
+        ctx.save_for_backward(*(values[n] for n in owner.saved))
+        numbers = [values[n] for n in owner.kept_numbers]
+        _remember(ctx, _Step(owner, 0, numbers), [outputs[n] for n in owner.cotangents])
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        passes, gradient = ctx.passes, ctx.entry["gradient"]
-        if torch.is_grad_enabled():
-            raise RuntimeError(
-                f"{passes.op} cannot be differentiated twice, as create_graph=True asks; take the "
-                "first gradient with pt.grad, inside an op that has grad=True"
-            )
-        tensors = [*ctx.saved_tensors, *(cotangents[n] for n in gradient["cotangents"])]
-        found = passes.call("backward", ctx.number, [*tensors, *ctx.numbers])
-        by_place = dict(zip(gradient["arguments"], found, strict=True))
-        return None, None, *map(by_place.get, range(len(ctx.entry["arguments"])))
+        owner = ctx.step.owner
+        gradients = _gradients(ctx, [cotangents[n] for n in owner.cotangents])
+        found = dict(zip(owner.arguments, gradients, strict=False))
+        for n, x in zip(owner.anchored, cotangents[owner.further.stop :], strict=True):
+            if x is not None:
+                found[n] = found[n] + x if n in found else x
+        return None, *map(found.get, range(len(ctx.needs_input_grad) - 1))
+
+
+class _Backward(_Pass):
+    """Its tensors are those that the forward pass saved, and then the cotangents of each order."""
+
+    @staticmethod
+    def forward(step: _Step, *tensors: Any) -> tuple[Any, ...]:
+        return step.owner.call(step.order, tensors, step.numbers)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> None:
+        step, *tensors = inputs
+        ctx.save_for_backward(*tensors)
+        _remember(ctx, step, outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        owner, count = ctx.step.owner, len(ctx.needs_input_grad) - 1
+        places = [*owner.variables, *range(len(owner.saved), count)]
+        found = dict(zip(places, _gradients(ctx, cotangents), strict=False))
+        return None, *map(found.get, range(count))
+
+
+def _remember(ctx: Any, step: _Step, outputs: Sequence[Tensor]) -> None:
+    ctx.step = step
+    ctx.set_materialize_grads(False)
+    ctx.types = [(x.shape, x.dtype, x.device) for x in outputs] if len(outputs) > 1 else []
+
+
+def _gradients(ctx: Any, cotangents: Sequence[Any]) -> Sequence[Any]:
+    """Runs the pass of the next order, unless no result is used."""
+    used = [x is not None for x in cotangents]
+    if not any(used):
+        return ()
+    if not all(used):
+        cotangents = [
+            torch.zeros((), dtype=dtype, device=device).expand(shape) if x is None else x
+            for x, (shape, dtype, device) in zip(cotangents, ctx.types, strict=True)
+        ]
+    below, flags = ctx.step, used if len(used) > 1 else []
+    step = _Step(below.owner, below.order + 1, [*below.numbers, *flags])
+    is_recorded = torch.is_grad_enabled() or forward_ad._current_level >= 0
+    run = _Backward.apply if is_recorded else _Backward.forward
+    return run(step, *ctx.saved_tensors, *cotangents)
 
 
 class NoGradient(torch.autograd.Function):  # type: ignore[misc]
@@ -125,3 +186,9 @@ class NoGradient(torch.autograd.Function):  # type: ignore[misc]
 
 def lacks_gradient(op: str) -> RuntimeError:
     return RuntimeError(f"{op} has no backward pass; build it with @pt.op(..., grad=True)")
+
+
+def lacks_forward_mode(op: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"{op} has no forward-mode gradient; use reverse mode, such as torch.func.jacrev"
+    )

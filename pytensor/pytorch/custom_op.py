@@ -12,13 +12,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch import _C, Tensor, is_grad_enabled
+from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from ..core import trees
-from .autograd import TAGS, NoGradient, Passes, lacks_gradient
+from .autograd import Differentiable, NoGradient, lacks_forward_mode, lacks_gradient
 from .exchange import READABLE, as_tensor, borrow, run
 from .overloads import Call, Signature, matching
+from .passes import SCHEMA, TAGS, Passes
 from .schema import Schema
+from .wrapper import Wrapper
 
 _NAMESPACE = "opkiln"
 _PLAIN, _LITERALS = (Tensor, torch.nn.Parameter), (float, int, bool, str, type(None))
@@ -27,7 +30,7 @@ _REAL = {x for x in READABLE if not x.is_complex}
 _names: set[str] = set()
 
 
-class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
+class TorchOp(Wrapper, torch.library.CustomOpDef):  # type: ignore[misc]
     """Call it as the op itself. What is registered takes the same, and gives flat results."""
 
     def __init__(self, op: Callable[..., Any], signatures: Sequence[Signature]) -> None:
@@ -41,7 +44,12 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
         self.register_kernel(None, self._run)
         self.register_fake(self._shapes)
         self._library = torch.library.Library(_NAMESPACE, "FRAGMENT")
-        self._passes = Passes(self.__name__, self._library, name, signatures)
+        #: By their numbers, the signatures that have a backward pass.
+        self._differentiable: dict[int, Differentiable] = {}
+        if entries := {n: x.entry for n, x in enumerate(signatures) if "gradient" in x.entry}:
+            passes = Passes(self._library, name, signatures)
+            for n, entry in entries.items():
+                self._differentiable[n] = Differentiable(self.__name__, passes, n, entry)
         for device in "CPU", "CUDA", "Meta":
             self._library.impl(name, self._record, f"Autograd{device}")
 
@@ -61,7 +69,12 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
         slots, number = self._binding.slots(args, kwargs), 0
         if not self._has_one_form:
             number, _ = matching(self.__name__, self._signatures, self._binding.arguments(slots))
-        tensors = self._binding.tensors(self._opoverload(*slots))
+        # `torch.func.grad` takes an autograd function only from outside the dispatcher.
+        is_direct = not is_compiling() and _is_in_func_grad()
+        if is_direct and (call := self._call(slots)).number in self._differentiable:
+            tensors: Sequence[Any] = self._differentiable[call.number].apply(call)
+        else:
+            tensors = self._binding.tensors(self._opoverload(*slots))
         return trees.mapped(lambda n: tensors[n], self._signatures[number].form)
 
     def _call(self, slots: Sequence[Any]) -> Call:
@@ -81,15 +94,22 @@ class TorchOp(torch.library.CustomOpDef):  # type: ignore[misc]
             with _C._AutoDispatchBelowAutograd():
                 return self._binding.tensors(self._opoverload(*slots))
 
-        if not (
-            is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in slots)
-        ):
+        tensors = [x for x in slots if isinstance(x, Tensor)]
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
+            raise lacks_forward_mode(self.__name__)
+        if not (is_grad_enabled() and any(x.requires_grad for x in tensors)):
             return self._binding.returned(compute())
         call = self._call(slots)
-        if "gradient" in call.signature.entry:
-            return self._binding.returned(self._passes.apply(call))
+        if call.number in self._differentiable:
+            if _is_in_func_grad():
+                raise NotImplementedError(
+                    f"torch.func.grad takes {self.__name__} only as pt.to_torch gave it, and not "
+                    "within a compiled or exported graph"
+                )
+            return self._binding.returned(self._differentiable[call.number].apply(call))
         pairs = zip(call.signature.case.any_code.parameters, call.values, strict=True)
-        if any(p.written and (x.is_floating_point() or x.is_complex()) for p, x in pairs):
+        writes = any(p.written and (x.is_floating_point() or x.is_complex()) for p, x in pairs)
+        if writes or _is_in_func_grad():
             raise lacks_gradient(self.__name__)
         return self._binding.returned(NoGradient.apply(self.__name__, compute, *slots))
 
@@ -102,7 +122,17 @@ def _is_watched() -> bool:
         or _C._is_torch_function_mode_enabled()
         or _C._is_tracing()
         or _C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
     )
+
+
+def _is_in_func_grad() -> bool:
+    transforms = _C._functorch.get_interpreter_stack() or ()
+    return any(x.key() == _C._functorch.TransformType.Grad for x in transforms)
+
+
+def _has_tangent(x: Any) -> bool:
+    return forward_ad.unpack_dual(x).tangent is not None
 
 
 def _arrays(values: Sequence[Any]) -> list[Any] | None:
@@ -126,7 +156,7 @@ def _arrays(values: Sequence[Any]) -> list[Any] | None:
 
 def _unused_name(op: str, signatures: Sequence[Signature]) -> str:
     """PyTorch caches compiled graphs by their ops' names, so it tells all that they rely on."""
-    text = json.dumps([_unlinked(x.entry) for x in signatures], sort_keys=True)
+    text = json.dumps([SCHEMA, *(_unlinked(x.entry) for x in signatures)], sort_keys=True)
     digest = hashlib.sha256(text.encode()).hexdigest()[:8]
     stem = "_".join([*(re.findall(r"[A-Za-z][A-Za-z0-9]*", op) or ["op"]), digest])
     _names.add(

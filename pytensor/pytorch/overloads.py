@@ -4,26 +4,37 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from ...aot.arguments import number_types
-from ...aot.interface import Case, Entry, cases_of, is_same
+from ...aot.interface import PASSES, Case, Entry, cases_of, is_same
 from ...aot.mismatches import Problem, first_problem, mismatch
 from ...ir import dtypes
+from ..ops import Op
+from ..variants import Variant
 from .exchange import DTYPES, device_of, placeholder
 from .shapes import Sizes, empty
 
-_SYMBOLIC = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}
+SYMBOLIC = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}
 
 
 class Signature:
-    def __init__(self, entry: Entry, passes: Callable[[bool], Mapping[str, Any]]) -> None:
-        """`passes` gives the forward and the backward one, for the CPU or with True for GPUs."""
-        self.entry, self.passes, (self.case,) = entry, cache(passes), cases_of([entry], len)
+    def __init__(
+        self,
+        entry: Entry,
+        passes: Callable[[bool], Mapping[str, Any]],
+        higher: Callable[[int, bool], Any],
+    ) -> None:
+        """`passes` gives the forward and the backward one, for the CPU or with True for GPUs.
+
+        `higher` gives the backward pass of an order above 1.
+        """
+        self.entry, (self.case,) = entry, cases_of([entry], len)
+        self._passes, self._higher = cache(passes), cache(higher)
         code, places = self.case.any_code, tuple(range(len(entry["results"])))
         #: What the op returns, with a number for each tensor.
         self.form = (
@@ -37,6 +48,14 @@ class Signature:
             number_types(dtypes.parse(x.dtype)) if x.shape is None else DTYPES[x.dtype]
             for x in self.case.parameters
         ]
+
+    @staticmethod
+    def of(op: Op[...], variant: Variant, entry: Entry) -> Signature:
+        return Signature(entry, partial(op._passes, variant), partial(op._higher_pass, variant))
+
+    def pass_of(self, order: int, on_gpu: bool) -> Any:
+        """The forward pass has the order 0."""
+        return self._higher(order, on_gpu) if order > 1 else self._passes(on_gpu)[PASSES[order]]
 
     def takes(self, given: Mapping[str, Any]) -> bool:
         """Whether it has an entry for just these names."""
@@ -55,7 +74,7 @@ class Signature:
         for parameter, wanted in zip(case.parameters, self._types, strict=True):
             values.append(x := given[parameter.name])
             if parameter.shape is None:
-                if _SYMBOLIC.get(type(x), type(x)) not in wanted:
+                if SYMBOLIC.get(type(x), type(x)) not in wanted:
                     return None
                 continue
             rank = len(parameter.shape)
@@ -142,7 +161,7 @@ def _problem(case: Case, given: Mapping[str, Any]) -> Problem | None:
     def plain(name: str, x: Any) -> Any:
         if isinstance(x, torch.Tensor):
             return placeholder(x.dtype, x.shape)
-        x = _SYMBOLIC[type(x)](x) if type(x) in _SYMBOLIC else x
+        x = SYMBOLIC[type(x)](x) if type(x) in SYMBOLIC else x
         is_tensor = any(p.name == name and p.shape is not None for p in case.parameters)
         return np.asarray(x) if is_tensor else x
 

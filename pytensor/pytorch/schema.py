@@ -45,6 +45,9 @@ class Schema:
             self._names.append("axis")
             self._defaults["axis"] = -1
             self._slots.append(_Slot("axis", _NUMBER, "int", False))
+        tensors = {slot.parameter for slot in self._slots if slot.kind == _TENSOR}
+        #: PyTorch would take a tensor's value for one of these, and drop its gradient.
+        self._untracked = [name for name in self._names if name not in tensors]
         self._literals = self._trailing_defaults()
         counts = {len(case.any_code.results) for case in cases}
         #: How many tensors it returns, if that is always the same.
@@ -105,6 +108,13 @@ class Schema:
         """The registered op's arguments, for a call as the op itself takes it."""
         values = bind(self._op, self._names, args, kwargs, self._defaults)
         given = dict(zip(self._names, values, strict=True))
+        for name in self._untracked:
+            x = given[name]
+            if isinstance(x, torch.Tensor) and x.requires_grad and torch.is_grad_enabled():
+                raise TypeError(
+                    f"{self._op}: {name} is a number, and so gets no gradient; declare it as a "
+                    "tensor, such as f32[], or detach it"
+                )
         return [self._share(slot, given[slot.parameter]) for slot in self._slots]
 
     def _share(self, slot: _Slot, x: Any) -> Any:

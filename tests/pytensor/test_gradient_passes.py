@@ -26,12 +26,16 @@ def traced(signature, function):
     return pt.op(signature, grad=True)(function).__opkiln_ir__("f")[0]
 
 
+def all_used(cotangents):
+    return [*cotangents, *[True] * len(cotangents) * (len(cotangents) > 1)]
+
+
 def both_passes(func, given, run=interpreting):
     """The forward pass's results, a cotangent for each, and the gradients by their places."""
-    forward, backward, kept, places, inputs = func.gradient
+    forward, backward, kept, places, inputs, _ = func.gradient
     outputs, rng = run(forward)(*given), np.random.default_rng(1)
     seeds = {n: np.asarray(rng.standard_normal(outputs[n].shape), outputs[n].dtype) for n in places}
-    gradients = run(backward)(*([*given, *outputs][n] for n in kept), *seeds.values())
+    gradients = run(backward)(*([*given, *outputs][n] for n in kept), *all_used(seeds.values()))
     return outputs[: len(func.results)], seeds, dict(zip(inputs, gradients, strict=True))
 
 
@@ -48,6 +52,37 @@ def check(func, given):
 
     found = [gradients.get(n, np.zeros_like(given[n])) for n in slopes.float_places(given)]
     slopes.assert_slopes(loss, found, given)
+
+
+def check_order(func, given, order):
+    """Against finite differences of the order below, along one direction of all its variables."""
+    gradient, rng = func.gradient, np.random.default_rng(2)
+    forward = interpreting(gradient.forward)
+    passes = [interpreting(gradient.of_order(n)) for n in (order - 1, order)]
+
+    def like(arrays):
+        return [np.asarray(rng.standard_normal(x.shape)) for x in arrays]
+
+    def run(backward, arguments, seeds):
+        values = [*arguments, *forward(*arguments)]
+        return backward(
+            *(values[n] for n in gradient.kept), *(y for x in seeds for y in all_used(x))
+        )
+
+    variables, outputs = [given[n] for n in gradient.arguments], forward(*given)
+    seeds = [like(outputs[n] for n in gradient.cotangents)]
+    for _ in range(order - 1):
+        seeds.append(like(variables))
+        variables = variables + seeds[-2]
+
+    def loss(*moved):
+        moved, arguments = iter(moved), [*given]
+        for n in gradient.arguments:
+            arguments[n] = next(moved)
+        lower = run(passes[0], arguments, [[next(moved) for _ in x] for x in seeds[:-1]])
+        return sum((x * y).sum() for x, y in zip(lower, seeds[-1], strict=True))
+
+    slopes.assert_slopes(loss, run(passes[1], given, seeds), variables)
 
 
 @pytest.mark.parametrize("row", TABLE[::2])
@@ -70,6 +105,54 @@ def test_batch_axes_with_a_shared_argument(name):
     """The sizes of a list are data, so it cannot be a result for each row."""
     x, v = arguments(12, 5)
     check(traced("f64[..., n, m], f64[m]", CASES[name]), (x.reshape(2, 2, 3, 5), v))
+
+
+def sampled(items, step, request):
+    return list(items)[:: 1 if request.config.getoption("--exhaustive") else step]
+
+
+def test_the_second_order_of_functions(request):
+    for row in sampled(TABLE, 48, request):
+        function, given = case(row)
+        check_order(traced(signature_of(given, symbolic=True), function), given, 2)
+
+
+def test_the_second_order_of_control_flow(request):
+    for function in sampled(CASES.values(), 6, request):
+        check_order(traced("f64[n, m], f64[m]", function), arguments(), 2)
+
+
+@pytest.mark.parametrize("order", [2, 3])
+def test_higher_orders_need_only_what_is_kept(order):
+    """That is a sum and a mask, and not `x`."""
+
+    def f(x, v):
+        return pt.sin(pt.maximum(x, 0).sum()) * v * v
+
+    x, v = arguments(4, 5)
+    func = traced("f64[..., n], f64[n]", f)
+    assert 0 not in func.gradient.kept
+    check_order(func, (x.reshape(2, 2, 5), v), order)
+
+
+def test_a_constant_stays_one_at_the_second_order():
+    gradient = traced("f64[n]", lambda x: x * x * pt.stop_gradient(x)).gradient
+    assert gradient.kept == (0,)
+    x, ones = arguments()[1], np.ones(5)
+    np.testing.assert_allclose(interpreting(gradient.of_order(2))(x, ones, ones)[0], 2 * x)
+
+
+def test_an_unused_result_gives_no_nan():
+    def f(x, y):
+        shared = x * 3
+        return shared * 2, pt.sqrt(shared)[::-1], pt.log(y)
+
+    gradient, zeros = traced("f64[n], f64[n]", f).gradient, np.zeros(2)
+    with np.errstate(all="ignore"):
+        values = [zeros, zeros, *interpreting(gradient.forward)(zeros, zeros)]
+        seeds = zeros + 1, zeros, zeros, True, False, False
+        got = interpreting(gradient.backward)(*(values[n] for n in gradient.kept), *seeds)
+    assert [x.tolist() for x in got] == [[6, 6], [0, 0]]
 
 
 def test_sizes_that_are_expressions_or_numbers():

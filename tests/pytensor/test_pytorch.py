@@ -1,5 +1,6 @@
 """`pt.to_torch`: custom ops that PyTorch checks, differentiates, compiles and exports."""
 
+import copy
 import pickle
 import sys
 from collections import namedtuple
@@ -63,6 +64,12 @@ def bare(x, y, axis, function=pt.tanh):
     return function(x * y).sum(axis)
 
 
+@pt.op("f64[n], f64[n]", grad=True)
+def two(x, y):
+    """It keeps its results, and neither argument."""
+    return pt.exp(x + y), pt.sqrt(x)
+
+
 CALLS = {
     "plain": (rms_norm, lambda: (normal(3, 5), normal(5))),
     "batched": (mapped, lambda: (normal(2, 3, 4), normal(3, 4), normal(4), "both")),
@@ -84,6 +91,59 @@ def with_gradients(function, *given, **options):
 def test_gradcheck(name):
     op, given = CALLS[name]
     assert torch.autograd.gradcheck(lambda *xs: tuple(leaves(pt.to_torch(op)(*xs))), given())
+
+
+def test_gradients_of_gradients():
+    wrapped, given = pt.to_torch(two), (normal(3).exp(), normal(3))
+    assert torch.autograd.gradgradcheck(wrapped, given)
+    assert torch.autograd.gradgradcheck(pt.to_torch(rms_norm), (normal(2, 3), normal(3)))
+
+    def penalised(function):
+        (x := given[0].detach()).requires_grad_()
+        y = function(hidden := x * 2, given[1])[0].sum()
+        hidden.zero_()
+        (slope,) = torch.autograd.grad(y, x, create_graph=True)
+        return torch.autograd.grad(y + slope.square().sum(), (x, given[1]))
+
+    torch.testing.assert_close(penalised(wrapped), penalised(lambda x, y: [(x + y).exp()]))
+
+
+def test_an_unused_result_has_no_say():
+    x = torch.zeros(3, dtype=torch.float64, requires_grad=True)
+    (slope,) = torch.autograd.grad(pt.to_torch(two)(x, x.detach())[0].sum(), x, create_graph=True)
+    assert slope.tolist() == torch.autograd.grad(slope.sum(), x)[0].tolist() == [1, 1, 1]
+
+
+def test_torch_func():
+    def transformed(function):
+        slope = torch.func.grad(lambda x, y: sum(function(x, y)).sin().sum())
+        x, y = normal(2, 3).exp(), normal(3)
+        return torch.vmap(slope, (0, None))(x, y), torch.func.jacrev(slope, 1)(x[0], y)
+
+    wanted = transformed(lambda x, y: ((x + y).exp(), x.sqrt()))
+    torch.testing.assert_close(transformed(pt.to_torch(two)), wanted)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
+def test_a_tangent_is_an_error_and_never_dropped():
+    wrapped, x = pt.to_torch(two), normal(3, grad=False)
+    forward_ad, text = torch.autograd.forward_ad, "two has no forward-mode gradient"
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match=text):
+        wrapped(forward_ad.make_dual(x, x), x)
+    for transform in torch.func.jacfwd, torch.func.hessian:
+        with pytest.raises(NotImplementedError, match=text):
+            transform(lambda y: wrapped(x, y)[0].sum())(x)
+
+
+def test_a_number_argument_refuses_a_tensor_that_needs_gradients():
+    with pytest.raises(TypeError, match="eps is a number, and so gets no gradient"):
+        pt.to_torch(rms_norm)(normal(3, 5), normal(5), normal().abs())
+
+
+def test_a_model_that_holds_a_wrapped_op_can_be_copied():
+    model = torch.nn.Module()
+    model.ops = pt.to_torch(rms_norm), pt.to_torch(bare)
+    assert copy.deepcopy(model).ops == model.ops
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -235,15 +295,18 @@ def test_the_gradient_of_a_written_argument():
 def test_an_op_with_no_signatures():
     wrapped = pt.to_torch(bare)
 
-    def ours(x, y):
-        return wrapped(x, y, 0), wrapped(x, 2.5, axis=1, function=pt.exp)
+    def ours(x, y, axis):
+        return wrapped(x, y, axis), wrapped(x, 2.5 / len(x), axis=1, function=pt.exp)
 
-    def plain(x, y):
-        return (x * y).tanh().sum(0), (x * 2.5).exp().sum(1)
+    def plain(x, y, axis):
+        return (x * y).tanh().sum(axis), (x * (2.5 / len(x))).exp().sum(1)
 
-    given = normal(4, 3), normal(4, 1)
-    for function in ours, torch.compile(ours, fullgraph=True, backend="aot_eager"):
+    compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
+    given = normal(4, 3), normal(4, 1), 0
+    for function in compiled, ours:
         torch.testing.assert_close(with_gradients(function, *given), with_gradients(plain, *given))
+    with pytest.raises(TypeError, match="takes no list"):
+        wrapped(normal(3), [1.0], 0)
 
 
 def test_a_gradient_that_was_not_built_is_an_error_and_never_a_zero():
@@ -251,9 +314,6 @@ def test_a_gradient_that_was_not_built_is_an_error_and_never_a_zero():
     torch.testing.assert_close(y, x.exp())
     with pytest.raises(RuntimeError, match=r"exp has no backward pass; .*grad=True"):
         y.sum().backward()
-    y = pt.to_torch(rms_norm)(x := normal(3, 5), normal(5))
-    with pytest.raises(RuntimeError, match="rms_norm cannot be differentiated twice"):
-        torch.autograd.grad(y.sum(), x, create_graph=True)
 
 
 @pytest.mark.parametrize("grad", [False, True])
@@ -354,16 +414,23 @@ def test_standalone_modules_pickles_and_wheels_have_the_backward_pass(tmp_path):
     (tmp_path / "alone.py").unlink()
     (tmp_path / "pyproject.toml").write_text('[tool.opkiln]\nmodules = ["shipped"]\n')
     output(sys.executable, "-m", "opkiln.aot.plugins.prebuild", "pyproject.toml", ".", cwd=tmp_path)
-    pickled = pickle.dumps(pt.op("f64[n]", grad=True)(lambda x: x**3))
+    pickled = pickle.dumps(pt.to_torch(pt.op("f64[n]", grad=True)(lambda x: x**3)))
     (tmp_path / "cube.pickle").write_bytes(pickled)
     code = """
     import pickle, alone, shipped
     assert "torch" not in sys.modules
     import torch
-    for op in alone.cube, shipped.cube, pickle.load(open("cube.pickle", "rb")):
-        x = torch.tensor([2.0], dtype=torch.float64, requires_grad=True)
-        pt.to_torch(op)(x).backward()
-        print(x.grad.item())
+    ops = alone.cube, shipped.cube, pickle.load(open("cube.pickle", "rb"))
+    x = torch.tensor([2.0], dtype=torch.float64, requires_grad=True)
+    slopes = [torch.autograd.grad(pt.to_torch(op)(x), x, create_graph=True)[0] for op in ops]
+    assert [slope.item() for slope in slopes] == [12.0] * 3
     assert "opkiln.pytensor.tracing" not in sys.modules
+    for slope in slopes:
+        try:
+            slope.backward()
+        except Exception as error:
+            print(error)
     """
-    assert python(code, cwd=tmp_path, OPKILN_JIT=0).split() == ["12.0"] * 3
+    alone, shipped, pickled = python(code, cwd=tmp_path, OPKILN_JIT=0).splitlines()
+    assert "differentiating cube again compiles a further pass" in shipped
+    assert all("only the first order. Give pt.to_torch the op" in x for x in (alone, pickled))
