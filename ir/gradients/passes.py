@@ -123,15 +123,13 @@ class _Splitter:
         """
         source, inputs, count = self._source, [*self._inputs], len(self._results)
         rows, whole, kept = {*self._batch, *source.seeds}, self._joint, self._kept
+        # The kept values pass through each order as its first results, and so are found again.
         carried = {x: self._origins[x] for x in kept if x in self._origins}
         results = (*carried.values(), *source.func.results[count:])
         for _ in range(order - 1):
-            below, outputs = (
-                replace(source.func, results=results),
-                range(len(carried), len(results)),
-            )
             lower, inputs = inputs, [*inputs, *source.seeds]
-            source = joint(below, inputs, outputs)
+            outputs = range(len(carried), len(results))
+            source = joint(replace(source.func, results=results), inputs, outputs)
             rows |= {seed for seed, name in zip(source.seeds, lower, strict=True) if name in rows}
             results = (*source.func.results[: len(carried)], *source.func.results[len(results) :])
         if order > 1:

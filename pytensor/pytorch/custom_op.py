@@ -17,16 +17,14 @@ from torch.compiler import is_compiling
 
 from ..core import trees
 from .autograd import Differentiable, NoGradient, lacks_forward_mode, lacks_gradient
-from .exchange import READABLE, as_tensor, borrow, run
+from .direct import is_watched, plain_arrays
+from .exchange import as_tensor, run
 from .overloads import Call, Signature, matching
 from .passes import SCHEMA, TAGS, Passes
 from .schema import Schema
 from .wrapper import Wrapper
 
 _NAMESPACE = "opkiln"
-_PLAIN, _LITERALS = (Tensor, torch.nn.Parameter), (float, int, bool, str, type(None))
-#: A complex tensor may be lazily conjugated.
-_REAL = {x for x in READABLE if not x.is_complex}
 _names: set[str] = set()
 
 
@@ -57,9 +55,8 @@ class TorchOp(Wrapper, torch.library.CustomOpDef):  # type: ignore[misc]
         return f"<opkiln op {self.__name__}, as torch.ops.{_NAMESPACE}.{self._name}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        # The dispatcher takes longer than a small op does, so a call skips it if it can.
-        may_skip = not (self._writes or _is_watched() or "out" in kwargs)
-        if may_skip and (arrays := _arrays((*args, *kwargs.values()) if kwargs else args)):
+        may_skip = not (self._writes or is_watched() or "out" in kwargs)
+        if may_skip and (arrays := plain_arrays((*args, *kwargs.values()) if kwargs else args)):
             if kwargs:
                 kwargs = dict(zip(kwargs, arrays[len(args) :], strict=True))
                 del arrays[len(args) :]
@@ -70,8 +67,8 @@ class TorchOp(Wrapper, torch.library.CustomOpDef):  # type: ignore[misc]
         if not self._has_one_form:
             number, _ = matching(self.__name__, self._signatures, self._binding.arguments(slots))
         # `torch.func.grad` takes an autograd function only from outside the dispatcher.
-        is_direct = not is_compiling() and _is_in_func_grad()
-        if is_direct and (call := self._call(slots)).number in self._differentiable:
+        is_transformed = not is_compiling() and _is_in_func_grad()
+        if is_transformed and (call := self._call(slots)).number in self._differentiable:
             tensors: Sequence[Any] = self._differentiable[call.number].apply(call)
         else:
             tensors = self._binding.tensors(self._opoverload(*slots))
@@ -114,18 +111,6 @@ class TorchOp(Wrapper, torch.library.CustomOpDef):  # type: ignore[misc]
         return self._binding.returned(NoGradient.apply(self.__name__, compute, *slots))
 
 
-def _is_watched() -> bool:
-    """Whether something records or transforms PyTorch's ops, which must then be dispatched."""
-    return bool(
-        is_compiling()
-        or _C._len_torch_dispatch_stack()
-        or _C._is_torch_function_mode_enabled()
-        or _C._is_tracing()
-        or _C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
-
-
 def _is_in_func_grad() -> bool:
     transforms = _C._functorch.get_interpreter_stack() or ()
     return any(x.key() == _C._functorch.TransformType.Grad for x in transforms)
@@ -133,25 +118,6 @@ def _is_in_func_grad() -> bool:
 
 def _has_tangent(x: Any) -> bool:
     return forward_ad.unpack_dual(x).tangent is not None
-
-
-def _arrays(values: Sequence[Any]) -> list[Any] | None:
-    """None unless each is a literal, or a tensor that is just memory and needs no gradient."""
-    arrays = []
-    for x in values:
-        if type(x) in _PLAIN:
-            if not x.is_cpu or x.dtype not in _REAL or x.is_neg():
-                return None
-            if x.requires_grad and is_grad_enabled():
-                return None
-            try:
-                x = borrow(x)
-            except (RuntimeError, ValueError):  # It has no memory of the usual kind.
-                return None
-        elif type(x) not in _LITERALS:
-            return None
-        arrays.append(x)
-    return arrays
 
 
 def _unused_name(op: str, signatures: Sequence[Signature]) -> str:

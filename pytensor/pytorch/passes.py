@@ -9,7 +9,8 @@ import torch
 
 from ...aot.arguments import Overload
 from ...aot.interface import PASSES, Entry
-from .exchange import device_of, run
+from .direct import is_watched, plain_arrays
+from .exchange import as_tensor, device_of, run
 from .overloads import Signature
 from .shapes import Sizes, empty
 
@@ -31,6 +32,9 @@ class Passes:
 
     def call(self, number: int, order: int, tensors: Any, numbers: Any) -> list[Any]:
         """A pass of the signature with that `number`. The forward one has the order 0."""
+        if not is_watched() and (arrays := plain_arrays(tensors)):
+            op = self._signatures[number].pass_of(order, False)
+            return list(map(as_tensor, op(*_merged(op._entries[0], arrays, numbers))))
         with torch._C._AutoDispatchBelowAutograd():
             return list(self._ops[order > 0](number, order, tensors, numbers))
 
