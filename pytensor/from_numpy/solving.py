@@ -1,20 +1,23 @@
 """NumPy's factorisations and solvers. Like NumPy, they compute in double precision.
 
-Each is left-looking: a step reads what is finished, and writes one row or column. Where NumPy
-raises `LinAlgError`, they raise its base class, `ValueError`.
+Each goes a block at a time. Within one it is left-looking: a step reads the block's finished rows
+or columns, and writes another. Then one matmul updates all that is left. Where NumPy raises
+`LinAlgError`, they raise its base class, `ValueError`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar, cast
 
 from ...ir import dtypes, shapes
 from ...ir.dtypes import C128, F64, DType
-from ...ir.expr import product
+from ...ir.expr import Size, product
+from ...ir.sizes import ceildiv, le, minimum
 from ..core.array import Array
 from ..core.backend import backend_of
-from ..core.operands import as_number, converted, promoted, tensor
+from ..core.operands import as_number, as_size, converted, promoted, tensor
 from ..core.predication import require_all
 from ..functions import elementwise as e
 from ..functions.creation import asarray
@@ -22,6 +25,27 @@ from ..functions.loops import fori_loop, scan
 from ..functions.manipulation import broadcast_to, concat, reshape
 from ..functions.ranges import eye, tril
 from .table import implements, require_rank
+
+_BLOCK = 48
+_State = TypeVar("_State")
+
+
+def _in_blocks(
+    count: Size,
+    step: Callable[[Any, Any, _State], _State],
+    update: Callable[[Any, Any, _State], _State],
+    state: _State,
+) -> _State:
+    """`step(first, k, state)` for each `k` of a block, and then `update(first, end, state)`."""
+
+    def block(number: Any, state: _State) -> _State:
+        first = number * _BLOCK
+        end = as_number(minimum(as_size(first) + _BLOCK, count))
+        return update(first, end, fori_loop(first, end, partial(step, first), state))
+
+    if le(count, _BLOCK) == 1:
+        return cast(_State, fori_loop(0, as_number(count), partial(step, 0), state))
+    return cast(_State, fori_loop(0, as_number(ceildiv(count, _BLOCK)), block, state))
 
 
 def _square(name: str, a: Any) -> Array:
@@ -53,16 +77,20 @@ def _cholesky(a: Any, upper: bool = False) -> Array:
     x = _square("cholesky", a)
     working, dtype = _dtypes(x)
 
-    def column(j: Any, w: Array) -> Array:
-        rest = w[j:, j] - w[j:, :j] @ w[j, :j].conj()
+    def column(first: Any, j: Any, w: Array) -> Array:
+        rest = w[j:, j] - w[j:, first:j] @ w[j, first:j].conj()
         pivot = e.real(rest[0])
         require_all(~(pivot <= 0), "Matrix is not positive definite")
         w[j:, j] = rest / e.sqrt(pivot)
         w[j, j] = e.sqrt(pivot)
         return w
 
+    def update(first: Any, end: Any, w: Array) -> Array:
+        w[end:, end:] -= w[end:, first:end] @ w[end:, first:end].conj().T
+        return w
+
     def factor(matrix: Array) -> Array:
-        return tril(fori_loop(0, matrix.shape[0], column, matrix))
+        return tril(_in_blocks(matrix._shape[0], column, update, matrix))
 
     # The transpose of A = U^H U is L L^H, with L the transpose of U.
     lower = _each_matrix(factor, converted(x.mT if upper else x, working))
@@ -75,30 +103,39 @@ def _eliminated(matrix: Array) -> tuple[Array, Array]:
     Any columns beyond the square are right-hand sides, on which this is forward substitution.
     """
 
-    def step(k: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(first: Any, k: Any, state: tuple[Array, Any]) -> tuple[Array, Any]:
         w, is_odd = state
-        w[k:, k] = column = w[k:, k] - w[k:, :k] @ w[:k, k]
+        w[k:, k] = column = w[k:, k] - w[k:, first:k] @ w[first:k, k]
         sizes = abs(column.real) + abs(column.imag) if w.dtype.kind == "c" else abs(column)
         best = k + sizes.argmax()
         w[k], w[best] = w[best].copy(), w[k].copy()
         w[k + 1 :, k] /= e.where(w[k, k] == 0, 1, w[k, k])
-        w[k, k + 1 :] -= w[k, :k] @ w[:k, k + 1 :]
+        w[k, k + 1 :] -= w[k, first:k] @ w[first:k, k + 1 :]
         return w, is_odd ^ (best != k)
 
-    factors, is_odd = fori_loop(0, matrix.shape[0], step, (matrix, False))
-    return factors, is_odd
+    def update(first: Any, end: Any, state: tuple[Array, Any]) -> tuple[Array, Any]:
+        w, is_odd = state
+        w[end:, end:] -= w[end:, first:end] @ w[first:end, end:]
+        return w, is_odd
+
+    return _in_blocks(matrix._shape[0], step, update, (matrix, False))
 
 
 def _solution(augmented: Array) -> Array:
     factors, n = _eliminated(augmented)[0], augmented.shape[0]
     require_all(factors.diagonal() != 0, "Singular matrix")
 
-    def substitute(step: Any, x: Array) -> Array:
-        k = n - 1 - step
-        x[k] = (x[k] - factors[k, k + 1 : n] @ x[k + 1 :]) / factors[k, k]
+    def substitute(first: Any, step: Any, x: Array) -> Array:
+        k, below = n - 1 - step, slice(n - step, n - first)
+        x[k] = (x[k] - factors[k, below] @ x[below]) / factors[k, k]
         return x
 
-    return tensor(fori_loop(0, n, substitute, factors[:, n:].copy()))
+    def update(first: Any, end: Any, x: Array) -> Array:
+        above, solved = slice(n - end), slice(n - end, n - first)
+        x[above] -= factors[above, solved] @ x[solved]
+        return x
+
+    return _in_blocks(augmented._shape[0], substitute, update, factors[:, n:].copy())
 
 
 def _solved(x: Array, sides: Array) -> Array:

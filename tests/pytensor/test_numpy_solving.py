@@ -39,9 +39,16 @@ def test_every_function(way, dtype, n):
     check(INTERPRETED[way], CALLS, inputs(dtype, n))
 
 
-def test_compiled():
-    calls = ["np.linalg.cholesky(p)", "np.linalg.solve(a, b)"]
-    check(SYMBOLIC, calls, inputs("f64", 21))
+@pytest.mark.parametrize(
+    ("way", "dtype", "n"),
+    [
+        (SYMBOLIC, "f64", 101),
+        (INTERPRETED["static"], "c64", 49),
+        (INTERPRETED["static"], "f32", 96),
+    ],
+)
+def test_several_blocks(way, dtype, n):
+    check(way, ["np.linalg.cholesky(p)", "np.linalg.solve(a, b)"], inputs(dtype, n))
 
 
 def test_errors():
