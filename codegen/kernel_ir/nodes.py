@@ -134,6 +134,11 @@ class Reduce(Node):
         return REDUCTIONS[self.fn].is_ordered(self.dtype)
 
     @property
+    def sees_order(self) -> bool:
+        """Whether another order of its terms could change more than its rounding."""
+        return self.is_ordered or REDUCTIONS[self.fn].gives_index
+
+    @property
     def is_search(self) -> bool:
         """Whether the first term that is `sought` settles it."""
         return self.body.dtype == BOOL

@@ -14,14 +14,14 @@ from ....ir.expr import Symbol, product
 from ...kernel_ir.nodes import Reduce, limit
 from ...llvm import Value, Variable
 from ..memory import Lanes
-from ..planning.columns import reductions_along
+from ..planning.columns import ROWS_IN_PASS, reductions_along
 from .accumulators import read, write
 from .reductions import ReductionLoops, pay_for_row
 
 if TYPE_CHECKING:
     from .emitter import Emitter
 
-_BAND_BYTES, _ROWS_IN_PASS = 8192, 8
+_BAND_BYTES = 8192
 #: A task gets a multiple of so many columns: as many as leave this many tasks, up to a band.
 _NARROWEST, _FEWEST_TASKS = 128, 4
 
@@ -82,12 +82,12 @@ class _Band:
                 yield
                 self._save(carried)
 
-        with b.loop(rows, step=_ROWS_IN_PASS) as top:
-            bottom = b.min(top + _ROWS_IN_PASS, rows)
+        with b.loop(rows, step=ROWS_IN_PASS) as top:
+            bottom, (first, apart) = b.min(top + ROWS_IN_PASS, rows), loops.rows_of_pass(top)
             # Unrolled, each load keeps to one row, whose stride the hardware then learns.
-            with b.if_(top + _ROWS_IN_PASS <= rows), sweep():
-                for i in (top + n for n in range(_ROWS_IN_PASS)):
-                    loops.accumulate([partial], i, i % loops.block)
+            with b.if_(top + ROWS_IN_PASS <= rows), sweep():
+                for n in range(ROWS_IN_PASS):
+                    loops.accumulate([partial], first + apart * n, (top + n) % loops.block)
             with b.else_(), sweep(), b.loop(rows, start=top) as i:
                 loops.accumulate([partial], i, i % loops.block)
             if partial:

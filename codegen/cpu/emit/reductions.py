@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from ....ir.expr import Symbol, bounds
@@ -13,6 +13,7 @@ from ...kernel_ir.analysis import lane_stride
 from ...kernel_ir.nodes import Load, Node, Reduce, limit
 from ...llvm import BOOL, Value, Variable
 from ..memory import Lanes
+from ..planning.columns import ROWS_IN_GROUP, ROWS_IN_PASS
 from ..planning.vectors import reduction_widths
 from . import accumulators
 from .accumulators import OrderedProduct, read, write
@@ -82,7 +83,7 @@ class ReductionLoops:
     def _block(self, axis: Symbol, begin: Value, end: Value, step: int, tail: bool) -> None:
         e, b = self.e, self.b
         partials, number = self.partials(step if self.widths else self.result_lanes), b.variable(0)
-        with b.loop(end, start=begin, step=step) as i:
+        with self._steps(begin, end, step) as i:
             lanes = self.widths and (e.tail(axis, i, self.widths) if tail else Lanes(axis, step))
             self.accumulate(partials, i, number.value, lanes)
             number.value += 1
@@ -90,6 +91,32 @@ class ReductionLoops:
             in_row = each.finish_tail if tail else each.finish_in_row
             finish = in_row if len(self.axes) == 1 else each.finish_block
             finish(read(variables), begin, step)
+
+    @contextmanager
+    def _steps(self, begin: Value, end: Value, step: int) -> Iterator[Value]:
+        """Columns beside a band take their terms in its order, so equal ones have equal sums."""
+        b = self.b
+        if self.e.schedule.is_banded == 0 or self.result_lanes == 1:
+            with b.loop(end, start=begin, step=step) as i:
+                yield i
+            return
+        with b.loop(end, start=begin, step=ROWS_IN_PASS) as done:
+            first, apart = self.rows_of_pass(done)
+            with b.loop(b.min(end - done, ROWS_IN_PASS)) as n:
+                yield first + n * apart
+
+    def rows_of_pass(self, done: Value) -> tuple[Value, Value]:
+        """After `done` rows, the first of a band's next pass, and the distance to each further one.
+
+        The hardware follows one stream in a page, and neighbouring short rows would share one.
+        """
+        e, b = self.e, self.b
+        if any(x.sees_order for x in self.nodes):
+            return done, done.like(1)
+        whole = e.size(e.schedule.is_banded * limit(self.axes[-1])) & -ROWS_IN_GROUP
+        first = (done & -ROWS_IN_GROUP) + ((done & (ROWS_IN_GROUP - 1)) // ROWS_IN_PASS)
+        apart = done.like(ROWS_IN_GROUP // ROWS_IN_PASS)
+        return b.select(done < whole, first, done), b.select(done < whole, apart, 1)
 
     def partials(self, lanes: int) -> list[list[Variable]]:
         """For each reduction, its state at the start of a block."""

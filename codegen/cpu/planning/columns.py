@@ -11,6 +11,8 @@ from ...kernel_ir.nodes import Load, Reduce, limit
 
 #: The fewest rows and columns that are worth a band.
 _FEWEST_ROWS, _FEWEST_COLUMNS = 16, 128
+#: A pass across a band takes so many rows of a group.
+ROWS_IN_PASS, ROWS_IN_GROUP = 8, 128
 #: The cost of a loop's body up to which it waits for memory.
 _LIGHT = 12
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ....ir.expr import Size, Symbol, bounds, product, total
-from ....ir.scalar import REDUCTIONS
 from ....ir.shapes import dense_strides
 from ....ir.sizes import all_of, any_of, eq, le, lt, maximum, minimum, select, stride_of
 from ...kernel_ir import nodes as k
@@ -96,7 +95,7 @@ def _assuming(kernel: Kernel, strides: Mapping[Symbol, Size]) -> Version:
 
 def _sees_order(node: Node) -> bool:
     if isinstance(node, Reduce):
-        return node.is_ordered or REDUCTIONS[node.fn].gives_index
+        return node.sees_order
     if isinstance(node, k.Indexed) and node.lookups:
         return True
     return isinstance(node, Index) and bool(node.variables)

@@ -18,8 +18,6 @@ from .searching import split_search
 _CHUNK_ELEMENTS = 16384
 #: The rows in a chunk of a column reduction: few enough for the prefetcher to follow them all.
 _CHUNK_ROWS = 32
-#: A band takes its rows a few at a time anyway, so its chunks are only for the threads.
-_BANDED_CHUNK_ROWS = 128
 #: With fewer results than this, threads must share each reduction.
 _FEW_RESULTS = 32
 #: A scan of fewer and longer rows than these is worth reading twice.
@@ -58,7 +56,7 @@ def _split(kernel: Kernel) -> list[Step]:
         beside *= product(longest(limit(other)) for other in within[0].axes)
     chunk: Size
     if across and _reads_columns(kernel, whole, across):
-        rows = select(columns.is_banded(kernel, across), _BANDED_CHUNK_ROWS, _CHUNK_ROWS)
+        rows = select(columns.is_banded(kernel, across), columns.ROWS_IN_GROUP, _CHUNK_ROWS)
         chunk = maximum(rows, ceildiv(_CHUNK_ELEMENTS, maximum(results * beside, 1)))
         condition = lt(2 * chunk, limit(axis))
     elif whole[0].dot and kernel.axes:
