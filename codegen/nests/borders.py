@@ -14,7 +14,8 @@ from functools import partial
 from ...ir.expr import LoopCounter, Size, Symbol, may_overflow, symbol, symbols_of
 from ...ir.facts import Facts
 from ...ir.sizes import all_of, floordiv, le, maximum, minimum, select, stride_of, substitute
-from ..kernel_ir.plan import Let, Plan, Repeat, Step, flattened
+from ..kernel_ir.analysis import matmul_axes
+from ..kernel_ir.plan import Launch, Let, Plan, Repeat, Step, flattened
 from .proving import Site, proved, with_inner_loops, with_loops, within
 from .speculation import checked, guesses, least, wrapped
 
@@ -37,9 +38,15 @@ def _innermost(loop: Repeat, site: Site, outer: list[Size]) -> list[Step]:
     is_heavy = len(steps) > _LONGEST_BODY or any(
         isinstance(x, Repeat) and (x.part or not isinstance(x.control, LoopCounter)) for x in steps
     )
-    if is_heavy or loop.rotations or not any(x.has_border for x in own):
+    if is_heavy or _is_blocked(new) or loop.rotations or not any(x.has_border for x in own):
         return [new]
     return _split(loop, site.facts, margins)
+
+
+def _is_blocked(loop: Repeat) -> bool:
+    """Whether a step is a loop and a matmul, as in a blocked algorithm. Clamps cost it little."""
+    has_matmul = any(isinstance(x, Launch) and matmul_axes(x.kernel) for x in loop.body)
+    return has_matmul and any(isinstance(x, Repeat) for x in loop.body)
 
 
 def _split(loop: Repeat, facts: Facts, margins: list[Size]) -> list[Step]:
