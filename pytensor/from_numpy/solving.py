@@ -97,7 +97,7 @@ def _cholesky(a: Any, upper: bool = False) -> Array:
     return converted(lower.mT.copy() if upper else lower, dtype)
 
 
-def _eliminated(matrix: Array) -> tuple[Array, Array]:
+def _eliminated(matrix: Array) -> tuple[Array, Any]:
     """LU with partial pivoting, in place; and whether it swapped an odd number of rows.
 
     Any columns beyond the square are right-hand sides, on which this is forward substitution.
