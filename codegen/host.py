@@ -37,6 +37,8 @@ from .overlap import Footprint
 from .scalar.integers import CheckedIntegers, Integers
 
 _CHECKS_BETWEEN_POLLS = 1 << 12
+#: Each would be a phi at the exit, of every way out. LLVM compares all of those with one another.
+_MOST_PROMOTED_OWNERS = 32
 #: In elements.
 _LEAST_CAPACITY = 16
 
@@ -144,6 +146,8 @@ class Host(ABC):
         b.place(start)  # Only now do we know which variables must start out as 0.
         for variable in (*self._owned.values(), *(x for xs in self._extents.values() for x in xs)):
             variable.value = 0
+        for owner in self._owned.values() if len(self._owned) > _MOST_PROMOTED_OWNERS else ():
+            owner.keep_in_memory()
         b.goto(body)
 
     def _match(self, buffer: Buffer, tensor: Record) -> None:

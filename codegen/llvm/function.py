@@ -34,6 +34,10 @@ class Variable:
         b = self._slot.b
         b.emit(f"store {b.coerce(value, self._type)}, {self._slot}")
 
+    def keep_in_memory(self) -> None:
+        """LLVM leaves a slot as it is if any access to it is volatile."""
+        self._slot.b.assign(self._type, f"load volatile {self._type}, {self._slot}")
+
 
 class Function:
     """A function and the builder of its body, which generators conventionally call `b`."""

@@ -9,6 +9,7 @@ import opkiln.pytensor as pt
 from opkiln.codegen import pipeline
 from opkiln.codegen.cpu.levels import LEVELS
 from opkiln.codegen.llvm import Module
+from opkiln.codegen.llvm.machine import optimised_text
 
 WEIGHTS = np.random.default_rng(0).normal(size=(4, 48, 48)).astype(np.float32)
 
@@ -37,3 +38,19 @@ def test_more_layers_add_no_code():
 def test_layers_that_share_code_keep_their_own_weights():
     op, x = model([2, 2, 3, 2]), WEIGHTS[0, :30]
     np.testing.assert_allclose(op(x), op.__wrapped__(x), atol=1e-4)
+
+
+def test_many_temporaries_make_no_phis_where_the_failures_meet():
+    """LLVM took minutes over those of a model of a few dozen layers and one branch."""
+
+    @pt.op("i32[n]")
+    def layers(x):
+        if x[0] > 0:
+            x = pt.sort(x)
+        for _ in [None] * 40:
+            x = pt.sort(x)[::-1]
+        return x
+
+    pipeline.add_cpu(module := Module(), {"f": func_of(layers)}, [LEVELS["x86-64-v2"]])
+    blocks = optimised_text(str(module)).split("\n\n")
+    assert max(x.count(" = phi ptr ") for x in blocks) < 20
