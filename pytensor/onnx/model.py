@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
+from keyword import iskeyword
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -47,7 +48,7 @@ def from_onnx(
     skeleton, arrays = read_model(model)
     graph = onnx.ModelProto.FromString(skeleton).graph
     stem = "model" if isinstance(model, onnx.ModelProto) else Path(model).stem
-    name = stem if stem.isidentifier() else identifier(stem)
+    name = (stem if stem.isidentifier() else identifier(stem)) + "_" * iskeyword(stem)
     types, bound, refused = split_inputs(graph, sizes or {}, constants or {})
     function = partial(_outputs, name, skeleton, arrays, bound, refused, [*types])
     op = ModelOp(name, function, Variant(types, {}))

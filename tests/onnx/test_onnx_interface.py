@@ -50,6 +50,10 @@ def test_names_are_any_text(named, tmp_path):
     output("cc", "-fsyntax-only", "-xc", source.with_suffix(".h"))
 
 
+def test_a_stem_that_is_a_keyword(path):
+    assert pt.from_onnx(path.rename(path.with_stem("global"))).__name__ == "global_"
+
+
 def test_each_unnamed_dim_is_a_size_of_its_own():
     model = parsed("(float[None, None] x, float[?] y) => (float z) { z = Neg(x) }")
     assert pt.from_onnx(model).signatures == ["f32[x_0, x_1], f32[y_0]"]
