@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +35,10 @@ def finalize_options(distribution: Any) -> None:
 def _hook(distribution: Any, project: Project) -> None:
     from ...ir.errors import BuildError
     from . import tags
+    from .project import BUILD_FOLDER_VARIABLE
 
+    if folder := os.environ.get(BUILD_FOLDER_VARIABLE):
+        distribution.get_option_dict("build")["build_base"] = ("opkiln", folder)
     theirs, our_tag = distribution.get_command_class("build"), ("opkiln", project.system.wheel_tag)
 
     def run(command: Any) -> None:

@@ -24,6 +24,8 @@ from .metadata import Metadata
 
 #: By this, `opkiln wheels` replaces the system among a project's targets.
 SYSTEM_VARIABLE = "_OPKILN_SYSTEM"
+#: And by this it gives setuptools an empty folder, as its own keeps files that the source has lost.
+BUILD_FOLDER_VARIABLE = "_OPKILN_BUILD_FOLDER"
 #: Each key's type, and what to call that.
 _KEYS = {
     "modules": (list, "a list of names"),

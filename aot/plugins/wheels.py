@@ -21,7 +21,7 @@ from ...ir.systems import SYSTEMS, System
 from ..building import cache
 from ..building.linker import find_linker
 from . import tags
-from .project import SYSTEM_VARIABLE, Project, require_project
+from .project import BUILD_FOLDER_VARIABLE, SYSTEM_VARIABLE, Project, require_project
 
 _FILE, _EXECUTABLE, _UNIX = 0o100644, 0o100755, 3
 
@@ -55,7 +55,7 @@ def _run_back_end(folder: Path, system: System, staging: Path) -> Path:
     command = [sys.executable, "-P", "-m", "build", "--wheel", "--no-isolation"]
     done = subprocess.run(
         [*command, "--skip-dependency-check", "--outdir", staging, folder.resolve()],
-        env=os.environ | {SYSTEM_VARIABLE: system.name},
+        env=os.environ | {SYSTEM_VARIABLE: system.name, BUILD_FOLDER_VARIABLE: str(staging)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",

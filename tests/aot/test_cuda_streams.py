@@ -171,15 +171,15 @@ def test_an_exported_array_outlasts_its_consumer_s_work(side):
 
 
 def test_a_consumer_s_per_thread_stream_is_not_ours(side):
-    t, per_thread = gpu(1), 2
+    per_thread = 2
 
-    def consume():
+    def consume(t):
         address = address_in(capsule := t.__dlpack__(stream=per_thread))
         neighbour.call("cuMemsetD8Async", address, 9, 4, per_thread)
         return capsule
 
     with ThreadPoolExecutor(1) as pool, pt.stream(side):
-        capsule = pool.submit(consume).result()
+        capsule = pool.submit(consume, t := gpu(1)).result()
         assert t.tolist() == [9] * 4, capsule
 
 

@@ -97,7 +97,11 @@ def test_the_windows_wheel_with_only_numpy(tmp_path):
 )
 def test_each_back_end_builds_one_system_after_another(tmp_path, name):
     project, path = tiny(tmp_path, name), f"{TOOLS}:/usr/bin:/bin"
-    wheels = wheels_of(project, "x86_64-windows", "x86_64-linux", PATH=path)
+    (gone := project / "src/imagekit/gone.py").touch()
+    wheels = wheels_of(project, "x86_64-linux", PATH=path)
+    gone.unlink()
+    wheels.insert(0, *wheels_of(project, "x86_64-windows", PATH=path))
+    assert "imagekit/gone.py" not in zipfile.ZipFile(wheels[0]).namelist()
     assert [*map(binaries, wheels)] == [["imagekit/kernels.pyd"], ["imagekit/kernels.abi3.so"]]
     assert wheels[1].name == f"imagekit-1.0-cp311-abi3-{PLATFORMS[0]}.whl"
     assert "imagekit" in install(tmp_path / "env", wheels[1], flags=["--no-deps"])
