@@ -62,7 +62,7 @@ def main() -> None:
         Path(folder, "ops.py").write_text(OPS)
         seconds(BUILD.format("-o built"), folder)
         building = seconds(BUILD.format("-o alone --standalone"), folder)
-        size = Path(folder, "alone", "ops.abi3.so").stat().st_size
+        size = max(x.stat().st_size for x in Path(folder, "alone").glob("ops.*"))
         for code in PROGRAMS.values():  # This writes the bytecode, as an install does.
             seconds(code, folder)
         turns = [[seconds(code, folder) for code in PROGRAMS.values()] for _ in range(runs)]

@@ -59,6 +59,7 @@ def test_the_plain_function_of_a_sample():
 
 @pytest.mark.parametrize("name", ["test_conv_with_strides_padding", "test_gemm_all_attributes"])
 def test_on_a_gpu(name, cuda):
+    pytest.importorskip("onnx", "1.24")  # `make gpu` takes the packages that it finds.
     op, arguments = imported(case := cases()[name])
     found = as_tuple(op(*(pt.asarray(x).to("cuda") for x in arguments)))
     compare(case, [np.asarray(x.to("cpu")) for x in found])

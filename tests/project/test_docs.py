@@ -59,7 +59,7 @@ def test_the_worked_example_is_what_the_compiler_prints(stage):
 
 def test_the_files_that_the_docs_name_exist():
     folders = ("ir", "codegen", "aot", "pytensor", "tests", "tools", "benchmarks")
-    files = [f"/{x.relative_to(ROOT)}" for name in folders for x in (ROOT / name).rglob("*.py")]
+    files = [x.as_posix() for name in folders for x in (ROOT / name).rglob("*.py")]
     for name in re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text()):
         assert any(file.endswith(f"/{name}") for file in files), name
 

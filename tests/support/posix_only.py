@@ -59,6 +59,7 @@ TESTS = {
     """,
     "a C compiler, or mypy": """
         a_c_program a_stub_passes_mypy_and_checks_calls type_checkers_see_the_parameters
+        names_are_any_text
     """,
 }
 

@@ -22,7 +22,7 @@ FOLDER = Path(sys.prefix, "wine")
 PYTHON, VERSION = FOLDER / "python/python.exe", "3.11"
 #: For an environment's path, where it is to install, compile or run tests.
 TOOLS = FOLDER / "site-packages"
-_TOOLS = "ziglang pip setuptools pytest colorama ml_dtypes mpmath onnx scipy threadpoolctl"
+_TOOLS = "ziglang pip setuptools build pytest colorama ml_dtypes mpmath onnx scipy threadpoolctl"
 _READY = FOLDER / "ready"
 SETTINGS = {
     "WINEPREFIX": FOLDER / "prefix",
