@@ -20,12 +20,6 @@ SAMPLE = 2
 #: The share of the op tests that a sample runs under the emulator, besides those of the contract.
 EMULATED_SHARE, CONTRACT = 0.5, "test_semantics"
 SIZINGS = ("static", "symbolic")
-#: Each takes tens of seconds, and is a variant of a test that the sample has.
-LONG = (
-    "test_opkiln_installs_from_its_source_there",
-    "test_opkiln_installs_and_does_its_main_job[git]",
-    "test_matmuls_around_the_sizes_that_are_packed[cuda-symbolic]",
-)
 
 
 def pytest_addoption(parser):
@@ -65,7 +59,19 @@ def pytest_collection_modifyitems(config, items):
     if not (config.getoption("--exhaustive") or is_by_name):
         on_cuda = _cuda_sample(items, share=1 if config.getoption("--gpu") else EMULATED_SHARE)
         items[:] = [item for item in items if item in on_cuda or not _cuda_mode(item)]
-        items[:] = [item for item in items if not (_is_thinned_out(item) or item.name in LONG)]
+        items[:] = _sampled([item for item in items if not _is_thinned_out(item)])
+
+
+def _sampled(items):
+    """A test that is marked `sampled` keeps so many cases, spread from its first to its last."""
+    groups, dropped = defaultdict(list), set()
+    for item in items:
+        if mark := item.get_closest_marker("sampled"):
+            groups[item.module.__name__, item.originalname, *mark.args].append(item)
+    for (*_, count), group in groups.items():
+        kept = {group[n * (len(group) - 1) // max(count - 1, 1)] for n in range(count)}
+        dropped |= {*group} - kept
+    return [item for item in items if item not in dropped]
 
 
 def _cuda_sample(items, share):

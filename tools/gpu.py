@@ -61,6 +61,7 @@ def steps(exhaustive: bool) -> dict[str, Step]:
 
 
 def run(command: list[str], environment: dict[str, str], seconds: float) -> str:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job's would be ignored.
     try:
         process = subprocess.Popen(command, cwd=ROOT, env=environment, start_new_session=True)
     except FileNotFoundError:

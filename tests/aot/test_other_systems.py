@@ -157,6 +157,7 @@ def test_a_name_that_a_program_could_not_import_is_refused(tmp_path):
 @needs("llvm-objdump-19", "llvm-nm-19")
 @pytest.mark.parametrize("flag", ["--standalone", "--header"])
 @pytest.mark.parametrize(("target", "cpu"), [("arm64-macos", "ARM64"), ("x86_64-macos", "X86_64")])
+@pytest.mark.sampled(2)
 def test_macos(tmp_path, target, cpu, flag):
     path = build(tmp_path, flag, "--target", target, code=MANY_KINDS)
     headers = " ".join(output("llvm-objdump-19", "--macho", "--private-headers", path).split())

@@ -103,6 +103,7 @@ def test_a_pyinstaller_bundle(installed, tmp_path):
 
 @pytest.mark.parametrize("backend", ["setuptools", "hatchling"])
 @pytest.mark.parametrize("standalone", [False, True])
+@pytest.mark.sampled(2)
 def test_each_backend_in_each_mode(backend, standalone, runtime, tmp_path):
     project = example(tmp_path, "imagekit" if backend == "setuptools" else "imagekit-standalone")
     text = (project / "pyproject.toml").read_text().replace("standalone = true\n", "")
@@ -128,6 +129,7 @@ assert metadata.requires("image_kit")
 
 @pytest.mark.parametrize("name", ["imagekit", "imagekit-standalone"])
 @pytest.mark.parametrize("editable", [False, True])
+@pytest.mark.sampled(2)
 def test_a_package_reads_its_own_metadata(tmp_path, name, editable):
     project = example(tmp_path, name)
     text = (project / "pyproject.toml").read_text().replace('"imagekit"', '"Image.Kit"')
@@ -207,7 +209,9 @@ def test_the_tutorial(runtime, tmp_path):
     assert not list(env.glob("lib/*/site-packages/llvmlite"))
 
 
-@pytest.mark.parametrize("form", ["sdist", "git", "wheel"])
+@pytest.mark.parametrize(
+    "form", ["sdist", pytest.param("git", marks=pytest.mark.sampled(0)), "wheel"]
+)
 def test_opkiln_installs_and_does_its_main_job(form, runtime, tmp_path):
     source = copy_source(tmp_path / "source")
     if form == "sdist":

@@ -95,6 +95,7 @@ def test_the_windows_wheel_with_only_numpy(tmp_path):
         pytest.param("imagekit-cmake", marks=needs("cmake")),
     ],
 )
+@pytest.mark.sampled(1)
 def test_each_back_end_builds_one_system_after_another(tmp_path, name):
     project, path = tiny(tmp_path, name), f"{TOOLS}:/usr/bin:/bin"
     (gone := project / "src/imagekit/gone.py").touch()

@@ -169,6 +169,7 @@ def test_a_project_builds_there(machine):
     assert machine("from imagekit.kernels import look_up; print(look_up(7))") == ["14.0"]
 
 
+@pytest.mark.sampled(0)
 def test_opkiln_installs_from_its_source_there(tmp_path):
     source = copy_source(tmp_path / "söurce tree")
     python = wine.new_environment(

@@ -25,6 +25,7 @@ def uses_float64(kernels):
 
 
 @pytest.mark.parametrize("name", COMPILED)
+@pytest.mark.sampled(8)
 def test_a_workload(cuda, name, tmp_path):
     work = WORKLOADS[name]
     dims = {dim: min(size, 69 + 6 * n) for n, (dim, size) in enumerate(work.dims.items())}

@@ -1,4 +1,4 @@
-"""The onnx package's node cases: all interpreted, and a sample compiled. See `make onnx`."""
+"""The onnx package's node cases: interpreted, and a few compiled. See `make onnx`."""
 
 import random
 import re
@@ -26,12 +26,14 @@ def failures(found):
     return {name: x for name, x in found.items() if x[0] not in ("passed", "inexact")}
 
 
-def test_every_plain_case_passes_or_is_refused_by_name():
-    names = [x.name for x in cases().values() if x.is_plain]
+@pytest.mark.parametrize("third", range(3))
+@pytest.mark.sampled(1)
+def test_every_plain_case_passes_or_is_refused_by_name(third):
+    names = sorted(x.name for x in cases().values() if x.is_plain)[third::3]
     found = outcomes(names, "interpreter")
     refused = {name: found.pop(name) for name in names if REFUSED.match(name)}
     assert failures(found) == {}
-    assert len(found) > 1900
+    assert len(found) > 1900 / 3
     for name, (outcome, reason) in refused.items():
         assert outcome == "refused", name
         assert any(f"{x.op_type} node" in reason for x in cases()[name].model.graph.node), name

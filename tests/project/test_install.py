@@ -71,6 +71,7 @@ def test_the_wheel_needs_only_numpy(tmp_path):
     assert python(fingerprint, **there) == cache.compiler_fingerprint()
 
 
+@pytest.mark.sampled(0)
 def test_cuda_kernels_can_be_prebuilt(emulated, tmp_path):
     wheel, _ = build_wheel(
         tmp_path, OPKILN_TARGETS="cpu,cuda", _OPKILN_CUDA_SHARDS="exp select fill"

@@ -65,6 +65,7 @@ def rolling():
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled(6)
 def test_a_statistic_matches_numpy(rolling, name):
     oracle, calls, dtype, axis = CASES[name]
     random = np.random.default_rng(0)

@@ -62,6 +62,7 @@ def test_take(mode):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.sampled(16)
 def test_long_selections_and_gathers(mode, dtype):
     x, i = values(dtype, 301, 1003), np.random.default_rng(0).integers(-301, 301, 777)
     mode.check(["x[m]", "x[i]", "x[:, i]", "x.nonzero()"], x=x, i=i, m=values("bool", 301, 1003))

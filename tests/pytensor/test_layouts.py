@@ -22,6 +22,7 @@ def several_ops(xp):
 
 
 @pytest.mark.parametrize("dtype", ["u8", "f32", "i64"])
+@pytest.mark.sampled(4)
 def test_layouts(mode, dtype):
     x = values(dtype, 3, 5, 37)
     run = mode.prepare(several_ops(pt), x)

@@ -182,6 +182,7 @@ def history(x, steps):
 @pytest.mark.parametrize(
     "function", [spaced_peaks, spans, by_levels, by_queue, runs, survivors, grown, history]
 )
+@pytest.mark.sampled(10)
 def test_a_program(function, native):
     long = np.random.default_rng(0).normal(size=300)
     agrees("f64[n], i64", function, (X, 1), (X, 2), (long, 3), native=native)

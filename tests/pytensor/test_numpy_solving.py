@@ -35,6 +35,7 @@ def check(mode, calls, given):
     ("way", "dtype", "n"),
     [("symbolic", "f64", 6), ("symbolic", "c64", 5), ("static", "i32", 4), ("symbolic", "f32", 0)],
 )
+@pytest.mark.sampled(2)
 def test_every_function(way, dtype, n):
     check(INTERPRETED[way], CALLS, inputs(dtype, n))
 

@@ -22,6 +22,7 @@ def calls(names, axes):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.sampled(16)
 def test_reductions_over_any_axes(mode, dtype):
     table = calls("sum max min argmax argmin all any count_nonzero", AXES)
     chosen = mode.sample(table, 8 if mode.compiled else None, seed=f"{mode}{dtype}")
@@ -90,6 +91,7 @@ def test_long_float_sums_are_accurate(mode, shape, axis):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.sampled(10)
 def test_cumulative_sums_and_products(mode, dtype):
     table = [f"xp.cumulative_sum(x, axis={axis})" for axis in (0, 1, -1, None, 3)]
     table += ["xp.cumulative_prod(x[:, :4] > 0, axis=1)", "xp.cumulative_sum(x[:0], axis=0)"]

@@ -70,6 +70,7 @@ def test_few_calls_are_excused():
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.sampled(3)
 def test_a_planted_fault_is_found_as_a_wrong_value(fault):
     engine, scene, planted = FAULTS[fault]
     if engine == "v3" and engine not in CPU_ENGINES:
