@@ -9,11 +9,11 @@ from .levels import Level
 from .planning.blocks import Blocks
 from .planning.launches import ScheduledLaunch
 from .routines.calls import CpuCall
-from .routines.repeating import Repeat
+from .routines.repeating import Runs
 from .routines.searching import Search
 from .routines.sorting.call import Sort
 
-_ROUTINES: dict[str, type[CpuCall]] = {"sort": Sort, "search": Search, "repeat": Repeat}
+_ROUTINES: dict[str, type[CpuCall]] = {"sort": Sort, "search": Search, "repeat": Runs}
 
 
 def schedule_work(plan: Plan, levels: Sequence[Level]) -> Plan:

@@ -21,7 +21,7 @@ from .calls import CpuCall, Runner
 _STRIP_ELEMENTS, _LEAST_STRIP_BYTES = 16, 64
 
 
-class Repeat(CpuCall):
+class Runs(CpuCall):
     def run(self, host: Runner) -> None:
         (values, _), (target,) = self.inputs, self.outputs
         sizes = map(host.numbers.size, (*values.shape, *target.shape))
